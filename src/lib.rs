@@ -1,0 +1,4 @@
+//! riprap's insides, exposed only for its tests, benchmarks and fuzz targets.
+#![doc(hidden)]
+
+pub mod postgres;

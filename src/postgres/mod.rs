@@ -1,0 +1,3 @@
+//! The Postgres gateway.
+
+pub mod sql;

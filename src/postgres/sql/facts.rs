@@ -1,0 +1,221 @@
+//! What the lexer reports about a piece of SQL.
+
+use std::sync::Arc;
+
+use super::Flow;
+
+/// Everything that riprap needs to know about one Query or Parse message.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    /// The kind of the first statement.
+    pub first: Kind,
+    /// How many statements there are, empty ones aside.
+    pub statements: u32,
+    /// What the statements do to the transaction, in order.
+    pub flow: Flow,
+    /// Some statement is a `COPY … FROM STDIN`, which changes the protocol.
+    pub copies_in: bool,
+    /// Some statement may create an object in the first schema of the search path.
+    pub creates: bool,
+    /// `None` for ordinary SQL, which therefore costs no allocation.
+    pub effects: Option<Arc<Effects>>,
+}
+
+impl Facts {
+    /// The kind of the only statement.
+    pub fn lone(&self) -> Option<Kind> {
+        (self.statements <= 1).then_some(self.first)
+    }
+}
+
+/// A statement, as far as its transaction is concerned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// Nothing but space, comments and semicolons.
+    #[default]
+    Empty,
+    /// `BEGIN` or `START TRANSACTION`, in exactly the server's grammar: riprap answers it itself.
+    Begin(Begin),
+    /// `COMMIT` or `END`, in exactly the server's grammar.
+    Commit { chain: bool },
+    /// `ROLLBACK` or `ABORT` of the whole transaction, in exactly the server's grammar.
+    Rollback { chain: bool },
+    /// `PREPARE TRANSACTION`.
+    PrepareTransaction,
+    /// Touches only the session: `SET`, `RESET`, `SHOW`, `DISCARD`, `DEALLOCATE`, `UNLISTEN`, `CLOSE`.
+    Session,
+    /// A query with no visible write: `SELECT`, `VALUES`, `TABLE`, `WITH`, `COPY … TO STDOUT`.
+    Read,
+    /// `INSERT`, `UPDATE`, `DELETE`, `MERGE`, `COPY … FROM`, or a query that holds one or has `INTO`.
+    Write,
+    /// Can commit part-way outside a transaction: `CALL`, `DO`, anything `CONCURRENTLY`, `VACUUM`.
+    Stepwise,
+    /// Anything else, savepoints and syntax errors included.
+    Other,
+}
+
+/// A `BEGIN` and its transaction modes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Begin {
+    /// Spelled `START TRANSACTION`, which is then its command tag too.
+    pub start_transaction: bool,
+    pub isolation: Option<Isolation>,
+    pub read_only: Option<bool>,
+    pub deferrable: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadUncommitted,
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
+
+/// What some SQL may do to the session beyond its transaction.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Effects {
+    /// Session settings that may change, in order. Only the last mention of each is kept.
+    pub settings: Vec<SettingChange>,
+    /// State that may come to exist, and that cannot follow a client.
+    pub pins: Pins,
+    /// State that pins may go away: `UNLISTEN`, an advisory unlock, `DROP`, `CLOSE`, `DEALLOCATE`, `DISCARD`.
+    pub unpins: bool,
+    /// `statement_timeout` may be set, even if only locally.
+    pub sets_query_timeout: bool,
+    /// `idle_in_transaction_session_timeout` may be set, even if only locally.
+    pub sets_idle_timeout: bool,
+    /// One of [`PARSER_SETTINGS`] may be set or reset, even if only locally.
+    pub sets_parser: bool,
+    /// A top-level `DEALLOCATE ALL` or `DISCARD ALL`.
+    pub deallocates_all: bool,
+    /// Prepared statements that top-level SQL names, in order.
+    pub prepared: Vec<(Verb, Box<[u8]>)>,
+    /// Databases that must have no connections: those dropped, renamed, moved or used as a template.
+    pub vacates: Vec<Box<[u8]>>,
+}
+
+/// Settings that change what the text of a statement means, at the moment it is parsed.
+pub const PARSER_SETTINGS: [&str; 11] = [
+    "array_nulls",
+    "backslash_quote",
+    "client_encoding",
+    "datestyle",
+    "intervalstyle",
+    "lc_monetary",
+    "standard_conforming_strings",
+    "timezone",
+    "timezone_abbreviations",
+    "transform_null_equals",
+    "xmloption",
+];
+
+/// Names are the server's own, in lower-case ASCII: `SET TIME ZONE` names `timezone`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SettingChange {
+    Set(Box<str>),
+    /// `set_config($n, …)`: the name is this parameter of the Bind, counted from 0.
+    SetParameter(u16),
+    /// `RESET`, or `SET … TO DEFAULT`.
+    Reset(Box<str>),
+    /// `RESET ALL` or `DISCARD ALL`.
+    ResetAll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Prepare,
+    Execute,
+    Deallocate,
+}
+
+/// A reason why a client must keep its server connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pin {
+    Listen,
+    AdvisoryLock,
+    TemporaryObject,
+    HeldCursor,
+    SqlPrepare,
+    Load,
+    /// A function named in `pin_on`.
+    Function,
+    /// `lastval()` or `currval()`.
+    Sequence,
+    /// A setting whose name or value cannot be known, or more effects than the lexer keeps.
+    UnknownSetting,
+    /// A prepared statement too large for riprap to keep. The lexer never reports this one.
+    LargeStatement,
+}
+
+impl Pin {
+    pub const ALL: [Self; 10] = [
+        Self::Listen,
+        Self::AdvisoryLock,
+        Self::TemporaryObject,
+        Self::HeldCursor,
+        Self::SqlPrepare,
+        Self::Load,
+        Self::Function,
+        Self::Sequence,
+        Self::UnknownSetting,
+        Self::LargeStatement,
+    ];
+
+    /// The reason as logs and metrics give it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Listen => "listen",
+            Self::AdvisoryLock => "advisory_lock",
+            Self::TemporaryObject => "temporary_object",
+            Self::HeldCursor => "held_cursor",
+            Self::SqlPrepare => "sql_prepare",
+            Self::Load => "load",
+            Self::Function => "pin_on",
+            Self::Sequence => "sequence",
+            Self::UnknownSetting => "unknown_setting",
+            Self::LargeStatement => "large_statement",
+        }
+    }
+}
+
+/// A set of [`Pin`]s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pins(u16);
+
+impl Pins {
+    pub const fn of(pins: &[Pin]) -> Self {
+        match pins {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u16 | Self::of(rest).0),
+        }
+    }
+
+    pub fn insert(&mut self, pin: Pin) {
+        *self = self.with(Self::of(&[pin]));
+    }
+
+    pub fn remove(&mut self, pin: Pin) {
+        *self = self.without(Self::of(&[pin]));
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn contains(self, pin: Pin) -> bool {
+        self.0 & Self::of(&[pin]).0 != 0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Pin> {
+        Pin::ALL.into_iter().filter(move |pin| self.contains(*pin))
+    }
+}

@@ -1,4 +1,5 @@
 //! riprap's insides, exposed only for its tests, benchmarks and fuzz targets.
 #![doc(hidden)]
 
+pub mod config;
 pub mod postgres;

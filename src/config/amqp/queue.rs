@@ -1,0 +1,74 @@
+//! What happens to a queue's failed messages, and `[[amqp.queues]]`, which overrides it by name.
+
+use super::Tier;
+use crate::config::Glob;
+use crate::config::dependency::ensure_defined;
+use crate::config::read::{Section, choice};
+
+#[derive(Clone, Debug)]
+pub struct Retries {
+    pub max_waiting: usize,
+    pub dead_letter_suffix: String,
+    pub on_reject: OnReject,
+    pub patient: Tier,
+    pub quick: Tier,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnReject {
+    Park,
+    Retry,
+    Forward,
+}
+
+choice!(OnReject { Park = "park", Retry = "retry", Forward = "forward" });
+
+impl Retries {
+    pub(super) fn read(section: &mut Section, base: &Self) -> Self {
+        Self {
+            max_waiting: section.or("max_waiting", base.max_waiting),
+            dead_letter_suffix: section.or("dead_letter_suffix", base.dead_letter_suffix.clone()),
+            on_reject: section.or("on_reject", base.on_reject),
+            patient: section.section("patient", |tier| Tier::read(tier, base.patient)),
+            quick: section.section("quick", |tier| Tier::read(tier, base.quick)),
+        }
+    }
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        Self {
+            max_waiting: 100,
+            dead_letter_suffix: ".dlq".to_owned(),
+            on_reject: OnReject::Park,
+            patient: Tier::PATIENT,
+            quick: Tier::QUICK,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct QueueRule {
+    /// The key `match`.
+    pub pattern: Glob,
+    pub depends_on: Vec<String>,
+    pub ordered: bool,
+    pub retry: bool,
+    pub retries: Retries,
+}
+
+impl QueueRule {
+    pub(super) fn read(section: &mut Section, base: &Retries, dependencies: &[&str]) -> Self {
+        let rule = Self {
+            pattern: section.required("match"),
+            depends_on: section.or("depends_on", Vec::new()),
+            ordered: section.or("ordered", false),
+            retry: section.or("retry", true),
+            retries: section.overrides(|section| Retries::read(section, base)),
+        };
+        for name in &rule.depends_on {
+            ensure_defined(section, "depends_on", name, dependencies);
+        }
+        rule
+    }
+}

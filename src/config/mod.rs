@@ -1,0 +1,29 @@
+//! Settings: their types and defaults, and how flags, the environment and a file become them.
+
+mod admin;
+mod advice;
+mod amqp;
+mod dependency;
+mod forward;
+mod postgres;
+mod read;
+mod recovery;
+mod runtime;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod values;
+
+pub use admin::Admin;
+pub use advice::Deployment;
+pub use amqp::{Amqp, OnReject, QueueRule, Retries, Tier};
+pub use dependency::Dependency;
+pub use forward::Forward;
+pub use postgres::{Auth, AuthMethod, Mode, Postgres, Route, RouteRule, Target};
+pub use read::{Effective, Error, Flag, Inputs, Source};
+pub use recovery::Recovery;
+pub use runtime::{LogFormat, Runtime};
+pub use settings::Settings;
+pub use tls::{ListenerTls, ServerTls, TlsMode};
+pub use values::{Address, ByteSize, Glob, HttpUrl, Secret, Timeout};

@@ -1,0 +1,67 @@
+//! Turns a TOML file into a tree whose values know their line.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::tree::Table;
+use super::{Error, Node, Source, Value};
+
+pub fn read(path: &Path) -> Result<Table, Error> {
+    let text = fs::read_to_string(path).map_err(|cause| Error::Unreadable {
+        path: path.to_owned(),
+        cause,
+    })?;
+    let file = File {
+        path: path.into(),
+        line_ends: memchr::memchr_iter(b'\n', text.as_bytes()).collect(),
+    };
+    // The parser's own rendering quotes the line, which may hold a secret.
+    let document = DeTable::parse(&text).map_err(|error| Error::Syntax {
+        place: file.place(error.span().map_or(0, |span| span.start)),
+        message: error.message().to_owned(),
+    })?;
+    Ok(file.table(document.get_ref()))
+}
+
+struct File {
+    path: Arc<Path>,
+    line_ends: Vec<usize>,
+}
+
+impl File {
+    fn place(&self, offset: usize) -> Source {
+        Source::File {
+            path: Arc::clone(&self.path),
+            line: self.line_ends.partition_point(|&end| end < offset) + 1,
+        }
+    }
+
+    fn table(&self, table: &DeTable) -> Table {
+        table
+            .iter()
+            .map(|(key, value)| (key.get_ref().to_string(), self.node(value)))
+            .collect()
+    }
+
+    fn node(&self, spanned: &Spanned<DeValue>) -> Node {
+        let value = match spanned.get_ref() {
+            DeValue::Table(table) => Value::Table(self.table(table)),
+            DeValue::Array(items) => {
+                Value::List(items.iter().map(|item| self.node(item)).collect())
+            }
+            DeValue::String(text) => Value::Quoted(text.to_string()),
+            DeValue::Integer(number) => Value::Bare(number.to_string()),
+            DeValue::Float(number) => Value::Bare(number.to_string()),
+            DeValue::Boolean(flag) => Value::Bare(flag.to_string()),
+            DeValue::Datetime(date) => Value::Bare(date.to_string()),
+        };
+        Node {
+            value,
+            source: self.place(spanned.span().start),
+        }
+    }
+}

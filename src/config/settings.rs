@@ -1,0 +1,92 @@
+//! All the sections together, and the rules that span them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use super::read::Section;
+use super::{
+    Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub runtime: Runtime,
+    pub postgres: Option<Postgres>,
+    pub amqp: Option<Amqp>,
+    pub dependencies: BTreeMap<String, Dependency>,
+    pub forward: Vec<Forward>,
+    pub recovery: Vec<Recovery>,
+    pub admin: Option<Admin>,
+    /// Each of the above that is in force, with its source.
+    pub effective: Vec<Effective>,
+}
+
+impl Settings {
+    pub fn load(inputs: &Inputs) -> Result<Self, Error> {
+        let (settings, effective) = Section::read_root(&inputs.merge()?, Self::read)?;
+        Ok(Self {
+            effective,
+            ..settings
+        })
+    }
+
+    fn read(root: &mut Section) -> Self {
+        let runtime = root.section("runtime", Runtime::read);
+        let postgres = root.optional_section("postgres", Postgres::read);
+        let dependencies = root.section("dependencies", Dependency::read_all);
+        let mut names: Vec<&str> = dependencies.keys().map(String::as_str).collect();
+        let forward = root.repeated("forward", |section| Forward::read(section, &names));
+        names.extend(postgres.is_some().then_some("postgres"));
+        let amqp = root.optional_section("amqp", |section| {
+            let amqp = Amqp::read(section, &names);
+            ensure_free(
+                section,
+                amqp.listen,
+                "postgres",
+                postgres.as_ref().map(|other| other.listen),
+            );
+            amqp
+        });
+        let recovery = Recovery::read_all(root);
+        let admin = root.optional_section("admin", |section| {
+            let admin = Admin::read(section);
+            ensure_free(
+                section,
+                admin.listen,
+                "postgres",
+                postgres.as_ref().map(|other| other.listen),
+            );
+            ensure_free(
+                section,
+                admin.listen,
+                "amqp",
+                amqp.as_ref().map(|other| other.listen),
+            );
+            admin
+        });
+        Self {
+            runtime,
+            postgres,
+            amqp,
+            dependencies,
+            forward,
+            recovery,
+            admin,
+            effective: Vec::new(),
+        }
+    }
+}
+
+fn ensure_free(section: &mut Section, listen: SocketAddr, owner: &str, taken: Option<SocketAddr>) {
+    let clashes = taken.is_some_and(|taken| {
+        let overlap = listen.ip() == taken.ip()
+            || listen.ip().is_unspecified()
+            || taken.ip().is_unspecified();
+        overlap && listen.port() == taken.port() && listen.port() != 0
+    });
+    section.ensure(
+        !clashes,
+        "listen",
+        format!("{owner}.listen has that port; choose another"),
+    );
+}

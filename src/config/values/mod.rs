@@ -1,0 +1,17 @@
+//! The kinds of value that settings have, beyond text and numbers.
+
+mod address;
+mod byte_size;
+mod glob;
+mod secret;
+mod timeout;
+mod url;
+
+pub use address::Address;
+pub(super) use address::ensure_servers;
+pub use byte_size::ByteSize;
+pub use glob::Glob;
+pub use secret::Secret;
+pub use timeout::Timeout;
+pub use url::HttpUrl;
+pub(super) use url::server_url;

@@ -1,0 +1,57 @@
+//! Text that never prints, and is wiped when dropped.
+
+use std::path::Path;
+use std::{fmt, fs};
+
+use zeroize::Zeroizing;
+
+use crate::config::read::{Node, Setting};
+
+#[derive(Clone, Default)]
+pub struct Secret(Zeroizing<String>);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Drops what editors and `echo` add: a byte-order mark and line ends. Spaces may be meant.
+    pub(in crate::config) fn from_file(path: &Path) -> Result<Self, String> {
+        // The path is not quoted: it could be the secret itself, under the wrong key.
+        let text = Zeroizing::new(
+            fs::read_to_string(path).map_err(|error| format!("cannot read that file: {error}"))?,
+        );
+        match text
+            .trim_start_matches('\u{feff}')
+            .trim_matches(['\r', '\n'])
+        {
+            "" => Err("that file is empty; put the secret in it".into()),
+            secret if secret.contains(['\n', '\r', '\0']) => {
+                Err("put only the secret in that file, on one line".into())
+            }
+            secret => Ok(secret.to_owned().into()),
+        }
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(Zeroizing::new(text))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+impl Setting for Secret {
+    fn parse(node: &Node) -> Result<Self, String> {
+        <String as Setting>::parse(node).map(Self::from)
+    }
+
+    fn show(&self) -> String {
+        format!("{self:?}").show()
+    }
+}

@@ -1,0 +1,123 @@
+//! One test's own database and role.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::{Login, Postgres, Riprap, Wire};
+
+#[derive(Clone)]
+pub struct Database {
+    pub name: String,
+    /// The owner: not a superuser.
+    pub user: String,
+    pub password: String,
+    /// The server's address.
+    pub address: SocketAddr,
+    superuser: Login,
+}
+
+impl Database {
+    /// A new database on the shared server.
+    pub async fn shared() -> Self {
+        Postgres::shared().await.database().await
+    }
+
+    pub(super) async fn create(superuser: Login, address: SocketAddr) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(1);
+        let n = NEXT.fetch_add(1, Ordering::Relaxed);
+        let (name, user, password) = (
+            format!("db_{n}"),
+            format!("user_{n}"),
+            format!("secret-{n}"),
+        );
+        let mut admin = superuser.wire().await;
+        admin
+            .run(format!(
+                "SET password_encryption = 'scram-sha-256';
+                 CREATE ROLE {user} LOGIN PASSWORD '{password}'"
+            ))
+            .await;
+        admin
+            .run(format!(
+                "CREATE DATABASE {name} OWNER {user} TEMPLATE template0"
+            ))
+            .await;
+        let superuser = superuser.database(&name);
+        Self {
+            name,
+            user,
+            password,
+            address,
+            superuser,
+        }
+    }
+
+    /// The owner's login, straight to the server.
+    pub fn direct(&self) -> Login {
+        self.at(self.address)
+    }
+
+    /// The owner's login, through riprap.
+    pub fn via(&self, riprap: &Riprap) -> Login {
+        self.at(riprap.address)
+    }
+
+    /// The owner's login at any address, such as a standby's or a relay's.
+    pub fn at(&self, address: SocketAddr) -> Login {
+        Login::new(address, &self.user, &self.password, &self.name)
+    }
+
+    /// A superuser's connection to this database, straight to the server.
+    pub async fn admin(&self) -> Wire {
+        self.superuser.wire().await
+    }
+
+    /// Runs `sql` as the owner, straight on the server.
+    pub async fn run(&self, sql: &str) {
+        self.as_owner().await.run(sql).await;
+    }
+
+    /// The one value that `sql` gives the owner, straight from the server.
+    pub async fn value(&self, sql: &str) -> String {
+        self.as_owner().await.value(sql).await
+    }
+
+    /// Waits until exactly `count` of the owner's backends match `condition` on `pg_stat_activity`.
+    pub async fn wait_for_backends(&self, count: usize, condition: &str) {
+        let sql = format!(
+            "SELECT count(*) FROM pg_stat_activity WHERE usename = '{}' AND ({condition})",
+            self.user
+        );
+        self.admin().await.wait_for(&sql, &count.to_string()).await;
+    }
+
+    /// Ends the owner's backends as an administrator would, and waits until they have gone.
+    pub async fn terminate_backends(&self) {
+        let list = format!(
+            "SELECT array_agg(pid) FROM pg_stat_activity WHERE usename = '{}'",
+            self.user
+        );
+        let mut admin = self.admin().await;
+        let pids = format!("'{}'::int[]", admin.value(list).await);
+        admin
+            .run(format!("SELECT pg_terminate_backend(unnest({pids}))"))
+            .await;
+        self.wait_for_backends(0, &format!("pid = ANY({pids})"))
+            .await;
+    }
+
+    /// Logs in as the superuser, so that the owner's backends are only those that a test opened.
+    async fn as_owner(&self) -> Wire {
+        self.superuser
+            .clone()
+            .param("role", &self.user)
+            .wire()
+            .await
+    }
+}
+
+impl From<&Database> for SocketAddr {
+    fn from(database: &Database) -> Self {
+        database.address
+    }
+}

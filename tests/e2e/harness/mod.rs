@@ -1,0 +1,38 @@
+//! Private servers, the `riprap` binary, clients and network faults, for tests to combine.
+//!
+//! ```ignore
+//! let db = Database::shared().await;
+//! let riprap = Riprap::start(&db, r#"query_timeout = "1s""#).await;
+//! let mut client = db.via(&riprap).wire().await;
+//! let reply = client.query("SELECT pg_sleep(60)").await;
+//! reply.assert_signal("57014", "transaction", "query_timeout");
+//! assert_eq!(client.value("SELECT 1").await, "1");
+//! ```
+
+#![allow(dead_code, unused_imports)]
+
+mod certificate;
+mod database;
+pub mod frontend;
+mod login;
+mod port;
+mod postgres;
+mod process;
+mod relay;
+mod reply;
+mod riprap;
+mod self_test;
+mod wait;
+mod wire;
+
+pub use certificate::Certificate;
+pub use database::Database;
+pub use login::{Login, Tls};
+pub use port::Port;
+pub use postgres::{Postgres, pg_program};
+pub use process::{Folder, Process, run};
+pub use relay::Relay;
+pub use reply::{Fields, Message, Reply};
+pub use riprap::{Metrics, Riprap};
+pub use wait::{PATIENCE, eventually, wait_until, within};
+pub use wire::Wire;

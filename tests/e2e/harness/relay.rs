@@ -1,0 +1,227 @@
+//! A TCP relay that makes the network between riprap and a server misbehave on demand.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use memchr::memmem;
+use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::within;
+
+struct Network {
+    target: SocketAddr,
+    silent: bool,
+    holding_new: bool,
+    refusing: bool,
+    /// How many times all connections have been cut.
+    cuts: u32,
+    trap: Option<Trap>,
+    arrivals: Vec<Instant>,
+}
+
+/// What befalls the next request that holds `marker`.
+struct Trap {
+    marker: Vec<u8>,
+    fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    LoseRequest,
+    LoseAnswer,
+    Stall,
+}
+
+pub struct Relay {
+    pub address: SocketAddr,
+    network: Arc<watch::Sender<Network>>,
+    task: JoinHandle<()>,
+}
+
+impl Relay {
+    pub async fn to(target: impl Into<SocketAddr>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let network = Arc::new(watch::Sender::new(Network {
+            target: target.into(),
+            silent: false,
+            holding_new: false,
+            refusing: false,
+            cuts: 0,
+            trap: None,
+            arrivals: Vec::new(),
+        }));
+        let address = listener.local_addr().unwrap();
+        let task = tokio::spawn(accept(listener, network.clone()));
+        Self {
+            address,
+            network,
+            task,
+        }
+    }
+
+    /// Nothing passes, not even a close, until [`Relay::heal`].
+    pub fn go_silent(&self) {
+        self.network.send_modify(|network| network.silent = true);
+    }
+
+    /// New connections are accepted, but go no further until [`Relay::heal`].
+    pub fn hold_new_connections(&self) {
+        self.network
+            .send_modify(|network| network.holding_new = true);
+    }
+
+    /// Closes every open connection. New ones work.
+    pub fn cut(&self) {
+        self.network.send_modify(|network| network.cuts += 1);
+    }
+
+    /// Closes every open connection, and each new one until [`Relay::heal`].
+    pub fn go_down(&self) {
+        self.network.send_modify(|network| network.refusing = true);
+        self.cut();
+    }
+
+    pub fn heal(&self) {
+        self.network.send_modify(|network| {
+            (network.silent, network.holding_new, network.refusing) = (false, false, false);
+        });
+    }
+
+    /// Sends new connections to another server, as a moved address would.
+    pub fn retarget(&self, target: SocketAddr) {
+        self.network.send_modify(|network| network.target = target);
+    }
+
+    /// The next request that holds `marker` reaches the server. When its answer starts, the
+    /// connection closes instead.
+    pub fn lose_answer_to(&self, marker: &str) {
+        self.set_trap(marker, Fate::LoseAnswer);
+    }
+
+    /// The connection closes in place of the next request that holds `marker`.
+    pub fn lose_request(&self, marker: &str) {
+        self.set_trap(marker, Fate::LoseRequest);
+    }
+
+    /// The relay goes silent just before the next request that holds `marker`.
+    pub fn go_silent_at(&self, marker: &str) {
+        self.set_trap(marker, Fate::Stall);
+    }
+
+    /// Waits until a request has met the fault that was set for it.
+    pub async fn wait_for_fault(&self) {
+        let mut network = self.network.subscribe();
+        within(
+            "the marked request",
+            network.wait_for(|network| network.trap.is_none()),
+        )
+        .await
+        .unwrap();
+    }
+
+    /// When each connection so far arrived.
+    pub fn arrivals(&self) -> Vec<Instant> {
+        self.network.borrow().arrivals.clone()
+    }
+
+    fn set_trap(&self, marker: &str, fate: Fate) {
+        let trap = Trap {
+            marker: marker.into(),
+            fate,
+        };
+        self.network
+            .send_modify(|network| network.trap = Some(trap));
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl From<&Relay> for SocketAddr {
+    fn from(relay: &Relay) -> Self {
+        relay.address
+    }
+}
+
+async fn accept(listener: TcpListener, network: Arc<watch::Sender<Network>>) {
+    let mut links = JoinSet::new();
+    while let Ok((client, _)) = listener.accept().await {
+        network.send_modify(|network| network.arrivals.push(Instant::now()));
+        if network.borrow().refusing {
+            continue;
+        }
+        let (network, cuts) = (network.clone(), network.borrow().cuts);
+        links.spawn(async move {
+            tokio::select! {
+                biased;
+                () = until(&network, |network| network.cuts != cuts) => {}
+                _ = carry(client, &network) => {}
+            }
+        });
+    }
+}
+
+async fn carry(mut client: TcpStream, network: &watch::Sender<Network>) -> io::Result<()> {
+    until(network, |network| !network.holding_new && !network.silent).await;
+    let target = network.borrow().target;
+    let mut server = TcpStream::connect(target).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let lose_answer = watch::Sender::new(false);
+    let requests = async {
+        let mut buffer = vec![0; 64 * 1024];
+        loop {
+            let length = from_client.read(&mut buffer).await.unwrap_or(0);
+            let fate = spring_trap(network, &buffer[..length]);
+            until(network, |network| !network.silent).await;
+            if length == 0 || fate == Some(Fate::LoseRequest) {
+                return Ok(());
+            }
+            if fate == Some(Fate::LoseAnswer) {
+                lose_answer.send_replace(true);
+            }
+            to_server.write_all(&buffer[..length]).await?;
+        }
+    };
+    let answers = async {
+        let mut buffer = vec![0; 64 * 1024];
+        loop {
+            let length = from_server.read(&mut buffer).await.unwrap_or(0);
+            until(network, |network| !network.silent).await;
+            if length == 0 || *lose_answer.borrow() {
+                return Ok(());
+            }
+            to_client.write_all(&buffer[..length]).await?;
+        }
+    };
+    tokio::select! {
+        ended = requests => ended,
+        ended = answers => ended,
+    }
+}
+
+fn spring_trap(network: &watch::Sender<Network>, request: &[u8]) -> Option<Fate> {
+    let mut fate = None;
+    network.send_if_modified(|network| {
+        let trap = network
+            .trap
+            .take_if(|trap| memmem::find(request, &trap.marker).is_some());
+        fate = trap.map(|trap| trap.fate);
+        network.silent |= fate == Some(Fate::Stall);
+        fate.is_some()
+    });
+    fate
+}
+
+async fn until(network: &watch::Sender<Network>, condition: impl FnMut(&Network) -> bool) {
+    network.subscribe().wait_for(condition).await.unwrap();
+}

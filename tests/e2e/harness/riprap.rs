@@ -1,0 +1,190 @@
+//! The real `riprap` binary, and what it shows of itself: log, metrics and memory.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use toml::Table;
+
+use super::process::{read_log, show_on_failure};
+use super::{Folder, Process, eventually, wait_until, within};
+
+pub struct Riprap {
+    /// Where it serves Postgres clients.
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    pub process: Process,
+    log: Log,
+}
+
+impl Riprap {
+    /// Runs riprap in front of `server`: a `&Database`, a `&Relay` or an address.
+    /// `settings` continues the table `[postgres]`, and may open others.
+    pub async fn start(server: impl Into<SocketAddr>, settings: &str) -> Self {
+        Self::cluster(&[server.into()], settings).await
+    }
+
+    pub async fn cluster(servers: &[SocketAddr], settings: &str) -> Self {
+        let log = Log(Folder::new());
+        let file = log.0.write("proxy.toml", with_defaults(servers, settings));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
+        command
+            .args(["run", "--config"])
+            .arg(file)
+            .env_remove("RUST_LOG");
+        let mut process = Process::spawn(&mut command, &log.path(), Signal::SIGKILL);
+        let mut listening = async |service: &str| {
+            eventually("riprap to listen", async || {
+                assert_eq!(process.status(), None, "riprap did not start");
+                let mut lines = log.lines().into_iter();
+                let line = lines
+                    .find(|line| line["message"] == "listening" && line["service"] == service)?;
+                let address: SocketAddr = line["address"].as_str()?.parse().ok()?;
+                Some(SocketAddr::from(([127, 0, 0, 1], address.port())))
+            })
+            .await
+        };
+        let (address, admin) = (listening("postgres").await, listening("admin").await);
+        Self {
+            address,
+            admin,
+            process,
+            log,
+        }
+    }
+
+    pub fn log(&self) -> String {
+        read_log(&self.log.path())
+    }
+
+    /// The fields of each line of the log.
+    pub fn log_lines(&self) -> Vec<Value> {
+        self.log.lines()
+    }
+
+    /// Waits for a line of the log that holds all of `words`, and returns it.
+    pub async fn wait_for_log(&self, words: &[&str]) -> String {
+        let matches = |line: &&str| words.iter().all(|word| line.contains(word));
+        let what = format!("a log line with {words:?}");
+        eventually(&what, async || {
+            self.log().lines().find(matches).map(String::from)
+        })
+        .await
+    }
+
+    /// The status and body of an admin route.
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        let mut stream = TcpStream::connect(self.admin).await.unwrap();
+        let request = format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.admin);
+        stream.write_all(request.as_bytes()).await.unwrap();
+        let mut response = String::new();
+        within(path, stream.read_to_string(&mut response))
+            .await
+            .unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (
+            head.split(' ').nth(1).unwrap().parse().unwrap(),
+            body.to_owned(),
+        )
+    }
+
+    pub async fn metrics(&self) -> Metrics {
+        let (status, body) = self.get("/metrics").await;
+        assert_eq!(status, 200, "{body}");
+        Metrics(body)
+    }
+
+    /// Waits until [`Metrics::sum`] gives `expected`.
+    pub async fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], expected: f64) {
+        let what = format!("{name}{labels:?} to be {expected}");
+        wait_until(&what, async || {
+            self.metrics().await.sum(name, labels) == expected
+        })
+        .await;
+    }
+
+    /// The most resident memory that it has ever held, in megabytes.
+    pub fn peak_rss_mb(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .unwrap();
+        peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+    }
+}
+
+impl Drop for Riprap {
+    fn drop(&mut self) {
+        // A task that panics only closes its client's socket, which a test could take for success.
+        assert!(
+            std::thread::panicking() || !self.log().contains("panicked at"),
+            "riprap panicked"
+        );
+    }
+}
+
+/// A scrape in Prometheus's text format.
+#[derive(Debug)]
+pub struct Metrics(pub String);
+
+impl Metrics {
+    /// The sum of the series called `name` that have all of `labels`.
+    pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let labelled = |series: &str| {
+            labels
+                .iter()
+                .all(|(key, value)| series.contains(&format!("{key}=\"{value}\"")))
+        };
+        self.0
+            .lines()
+            .filter_map(|line| line.rsplit_once(' '))
+            .filter(|(series, _)| series.split('{').next() == Some(name) && labelled(series))
+            .map(|(_, value)| value.parse::<f64>().unwrap())
+            .sum()
+    }
+}
+
+struct Log(Folder);
+
+impl Log {
+    fn path(&self) -> PathBuf {
+        self.0.path().join("log")
+    }
+
+    fn lines(&self) -> Vec<Value> {
+        read_log(&self.path())
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .map(|line| line.get("fields").cloned().unwrap_or(line))
+            .collect()
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        show_on_failure("riprap", &self.path());
+    }
+}
+
+fn with_defaults(servers: &[SocketAddr], settings: &str) -> String {
+    let mut file: Table = format!("[postgres]\n{settings}").parse().unwrap();
+    let servers: Vec<_> = servers.iter().map(SocketAddr::to_string).collect();
+    let defaults: [(_, _, toml::Value); 5] = [
+        ("runtime", "log_format", "json".into()),
+        ("runtime", "workers", 2.into()),
+        ("admin", "listen", "127.0.0.1:0".into()),
+        ("postgres", "listen", "127.0.0.1:0".into()),
+        ("postgres", "servers", servers.into()),
+    ];
+    for (table, key, value) in defaults {
+        let table = file.entry(table).or_insert(Table::new().into());
+        table.as_table_mut().unwrap().entry(key).or_insert(value);
+    }
+    file.to_string()
+}

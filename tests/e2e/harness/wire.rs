@@ -1,0 +1,198 @@
+//! A Postgres client that sends exactly the bytes that it is given.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::{Message, Reply, frontend, wait_until, within};
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
+
+/// Dropping it closes the socket with no Terminate, as a killed client would.
+pub struct Wire {
+    pub(super) stream: Box<dyn Stream>,
+    address: SocketAddr,
+    received: BytesMut,
+    /// All that the server said during the login.
+    pub greeting: Reply,
+}
+
+impl Wire {
+    /// Connects, and sends nothing yet.
+    pub async fn open(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self::over(stream, address)
+    }
+
+    pub(super) fn over(stream: impl Stream + 'static, address: SocketAddr) -> Self {
+        Self {
+            stream: Box::new(stream),
+            address,
+            received: BytesMut::new(),
+            greeting: Reply::default(),
+        }
+    }
+
+    /// Sends all of `parts` in one write. A closed connection shows in the next read.
+    pub async fn send(&mut self, parts: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        let mut bytes = Vec::new();
+        parts
+            .into_iter()
+            .for_each(|part| bytes.extend_from_slice(part.as_ref()));
+        within("the peer to read", async {
+            let _ = self.stream.write_all(&bytes).await;
+            let _ = self.stream.flush().await;
+        })
+        .await;
+    }
+
+    /// Closes the sending half only.
+    pub async fn finish(&mut self) {
+        let _ = self.stream.shutdown().await;
+    }
+
+    /// The one-byte answer to a request for encryption.
+    pub async fn byte(&mut self) -> char {
+        within("a byte", self.stream.read_u8())
+            .await
+            .unwrap()
+            .into()
+    }
+
+    /// The next message, or `None` once the connection is closed.
+    pub async fn next(&mut self) -> Option<Message> {
+        within("a message", async {
+            loop {
+                if let Some(message) = self.take_message() {
+                    return Some(message);
+                }
+                self.received.reserve(16 * 1024);
+                if let Ok(0) | Err(_) = self.stream.read_buf(&mut self.received).await {
+                    return None;
+                }
+            }
+        })
+        .await
+    }
+
+    /// The messages up to and including the first with this tag.
+    pub async fn until(&mut self, tag: char) -> Reply {
+        let mut reply = Reply::default();
+        while reply.0.last().is_none_or(|last| last.tag != tag) {
+            match self.next().await {
+                Some(message) => reply.0.push(message),
+                None => panic!("the connection closed before a {tag:?}, after {reply:?}"),
+            }
+        }
+        reply
+    }
+
+    /// The messages up to the next ReadyForQuery.
+    pub async fn reply(&mut self) -> Reply {
+        self.until('Z').await
+    }
+
+    /// The whole messages that come before the connection closes.
+    pub async fn until_closed(&mut self) -> Reply {
+        let mut reply = Reply::default();
+        while let Some(message) = self.next().await {
+            reply.0.push(message);
+        }
+        reply
+    }
+
+    /// Asserts that the connection stays open and says nothing for this long.
+    pub async fn assert_quiet(&mut self, duration: Duration) {
+        if let Ok(message) = timeout(duration, self.next()).await {
+            panic!("expected silence, got {message:?}");
+        }
+    }
+
+    /// Sends a simple query, and leaves its reply unread.
+    pub async fn start(&mut self, sql: impl AsRef<[u8]>) {
+        self.send([frontend::query(sql)]).await;
+    }
+
+    /// A simple query, which may fail.
+    pub async fn query(&mut self, sql: impl AsRef<[u8]>) -> Reply {
+        self.start(sql).await;
+        self.reply().await
+    }
+
+    /// Parse, Bind, Execute and Sync, which may fail.
+    pub async fn extended(&mut self, sql: impl AsRef<[u8]>) -> Reply {
+        self.request([frontend::statement(sql), frontend::sync()])
+            .await
+    }
+
+    /// Sends `parts` in one write, and reads up to the next ReadyForQuery.
+    pub async fn request(&mut self, parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Reply {
+        self.send(parts).await;
+        self.reply().await
+    }
+
+    /// A simple query that must succeed.
+    pub async fn run(&mut self, sql: impl AsRef<[u8]>) -> Reply {
+        let sql = sql.as_ref();
+        let reply = self.query(sql).await;
+        assert!(
+            reply.code().is_none(),
+            "{} gave {reply:?}",
+            String::from_utf8_lossy(sql)
+        );
+        reply
+    }
+
+    /// A simple query that must give one value.
+    pub async fn value(&mut self, sql: impl AsRef<[u8]>) -> String {
+        self.run(sql).await.value()
+    }
+
+    /// Repeats `sql` until it gives `expected`.
+    pub async fn wait_for(&mut self, sql: &str, expected: &str) {
+        let what = format!("{expected} from {sql}");
+        wait_until(&what, async || self.value(sql).await == expected).await;
+    }
+
+    /// The process id given at login.
+    pub fn pid(&self) -> u32 {
+        self.greeting.one('K').number()
+    }
+
+    /// Sends a cancel request, and waits until the peer has dealt with it, as libpq does.
+    pub async fn cancel(&self) {
+        self.cancel_with(&self.greeting.one('K').body).await;
+    }
+
+    /// The same, with any process id and key.
+    pub async fn cancel_with(&self, key: &[u8]) {
+        let mut request = Self::open(self.address).await;
+        request
+            .send([frontend::opening(frontend::CANCEL_REQUEST, key)])
+            .await;
+        assert_eq!(
+            request.until_closed().await.tags(),
+            "",
+            "a cancel request has no answer"
+        );
+    }
+
+    fn take_message(&mut self) -> Option<Message> {
+        let mut header = self.received.get(..5)?;
+        let (tag, length) = (char::from(header.get_u8()), header.get_u32() as usize);
+        assert!(
+            tag.is_ascii_alphanumeric() && length >= 4,
+            "malformed: {:?}",
+            &self.received[..5]
+        );
+        let body = self.received.get(5..=length)?.to_vec();
+        self.received.advance(1 + length);
+        Some(Message { tag, body })
+    }
+}

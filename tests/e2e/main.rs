@@ -1,0 +1,6 @@
+//! Tests that drive the real `riprap` against real servers, a module per topic.
+
+// In a test, a panic is the report.
+#![allow(clippy::unwrap_used)]
+
+mod harness;

@@ -2,4 +2,5 @@
 #![doc(hidden)]
 
 pub mod config;
+pub mod net;
 pub mod postgres;

@@ -1,3 +1,4 @@
 //! The Postgres gateway.
 
+pub mod auth;
 pub mod sql;

@@ -1,0 +1,3 @@
+//! Sockets and what surrounds them, for any protocol.
+
+pub mod tls;

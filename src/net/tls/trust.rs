@@ -1,0 +1,151 @@
+//! Decides whether a server's certificate is good enough for the configured mode.
+
+use std::{path::Path, sync::LazyLock};
+
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+};
+
+use super::{TlsError, certificate::Certificate, pem, provider};
+
+static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+    LazyLock::new(|| provider().signature_verification_algorithms);
+
+#[derive(Debug)]
+pub enum Trust {
+    Anyone,
+    Chain(Authorities),
+    ChainAndName(Authorities),
+}
+
+#[derive(Debug)]
+pub struct Authorities {
+    roots: RootCertStore,
+    /// The `ca` file's certificates. The system's roots get none of the leniency that these do.
+    listed: Vec<CertificateDer<'static>>,
+}
+
+impl Authorities {
+    pub fn load(ca: Option<&Path>) -> Result<Self, TlsError> {
+        let mut roots = RootCertStore::empty();
+        let Some(path) = ca else {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            if roots.is_empty() {
+                return Err(TlsError::NoSystemRoots);
+            }
+            return Ok(Self {
+                roots,
+                listed: Vec::new(),
+            });
+        };
+        let listed = pem::certificates(path)?;
+        for der in &listed {
+            roots
+                .add(der.clone())
+                .map_err(|_| TlsError::Certificate(path.into()))?;
+        }
+        Ok(Self { roots, listed })
+    }
+
+    fn check_chain(
+        &self,
+        der: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let leaf = Certificate::parse(der)?;
+        if self.listed.contains(der) || (leaf.is_version_1() && self.issued_directly(&leaf)) {
+            return leaf.check_dates(now);
+        }
+        let leaf = der.try_into()?;
+        verify_server_cert_signed_by_trust_anchor(
+            &leaf,
+            &self.roots,
+            intermediates,
+            now,
+            ALGORITHMS.all,
+        )
+    }
+
+    fn check_name(&self, der: &CertificateDer<'_>, server: &ServerName<'_>) -> Result<(), Error> {
+        let leaf = Certificate::parse(der)?;
+        // Name constraints are not checked against a common name, so it is believed only where
+        // no intermediate could have had any.
+        if leaf.has_only_common_name(server)
+            && (self.listed.contains(der) || self.issued_directly(&leaf))
+        {
+            return Ok(());
+        }
+        if leaf.is_version_1() {
+            return Err(CertificateError::NotValidForName.into());
+        }
+        verify_server_name(&der.try_into()?, server)
+    }
+
+    fn issued_directly(&self, leaf: &Certificate<'_>) -> bool {
+        let mut listed = self
+            .listed
+            .iter()
+            .filter_map(|der| Certificate::parse(der).ok());
+        listed.any(|issuer| issuer.issued_freely(leaf, ALGORITHMS.all))
+    }
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self {
+            Self::Anyone => {}
+            Self::Chain(authorities) => authorities.check_chain(leaf, intermediates, now)?,
+            Self::ChainAndName(authorities) => {
+                authorities.check_chain(leaf, intermediates, now)?;
+                authorities.check_name(leaf, server)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let leaf = Certificate::parse(leaf)?;
+        let mut offered = ALGORITHMS
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signed.scheme);
+        if offered.any(|(_, algorithms)| leaf.signed(message, signed.signature(), algorithms)) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let leaf = Certificate::parse(leaf)?;
+        verify_tls13_signature_with_raw_key(message, &leaf.public_key(), signed, &ALGORITHMS)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        ALGORITHMS.supported_schemes()
+    }
+}

@@ -1,0 +1,4 @@
+//! Who may log in, and how riprap proves it to the server.
+
+pub mod scram;
+pub mod users_file;

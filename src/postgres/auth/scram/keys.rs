@@ -1,0 +1,168 @@
+//! The secrets that SCRAM derives from a password.
+
+use std::{fmt, num::NonZeroU32};
+
+use ring::{digest, hmac, pbkdf2};
+use subtle::ConstantTimeEq;
+use zeroize::Zeroizing;
+
+use super::{message, saslprep::saslprep};
+
+/// Postgres's defaults, so that riprap's own verifiers look like the server's.
+const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).expect("4096 is not zero");
+const SALT_LEN: usize = 16;
+
+/// A SHA-256 value that is wiped when dropped, compared in constant time and never printed.
+#[derive(Clone, Default)]
+pub(super) struct Secret(Zeroizing<[u8; 32]>);
+
+impl Secret {
+    pub fn decode(base64: &[u8]) -> Option<Self> {
+        let bytes = Zeroizing::new(message::decode(base64)?);
+        Some(Self(Zeroizing::new(bytes.as_slice().try_into().ok()?)))
+    }
+
+    pub fn encode(&self) -> String {
+        message::encode(&*self.0)
+    }
+
+    pub fn sign(&self, text: &[u8]) -> Self {
+        Self::from_sha256(hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, &*self.0),
+            text,
+        ))
+    }
+
+    pub fn hash(&self) -> Self {
+        Self::from_sha256(digest::digest(&digest::SHA256, &*self.0))
+    }
+
+    pub fn xor(mut self, other: &Self) -> Self {
+        self.0.iter_mut().zip(*other.0).for_each(|(a, b)| *a ^= b);
+        self
+    }
+
+    fn from_sha256(output: impl AsRef<[u8]>) -> Self {
+        let mut secret = Self::default();
+        secret.0.copy_from_slice(output.as_ref());
+        secret
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ct_eq(&*other.0).into()
+    }
+}
+
+impl Eq for Secret {}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+/// How a password is stretched into keys. Public: every client is told.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Stretch {
+    pub salt: Vec<u8>,
+    pub iterations: NonZeroU32,
+}
+
+impl Stretch {
+    pub fn parse(salt: &[u8], iterations: &[u8]) -> Option<Self> {
+        Some(Self {
+            salt: message::decode(salt)?,
+            iterations: str::from_utf8(iterations).ok()?.parse().ok()?,
+        })
+    }
+
+    fn standard(salt: &[u8]) -> Self {
+        Self {
+            salt: salt.to_vec(),
+            iterations: ITERATIONS,
+        }
+    }
+}
+
+/// Enough to log in to any server that holds the matching [`Verifier`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Keys {
+    pub(super) stretch: Stretch,
+    pub(super) client: Secret,
+    pub(super) server: Secret,
+}
+
+impl Keys {
+    pub(super) fn derive(password: &[u8], stretch: Stretch) -> Self {
+        let mut salted = Secret::default();
+        pbkdf2::derive(
+            pbkdf2::PBKDF2_HMAC_SHA256,
+            stretch.iterations,
+            &stretch.salt,
+            &saslprep(password),
+            &mut *salted.0,
+        );
+        Self {
+            stretch,
+            client: salted.sign(b"Client Key"),
+            server: salted.sign(b"Server Key"),
+        }
+    }
+}
+
+/// Enough to check a client's proof, but not to make one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verifier {
+    pub(super) stretch: Stretch,
+    pub(super) stored: Secret,
+    pub(super) server: Secret,
+}
+
+impl Verifier {
+    /// What every verifier in `pg_authid` starts with.
+    pub const PREFIX: &[u8] = b"SCRAM-SHA-256$";
+
+    /// Reads `SCRAM-SHA-256$<iterations>:<salt>$<stored key>:<server key>`.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (stretch, keys) = message::split_once(text.strip_prefix(Self::PREFIX)?, b'$')?;
+        let (iterations, salt) = message::split_once(stretch, b':')?;
+        let (stored, server) = message::split_once(keys, b':')?;
+        Some(Self {
+            stretch: Stretch::parse(salt, iterations)?,
+            stored: Secret::decode(stored)?,
+            server: Secret::decode(server)?,
+        })
+    }
+
+    pub fn from_password(password: &[u8], salt: &[u8]) -> Self {
+        let Keys {
+            stretch,
+            client,
+            server,
+        } = Keys::derive(password, Stretch::standard(salt));
+        Self {
+            stretch,
+            stored: client.hash(),
+            server,
+        }
+    }
+
+    /// Stands in for an unknown user, who must fail exactly like a wrong password.
+    ///
+    /// No proof matches: it would take a key whose SHA-256 is all zeros.
+    pub fn mock(user: &[u8], secret: &[u8]) -> Self {
+        Self {
+            stretch: Stretch::standard(&salt_for(user, secret)),
+            stored: Secret::default(),
+            server: Secret::default(),
+        }
+    }
+}
+
+/// A salt that is the same for a user wherever and whenever `secret` is.
+pub fn salt_for(user: &[u8], secret: &[u8]) -> Vec<u8> {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), user);
+    tag.as_ref().iter().copied().take(SALT_LEN).collect()
+}

@@ -1,0 +1,25 @@
+//! Both sides of SCRAM-SHA-256 (RFC 5802, RFC 7677) as Postgres speaks it, without I/O.
+//!
+//! A client's proof reveals its [`Keys`] to whoever holds the [`Verifier`]. That is how riprap
+//! logs in to the server without ever learning the password.
+
+mod client;
+mod keys;
+mod message;
+mod saslprep;
+mod server;
+#[cfg(test)]
+mod tests;
+
+pub use client::{Attempt, Knowledge, MAX_ITERATIONS, Proof};
+pub use keys::{Keys, Verifier, salt_for};
+pub use server::Challenge;
+
+/// Why an exchange failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum ScramError {
+    #[error("the password is wrong")]
+    WrongPassword,
+    #[error("the SCRAM exchange failed: {0}")]
+    Malformed(&'static str),
+}

@@ -1,0 +1,106 @@
+//! The server's side: challenges a client and checks its proof.
+
+use super::{
+    Keys, ScramError,
+    ScramError::{Malformed, WrongPassword},
+    Verifier,
+    keys::Secret,
+    message::{decode, encode, take, take_nonce},
+};
+
+/// An exchange that awaits the client's final message.
+#[derive(Debug)]
+pub struct Challenge {
+    verifier: Verifier,
+    header: &'static [u8],
+    nonce: Vec<u8>,
+    transcript: Vec<u8>,
+}
+
+impl Challenge {
+    /// Answers the client's first message with the server's.
+    pub fn new(
+        verifier: Verifier,
+        client_first: &[u8],
+        nonce: [u8; 18],
+    ) -> Result<(Self, Vec<u8>), ScramError> {
+        Self::with_nonce(verifier, client_first, &encode(&nonce))
+    }
+
+    pub(super) fn with_nonce(
+        verifier: Verifier,
+        client_first: &[u8],
+        nonce: &str,
+    ) -> Result<(Self, Vec<u8>), ScramError> {
+        // `y` says that the client could bind the channel but was not offered to, which is true.
+        let (header, bare): (&[u8], _) = match client_first {
+            [b'n', b',', b',', bare @ ..] => (b"n,,", bare),
+            [b'y', b',', b',', bare @ ..] => (b"y,,", bare),
+            [b'p', ..] => return Err(Malformed("channel binding was not offered")),
+            [b'n' | b'y', b',', b'a', ..] => {
+                return Err(Malformed("an authorization identity is not supported"));
+            }
+            _ => return Err(Malformed("the first message has no valid header")),
+        };
+        let mut rest = bare;
+        // As in Postgres, the name that counts is the startup message's.
+        take(&mut rest, b'n').ok_or(Malformed("the first message has no user attribute"))?;
+        let theirs = take_nonce(&mut rest).ok_or(Malformed("the client's nonce is not valid"))?;
+
+        let nonce = [theirs, nonce.as_bytes()].concat();
+        let stretch = &verifier.stretch;
+        let stretch = format!(",s={},i={}", encode(&stretch.salt), stretch.iterations);
+        let server_first = [b"r=", nonce.as_slice(), stretch.as_bytes()].concat();
+        let transcript = [bare, &server_first].join(&b',');
+        Ok((
+            Self {
+                verifier,
+                header,
+                nonce,
+                transcript,
+            },
+            server_first,
+        ))
+    }
+
+    /// Checks the proof, and gives the keys that it reveals and the server's final message.
+    pub fn verify(self, client_final: &[u8]) -> Result<(Keys, Vec<u8>), ScramError> {
+        let mut parts = client_final.rsplitn(2, |&byte| byte == b',');
+        let proof = parts
+            .next()
+            .and_then(|mut last| Secret::decode(take(&mut last, b'p')?));
+        let (proof, signed) = proof
+            .zip(parts.next())
+            .ok_or(Malformed("the final message has no valid proof"))?;
+
+        let mut rest = signed;
+        if take(&mut rest, b'c').and_then(decode).as_deref() != Some(self.header) {
+            return Err(Malformed(
+                "the channel binding differs from the first message's",
+            ));
+        }
+        if take_nonce(&mut rest) != Some(&self.nonce) {
+            return Err(Malformed("the nonce is not this exchange's"));
+        }
+
+        let Verifier {
+            stretch,
+            stored,
+            server,
+        } = self.verifier;
+        let transcript = [&self.transcript, signed].join(&b',');
+        let client = proof.xor(&stored.sign(&transcript));
+        if client.hash() != stored {
+            return Err(WrongPassword);
+        }
+        let server_final = format!("v={}", server.sign(&transcript).encode());
+        Ok((
+            Keys {
+                stretch,
+                client,
+                server,
+            },
+            server_final.into_bytes(),
+        ))
+    }
+}

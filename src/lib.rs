@@ -1,6 +1,8 @@
 //! riprap's insides, exposed only for its tests, benchmarks and fuzz targets.
 #![doc(hidden)]
 
+pub mod admin;
+pub mod cli;
 pub mod config;
 pub mod net;
 pub mod postgres;

@@ -1,1 +1,5 @@
-fn main() {}
+//! The `riprap` command.
+
+fn main() -> std::process::ExitCode {
+    riprap::cli::main()
+}

@@ -1,1 +1,382 @@
-//! Settings from text to values and errors.
+//! Settings from text to values, errors and advice.
+
+use std::fs;
+use std::time::Duration;
+
+use super::*;
+
+fn load_with(files: &[(&str, &str)], environment: &[(&str, &str)]) -> Result<Settings, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let inputs = Inputs {
+        file: Some(folder.path().join("proxy.toml")),
+        environment: environment
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
+        flags: Vec::new(),
+    };
+    let prefix = format!("{}/", folder.path().display());
+    Settings::load(&inputs).map_err(|error| error.to_string().replace(&prefix, ""))
+}
+
+fn load(file: &str) -> Result<Settings, String> {
+    load_with(&[("proxy.toml", file)], &[])
+}
+
+fn postgres(keys: &str) -> Postgres {
+    load(&format!("[postgres]\n{keys}"))
+        .unwrap()
+        .postgres
+        .unwrap()
+}
+
+fn values(settings: &Settings) -> Vec<(&str, &str)> {
+    settings
+        .effective
+        .iter()
+        .map(|setting| (&*setting.key, &*setting.value))
+        .collect()
+}
+
+#[test]
+fn the_shipped_file_lists_every_default() {
+    let shipped = load(include_str!("../../proxy.toml")).unwrap();
+    assert_eq!(
+        values(&shipped),
+        values(&load("[postgres]\n[admin]").unwrap())
+    );
+    let unlisted = shipped
+        .effective
+        .iter()
+        .filter(|setting| setting.source == Source::Default);
+    assert_eq!(
+        unlisted.map(|setting| &*setting.key).collect::<Vec<_>>(),
+        [
+            "runtime.shutdown_delay",
+            "runtime.shutdown_timeout",
+            "postgres.auth.auth_query",
+            "admin.peers"
+        ],
+        "only an example, and keys that have no effect yet, are left out"
+    );
+}
+
+#[test]
+fn absent_sections_are_off_until_a_variable_names_them() {
+    let settings = load("").unwrap();
+    assert!(settings.postgres.is_none() && settings.amqp.is_none() && settings.admin.is_none());
+
+    let environment = [
+        ("RIPRAP_POSTGRES__AUTH__ALLOW_TRUST", "true"),
+        ("RIPRAP_POSTGRES__PIN_ON", "set_tenant, set_shard"),
+        ("RIPRAP_ADMIN_PORT", "tcp://10.0.0.1:9930"),
+    ];
+    let settings = load_with(&[("proxy.toml", "")], &environment).unwrap();
+    let postgres = settings.postgres.unwrap();
+    assert!(postgres.auth.allow_trust);
+    assert_eq!(postgres.pin_on, ["set_tenant", "set_shard"]);
+    assert!(settings.admin.is_none());
+}
+
+#[test]
+fn durations_have_units_and_zero_is_off() {
+    for (written, millis) in [
+        (r#""10s""#, Some(10_000)),
+        (r#""1m 30s""#, Some(90_000)),
+        (r#""500ms""#, Some(500)),
+        (r#""1.5s""#, Some(1_500)),
+        (r#""0s""#, None),
+        (r#""0""#, None),
+        ("0", None),
+    ] {
+        let timeout = postgres(&format!("lock_timeout = {written}")).lock_timeout;
+        assert_eq!(
+            timeout.get(),
+            millis.map(Duration::from_millis),
+            "{written}"
+        );
+    }
+}
+
+#[test]
+fn the_first_matching_route_overrides_only_what_it_sets() {
+    let postgres = postgres(
+        r#"lock_timeout = "2s"
+        [[postgres.routes]]
+        database = "report*"
+        user = "*_ro"
+        connect_timeout = "3s"
+        servers = ["[::1]:5433"]
+        [[postgres.routes]]
+        database = "reports"
+        mode = "session""#,
+    );
+    let first = Route {
+        servers: vec![Address {
+            host: "::1".into(),
+            port: 5433,
+        }],
+        connect_timeout: Timeout::from_secs(3),
+        outage_timeout: Timeout::from_secs(3),
+        ..postgres.unrouted()
+    };
+    assert_eq!(first.lock_timeout, Timeout::from_secs(2));
+    assert_eq!(postgres.route(b"\xff_ro", b"reports"), first);
+    assert_eq!(postgres.route(b"app", b"reports").mode, Mode::Session);
+    assert_eq!(postgres.route(b"app", b"app"), postgres.unrouted());
+}
+
+#[test]
+fn a_set_outage_timeout_does_not_follow_a_routes_connect_timeout() {
+    let postgres = postgres("outage_timeout = '1m'\n[[postgres.routes]]\nconnect_timeout = '3s'");
+    assert_eq!(
+        postgres.route(b"app", b"app").outage_timeout,
+        Timeout::from_secs(60)
+    );
+}
+
+#[test]
+fn a_secret_comes_from_the_stronger_of_its_two_keys() {
+    let token = |file, environment: &[_]| {
+        let files = [("proxy.toml", file), ("token", "\u{feff}in a file \r\n")];
+        load_with(&files, environment)
+            .map(|settings| settings.admin.unwrap().token.unwrap().expose().to_owned())
+    };
+    assert_eq!(
+        token("admin.token_file = 'token'", &[]).unwrap(),
+        "in a file "
+    );
+    assert_eq!(
+        token(
+            "admin.token_file = 'gone'",
+            &[("RIPRAP_ADMIN__TOKEN", "123")]
+        )
+        .unwrap(),
+        "123"
+    );
+    let both = token("admin = { token = 'x', token_file = 'token' }", &[]).unwrap_err();
+    assert!(both.contains("keep only one"), "{both}");
+}
+
+#[test]
+fn every_problem_is_reported_once_with_its_key_place_and_fix() {
+    let file = "[postgres]\nlock_timout = '1s'\n\n[[postgres.routes]]\nquery_timeout = 30\n[[postgres.routes]]";
+    let environment = [
+        ("RIPRAP_POSTGRES__MODE", "transaction"),
+        ("RIPRAP_POSTGRES__LOCK_TIMEOUT", "25d"),
+    ];
+    let errors = load_with(&[("proxy.toml", file)], &environment).unwrap_err();
+    assert_eq!(
+        errors.lines().collect::<Vec<_>>(),
+        [
+            r#"postgres.mode ($RIPRAP_POSTGRES__MODE): write one of "auto", "session""#,
+            r#"postgres.lock_timeout ($RIPRAP_POSTGRES__LOCK_TIMEOUT): Postgres takes at most 2147483647 ms; write up to "24d", or 0 for off"#,
+            r#"postgres.routes[0].query_timeout (proxy.toml:5): a number needs a unit; write "30s" or "30ms""#,
+            "postgres.lock_timout (proxy.toml:2): unknown key; did you mean lock_timeout?",
+        ]
+    );
+}
+
+#[test]
+fn nonsense_is_refused() {
+    const SWEEP: &str = "name = 'a', url = 'postgres://db', find = 'f', fix = '$1'";
+    const CLAIM: &str = "claim = '$1 FOR UPDATE'";
+    for (file, expected) in [
+        ("postgres = 'db:5432'", "it is a section"),
+        ("postgress.mode = 'auto'", "did you mean postgres?"),
+        (
+            "postgres.pool_size = 5",
+            "the keys here are listen, servers",
+        ),
+        ("postgres.listen = ':6432'", "an IP address and a port"),
+        ("postgres.servers = 'db:5432'", "write a list"),
+        ("postgres.servers = []", "at least one server"),
+        (
+            "postgres.servers = ['db:1', 'db']",
+            "item 2: write HOST:PORT",
+        ),
+        ("postgres.servers = ['::1:5432']", "write HOST:PORT"),
+        ("postgres.servers = ['db:0']", "a port from 1"),
+        (
+            "postgres.servers = ['localhost:6432']",
+            "riprap itself listens",
+        ),
+        ("postgres.listen = '0.0.0.0:5432'", "riprap itself listens"),
+        ("postgres.max_connections = -1", "a whole number"),
+        ("postgres.max_connections = '20'", "without quotes"),
+        ("postgres.max_prepared_statements = 0", "1 or more"),
+        ("postgres.replay_reads = 'yes'", "true or false"),
+        ("postgres.lock_timeout = '10'", "needs a unit"),
+        ("postgres.lock_timeout = '500us'", "whole milliseconds"),
+        ("postgres.lock_timeout = '-1s'", "write a duration"),
+        ("postgres.server_lifetime = '10M'", "small m"),
+        ("postgres.server_lifetime = '2y'", "at most"),
+        ("postgres.routes.user = 'app'", "double brackets"),
+        ("postgres.auth.method = 'scram'", "users_file or auth_user"),
+        ("postgres.auth.auth_password = 'x'", "needs its user"),
+        ("postgres.auth.auth_query = 'SELECT 1'", "$1"),
+        ("postgres.tls.cert = 'a.crt'", "needs its private key"),
+        ("postgres.server_tls.mode = 'verify-ca'", "needs ca"),
+        ("postgres.signals.unavailable = '08r07'", "capital letters"),
+        ("postgres.signals.unavailable = '01000'", "not errors"),
+        (
+            "postgres.signals.unavailble = '08006'",
+            "did you mean unavailable?",
+        ),
+        (
+            "postgres = {}\nadmin.listen = '0.0.0.0:6432'",
+            "postgres.listen has that port",
+        ),
+        ("admin.token_file = 'gone'", "cannot read that file"),
+        ("runtime.workers = 5000", "from 0 to 1024"),
+        ("amqp.max_memory = 256", "with its unit"),
+        ("amqp.server_tls.mode = 'prefer'", "cannot negotiate"),
+        ("amqp.quick.jitter = 20", "from 0.0 to 1.0"),
+        ("amqp.quick.multiplier = nan", "write a number"),
+        ("amqp.quick.first_pause = 0", "cannot be off"),
+        ("amqp.quick.first_pause = '1m'", "under first_pause"),
+        (
+            "amqp.queues = [{ ordered = true }]",
+            "match (proxy.toml:1): it is missing",
+        ),
+        (
+            "amqp.queues = [{ match = '*', depends_on = ['postgres'] }]",
+            "no dependency is defined",
+        ),
+        ("dependencies.a.probe = 'tcp://a'", "starts with http://"),
+        (
+            "dependencies.a = { probe = 'http://a', window = 2 }",
+            "could never open",
+        ),
+        (
+            "dependencies.postgres.probe = 'http://a'",
+            "riprap's own cluster",
+        ),
+        (
+            "forward = [{ queue = 'q', to = 'http://a' }]",
+            "starts with amqp://",
+        ),
+        (
+            &format!("recovery = [{{ {SWEEP}, claim = 'SELECT $1' }}]"),
+            "add FOR UPDATE",
+        ),
+        (
+            &format!("recovery = [{{ {SWEEP}, {CLAIM} }}, {{ {SWEEP}, {CLAIM} }}]"),
+            "has that name",
+        ),
+    ] {
+        let error = load(file).expect_err(file);
+        assert!(
+            error.contains(expected) && error.lines().count() == 1,
+            "{file}\n{error}"
+        );
+    }
+}
+
+#[test]
+fn sections_for_queues_and_sweeps_are_read() {
+    let settings = load(
+        r#"
+        postgres = {}
+        amqp.max_memory = "1 GB"
+        amqp.quick.max_pause = "3s"
+        amqp.queues = [{ match = "pay.*", depends_on = ["postgres", "billing"], quick = { retries = 5 } }]
+        dependencies.billing.probe = "http://127.0.0.1:8080/health"
+        [[forward]]
+        url = "amqp://guest:hunter2@127.0.0.1/"
+        queue = "invoices"
+        to = "https://127.0.0.1/invoices?key=hunter2"
+        dependency = "billing"
+        [[recovery]]
+        name = "stuck"
+        url = "postgres://app:hunter2@127.0.0.1/app"
+        find = "SELECT id FROM jobs"
+        claim = "SELECT FROM jobs WHERE id = $1 for\nupdate;"
+        fix = "DELETE FROM jobs WHERE id = $1"
+        "#,
+    )
+    .unwrap();
+    assert!(!format!("{:?}", settings.effective).contains("hunter2"));
+    assert_eq!(settings.forward[0].concurrency, 8);
+    assert_eq!(settings.recovery[0].every, Duration::from_secs(60));
+    let amqp = settings.amqp.unwrap();
+    assert_eq!(amqp.max_memory, ByteSize(1_000_000_000));
+    assert_eq!(
+        amqp.queues[0].retries.quick.total(),
+        Duration::from_secs(1 + 2 + 3 + 3 + 3)
+    );
+    assert_eq!(
+        amqp.retries.patient.total(),
+        Duration::from_secs(63 + 6 * 60)
+    );
+}
+
+#[test]
+fn advice_names_each_conflict_once_where_it_is_made() {
+    let advice = |file, deployment| load(file).unwrap().advice(deployment);
+    let unknown = Deployment::default();
+    let timeout = |seconds| Deployment {
+        client_timeout: Some(Duration::from_secs(seconds)),
+        ..unknown
+    };
+    let replicas = |count| Deployment {
+        replicas: Some(count),
+        ..unknown
+    };
+
+    for deployment in [unknown, timeout(46), replicas(4)] {
+        assert_eq!(advice("[postgres]\n[amqp]", deployment), [""; 0]);
+    }
+    assert_eq!(advice("postgres.query_timeout = 0", unknown), [""; 0]);
+    for (file, deployment, expected) in [
+        (
+            "postgres = { query_timeout = '10s', routes = [{}] }",
+            unknown,
+            "postgres: lock_timeout (10s)",
+        ),
+        (
+            "postgres.routes = [{ query_timeout = '5s' }]",
+            unknown,
+            "postgres.routes[0]: lock_timeout",
+        ),
+        (
+            "[postgres]",
+            timeout(45),
+            "postgres: a statement can wait up to 45s",
+        ),
+        (
+            "postgres.query_timeout = 0",
+            timeout(45),
+            "postgres: a statement can wait without limit",
+        ),
+        (
+            "[postgres]",
+            replicas(5),
+            "postgres: 5 replicas can open 100 connections for each",
+        ),
+        (
+            "postgres.max_total_connections = 50",
+            replicas(2),
+            "postgres: 2 replicas can open 100 connections,",
+        ),
+        (
+            "amqp.max_hold = '5m'",
+            unknown,
+            "amqp: the patient schedule (7m 3s)",
+        ),
+        (
+            "amqp.queues = [{ match = 'a', quick.jitter = 0 }]",
+            unknown,
+            "amqp.queues[0]: the quick schedule has no",
+        ),
+    ] {
+        let advice = advice(file, deployment);
+        assert!(
+            matches!(&advice[..], [one] if one.starts_with(expected)),
+            "{file}\n{advice:?}"
+        );
+    }
+}

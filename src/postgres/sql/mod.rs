@@ -1,7 +1,39 @@
 //! A small SQL lexer. It only suspects what a statement does to the session; the server decides.
+//!
+//! Bytes become [`token`]s, the [`scanner`] splits those into statements, and one small machine for
+//! each family of [`statement`] follows its grammar just far enough. Nothing looks back at the
+//! input, so SQL of any size can be scanned as it streams past.
 
+mod block;
+mod calls;
+mod command;
+mod copy;
+mod database;
+mod definition;
+mod dialect;
+mod escape;
 mod facts;
+mod findings;
 mod flow;
+mod keywords;
+mod nested;
+mod pin_on;
+mod query;
+mod quoting;
+mod references;
+mod scanner;
+mod set_config;
+mod setting;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod token;
+mod tokenizer;
+mod transaction;
 
+pub use dialect::{Dialect, Encoding};
 pub use facts::*;
 pub use flow::{Flow, Path};
+pub use pin_on::PinOn;
+pub use references::{References, references};
+pub use scanner::{Scanner, scan};

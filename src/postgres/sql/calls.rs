@@ -1,0 +1,125 @@
+//! Finds calls of the functions that touch the session, anywhere in a statement.
+
+use super::findings::{Findings, Place};
+use super::set_config::SetConfig;
+use super::token::Token::{self, Symbol};
+use super::{Pin, PinOn};
+
+/// How many `set_config` calls may be inside each other.
+const MAX_NESTED: usize = 16;
+
+/// Whether the expressions at some point of a statement are run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Evaluation {
+    Now,
+    /// On each `EXECUTE`, and with its parameters rather than those of a Bind.
+    Prepared,
+    /// In `ALTER TABLE`, which may run a default or a check on the rows that are there.
+    Perhaps,
+    /// They are only stored or named, as in a view or a `GRANT`.
+    Never,
+}
+
+#[derive(Clone, Copy)]
+enum Function {
+    SetConfig,
+    Pins(Pin),
+    Unpins,
+}
+
+/// What was read last.
+#[derive(Clone, Copy, Default)]
+enum After {
+    #[default]
+    Other,
+    Function(Function),
+    Parenthesis,
+    /// `(x).`, after which a function's name calls it on `x`.
+    FieldDot,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    after: After,
+    /// The innermost open `set_config`. It is kept apart so that a lone one allocates nothing.
+    open: Option<SetConfig>,
+    around: Vec<SetConfig>,
+}
+
+impl Calls {
+    pub fn push(
+        &mut self,
+        token: Token<'_>,
+        depth: u32,
+        evaluation: Evaluation,
+        pin_on: &PinOn,
+        found: &mut Findings,
+    ) {
+        match &mut self.open {
+            Some(call) if call.encloses(depth) => call.push(token, depth),
+            Some(_) => self.close(found),
+            None => {}
+        }
+        let function = token
+            .identifier()
+            .and_then(|name| Function::named(name, evaluation, pin_on));
+        self.after = match (self.after, token, function) {
+            (After::Function(function), Symbol(b'('), _) | (After::FieldDot, _, Some(function)) => {
+                let binds = evaluation != Evaluation::Prepared && found.place == Place::Request;
+                match function {
+                    Function::SetConfig => self.open(SetConfig::new(depth, binds), found),
+                    Function::Pins(pin) => found.pin(pin),
+                    Function::Unpins => found.unpin(),
+                }
+                After::Other
+            }
+            (_, _, Some(function)) => After::Function(function),
+            (_, Symbol(b')'), _) => After::Parenthesis,
+            (After::Parenthesis, Symbol(b'.'), _) => After::FieldDot,
+            _ => After::Other,
+        };
+    }
+
+    fn open(&mut self, call: SetConfig, found: &mut Findings) {
+        if self.around.len() + 1 >= MAX_NESTED {
+            return found.unknown_setting();
+        }
+        self.around.extend(self.open.replace(call));
+    }
+
+    fn close(&mut self, found: &mut Findings) {
+        if let Some(call) = std::mem::replace(&mut self.open, self.around.pop()) {
+            call.finish(found);
+        }
+    }
+
+    /// Ends the statement. A call is still open only in a part of some dynamic SQL.
+    pub fn finish(&mut self, found: &mut Findings) {
+        self.after = After::Other;
+        while self.open.is_some() {
+            self.close(found);
+        }
+    }
+}
+
+impl Function {
+    fn named(name: &[u8], evaluation: Evaluation, pin_on: &PinOn) -> Option<Self> {
+        match name {
+            _ if evaluation == Evaluation::Never => None,
+            _ if pin_on.contains(name) => Some(Self::Pins(Pin::Function)),
+            b"set_config" => Some(Self::SetConfig),
+            b"setseed" => Some(Self::Pins(Pin::UnknownSetting)),
+            b"lastval" | b"currval" if evaluation != Evaluation::Perhaps => {
+                Some(Self::Pins(Pin::Sequence))
+            }
+            b"pg_advisory_lock"
+            | b"pg_advisory_lock_shared"
+            | b"pg_try_advisory_lock"
+            | b"pg_try_advisory_lock_shared" => Some(Self::Pins(Pin::AdvisoryLock)),
+            b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" => {
+                Some(Self::Unpins)
+            }
+            _ => None,
+        }
+    }
+}

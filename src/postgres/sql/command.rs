@@ -1,0 +1,127 @@
+//! The short commands that make or drop session state, or that wrap another statement.
+//!
+//! Each is followed far enough to tell it from prose in a string, such as "listen to this".
+
+use super::findings::Findings;
+use super::statement::{Grammar, Next};
+use super::token::Text;
+use super::token::Token::{self, Name, Symbol, Word};
+use super::{Kind, Pin, Verb};
+
+/// A command, named for what was read of it last.
+pub enum Command {
+    Listen,
+    ListenChannel,
+    Load,
+    Discard,
+    Declare,
+    DeclareWith,
+    Prepare,
+    PrepareName(Text),
+    PrepareTypes,
+    Execute,
+    Deallocate,
+    /// `DEALLOCATE PREPARE`, where the second word is the name if nothing follows.
+    DeallocatePrepare,
+    Explain,
+    /// `EXPLAIN (`, which opens either options or a query.
+    ExplainParenthesis,
+    ExplainOptions,
+}
+
+impl Command {
+    pub fn named(word: &[u8]) -> Option<Self> {
+        Some(match word {
+            b"listen" => Self::Listen,
+            b"load" => Self::Load,
+            b"discard" => Self::Discard,
+            b"declare" => Self::Declare,
+            b"prepare" => Self::Prepare,
+            b"execute" => Self::Execute,
+            b"deallocate" => Self::Deallocate,
+            b"explain" => Self::Explain,
+            _ => return None,
+        })
+    }
+
+    pub fn push(&mut self, token: Token<'_>, depth: u32, found: &mut Findings) -> Next {
+        let rest = |kind| Next::Become(Grammar::Rest(kind));
+        *self = match (&*self, token) {
+            (Self::Listen, Word(_) | Name(_)) => Self::ListenChannel,
+            (Self::Listen | Self::ListenChannel, Token::HOLE) => return pin(Pin::Listen, found),
+            (Self::Load, Token::String(_) | Token::HOLE) => return pin(Pin::Load, found),
+
+            (Self::Discard, _) => {
+                found.unpin();
+                if token == Word(b"all") {
+                    found.reset_all();
+                    found.deallocate(None);
+                }
+                return rest(Kind::Session);
+            }
+
+            (Self::Declare, Word(b"with")) => Self::DeclareWith,
+            (Self::Declare, Word(b"for")) => return Next::Inner,
+            (Self::DeclareWith, Word(b"hold")) => return pin(Pin::HeldCursor, found),
+            (Self::Declare, _) => return Next::Stay,
+
+            (Self::Prepare, Word(name) | Name(name)) => Self::PrepareName(Text::of(name)),
+            (Self::PrepareName(name), Token::String(_)) if name.start() == b"transaction" => {
+                return rest(Kind::PrepareTransaction);
+            }
+            (Self::PrepareName(name), Word(b"as") | Symbol(b'(')) => {
+                found.pin(Pin::SqlPrepare);
+                found.prepared(Verb::Prepare, name.start());
+                *self = Self::PrepareTypes;
+                return self.push(token, depth, found);
+            }
+            (Self::Prepare | Self::PrepareName(_), Token::HOLE) => {
+                found.pin(Pin::SqlPrepare);
+                Self::PrepareTypes
+            }
+            (Self::PrepareTypes, Word(b"as")) => return Next::PreparedBody,
+            (Self::PrepareTypes, _) => return Next::Stay,
+
+            (Self::Execute, Word(name) | Name(name)) => {
+                found.prepared(Verb::Execute, name);
+                return rest(Kind::Other);
+            }
+
+            (Self::Deallocate, Word(b"prepare")) => Self::DeallocatePrepare,
+            (Self::Deallocate | Self::DeallocatePrepare, Word(_) | Name(_) | Token::HOLE) => {
+                found.deallocate(token.identifier().filter(|_| token != Word(b"all")));
+                return rest(Kind::Session);
+            }
+
+            (Self::Explain, Word(b"analyze" | b"analyse" | b"verbose")) => return Next::Stay,
+            (Self::Explain, Symbol(b'(')) => Self::ExplainParenthesis,
+            (Self::Explain, _)
+            | (
+                Self::ExplainParenthesis,
+                Word(b"select" | b"with" | b"values" | b"table") | Symbol(b'('),
+            ) => return Next::InnerFromHere,
+            (Self::ExplainOptions, _) if depth == 0 => return Next::Inner,
+            (Self::ExplainParenthesis | Self::ExplainOptions, _) => Self::ExplainOptions,
+
+            _ => return rest(Kind::Other),
+        };
+        Next::Stay
+    }
+
+    pub fn finish(self, found: &mut Findings) -> Kind {
+        match self {
+            Self::ListenChannel => found.pin(Pin::Listen),
+            Self::DeallocatePrepare => {
+                found.deallocate(Some(b"prepare"));
+                return Kind::Session;
+            }
+            _ => {}
+        }
+        Kind::Other
+    }
+}
+
+fn pin(pin: Pin, found: &mut Findings) -> Next {
+    found.pin(pin);
+    Next::Become(Grammar::Rest(Kind::Other))
+}

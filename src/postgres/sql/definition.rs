@@ -1,0 +1,158 @@
+//! `CREATE`, `ALTER` and `DROP`: what is temporary, what commits by itself, and where a body ends.
+
+use super::calls::Evaluation;
+use super::database::Database;
+use super::findings::Findings;
+use super::statement::{Grammar, Next};
+use super::token::Token::{self, Symbol, Word};
+use super::{Kind, Pin};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Create,
+    Alter,
+    Drop,
+}
+
+pub struct Definition {
+    action: Action,
+    /// `None` among the modifiers that come before it.
+    object: Option<Object>,
+    lifetime: Lifetime,
+    concurrently: bool,
+    after: After,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Object {
+    /// A table or a materialized view, which can be filled by a query.
+    Table,
+    Routine,
+    /// A routine, between `BEGIN ATOMIC` and its `END`.
+    RoutineBody,
+    /// Something that lives in no schema.
+    Global,
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lifetime {
+    Permanent,
+    Session,
+    Transaction,
+}
+
+/// What was read last, outside parentheses.
+#[derive(Clone, Copy, PartialEq)]
+enum After {
+    Other,
+    On,
+    OnCommit,
+    Schema,
+    TemporarySchema,
+    Begin,
+    /// `BEGIN ATOMIC` or a semicolon: the only places for the `END` of a body.
+    BodyStatement,
+}
+
+impl Definition {
+    pub fn new(action: Action) -> Self {
+        Self {
+            action,
+            object: None,
+            lifetime: Lifetime::Permanent,
+            concurrently: false,
+            after: After::Other,
+        }
+    }
+
+    pub fn push(&mut self, token: Token<'_>, depth: u32, found: &mut Findings) -> Next {
+        let Some(object) = self.object else {
+            return self.head(token);
+        };
+        if depth > 0 {
+            return Next::Stay;
+        }
+        let after = std::mem::replace(&mut self.after, After::Other);
+        match (object, after, token) {
+            (Object::RoutineBody, After::BodyStatement, Word(b"end")) => {
+                self.object = Some(Object::Routine);
+            }
+            (Object::RoutineBody, _, Symbol(b';')) => self.after = After::BodyStatement,
+            (Object::RoutineBody, ..) => {}
+            (Object::Routine, _, Word(b"begin")) => self.after = After::Begin,
+            (Object::Routine, After::Begin, Word(b"atomic")) => {
+                self.object = Some(Object::RoutineBody);
+                self.after = After::BodyStatement;
+            }
+            (Object::Table, _, Word(b"as")) if self.action == Action::Create => {
+                self.report(found);
+                return Next::Inner;
+            }
+            (Object::Table, _, Word(b"on")) => self.after = After::On,
+            (Object::Table, After::On, Word(b"commit")) => self.after = After::OnCommit,
+            (_, After::OnCommit, Word(b"drop")) => self.lifetime = Lifetime::Transaction,
+            (_, After::TemporarySchema, Symbol(b'.')) => self.lifetime = Lifetime::Session,
+            (_, After::Schema, _) if token.is_temporary_schema() => {
+                self.lifetime = Lifetime::Session;
+            }
+            // Without a dot it is only an entry in a function's own search path.
+            _ if token.is_temporary_schema() => self.after = After::TemporarySchema,
+            (_, _, Word(b"schema")) => self.after = After::Schema,
+            (_, _, Word(b"concurrently")) => self.concurrently = true,
+            _ => {}
+        }
+        Next::Stay
+    }
+
+    fn head(&mut self, token: Token<'_>) -> Next {
+        self.object = match token {
+            Word(b"temp" | b"temporary") => {
+                self.lifetime = Lifetime::Session;
+                None
+            }
+            Word(b"or" | b"replace" | b"global" | b"local" | b"unlogged") => None,
+            Word(b"database") => {
+                return Next::Become(Grammar::Database(Database::new(self.action)));
+            }
+            Word(b"system" | b"tablespace" | b"subscription") => {
+                return Next::Become(Grammar::Rest(Kind::Stepwise));
+            }
+            Word(b"table" | b"materialized") => Some(Object::Table),
+            Word(b"function" | b"procedure") => Some(Object::Routine),
+            Word(b"role" | b"user" | b"group" | b"schema") => Some(Object::Global),
+            _ => Some(Object::Other),
+        };
+        Next::Stay
+    }
+
+    fn report(&self, found: &mut Findings) {
+        match (self.action, self.lifetime) {
+            (Action::Create, Lifetime::Session) => found.pin(Pin::TemporaryObject),
+            (Action::Create, Lifetime::Permanent) => {
+                found.facts.creates |= self.object != Some(Object::Global);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(self, found: &mut Findings) -> Kind {
+        self.report(found);
+        if self.concurrently {
+            Kind::Stepwise
+        } else {
+            Kind::Other
+        }
+    }
+
+    pub fn evaluation(&self) -> Evaluation {
+        match (self.action, self.object) {
+            (Action::Alter, Some(Object::Table)) => Evaluation::Perhaps,
+            _ => Evaluation::Never,
+        }
+    }
+
+    pub fn in_routine_body(&self) -> bool {
+        self.object == Some(Object::RoutineBody)
+    }
+}

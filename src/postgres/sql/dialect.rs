@@ -1,0 +1,89 @@
+//! The two session settings that decide where a token ends.
+
+use std::iter::successors;
+
+/// The server cuts identifiers to this many bytes.
+pub(super) const MAX_IDENTIFIER: usize = 63;
+
+/// How a session's SQL is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dialect {
+    /// `standard_conforming_strings`: a backslash in a plain string is only a backslash.
+    pub standard_strings: bool,
+    pub encoding: Encoding,
+}
+
+impl Default for Dialect {
+    fn default() -> Self {
+        Self {
+            standard_strings: true,
+            encoding: Encoding::AsciiSafe,
+        }
+    }
+}
+
+/// A client encoding, as far as it takes to tell where a character ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Encoding {
+    /// A byte that looks like ASCII is ASCII, as in UTF-8 and every single-byte encoding.
+    #[default]
+    AsciiSafe,
+    /// Pairs, except for the half-width katakana.
+    ShiftJis,
+    /// Pairs. A four-byte character of GB18030 reads as two of them.
+    DoubleByte,
+    /// Pairs, except that the server measures it like EUC, where 0x8F starts three bytes.
+    Johab,
+}
+
+impl Encoding {
+    /// The encoding that the server reports as `client_encoding`.
+    pub fn named(client_encoding: &[u8]) -> Self {
+        match client_encoding {
+            b"SJIS" | b"SHIFT_JIS_2004" => Self::ShiftJis,
+            b"BIG5" | b"GBK" | b"UHC" | b"GB18030" => Self::DoubleByte,
+            b"JOHAB" => Self::Johab,
+            _ => Self::AsciiSafe,
+        }
+    }
+
+    /// How many bytes after `first` belong to its character, whatever they look like.
+    fn trailing(self, first: u8) -> u8 {
+        match (self, first) {
+            (Self::AsciiSafe, _) | (_, ..0x80) | (Self::ShiftJis, 0xA1..=0xDF) => 0,
+            (Self::Johab, 0x8F) => 2,
+            _ => 1,
+        }
+    }
+
+    /// Sets the high bit of every trailing byte, so that none passes for a quote or a backslash.
+    /// `owed` carries a character that is split between two calls.
+    pub(super) fn mask(self, bytes: &mut [u8], owed: &mut u8) {
+        for byte in bytes {
+            *owed = match owed.checked_sub(1) {
+                Some(left) => {
+                    *byte |= 0x80;
+                    left
+                }
+                None => self.trailing(*byte),
+            };
+        }
+    }
+
+    /// Cuts an identifier to the server's length, between characters.
+    pub(super) fn clip(self, name: &[u8]) -> &[u8] {
+        let Some((kept, [_, ..])) = name.split_at_checked(MAX_IDENTIFIER) else {
+            return name;
+        };
+        let end = match (self, std::str::from_utf8(kept)) {
+            (Self::AsciiSafe, Err(cut)) if cut.error_len().is_none() => cut.valid_up_to(),
+            _ => successors(Some(0), |&at| {
+                Some(at + 1 + usize::from(self.trailing(*kept.get(at)?)))
+            })
+            .filter(|&boundary| boundary <= kept.len())
+            .last()
+            .unwrap_or(0),
+        };
+        kept.get(..end).unwrap_or(kept)
+    }
+}

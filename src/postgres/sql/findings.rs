@@ -1,0 +1,249 @@
+//! Collects [`Facts`], within limits, and knows which settings are special.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use super::{Effects, Facts, Flow, Kind, PARSER_SETTINGS, Pin, SettingChange, Verb};
+
+/// How many settings, prepared statements and databases are kept, each.
+const MAX_KEPT: usize = 256;
+
+/// Where some SQL stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    /// In a Query or Parse message.
+    Request,
+    /// In the body of a `DO`.
+    Block,
+    /// In a string inside a `DO`, which may be SQL for `EXECUTE`, a part of some, or prose.
+    Dynamic,
+}
+
+/// What a `SET`, a `RESET` or a `set_config` does to its setting.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Assignment {
+    /// It lasts only as long as the transaction.
+    pub local: bool,
+    pub reset: bool,
+    pub temporary_schema: Mention,
+}
+
+/// Where a value names `pg_temp`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mention {
+    #[default]
+    Nowhere,
+    Somewhere,
+    First,
+}
+
+impl Mention {
+    /// In a string, which is `None` if it was too long to look at.
+    pub fn within(value: Option<&[u8]>) -> Self {
+        const SCHEMA: &[u8] = b"pg_temp";
+        let Some(value) = value else {
+            return Self::Somewhere;
+        };
+        let start = value
+            .windows(SCHEMA.len())
+            .position(|window| window.eq_ignore_ascii_case(SCHEMA));
+        match start.and_then(|start| value.get(..start)) {
+            None => Self::Nowhere,
+            Some(before) if before.contains(&b',') => Self::Somewhere,
+            Some(_) => Self::First,
+        }
+    }
+}
+
+pub struct Findings {
+    pub place: Place,
+    pub facts: Facts,
+    effects: Option<Box<Effects>>,
+}
+
+impl Findings {
+    pub fn new(place: Place) -> Self {
+        Self {
+            place,
+            facts: Facts::default(),
+            effects: None,
+        }
+    }
+
+    pub fn facts(&mut self) -> Facts {
+        Facts {
+            effects: self.effects.take().map(Arc::from),
+            ..take(&mut self.facts)
+        }
+    }
+
+    fn effects(&mut self) -> &mut Effects {
+        self.effects.get_or_insert_default()
+    }
+
+    pub fn statement(&mut self, kind: Kind) {
+        if kind == Kind::Empty {
+            return;
+        }
+        let facts = &mut self.facts;
+        if facts.statements == 0 {
+            (facts.first, facts.flow) = (kind, Flow::of(kind));
+        } else {
+            facts.flow = facts.flow.then(Flow::of(kind));
+        }
+        facts.statements = facts.statements.saturating_add(1);
+    }
+
+    pub fn pin(&mut self, pin: Pin) {
+        self.effects().pins.insert(pin);
+    }
+
+    pub fn unpin(&mut self) {
+        self.effects().unpins = true;
+    }
+
+    /// Any setting at all may change.
+    pub fn unknown_setting(&mut self) {
+        self.pin(Pin::UnknownSetting);
+        self.may_set_anything();
+    }
+
+    pub fn set_parameter(&mut self, index: u16) {
+        self.change(SettingChange::SetParameter(index));
+        self.may_set_anything();
+    }
+
+    fn may_set_anything(&mut self) {
+        let effects = self.effects();
+        effects.sets_query_timeout = true;
+        effects.sets_idle_timeout = true;
+        effects.sets_parser = true;
+    }
+
+    pub fn reset_all(&mut self) {
+        self.change(SettingChange::ResetAll);
+        self.effects().sets_parser = true;
+        self.unpin();
+    }
+
+    /// An assignment to a setting, whose name is `None` if it cannot be known.
+    pub fn assign(&mut self, name: Option<&[u8]>, how: Assignment) {
+        let Some(name) = name.and_then(plain_name) else {
+            if !how.local {
+                self.unknown_setting();
+            }
+            return;
+        };
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        if PARSER_SETTINGS.into_iter().any(is) {
+            self.effects().sets_parser = true;
+        } else if is("statement_timeout") && !how.reset {
+            self.effects().sets_query_timeout = true;
+        } else if is("idle_in_transaction_session_timeout") && !how.reset {
+            self.effects().sets_idle_timeout = true;
+        } else if is("search_path") {
+            // A table made under a local path that starts with `pg_temp` outlives the path.
+            let least = if how.local {
+                Mention::First
+            } else {
+                Mention::Somewhere
+            };
+            if how.temporary_schema >= least {
+                self.pin(Pin::TemporaryObject);
+            }
+        } else if is("seed") {
+            // It cannot be read back, and no end of a transaction undoes it.
+            if !how.reset {
+                self.pin(Pin::UnknownSetting);
+            }
+            return;
+        }
+        if !how.local {
+            self.assign_for_session(&name.to_ascii_lowercase(), how.reset);
+        }
+    }
+
+    fn assign_for_session(&mut self, name: &str, reset: bool) {
+        let names: &[&str] = match name {
+            "transaction_isolation" | "transaction_read_only" | "transaction_deferrable" => &[],
+            "session_authorization" => &[name, "role"],
+            // Old names that the server still accepts.
+            "sort_mem" => &["work_mem"],
+            "vacuum_mem" => &["maintenance_work_mem"],
+            _ => &[name],
+        };
+        for &name in names {
+            self.change(if reset {
+                SettingChange::Reset(name.into())
+            } else {
+                SettingChange::Set(name.into())
+            });
+        }
+    }
+
+    fn change(&mut self, change: SettingChange) {
+        use SettingChange::{Reset, Set};
+        let settings = &mut self.effects().settings;
+        settings.retain(|earlier| match (earlier, &change) {
+            (Set(earlier) | Reset(earlier), Set(name) | Reset(name)) => earlier != name,
+            _ => *earlier != change,
+        });
+        self.keep(change, |effects| &mut effects.settings);
+    }
+
+    pub fn prepared(&mut self, verb: Verb, name: &[u8]) {
+        if self.place == Place::Request {
+            self.keep((verb, name.into()), |effects| &mut effects.prepared);
+        }
+    }
+
+    /// `DEALLOCATE` of one statement, or of all.
+    pub fn deallocate(&mut self, name: Option<&[u8]>) {
+        self.unpin();
+        match name {
+            // Whether it runs cannot be known, and so neither can which statements are left.
+            _ if self.place != Place::Request => self.pin(Pin::UnknownSetting),
+            Some(name) => self.prepared(Verb::Deallocate, name),
+            None => self.effects().deallocates_all = true,
+        }
+    }
+
+    pub fn vacate(&mut self, database: &[u8]) {
+        if self.place == Place::Request {
+            self.keep(database.into(), |effects| &mut effects.vacates);
+        }
+    }
+
+    fn keep<T>(&mut self, item: T, list: fn(&mut Effects) -> &mut Vec<T>) {
+        let list = list(self.effects());
+        if list.len() < MAX_KEPT {
+            list.push(item);
+        } else {
+            self.unknown_setting();
+        }
+    }
+
+    /// Takes over what was found inside a string.
+    pub fn absorb(&mut self, inner: &mut Self) {
+        self.facts.creates |= inner.facts.creates;
+        let Some(inner) = inner.effects.take() else {
+            return;
+        };
+        let effects = self.effects();
+        effects.pins = effects.pins.with(inner.pins);
+        effects.unpins |= inner.unpins;
+        effects.sets_query_timeout |= inner.sets_query_timeout;
+        effects.sets_idle_timeout |= inner.sets_idle_timeout;
+        effects.sets_parser |= inner.sets_parser;
+        for change in inner.settings {
+            self.change(change);
+        }
+    }
+}
+
+/// A name that means the same in every encoding, and holds no placeholder of `format`.
+fn plain_name(name: &[u8]) -> Option<&str> {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.$-".contains(byte);
+    let known = !name.is_empty() && name.iter().all(plain);
+    std::str::from_utf8(name).ok().filter(|_| known)
+}

@@ -1,0 +1,153 @@
+//! Splits SQL into statements, and sums up what each of them does.
+
+use std::mem::take;
+
+use super::block::{Block, Role};
+use super::calls::{Calls, Evaluation};
+use super::findings::{Findings, Place};
+use super::nested::Nested;
+use super::statement::Statement;
+use super::token::{Sink, Token};
+use super::tokenizer::{Ending, Tokenizer};
+use super::{Dialect, Facts, Kind, PinOn};
+
+/// The facts of a whole query string. Ordinary SQL costs no allocation.
+pub fn scan(sql: &[u8], dialect: Dialect, pin_on: &PinOn) -> Facts {
+    let mut scanner = Scanner::new(dialect, pin_on);
+    scanner.feed(sql);
+    scanner.conclude().facts()
+}
+
+/// [`scan`] for SQL that arrives in pieces, in linear time and bounded memory.
+///
+/// It reports [`Pin::UnknownSetting`](super::Pin::UnknownSetting) beyond these limits: 256
+/// settings, prepared statements or databases named; 128 bytes in a setting's name or a dollar
+/// quote's tag; 1 MiB in a `U&` literal; 16 `set_config` calls or 2 `DO` blocks inside each other.
+pub struct Scanner(Tokenizer<Script>);
+
+impl Scanner {
+    pub fn new(dialect: Dialect, pin_on: &PinOn) -> Self {
+        Self::at(Place::Request, 0, dialect, pin_on)
+    }
+
+    pub fn feed(&mut self, sql: &[u8]) {
+        self.0.feed(sql);
+    }
+
+    pub fn finish(mut self) -> Facts {
+        self.conclude().facts()
+    }
+
+    /// A scanner for SQL that is inside `level` strings.
+    pub(super) fn at(place: Place, level: u8, dialect: Dialect, pin_on: &PinOn) -> Self {
+        let script = Script {
+            found: Findings::new(place),
+            statement: Statement::default(),
+            calls: Calls::default(),
+            block: (place == Place::Block).then(Block::default),
+            nested: Nested::new(level, dialect),
+            pin_on: pin_on.clone(),
+            depth: 0,
+        };
+        Self(Tokenizer::new(dialect, script))
+    }
+
+    pub(super) fn conclude(&mut self) -> &mut Findings {
+        let ending = self.0.finish();
+        let script = self.0.sink();
+        let kind = script.end_statement();
+        script.found.statement(match ending {
+            Ending::Clean => kind,
+            Ending::Unterminated => Kind::Other,
+            // The kind about whose outcome the least is claimed.
+            Ending::Unread => Kind::Stepwise,
+        });
+        if ending == Ending::Unread {
+            script.found.unknown_setting();
+        }
+        &mut script.found
+    }
+}
+
+impl std::fmt::Debug for Scanner {
+    /// Shows no SQL, which may hold secrets.
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Scanner").finish_non_exhaustive()
+    }
+}
+
+/// A run of statements, as its tokens go by.
+struct Script {
+    found: Findings,
+    statement: Statement,
+    calls: Calls,
+    /// The PL/pgSQL around the statements, in the body of a `DO`.
+    block: Option<Block>,
+    nested: Nested,
+    pin_on: PinOn,
+    /// Open parentheses and brackets.
+    depth: u32,
+}
+
+impl Script {
+    fn end_statement(&mut self) -> Kind {
+        self.calls.finish(&mut self.found);
+        self.nested.finish(&mut self.found);
+        take(&mut self.statement).finish(&mut self.found)
+    }
+
+    /// How many parentheses are around a token. A pair is not inside itself.
+    fn depth_of(&mut self, token: Token<'_>) -> u32 {
+        let before = self.depth;
+        self.depth = match token {
+            Token::Symbol(b'(' | b'[') => before.saturating_add(1),
+            Token::Symbol(b')' | b']') => before.saturating_sub(1),
+            _ => before,
+        };
+        before.min(self.depth)
+    }
+}
+
+impl Sink for Script {
+    fn token(&mut self, token: Token<'_>) {
+        let depth = self.depth_of(token);
+        // Semicolons also separate a rule's actions, and the statements of `BEGIN ATOMIC`.
+        if token == Token::Symbol(b';') && depth == 0 && !self.statement.in_routine_body() {
+            let kind = self.end_statement();
+            self.found.statement(kind);
+            if let Some(block) = &mut self.block {
+                block.end_statement();
+            }
+            return;
+        }
+        match self.block.as_mut().map(|block| block.push(token, depth)) {
+            None | Some(Role::Sql) => self.statement.push(token, depth, &mut self.found),
+            Some(Role::Assignment) => self.statement = Statement::default(),
+            Some(Role::Procedural) => {}
+        }
+        let evaluation = self.statement.evaluation();
+        self.calls
+            .push(token, depth, evaluation, &self.pin_on, &mut self.found);
+        self.nested.push(token, depth, &mut self.found);
+    }
+
+    fn string_start(&mut self) {
+        let place = match &self.block {
+            _ if self.statement.is_do() => Place::Block,
+            Some(block) if !block.is_raising() => Place::Dynamic,
+            _ => return,
+        };
+        if self.statement.evaluation() != Evaluation::Never {
+            self.nested
+                .open(place, self.depth, &self.pin_on, &mut self.found);
+        }
+    }
+
+    fn string_part(&mut self, part: &[u8]) {
+        self.nested.feed(part);
+    }
+
+    fn overflow(&mut self) {
+        self.found.unknown_setting();
+    }
+}

@@ -1,0 +1,155 @@
+//! One statement: its first word picks the machine that reads the rest.
+
+use super::Kind;
+use super::calls::Evaluation;
+use super::command::Command;
+use super::copy::CopyCommand;
+use super::database::Database;
+use super::definition::{Action, Definition};
+use super::findings::{Findings, Place};
+use super::query::Query;
+use super::setting::Setting;
+use super::token::Token;
+use super::transaction::Transaction;
+
+/// What a machine makes of a token.
+pub enum Next {
+    Stay,
+    /// The rest is read by another machine.
+    Become(Grammar),
+    /// Another statement follows as a part of this one, as it does after `EXPLAIN`.
+    Inner,
+    /// As [`Next::Inner`], and this token is its first.
+    InnerFromHere,
+    /// As [`Next::Inner`], and it has parameters of its own.
+    PreparedBody,
+}
+
+#[derive(Default)]
+pub enum Grammar {
+    #[default]
+    Start,
+    Transaction(Transaction),
+    Setting(Setting),
+    Query(Query),
+    Copy(CopyCommand),
+    Definition(Definition),
+    Database(Database),
+    Command(Command),
+    Do,
+    /// Names functions, as `GRANT` does, and calls none.
+    Mention,
+    /// Only its calls are of any further interest.
+    Rest(Kind),
+}
+
+#[derive(Default)]
+pub struct Statement {
+    grammar: Grammar,
+    /// `grammar` is reading a statement inside this one.
+    inner: bool,
+    prepared: bool,
+}
+
+impl Statement {
+    pub fn push(&mut self, token: Token<'_>, depth: u32, found: &mut Findings) {
+        let next = match &mut self.grammar {
+            Grammar::Start => return self.start(token, found),
+            Grammar::Query(query) => return query.push(token, found),
+            Grammar::Transaction(transaction) => return transaction.push(token),
+            Grammar::Setting(setting) => return setting.push(token, found),
+            Grammar::Copy(copy) => return copy.push(token, depth, found),
+            Grammar::Database(database) => return database.push(token),
+            Grammar::Definition(definition) => definition.push(token, depth, found),
+            Grammar::Command(command) => command.push(token, depth, found),
+            Grammar::Do if token == Token::HOLE => return found.unknown_setting(),
+            Grammar::Do | Grammar::Mention | Grammar::Rest(_) => return,
+        };
+        match next {
+            Next::Stay => {}
+            Next::Become(grammar) => self.grammar = grammar,
+            Next::Inner | Next::InnerFromHere | Next::PreparedBody => {
+                self.grammar = Grammar::Start;
+                self.inner = true;
+                self.prepared |= matches!(next, Next::PreparedBody);
+                if matches!(next, Next::InnerFromHere) {
+                    self.start(token, found);
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, token: Token<'_>, found: &mut Findings) {
+        let word = match token {
+            Token::Word(word) => word,
+            Token::Symbol(b'(') => return self.grammar = Grammar::Query(Query::default()),
+            Token::HOLE if found.place == Place::Dynamic => return,
+            _ => return self.grammar = Grammar::Rest(Kind::Other),
+        };
+        self.grammar = match word {
+            b"select" | b"values" | b"table" | b"with" | b"insert" | b"update" | b"delete"
+            | b"merge" => {
+                let mut query = Query::default();
+                query.push(token, found);
+                Grammar::Query(query)
+            }
+            b"begin" => Grammar::Transaction(Transaction::begin()),
+            b"start" => Grammar::Transaction(Transaction::start()),
+            b"commit" | b"end" | b"rollback" | b"abort" => {
+                Grammar::Transaction(Transaction::end(word))
+            }
+            b"set" => Grammar::Setting(Setting::set()),
+            b"reset" => Grammar::Setting(Setting::reset()),
+            b"show" => Grammar::Rest(Kind::Session),
+            b"unlisten" | b"close" => {
+                found.unpin();
+                Grammar::Rest(Kind::Session)
+            }
+            b"copy" => Grammar::Copy(CopyCommand::default()),
+            b"create" => Grammar::Definition(Definition::new(Action::Create)),
+            b"alter" | b"refresh" => Grammar::Definition(Definition::new(Action::Alter)),
+            b"drop" => {
+                found.unpin();
+                Grammar::Definition(Definition::new(Action::Drop))
+            }
+            b"do" => Grammar::Do,
+            b"call" | b"vacuum" | b"cluster" | b"reindex" => Grammar::Rest(Kind::Stepwise),
+            b"grant" | b"revoke" | b"comment" | b"security" => Grammar::Mention,
+            _ => Command::named(word).map_or(Grammar::Rest(Kind::Other), Grammar::Command),
+        };
+    }
+
+    pub fn finish(self, found: &mut Findings) -> Kind {
+        let kind = match self.grammar {
+            Grammar::Start => Kind::Empty,
+            Grammar::Transaction(transaction) => transaction.kind(),
+            Grammar::Setting(setting) => setting.finish(found),
+            Grammar::Query(query) => query.kind(),
+            Grammar::Copy(copy) => copy.kind(),
+            Grammar::Definition(definition) => definition.finish(found),
+            Grammar::Database(database) => database.finish(found),
+            Grammar::Command(command) => command.finish(found),
+            Grammar::Do => Kind::Stepwise,
+            Grammar::Mention => Kind::Other,
+            Grammar::Rest(kind) => kind,
+        };
+        if self.inner { Kind::Other } else { kind }
+    }
+
+    pub fn evaluation(&self) -> Evaluation {
+        match &self.grammar {
+            Grammar::Definition(definition) => definition.evaluation(),
+            Grammar::Mention | Grammar::Database(_) => Evaluation::Never,
+            _ if self.prepared => Evaluation::Prepared,
+            _ => Evaluation::Now,
+        }
+    }
+
+    pub fn is_do(&self) -> bool {
+        matches!(self.grammar, Grammar::Do)
+    }
+
+    pub fn in_routine_body(&self) -> bool {
+        matches!(&self.grammar, Grammar::Definition(definition) if definition.in_routine_body())
+    }
+}

@@ -1,0 +1,64 @@
+//! What holds for any input at all, tried on seeded jumbles of SQL.
+
+use fastrand::Rng;
+
+use super::*;
+
+const FRAGMENTS: &str = "'|''|\"|e'|U&'|u&\"|uescape '!'|\\|\\x|\\u00|$$|$a$|$|$1|--|-|/*|*/|/|\n| |;|;|(|)|\
+    [|,|.|::|=>|=|%|1|a|pg_temp|set |reset |local |set a = 1|do |do $$ begin |execute |begin |atomic |end |\
+    create |temp |function |table |database |as |select |into |with |update |set_config(|true|\
+    prepare |deallocate |explain |copy |from stdin|listen |commit |if |then |é";
+
+fn jumble(rng: &mut Rng) -> Vec<u8> {
+    let fragments: Vec<_> = FRAGMENTS.split('|').chain(["||"]).collect();
+    let mut sql = Vec::new();
+    for _ in 0..rng.usize(..40) {
+        match rng.u8(..20) {
+            0 => sql.push(rng.u8(..)),
+            _ => sql.extend(rng.choice(&fragments).unwrap().as_bytes()),
+        }
+    }
+    sql
+}
+
+#[test]
+fn any_split_of_any_input_gives_the_same_facts() {
+    let encodings = ["UTF8", "UTF8", "SJIS", "GBK", "JOHAB"];
+    for seed in 0..10_000 {
+        let mut rng = Rng::with_seed(seed);
+        let dialect = Dialect {
+            standard_strings: rng.bool(),
+            encoding: Encoding::named(rng.choice(encodings).unwrap().as_bytes()),
+        };
+        let sql = jumble(&mut rng);
+        let pieces = in_pieces(sql.chunks(rng.usize(2..12)), dialect);
+        assert_eq!(facts_in(&sql, dialect), pieces, "seed {seed}");
+        let names = crate::postgres::sql::references(&sql, dialect);
+        let mut names = names.relations.iter().chain(&names.functions);
+        assert!(names.all(|name| name.len() <= 63), "seed {seed}");
+    }
+}
+
+#[test]
+fn quoted_text_neither_hides_nor_adds_an_effect() {
+    for seed in 0..2_000 {
+        let text = String::from_utf8_lossy(&jumble(&mut Rng::with_seed(seed))).into_owned();
+        for quoted in [
+            format!("'{}'", text.replace('\'', "''")),
+            format!("E'{}'", text.replace('\\', r"\\").replace('\'', r"\'")),
+            format!("\"{}\"", text.replace('"', "\"\"")),
+            format!("$tag${text}$tag$"),
+            format!("--{}\n", text.replace(['\n', '\r'], " ")),
+        ] {
+            check(&[(&format!("select {quoted}; set z = 1"), "+z")]);
+        }
+    }
+}
+
+#[test]
+fn a_scanner_can_move_between_threads() {
+    let mut scanner = Scanner::new(Dialect::default(), &pin_on());
+    scanner.feed(b"listen c");
+    let facts = std::thread::spawn(|| scanner.finish()).join().unwrap();
+    assert_eq!(summary(&facts), "!listen");
+}

@@ -3,4 +3,5 @@
 // In a test, a panic is the report.
 #![allow(clippy::unwrap_used)]
 
+mod drivers;
 mod harness;

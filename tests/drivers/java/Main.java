@@ -1,0 +1,62 @@
+// JDBC under HikariCP, obeying the commands that tests/e2e/drivers/driver.rs describes.
+
+import com.zaxxer.hikari.HikariDataSource;
+import java.sql.Connection;
+import java.sql.SQLException;
+import java.util.Objects;
+import java.util.Scanner;
+import org.postgresql.ds.PGSimpleDataSource;
+
+final class Main {
+  static final PGSimpleDataSource SERVER = new PGSimpleDataSource();
+  static final HikariDataSource POOL = new HikariDataSource();
+
+  public static void main(String[] arguments) {
+    var env = System.getenv();
+    SERVER.setUrl("jdbc:postgresql://%s:%s/".formatted(env.get("PGHOST"), env.get("PGPORT")));
+    SERVER.setDatabaseName(env.get("PGDATABASE"));
+    SERVER.setUser(env.get("PGUSER"));
+    SERVER.setPassword(env.get("PGPASSWORD"));
+    POOL.setDataSource(SERVER);
+    POOL.setMaximumPoolSize(1);
+
+    for (var input = new Scanner(System.in); input.hasNextLine(); ) {
+      try {
+        obey(input.next(), input.nextLine().strip());
+        System.out.println("ok");
+      } catch (Exception | AssertionError error) {
+        error.printStackTrace();
+        var state = error instanceof SQLException sql ? sql.getSQLState() : null;
+        System.out.println(Objects.requireNonNullElse(state, "error"));
+      }
+    }
+    System.exit(0);
+  }
+
+  static void obey(String command, String argument) throws Exception {
+    switch (command) {
+      case "share" -> Sharing.run(SERVER);
+      case "connect" -> SERVER.getConnection().close();
+      case "run", "transact" -> {
+        try (var db = POOL.getConnection()) {
+          db.setAutoCommit(command.equals("run"));
+          execute(db, argument);
+          if (command.equals("transact")) db.commit();
+        }
+      }
+      case "record" ->
+          Retry.once(POOL, argument, db -> execute(db, "INSERT INTO ledger VALUES (?)", argument));
+      default -> throw new IllegalArgumentException(command);
+    }
+  }
+
+  /** Gives the first column of the first row, if there are rows. */
+  static String execute(Connection db, String sql, Object... values) throws SQLException {
+    try (var statement = db.prepareStatement(sql)) {
+      for (int i = 0; i < values.length; i++) statement.setObject(i + 1, values[i]);
+      return statement.execute() && statement.getResultSet().next()
+          ? statement.getResultSet().getString(1)
+          : null;
+    }
+  }
+}

@@ -1,0 +1,64 @@
+//! tokio-postgres, obeying the same commands as the drivers that are programs.
+
+mod retry;
+mod sharing;
+
+use tokio_postgres::{Client, Error, NoTls};
+
+use crate::harness::Login;
+
+pub struct Remote {
+    login: Login,
+    client: Client,
+}
+
+impl Remote {
+    pub async fn new(login: Login) -> Self {
+        Self {
+            client: login.driver().await,
+            login,
+        }
+    }
+
+    pub async fn ask(&mut self, line: &str) -> String {
+        let (command, argument) = line.split_once(' ').unwrap_or((line, ""));
+        let Err(error) = self.obey(command, argument).await else {
+            return "ok".to_owned();
+        };
+        eprintln!("{line}: {error:?}");
+        error
+            .code()
+            .map_or("error", |state| state.code())
+            .to_owned()
+    }
+
+    async fn obey(&mut self, command: &str, argument: &str) -> Result<(), Error> {
+        let client = &mut self.client;
+        match command {
+            "share" => sharing::run(&self.login).await,
+            "connect" => tokio_postgres::connect(&self.login.url(), NoTls)
+                .await
+                .map(drop),
+            "run" => {
+                // What a pool would do.
+                if client.check_connection().await.is_err() {
+                    *client = self.login.driver().await;
+                }
+                client.execute(argument, &[]).await.map(drop)
+            }
+            "transact" => {
+                let db = client.transaction().await?;
+                db.execute(argument, &[]).await?;
+                db.commit().await
+            }
+            "record" => {
+                let insert = "INSERT INTO ledger VALUES ($1)";
+                retry::once(client, argument, async |db| {
+                    db.execute(insert, &[&argument]).await.map(drop)
+                })
+                .await
+            }
+            _ => panic!("no such command: {command}"),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Measures what each driver does with each signal, and holds the docs' table to it.
+
+use futures_util::future::join_all;
+
+use super::driver::{Driver, Kind};
+use super::{DOCS, signals_sent};
+use crate::harness::{Database, Relay, Riprap, wait_until};
+
+const SETTINGS: &str = r#"
+    max_connections = 1
+    connect_timeout = "2s"
+    outage_timeout = "100ms"
+    query_timeout = "2s"
+    lock_timeout = "50ms"
+"#;
+
+const COLUMNS: [(Kind, &str); 6] = [
+    (Kind::Psycopg, "psycopg"),
+    (Kind::Asyncpg, "asyncpg"),
+    (Kind::SqlAlchemy, "SQLAlchemy"),
+    (Kind::NodePostgres, "node-postgres"),
+    (Kind::Jdbc, "JDBC, HikariCP"),
+    (Kind::TokioPostgres, "tokio-postgres"),
+];
+
+const ROWS: [(&str, &str); 8] = [
+    ("53300", "pool_timeout"),
+    ("08001", "unavailable"),
+    ("57014", "query_timeout"),
+    ("55P03", "lock_not_available"),
+    ("40001", "transaction_lost"),
+    ("08R07", "outcome_unknown"),
+    ("08006", "session_lost"),
+    ("57P03", "unavailable"),
+];
+
+#[tokio::test]
+async fn drivers_meet_signals_as_the_docs_say() {
+    // Most of the time goes in waiting for deadlines, so the drivers wait together.
+    let columns = join_all(COLUMNS.map(async |(kind, _)| {
+        let mut bench = Bench::new(kind).await;
+        let mut cells = Vec::new();
+        for (code, reason) in ROWS {
+            cells.push(bench.measure(code, reason).await);
+        }
+        cells
+    }))
+    .await;
+
+    let titles = COLUMNS.map(|(_, title)| title).join(" | ");
+    let mut table = format!(
+        "| Signal | {titles} |\n|---|{}\n",
+        "---|".repeat(COLUMNS.len())
+    );
+    for (row, (code, reason)) in ROWS.iter().enumerate() {
+        let cells: Vec<_> = columns.iter().map(|cells| cells[row].as_str()).collect();
+        table += &format!("| {code} `{reason}` | {} |\n", cells.join(" | "));
+    }
+    assert!(
+        DOCS.contains(&table),
+        "docs/drivers.md should say:\n{table}"
+    );
+}
+
+/// A driver, riprap and a server, with a relay on either side of riprap.
+struct Bench {
+    kind: Kind,
+    driver: Driver,
+    front: Relay,
+    riprap: Riprap,
+    back: Relay,
+    db: Database,
+}
+
+impl Bench {
+    async fn new(kind: Kind) -> Self {
+        let db = Database::shared().await;
+        db.run("CREATE TABLE t (word text)").await;
+        let back = Relay::to(&db).await;
+        let riprap = Riprap::start(&back, SETTINGS).await;
+        let front = Relay::to(riprap.address).await;
+        let mut driver = Driver::start(kind, db.at(front.address)).await;
+        driver.tell("run SELECT 1").await;
+        Self {
+            kind,
+            driver,
+            front,
+            riprap,
+            back,
+            db,
+        }
+    }
+
+    async fn measure(&mut self, code: &str, reason: &str) -> String {
+        let (connections, sent) = (
+            self.front.arrivals().len(),
+            signals_sent(&self.riprap, reason).await,
+        );
+        let answer = self.provoke(code).await;
+        let sent = signals_sent(&self.riprap, reason).await - sent;
+        let kind = self.kind;
+        assert!(
+            answer != "ok" && sent == 1.0,
+            "{kind:?} retried {code}: {answer}, {sent} signals"
+        );
+
+        self.back.heal();
+        let login = self.db.via(&self.riprap);
+        wait_until("riprap to find the server", async || {
+            match login.attempt().await {
+                Ok(mut client) => client.query("SELECT 1").await.code().is_none(),
+                Err(_) => false,
+            }
+        })
+        .await;
+        self.driver.tell("run SELECT 1").await;
+
+        let connection = match code {
+            "57P03" => "refused",
+            _ if self.front.arrivals().len() == connections => "kept",
+            _ => "closed",
+        };
+        match answer.as_str() {
+            "error" => format!("{connection}, no code"),
+            other if other != code => format!("{connection}, as {other}"),
+            _ => connection.to_owned(),
+        }
+    }
+
+    /// Makes riprap send the signal, and gives the driver's answer.
+    async fn provoke(&mut self, code: &str) -> String {
+        let mut obstacle;
+        let command = match code {
+            "53300" => {
+                obstacle = self.db.via(&self.riprap).wire().await;
+                obstacle
+                    .run("SET idle_in_transaction_session_timeout = 0; BEGIN; SELECT 1")
+                    .await;
+                "transact TABLE t"
+            }
+            "08001" => {
+                self.back.go_down();
+                "transact TABLE t"
+            }
+            "57014" => "transact SELECT pg_sleep(600)",
+            "55P03" => {
+                obstacle = self.db.admin().await;
+                obstacle.run("BEGIN; LOCK t").await;
+                "transact TABLE t"
+            }
+            "40001" => {
+                self.back.lose_answer_to("in_a_transaction");
+                "transact INSERT INTO t VALUES ('in_a_transaction')"
+            }
+            "08R07" => {
+                self.back.lose_answer_to("COMMIT");
+                "transact INSERT INTO t VALUES ('committed')"
+            }
+            "08006" => {
+                self.driver.tell("run CREATE TEMP TABLE pin ()").await;
+                self.back.lose_answer_to("while_pinned");
+                "transact INSERT INTO t VALUES ('while_pinned')"
+            }
+            "57P03" => {
+                self.back.go_down();
+                "connect"
+            }
+            _ => unreachable!(),
+        };
+        self.driver.ask(command).await
+    }
+}

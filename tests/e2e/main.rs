@@ -3,5 +3,6 @@
 // In a test, a panic is the report.
 #![allow(clippy::unwrap_used)]
 
+mod cli;
 mod drivers;
 mod harness;

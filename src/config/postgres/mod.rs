@@ -76,6 +76,15 @@ impl Postgres {
             signals: section.section("signals", signals::read),
             routes: Vec::new(),
         };
+        // Such a name would match no call, and the state would reach other clients unnoticed.
+        section.ensure(
+            !postgres
+                .pin_on
+                .iter()
+                .any(|name| name.contains(['(', ',', '*'])),
+            "pin_on",
+            r#"list each function's bare name, with no parentheses or pattern: ["set_tenant"]"#,
+        );
         postgres.unrouted().validate(section, listen);
         let routes = section.repeated("routes", |section| {
             let rule = RouteRule::read(section);

@@ -20,9 +20,14 @@ pub fn read(path: &Path) -> Result<Table, Error> {
         line_ends: memchr::memchr_iter(b'\n', text.as_bytes()).collect(),
     };
     // The parser's own rendering quotes the line, which may hold a secret.
-    let document = DeTable::parse(&text).map_err(|error| Error::Syntax {
-        place: file.place(error.span().map_or(0, |span| span.start)),
-        message: error.message().to_owned(),
+    let document = DeTable::parse(&text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        Error::Syntax {
+            place: file.place(offset),
+            message: pasted_character(&text, offset)
+                .unwrap_or(error.message())
+                .to_owned(),
+        }
     })?;
     Ok(file.table(document.get_ref()))
 }
@@ -64,4 +69,17 @@ impl File {
             source: self.place(spanned.span().start),
         }
     }
+}
+
+/// Names what a word processor or a web page put on the line at `offset`, which is hard to see.
+fn pasted_character(text: &str, offset: usize) -> Option<&'static str> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
+    let line = text.get(start..)?.split(['\n', '#']).next()?;
+    line.chars().find_map(|character| match character {
+        '\u{a0}' | '\u{202f}' => Some("the line has a no-break space; retype its spaces"),
+        '“' | '”' | '‘' | '’' => {
+            Some("the line has curly quotes; retype them as straight ones")
+        }
+        _ => None,
+    })
 }

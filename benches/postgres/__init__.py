@@ -1,0 +1,1 @@
+"""pgbench direct, through PgBouncer and through riprap."""

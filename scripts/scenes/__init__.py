@@ -1,0 +1,1 @@
+"""The demo: the same trouble, met direct and through riprap."""

@@ -1,0 +1,68 @@
+"""Shows five kinds of trouble on a private Postgres, direct beside riprap."""
+
+import argparse
+import signal
+import time
+from contextlib import closing
+from dataclasses import replace
+
+from rig import Postgres, Riprap, open_rig
+
+from .client import Client
+from .crash import crash
+from .crowd import crowd
+from .stage import Side, Stage
+from .waits import abandoned_transaction, runaway_query, stuck_lock
+
+# Each one's docstring is its heading.
+SCENES = [stuck_lock, runaway_query, abandoned_transaction, crowd, crash]
+
+BOUNDS = {"lock_timeout": "1s", "query_timeout": "2s", "idle_in_transaction_timeout": "2s"}
+
+SCHEMA = """
+    CREATE TABLE accounts (id int PRIMARY KEY, balance int);
+    INSERT INTO accounts VALUES (1, 0);
+    CREATE TABLE orders (number int);
+"""
+
+
+def set_stage(postgres: Postgres, riprap: Riprap) -> Stage:
+    sides = []
+    for name, port in ("direct", postgres.port), ("riprap", riprap.port):
+        server = postgres.create_database(name)
+        with closing(Client(server)) as client:
+            client.query(SCHEMA)
+        sides.append(Side(name, replace(server, port=port), server))
+    return Stage(postgres, sides)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument("--stay", action="store_true", help="leave both running until Ctrl-C")
+    stay = parser.parse_args().stay
+
+    start = time.monotonic()
+    with open_rig() as rig:
+        postgres = Postgres(rig, "password", max_connections=100)
+        riprap = Riprap(rig, postgres, **BOUNDS)
+        stage = set_stage(postgres, riprap)
+        print(f"Postgres {postgres.version()}, and riprap {riprap.version()} with short bounds:")
+        print(", ".join(f"{key} = {value}" for key, value in BOUNDS.items()))
+        for number, scene in enumerate(SCENES, 1):
+            print(f"\n{number}. {scene.__doc__}")
+            scene(stage)
+            # What a direct client gave up on is still running.
+            postgres.sql(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'direct'"
+            )
+        print(f"\nThat took {time.monotonic() - start:.0f} s.")
+        if stay:
+            side = stage.sides[-1]
+            print("\nBoth stay up until Ctrl-C.")
+            print(f"   riprap   psql {side.endpoint.url}")
+            print(f"   direct   psql {side.server.url}")
+            print(f"   metrics  {riprap.metrics_url}")
+            signal.pause()
+
+
+main()

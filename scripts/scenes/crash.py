@@ -1,0 +1,111 @@
+"""Postgres is killed under load, and the table is then compared with what each writer was told."""
+
+import itertools
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from threading import Event
+
+from .client import Client, SqlError
+from .stage import Side, Stage
+
+CLIENTS = 8
+LOAD_SECONDS = 2
+OUTAGE_SECONDS = 2
+RECONNECT_PAUSE = 0.1
+
+OK = "succeeded"
+DISCONNECTED = "lost their connection"
+MEANINGS = {"40001": "rolled back, safe to retry", "08R07": "outcome unknown"}
+
+numbers = itertools.count()
+
+
+@dataclass
+class Tally:
+    """What one group of clients saw. Each statement has a number, which a write stores."""
+
+    outcomes: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    refusals: list[OSError] = field(default_factory=list)
+
+
+def read(client: Client, _: int) -> None:
+    client.query("SELECT balance, pg_sleep(0.02) FROM accounts WHERE id = 1")
+
+
+def write(client: Client, number: int) -> None:
+    client.query("BEGIN")
+    try:
+        client.query(f"INSERT INTO orders SELECT {number} FROM pg_sleep(0.02)")
+    except SqlError:
+        client.query("ROLLBACK")
+        raise
+    client.query("COMMIT")
+
+
+def crash(stage: Stage) -> None:
+    """A crash. Postgres gets SIGKILL under 8 readers and 8 writers, and is started 2 s later."""
+    tallies = [(side, Tally(), Tally()) for side in stage.sides]
+    done = Event()
+    with ThreadPoolExecutor(len(tallies) * 2 * CLIENTS) as threads:
+        try:
+            clients = [
+                threads.submit(keep_going, side, work, tally, done)
+                for side, reads, writes in tallies
+                for work, tally in [(read, reads), (write, writes)] * CLIENTS
+            ]
+            time.sleep(LOAD_SECONDS)
+            stage.postgres.crash()
+            time.sleep(OUTAGE_SECONDS)
+            stage.postgres.start()
+            time.sleep(LOAD_SECONDS)
+        finally:
+            done.set()
+    for client in clients:
+        client.result()
+    stage.show(report(*tally) for tally in tallies)
+
+
+def keep_going(side: Side, work: Callable[[Client, int], None], tally: Tally, done: Event) -> None:
+    while not done.is_set():
+        try:
+            client = Client(side.endpoint)
+        except OSError as error:
+            tally.refusals.append(error)
+            time.sleep(RECONNECT_PAUSE)
+            continue
+        with closing(client):
+            outcome = OK
+            while outcome != DISCONNECTED and not done.is_set():
+                number = next(numbers)
+                outcome = outcome_of(work, client, number)
+                tally.outcomes[outcome].append(number)
+
+
+def outcome_of(work: Callable[[Client, int], None], client: Client, number: int) -> str:
+    try:
+        work(client, number)
+    except SqlError as error:
+        return f"got {error.code} ({MEANINGS.get(error.code, error)})"
+    except OSError:
+        return DISCONNECTED
+    return OK
+
+
+def report(side: Side, reads: Tally, writes: Tally) -> list[str]:
+    with closing(Client(side.server)) as client:
+        stored = Counter(map(int, client.query("SELECT number FROM orders")))
+    disconnects = sum(len(tally.outcomes.get(DISCONNECTED, [])) for tally in (reads, writes))
+    refusals = len(reads.refusals + writes.refusals)
+    return [
+        f"{disconnects} disconnects, {refusals} failed attempts to connect",
+        "reads:  "
+        + ", ".join(f"{len(each)} {outcome}" for outcome, each in reads.outcomes.items()),
+        *(
+            f"writes: {len(each)} {outcome}; the table has {sum(stored[n] for n in each)} of them"
+            for outcome, each in writes.outcomes.items()
+        ),
+    ]

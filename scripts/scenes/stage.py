@@ -1,0 +1,44 @@
+"""What every scene has: the server, the two ways to it, and a way to show both results."""
+
+import textwrap
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rig import Endpoint, Postgres
+
+WIDTH = 100
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Side:
+    """Each side has a database of its own, so that both can play at once."""
+
+    name: str
+    endpoint: Endpoint
+    # The same database with no proxy, for bystanders.
+    server: Endpoint
+
+
+@dataclass(frozen=True)
+class Stage:
+    postgres: Postgres
+    sides: list[Side]
+
+    def show(self, results: Iterable[list[str]]) -> None:
+        for side, lines in zip(self.sides, results, strict=True):
+            wrapped = [
+                part
+                for line in lines
+                for part in textwrap.wrap(line, WIDTH - 12, subsequent_indent="  ")
+            ]
+            print(f"   {side.name:9}" + ("\n" + " " * 12).join(wrapped))
+
+
+def at_once(work: Callable[[Item], Result], items: list[Item]) -> list[Result]:
+    with ThreadPoolExecutor(len(items) or 1) as threads:
+        return list(threads.map(work, items))

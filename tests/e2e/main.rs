@@ -5,4 +5,6 @@
 
 mod cli;
 mod drivers;
+mod gateway;
 mod harness;
+mod outages;

@@ -91,10 +91,44 @@ impl Database {
         self.admin().await.wait_for(&sql, &count.to_string()).await;
     }
 
+    /// How many backends the owner has now.
+    pub async fn backends(&self) -> usize {
+        let sql = format!(
+            "SELECT count(*) FROM pg_stat_activity WHERE usename = '{}'",
+            self.user
+        );
+        self.admin().await.value(sql).await.parse().unwrap()
+    }
+
+    /// Waits until one of the owner's backends is inside `pg_sleep`.
+    pub async fn wait_for_sleeper(&self) {
+        self.wait_for_backends(1, "wait_event = 'PgSleep'").await;
+    }
+
+    /// Waits until one of the owner's backends is waiting for a lock.
+    pub async fn wait_for_blocked(&self) {
+        self.wait_for_backends(1, "wait_event_type = 'Lock'").await;
+    }
+
+    /// Makes every statement on `table` wait, until the connection returned is dropped.
+    pub async fn lock(&self, table: &str) -> Wire {
+        let mut holder = self.admin().await;
+        holder.run(format!("BEGIN; LOCK TABLE {table}")).await;
+        holder
+    }
+
+    /// Changes the owner's role, as in `PASSWORD 'new'`.
+    pub async fn alter_role(&self, change: &str) {
+        self.admin()
+            .await
+            .run(format!("ALTER ROLE {} {change}", self.user))
+            .await;
+    }
+
     /// Ends the owner's backends as an administrator would, and waits until they have gone.
     pub async fn terminate_backends(&self) {
         let list = format!(
-            "SELECT array_agg(pid) FROM pg_stat_activity WHERE usename = '{}'",
+            "SELECT coalesce(array_agg(pid), '{{}}') FROM pg_stat_activity WHERE usename = '{}'",
             self.user
         );
         let mut admin = self.admin().await;

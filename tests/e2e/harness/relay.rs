@@ -71,7 +71,7 @@ impl Relay {
     /// New connections are accepted, but go no further until [`Relay::heal`].
     pub fn hold_new_connections(&self) {
         self.network
-            .send_modify(|network| network.holding_new = true);
+            .send_modify(|network| (network.holding_new, network.refusing) = (true, false));
     }
 
     /// Closes every open connection. New ones work.

@@ -108,6 +108,26 @@ impl Riprap {
         .await;
     }
 
+    /// Waits until exactly `count` clients are waiting for a server connection.
+    pub async fn wait_for_waiters(&self, count: u16) {
+        self.wait_for_metric("riprap_postgres_waiters", &[], count.into())
+            .await;
+    }
+
+    /// The events of this kind in the log so far.
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        let mut lines = self.log_lines();
+        lines.retain(|line| line["event"] == kind);
+        lines
+    }
+
+    pub async fn wait_for_event(&self, kind: &str) -> Value {
+        eventually(&format!("the event {kind}"), async || {
+            self.events(kind).pop()
+        })
+        .await
+    }
+
     /// The most resident memory that it has ever held, in megabytes.
     pub fn peak_rss_mb(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();

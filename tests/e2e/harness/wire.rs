@@ -107,6 +107,11 @@ impl Wire {
         reply
     }
 
+    /// Waits for the connection to close, whatever bytes come first.
+    pub async fn discard_until_closed(&mut self) {
+        let _ = within("a close", self.stream.read_to_end(&mut Vec::new())).await;
+    }
+
     /// Asserts that the connection stays open and says nothing for this long.
     pub async fn assert_quiet(&mut self, duration: Duration) {
         if let Ok(message) = timeout(duration, self.next()).await {
@@ -158,6 +163,18 @@ impl Wire {
     pub async fn wait_for(&mut self, sql: &str, expected: &str) {
         let what = format!("{expected} from {sql}");
         wait_until(&what, async || self.value(sql).await == expected).await;
+    }
+
+    /// Opens a transaction on a server, which a lone `BEGIN` need not do.
+    pub async fn hold_connection(&mut self) {
+        self.run("BEGIN").await;
+        self.run("SELECT 1").await.assert_status('T');
+    }
+
+    /// Asserts that the client is idle, and that its next statement gets its own answer.
+    pub async fn assert_usable(&mut self) {
+        let reply = self.run("SELECT 'usable'").await;
+        assert_eq!(reply.assert_status('I').value(), "usable");
     }
 
     /// The process id given at login.

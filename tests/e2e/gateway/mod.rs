@@ -1,0 +1,18 @@
+//! What riprap promises while its servers are up.
+
+mod admin;
+mod bad_input;
+mod cancels;
+mod deadlines;
+mod overrides;
+mod passthrough;
+mod pipelines;
+mod pool;
+mod protocol;
+mod routes;
+mod scram;
+mod session_mode;
+mod signals;
+mod stalls;
+mod streaming;
+mod tls;

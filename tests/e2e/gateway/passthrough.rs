@@ -1,0 +1,266 @@
+//! The default login: riprap checks the client's password by logging in to the server with it.
+
+use tokio::task::JoinSet;
+
+use crate::harness::{Database, Postgres, Relay, Riprap, wait_until};
+
+#[tokio::test]
+async fn a_wrong_password_never_meets_a_warm_pool() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let mut good = db.via(&riprap).wire().await;
+    let backend = good.value("SELECT pg_backend_pid()").await;
+
+    let longer = format!("{}x", db.password);
+    for wrong in ["not-the-secret", "", &db.password[..3], &longer] {
+        let refusal = db.via(&riprap).password(wrong).refusal().await;
+        assert_eq!(refusal.assert_fatal("28P01").tags(), "RE");
+    }
+    assert_eq!(
+        db.via(&riprap)
+            .wire()
+            .await
+            .value("SELECT pg_backend_pid()")
+            .await,
+        backend
+    );
+    for secret in ["not-the-secret", &db.password] {
+        assert!(!riprap.log().contains(secret));
+    }
+}
+
+#[tokio::test]
+async fn a_rotated_password_takes_over_even_with_the_pool_used_up() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let mut veteran = db.via(&riprap).wire().await;
+    veteran.hold_connection().await;
+
+    db.alter_role("PASSWORD 'rotated'").await;
+    let mut newcomer = db.via(&riprap).password("rotated").wire().await;
+    db.via(&riprap).refusal().await.assert_fatal("28P01");
+    veteran.run("COMMIT").await;
+
+    db.terminate_backends().await;
+    veteran.assert_usable().await;
+    newcomer.assert_usable().await;
+}
+
+#[tokio::test]
+async fn a_remembered_password_costs_the_server_no_login() {
+    let db = Database::shared().await;
+    let relay = Relay::to(&db).await;
+    let riprap = Riprap::start(&relay, "").await;
+    db.via(&riprap).wire().await.assert_usable().await;
+    let dials = relay.arrivals().len();
+    for _ in 0..10 {
+        db.via(&riprap).wire().await;
+    }
+    assert_eq!(relay.arrivals().len(), dials);
+}
+
+#[tokio::test]
+async fn a_remembered_password_is_checked_again_after_login_cache() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "auth.login_cache = '300ms'").await;
+    let login = db.via(&riprap);
+    let mut veteran = login.wire().await;
+    veteran.assert_usable().await;
+    db.alter_role("PASSWORD 'rotated'").await;
+    wait_until("the old password to lapse", async || {
+        login.attempt().await.is_err()
+    })
+    .await;
+    login.refusal().await.assert_fatal("28P01");
+    veteran.assert_usable().await;
+}
+
+#[tokio::test]
+async fn different_passwords_are_checked_one_at_a_time() {
+    let db = Database::shared().await;
+    let relay = Relay::to(&db).await;
+    let riprap = Riprap::start(&relay, "").await;
+    db.via(&riprap).wire().await.assert_usable().await;
+    let dials = relay.arrivals().len();
+
+    relay.hold_new_connections();
+    let mut guesses = JoinSet::new();
+    for n in 0..8 {
+        let login = db.via(&riprap).password(&format!("guess-{n}"));
+        guesses.spawn(async move { login.refusal().await });
+    }
+    wait_until("the first check", async || relay.arrivals().len() > dials).await;
+    let mut good = db.via(&riprap).wire().await;
+    good.run("SELECT pg_sleep(0.3)").await;
+    assert_eq!(relay.arrivals().len(), dials + 1);
+    relay.heal();
+    for refusal in guesses.join_all().await {
+        refusal.assert_fatal("28P01");
+    }
+}
+
+#[tokio::test]
+async fn once_the_server_refuses_the_remembered_password_only_those_inside_are_served() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "server_lifetime = '2s'").await;
+    let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
+    a.hold_connection().await;
+    db.alter_role("PASSWORD 'rotated'").await;
+
+    // B's dial is refused, so it waits for the connection that is left.
+    b.start("SELECT 'served'").await;
+    assert!(
+        riprap
+            .wait_for_event("error")
+            .await
+            .to_string()
+            .contains(&db.user)
+    );
+    db.via(&riprap).refusal().await.assert_fatal("28P01");
+    a.run("SELECT pg_sleep(2.5); COMMIT").await;
+    assert_eq!(b.reply().await.value(), "served");
+    a.assert_usable().await;
+
+    db.terminate_backends().await;
+    a.start("SELECT 1").await;
+    a.until('E').await.assert_error("28P01");
+    assert!(riprap.events("connection_failed").is_empty());
+}
+
+#[tokio::test]
+async fn permanent_refusals_come_at_once_and_are_no_outage() {
+    let (db, closed, disabled) = (
+        Database::shared().await,
+        Database::shared().await,
+        Database::shared().await,
+    );
+    closed
+        .run(&format!(
+            "REVOKE CONNECT ON DATABASE {} FROM PUBLIC",
+            closed.name
+        ))
+        .await;
+    disabled.alter_role("NOLOGIN").await;
+    let relay = Relay::to(&db).await;
+    let riprap = Riprap::start(&relay, "connect_timeout = '5m'").await;
+    db.via(&riprap).wire().await;
+
+    for (login, code) in [
+        (db.via(&riprap).database("absent"), "3D000"),
+        (db.via(&riprap).database(&closed.name), "42501"),
+        (db.via(&riprap).user("nobody"), "28P01"),
+        (disabled.via(&riprap), "28000"),
+    ] {
+        let dials = relay.arrivals().len();
+        let error = login.refusal().await.assert_fatal(code).error();
+        assert_eq!(relay.arrivals().len(), dials + 1, "{code} was retried");
+        let mut direct = login;
+        direct.address = db.address;
+        assert_eq!(error, direct.refusal().await.error());
+    }
+    assert!(riprap.events("connection_failed").is_empty());
+}
+
+#[tokio::test]
+async fn the_server_may_ask_for_md5_or_a_clear_password() {
+    let server = Postgres::new().await;
+    let db = server.database().await;
+    let rehash = format!(
+        "SET password_encryption = md5; ALTER ROLE {} PASSWORD '{}'",
+        db.user, db.password
+    );
+    db.admin().await.run(rehash).await;
+    for (method, number) in [("md5", 5), ("password", 3)] {
+        server
+            .set_hba(&format!("host all all 127.0.0.1/32 {method}"))
+            .await;
+        assert_eq!(db.direct().wire().await.greeting.0[0].number(), number);
+        let riprap = Riprap::start(&db, "").await;
+        db.via(&riprap)
+            .password("wrong")
+            .refusal()
+            .await
+            .assert_fatal("28P01");
+        db.via(&riprap).wire().await.assert_usable().await;
+    }
+}
+
+#[tokio::test]
+async fn a_trusting_server_admits_clients_only_on_loopback_or_with_allow_trust() {
+    let server = Postgres::new().await;
+    let db = server.database().await;
+    server
+        .set_hba(&format!("host {} {} 127.0.0.1/32 trust", db.name, db.user))
+        .await;
+    for settings in ["", "listen = '0.0.0.0:0'\nauth.allow_trust = true"] {
+        let riprap = Riprap::start(&db, settings).await;
+        for _ in 0..2 {
+            let mut client = db.via(&riprap).password("").wire().await;
+            assert_eq!(client.greeting.one('R').number(), 0, "asked for a password");
+            client.assert_usable().await;
+        }
+    }
+    let exposed = Riprap::start(&db, "listen = '0.0.0.0:0'").await;
+    let refusal = db.via(&exposed).refusal().await;
+    assert!(
+        format!("{:?}", refusal.assert_fatal("28000")).contains("allow_trust"),
+        "{refusal:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_server_that_stops_trusting_is_obeyed() {
+    let server = Postgres::new().await;
+    let db = server.database().await;
+    server
+        .set_hba(&format!("host {} {} 127.0.0.1/32 trust", db.name, db.user))
+        .await;
+    let riprap = Riprap::start(&db, "auth.login_cache = '300ms'").await;
+    let stranger = db.via(&riprap).password("wrong");
+    stranger.wire().await.assert_usable().await;
+
+    server
+        .set_hba("host all all 127.0.0.1/32 scram-sha-256")
+        .await;
+    wait_until("trust to lapse", async || stranger.attempt().await.is_err()).await;
+    db.via(&riprap).wire().await.assert_usable().await;
+    stranger.refusal().await.assert_fatal("28P01");
+}
+
+#[tokio::test]
+async fn odd_names_and_passwords_stay_text() {
+    let db = Database::shared().await;
+    let (name, password) = (format!("{} \"é'; --\\", db.user), "pä ß'\u{a0}\\");
+    let quoted = format!("\"{}\"", name.replace('"', "\"\""));
+    let mut admin = db.admin().await;
+    admin
+        .run(format!(
+            "CREATE ROLE {quoted} LOGIN PASSWORD $${password}$$"
+        ))
+        .await;
+    admin
+        .run(format!("CREATE DATABASE {quoted} TEMPLATE template0"))
+        .await;
+    let riprap = Riprap::start(&db, "").await;
+
+    let mut client = db
+        .via(&riprap)
+        .user(&name)
+        .database(&name)
+        .password(password)
+        .wire()
+        .await;
+    assert_eq!(
+        client.run("SELECT user, current_database()").await.rows(),
+        [[name.clone(), name.clone()]]
+    );
+    // With no database named, Postgres takes the user's name.
+    let mut client = db
+        .via(&riprap)
+        .user(&name)
+        .database("")
+        .password(password)
+        .wire()
+        .await;
+    assert_eq!(client.value("SELECT current_database()").await, name);
+}

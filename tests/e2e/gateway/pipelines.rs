@@ -1,0 +1,147 @@
+//! A connection is held exactly as long as replies are owed, however requests are pipelined.
+
+use std::time::Duration;
+
+use crate::harness::frontend::*;
+use crate::harness::{Database, Riprap};
+
+#[tokio::test]
+async fn three_groups_in_one_write_keep_the_connection_until_the_last() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int); CREATE SEQUENCE turn").await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
+    let holder = db.lock("t").await;
+    let (quick, slow) = (
+        "SELECT nextval('turn')",
+        "SELECT nextval('turn') + count(*) FROM t",
+    );
+    a.send([
+        statement(quick),
+        sync(),
+        statement(slow),
+        sync(),
+        statement(quick),
+        sync(),
+    ])
+    .await;
+    assert_eq!(a.reply().await.value(), "1");
+    b.start(quick).await;
+    riprap.wait_for_waiters(1).await;
+
+    drop(holder);
+    assert_eq!(a.reply().await.value(), "2");
+    assert_eq!(a.reply().await.value(), "3");
+    assert_eq!(b.reply().await.value(), "4");
+}
+
+#[tokio::test]
+async fn a_request_sent_between_an_error_and_its_ready_gets_its_answers() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let mut client = db.via(&riprap).wire().await;
+    client.send([statement("SELECT 1 / 0"), flush()]).await;
+    client.until('E').await.assert_error("22012");
+
+    client
+        .send([
+            sync(),
+            parse("s", "SELECT 7"),
+            describe_statement("s"),
+            flush(),
+        ])
+        .await;
+    assert_eq!(client.until('T').await.tags(), "Z1tT");
+    assert_eq!(
+        client
+            .request([bind("", "s", &[]), execute(""), sync()])
+            .await
+            .value(),
+        "7"
+    );
+}
+
+#[tokio::test]
+async fn a_timed_out_wait_discards_messages_until_sync() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int)").await;
+    let riprap = Riprap::start(&db, "max_connections = 1\nconnect_timeout = '2s'").await;
+    let (mut holder, mut late) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
+    holder.hold_connection().await;
+
+    late.send([statement("INSERT INTO t VALUES (1)")]).await;
+    late.until('E')
+        .await
+        .assert_signal("53300", "statement", "pool_timeout");
+    holder.run("COMMIT").await;
+    late.send([statement("INSERT INTO t VALUES (2)"), flush()])
+        .await;
+    late.assert_quiet(Duration::from_millis(200)).await;
+    assert_eq!(late.request([sync()]).await.assert_status('I').tags(), "Z");
+    assert_eq!(late.value("SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn a_sync_during_copy_is_owed_no_ready() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int)").await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
+    let start = [statement("COPY t FROM STDIN"), sync()].concat();
+    let rest = [copy_data("1\n"), copy_done(), sync()].concat();
+
+    assert_eq!(a.request([&start, &rest]).await.tags(), "12GCZ");
+    assert_eq!(b.value("SELECT count(*) FROM t").await, "1");
+
+    a.send([&start]).await;
+    a.until('G').await;
+    assert_eq!(a.request([&rest]).await.tags(), "CZ");
+    assert_eq!(b.value("SELECT count(*) FROM t").await, "2");
+    a.assert_usable().await;
+}
+
+#[tokio::test]
+async fn data_that_follows_a_failed_copy_holds_no_connection() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int)").await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
+    a.request([query("COPY t FROM STDIN"), copy_data("junk\n")])
+        .await
+        .assert_error("22P02");
+    a.send([copy_data("1\n"), copy_done()]).await;
+    assert_eq!(b.value("SELECT count(*) FROM t").await, "0");
+    a.assert_usable().await;
+}
+
+#[tokio::test]
+async fn a_long_pipeline_is_answered_in_order() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut client = db.via(&riprap).wire().await;
+    let group = |n| match n % 2 {
+        0 => query(format!("SELECT {n}")),
+        _ => [statement(format!("SELECT {n}")), sync()].concat(),
+    };
+    client.send((0..2000).map(group)).await;
+    for n in 0..2000 {
+        assert_eq!(client.reply().await.value(), n.to_string());
+    }
+}
+
+#[tokio::test]
+async fn a_write_sent_together_with_terminate_runs() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int)").await;
+    let riprap = Riprap::start(&db, "").await;
+    for login in [db.direct(), db.via(&riprap)] {
+        let mut client = login.wire().await;
+        client
+            .send([
+                query("INSERT INTO t SELECT 1 FROM pg_sleep(0.2)"),
+                terminate(),
+            ])
+            .await;
+        assert_eq!(client.until_closed().await.commands(), ["INSERT 0 1"]);
+    }
+}

@@ -1,0 +1,181 @@
+//! A long outage fails fast, and one probe at a time looks for its end.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+
+use crate::harness::{Database, Relay, Riprap, wait_until, within};
+
+use super::Scene;
+
+#[tokio::test]
+async fn once_the_outage_is_old_statements_and_logins_fail_at_once_until_a_probe_succeeds() {
+    let Scene {
+        mut client,
+        riprap,
+        relay,
+        db,
+    } = Scene::new("connect_timeout = '2s'").await;
+    relay.go_down();
+    let lost = Instant::now();
+    let reply = client.query("SELECT 1").await;
+    reply
+        .assert_signal("08001", "statement", "unavailable")
+        .assert_status('I');
+    assert!(lost.elapsed() >= Duration::from_secs(2));
+
+    // Waiting 2 s for each of these would outlast the harness's patience.
+    within("failures that do not wait", async {
+        for _ in 0..20 {
+            let reply = client.extended("INSERT INTO t VALUES (1)").await;
+            reply.assert_signal("08001", "statement", "unavailable");
+            let refusal = db.via(&riprap).database("postgres").refusal().await;
+            refusal
+                .assert_fatal("57P03")
+                .assert_signal("57P03", "statement", "unavailable");
+        }
+    })
+    .await;
+    client.run("BEGIN").await.assert_status('T');
+    client
+        .query("SELECT 1")
+        .await
+        .assert_signal("08001", "statement", "unavailable")
+        .assert_status('E');
+    client.run("ROLLBACK").await;
+
+    relay.heal();
+    riprap.wait_for_event("connection_restored").await;
+    assert_eq!(client.value("SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn a_server_that_accepts_and_says_nothing_is_unavailable() {
+    let Scene {
+        mut client,
+        riprap,
+        relay,
+        db,
+    } = Scene::new("connect_timeout = '2s'").await;
+    relay.hold_new_connections();
+    relay.cut();
+    client
+        .query("SELECT 1")
+        .await
+        .assert_signal("08001", "statement", "unavailable");
+    db.via(&riprap)
+        .database("postgres")
+        .refusal()
+        .await
+        .assert_fatal("57P03");
+    relay.heal();
+    wait_until("service to resume", async || {
+        client.query("SELECT 1").await.code().is_none()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_warm_pool_whose_network_goes_silent_answers_within_the_bound() {
+    let settings = "query_timeout = '1s'\nconnect_timeout = '2s'";
+    let Scene {
+        client: mut reader,
+        riprap,
+        relay,
+        db,
+    } = Scene::new(settings).await;
+    let mut writer = db.via(&riprap).wire().await;
+    for client in [&mut reader, &mut writer] {
+        client.hold_connection().await;
+    }
+    for client in [&mut reader, &mut writer] {
+        client.run("COMMIT").await;
+    }
+
+    relay.go_silent();
+    reader.start("SELECT 1").await;
+    writer.start("INSERT INTO t VALUES (1)").await;
+    writer
+        .reply()
+        .await
+        .assert_signal("08R07", "unknown", "outcome_unknown");
+    let reply = reader.reply().await;
+    assert!(reply.error().hint().contains("[riprap retry="), "{reply:?}");
+    relay.heal();
+    wait_until("service to resume", async || {
+        reader.query("SELECT 1").await.code().is_none()
+    })
+    .await;
+}
+
+/// With its network down, checks that riprap dials one at a time however many clients wait.
+async fn assert_one_probe_at_a_time(relay: &Relay) {
+    let before = relay.arrivals().len();
+    wait_until("probes to repeat", async || {
+        relay.arrivals().len() > before + 3
+    })
+    .await;
+    relay.hold_new_connections();
+    let before = relay.arrivals().len();
+    wait_until("a probe to hang", async || relay.arrivals().len() > before).await;
+    tokio::time::sleep(Duration::from_millis(600)).await;
+    assert_eq!(relay.arrivals().len(), before + 1);
+}
+
+#[tokio::test]
+async fn many_waiting_statements_make_one_probe_at_a_time() {
+    let Scene {
+        mut client,
+        riprap,
+        relay,
+        db,
+    } = Scene::new("connect_timeout = '1m'").await;
+    relay.go_down();
+    client.start("SELECT 1").await;
+    riprap.wait_for_event("connection_failed").await;
+    let mut waiters = vec![client];
+    for _ in 0..15 {
+        let mut waiter = db.via(&riprap).wire().await;
+        waiter.start("SELECT 1").await;
+        waiters.push(waiter);
+    }
+    assert_one_probe_at_a_time(&relay).await;
+    relay.heal();
+    for mut waiter in waiters {
+        assert_eq!(waiter.reply().await.value(), "1");
+    }
+}
+
+#[tokio::test]
+async fn with_no_password_to_probe_with_logins_try_one_at_a_time() {
+    let db = Database::shared().await;
+    let relay = Relay::to(&db).await;
+    relay.go_down();
+    let riprap = Riprap::start(&relay, "connect_timeout = '1m'").await;
+    let mut logins = JoinSet::new();
+    for database in [db.name.as_str(), "postgres"].repeat(4) {
+        let login = db.via(&riprap).database(database);
+        logins.spawn(async move { login.wire().await.assert_usable().await });
+    }
+    riprap.wait_for_event("connection_failed").await;
+    assert_one_probe_at_a_time(&relay).await;
+    relay.heal();
+    logins.join_all().await;
+}
+
+#[tokio::test]
+async fn with_no_password_to_probe_with_an_open_breaker_still_closes() {
+    let db = Database::shared().await;
+    let relay = Relay::to(&db).await;
+    relay.go_down();
+    let riprap = Riprap::start(&relay, "connect_timeout = '1s'").await;
+    let login = db.via(&riprap);
+    for _ in 0..2 {
+        login
+            .refusal()
+            .await
+            .assert_signal("57P03", "statement", "unavailable");
+    }
+    relay.heal();
+    wait_until("a login to succeed", async || login.attempt().await.is_ok()).await;
+}

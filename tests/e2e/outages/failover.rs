@@ -1,0 +1,218 @@
+//! riprap finds the primary, stays with it, and follows a promotion.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::harness::frontend::*;
+use crate::harness::{Database, Port, Postgres, Relay, Riprap, Wire};
+
+use super::load::Load;
+
+const PATIENT: &str = "connect_timeout = '1m'";
+
+/// A primary, its standby, and their database with a table `t`.
+async fn pair() -> (Postgres, Postgres, Database) {
+    let primary = Postgres::new().await;
+    let db = primary.database().await;
+    db.run("CREATE TABLE t (tenant text)").await;
+    let standby = primary.standby().await;
+    (primary, standby, db)
+}
+
+/// Asserts that several new server connections all write to `server`.
+async fn assert_writes_reach(server: SocketAddr, db: &Database, riprap: &Riprap) {
+    let mut clients = Vec::new();
+    for _ in 0..4 {
+        let mut client = db.via(riprap).wire().await;
+        let port = client
+            .value("BEGIN; INSERT INTO t VALUES ('') RETURNING inet_server_port()")
+            .await;
+        assert_eq!(port, server.port().to_string());
+        clients.push(client);
+    }
+}
+
+#[tokio::test]
+async fn the_same_clients_write_on_with_their_settings_and_statements_after_a_promotion() {
+    let (mut primary, standby, db) = pair().await;
+    let riprap = Riprap::cluster(
+        &[primary.address(), standby.address()],
+        &format!("{PATIENT}\nmax_connections = 4"),
+    )
+    .await;
+    let mut clients: Vec<Wire> = Vec::new();
+    for n in 0..8 {
+        let mut client = db.via(&riprap).wire().await;
+        client.run(format!("SET app.tenant = '{n}'")).await;
+        let write = "INSERT INTO t VALUES (current_setting('app.tenant')) RETURNING tenant";
+        client.request([parse("write", write), sync()]).await.ok();
+        clients.push(client);
+    }
+    let mut load = Load::start(clients, async |n, mut client, pace| {
+        let mut successes = 0;
+        while pace.goes_on() {
+            let reply = client
+                .request([bind("", "write", &[]), execute(""), sync()])
+                .await;
+            if !matches!(reply.code().as_deref(), Some("40001" | "08R07")) {
+                assert_eq!(reply.value(), n.to_string());
+                pace.succeeded();
+                successes += 1;
+            }
+        }
+        successes
+    });
+    load.progress().await;
+    // A clean stop sends the standby all that was committed.
+    primary.stop().await;
+    standby.promote().await;
+    load.progress().await;
+
+    let successes: u32 = load.finish().await.into_iter().sum();
+    let stored = db
+        .at(standby.address())
+        .wire()
+        .await
+        .value("SELECT count(*) FROM t")
+        .await;
+    assert!(stored.parse::<u32>().unwrap() >= successes);
+    let event = riprap.wait_for_event("failover").await;
+    assert!(
+        event.to_string().contains(&standby.address().to_string()),
+        "{event}"
+    );
+}
+
+#[tokio::test]
+async fn an_old_primary_that_comes_back_writable_gets_no_writes() {
+    let (mut old, mut new, db) = pair().await;
+    let servers = [old.address(), new.address()];
+    let riprap = Riprap::cluster(&servers, PATIENT).await;
+    assert_writes_reach(old.address(), &db, &riprap).await;
+    old.crash().await;
+    new.promote().await;
+    assert_writes_reach(new.address(), &db, &riprap).await;
+
+    old.start().await;
+    assert_writes_reach(new.address(), &db, &riprap).await;
+    // A replica of riprap that saw none of this has only the timelines to go by.
+    assert_writes_reach(
+        new.address(),
+        &db,
+        &Riprap::cluster(&servers, PATIENT).await,
+    )
+    .await;
+
+    // Even while it is the only server up.
+    new.stop().await;
+    let mut client = db.via(&riprap).wire().await;
+    client
+        .start("INSERT INTO t VALUES ('') RETURNING inet_server_port()")
+        .await;
+    client.assert_quiet(Duration::from_secs(1)).await;
+    new.start().await;
+    assert_eq!(
+        client.reply().await.value(),
+        new.address().port().to_string()
+    );
+}
+
+#[tokio::test]
+async fn an_old_primary_that_comes_back_as_a_standby_gets_no_writes() {
+    let (mut old, new, db) = pair().await;
+    let riprap = Riprap::cluster(&[old.address(), new.address()], PATIENT).await;
+    assert_writes_reach(old.address(), &db, &riprap).await;
+    old.stop().await;
+    new.promote().await;
+    old.follow(&new);
+    old.start().await;
+    assert_writes_reach(new.address(), &db, &riprap).await;
+}
+
+#[tokio::test]
+async fn riprap_stays_with_a_primary_that_still_works() {
+    let (primary, standby, db) = pair().await;
+    let riprap = Riprap::cluster(&[standby.address(), primary.address()], PATIENT).await;
+    let mut client = db.via(&riprap).wire().await;
+    client.assert_usable().await;
+    standby.promote().await;
+    assert_writes_reach(primary.address(), &db, &riprap).await;
+    assert!(riprap.events("failover").is_empty());
+}
+
+#[tokio::test]
+async fn dead_and_silent_servers_do_not_hide_the_primary() {
+    let (db, dead) = (Database::shared().await, Port::reserve());
+    db.run("CREATE TABLE t (tenant text)").await;
+    let silent = Relay::to(dead.address()).await;
+    silent.go_silent();
+    let riprap = Riprap::cluster(&[dead.address(), silent.address, db.address], "").await;
+    assert_writes_reach(db.address, &db, &riprap).await;
+}
+
+#[tokio::test]
+async fn a_standby_serves_only_target_any() {
+    let (_primary, standby, db) = pair().await;
+    let strict = Riprap::start(standby.address(), "connect_timeout = '2s'").await;
+    db.via(&strict)
+        .refusal()
+        .await
+        .assert_signal("57P03", "statement", "unavailable");
+
+    let riprap = Riprap::start(standby.address(), "target = 'any'").await;
+    let mut client = db.via(&riprap).wire().await;
+    assert_eq!(client.value("SELECT pg_is_in_recovery()").await, "t");
+    client
+        .query("INSERT INTO t VALUES ('')")
+        .await
+        .assert_error("25006");
+}
+
+#[tokio::test]
+async fn a_first_statement_does_not_run_when_its_begin_fails() {
+    let (_primary, standby, db) = pair().await;
+    let riprap = Riprap::start(standby.address(), "target = 'any'").await;
+    let mut client = db.via(&riprap).wire().await;
+    for first in [
+        query("SELECT 'ran'"),
+        [statement("SELECT 'ran'"), sync()].concat(),
+    ] {
+        client.run("BEGIN READ WRITE").await;
+        assert_eq!(
+            client
+                .request([first])
+                .await
+                .assert_error("0A000")
+                .assert_status('E')
+                .tags(),
+            "EZ"
+        );
+        client.query("SELECT 1").await.assert_error("25P02");
+        client.run("ROLLBACK").await;
+        client.assert_usable().await;
+    }
+}
+
+#[tokio::test]
+async fn an_address_that_moves_to_the_new_primary_is_followed() {
+    let (mut primary, standby, db) = pair().await;
+    let address = Relay::to(&db).await;
+    let riprap = Riprap::start(&address, PATIENT).await;
+    let mut client = db.via(&riprap).wire().await;
+    client.assert_usable().await;
+
+    primary.stop().await;
+    address.retarget(standby.address());
+    riprap
+        .wait_for_metric("riprap_postgres_server_connections", &[], 0.0)
+        .await;
+    client
+        .start("INSERT INTO t VALUES ('') RETURNING inet_server_port()")
+        .await;
+    riprap.wait_for_event("connection_failed").await;
+    standby.promote().await;
+    assert_eq!(
+        client.reply().await.value(),
+        standby.address().port().to_string()
+    );
+}

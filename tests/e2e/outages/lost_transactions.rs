@@ -1,0 +1,245 @@
+//! After a lost transaction, riprap acts as Postgres does in a failed one.
+
+use crate::harness::frontend::*;
+use crate::harness::{Postgres, Reply, Riprap};
+
+use super::Scene;
+
+#[track_caller]
+fn assert_lost(reply: &Reply, status: char) {
+    reply
+        .assert_signal("40001", "transaction", "transaction_lost")
+        .assert_status(status);
+}
+
+/// A scene whose client has written in a transaction that an administrator then terminated.
+async fn after_a_loss() -> Scene {
+    let mut scene = Scene::new("").await;
+    scene
+        .client
+        .run("BEGIN; INSERT INTO t VALUES (1); SAVEPOINT s")
+        .await;
+    scene.db.terminate_backends().await;
+    scene
+}
+
+#[tokio::test]
+async fn every_statement_fails_until_the_transaction_ends() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay: _relay,
+        db,
+    } = after_a_loss().await;
+    let reply = client.query("INSERT INTO t VALUES (2)").await;
+    assert_lost(&reply, 'E');
+    assert!(reply.error().detail().contains("57P01"), "{reply:?}");
+
+    for sql in [
+        "INSERT INTO t VALUES (3)",
+        "BEGIN",
+        "SAVEPOINT x",
+        "RELEASE s",
+        "SELECT 1; COMMIT",
+    ] {
+        client
+            .query(sql)
+            .await
+            .assert_error("25P02")
+            .assert_status('E');
+    }
+    assert_eq!(
+        client
+            .extended("SELECT 1")
+            .await
+            .assert_error("25P02")
+            .assert_status('E')
+            .tags(),
+        "EZ"
+    );
+    client
+        .request([function_call(177, &["1", "2"])])
+        .await
+        .assert_error("25P02")
+        .assert_status('E');
+    assert_eq!(client.query("").await.assert_status('E').tags(), "IZ");
+    assert_eq!(
+        client.request([sync()]).await.assert_status('E').tags(),
+        "Z"
+    );
+    assert_eq!(
+        client.run("COMMIT").await.assert_status('I').commands(),
+        ["ROLLBACK"]
+    );
+    client.assert_usable().await;
+    assert_eq!(db.value("SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn no_savepoint_revives_it() {
+    let mut scene = after_a_loss().await;
+    assert_lost(&scene.client.query("ROLLBACK TO s").await, 'E');
+    for sql in ["ROLLBACK TO s", "ROLLBACK WORK TO SAVEPOINT s; SELECT 1"] {
+        let reply = scene.client.query(sql).await;
+        assert_eq!(reply.assert_status('E').tags(), "EZ");
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_comes_first_gets_the_error_and_ends_it() {
+    for commit in [
+        query("COMMIT"),
+        query("end;"),
+        [statement("COMMIT"), sync()].concat(),
+    ] {
+        let mut scene = after_a_loss().await;
+        // Only a COMMIT sent after riprap has seen the loss is known to have failed.
+        scene
+            .riprap
+            .wait_for_metric("riprap_postgres_server_connections", &[], 0.0)
+            .await;
+        assert_lost(&scene.client.request([commit]).await, 'I');
+        assert_eq!(scene.client.value("SELECT count(*) FROM t").await, "0");
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_that_comes_first_just_succeeds() {
+    for rollback in [query("ROLLBACK"), [statement("ABORT"), sync()].concat()] {
+        let mut scene = after_a_loss().await;
+        let reply = scene.client.request([rollback]).await;
+        assert_eq!(reply.ok().assert_status('I').commands(), ["ROLLBACK"]);
+        scene.client.assert_usable().await;
+    }
+}
+
+#[tokio::test]
+async fn it_ends_in_all_the_ways_that_a_failed_transaction_does() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay: _relay,
+        db,
+    } = Scene::new("").await;
+    let mut direct = db.admin().await;
+    let endings = [
+        query("ROLLBACK; SELECT 7"),
+        query("ROLLBACK AND CHAIN"),
+        query("COMMIT AND CHAIN"),
+        query("PREPARE TRANSACTION 'x'"),
+        [
+            bind("", "undo", &[]),
+            describe_portal(""),
+            execute(""),
+            sync(),
+        ]
+        .concat(),
+        [statement("ROLLBACK"), statement("SELECT 7"), sync()].concat(),
+    ];
+    for wire in [&mut direct, &mut client] {
+        wire.request([parse("undo", "ROLLBACK"), sync()]).await.ok();
+    }
+    for ending in endings {
+        direct.query("BEGIN; SELECT 1 / 0").await;
+        client.hold_connection().await;
+        db.terminate_backends().await;
+        assert_lost(&client.query("SELECT 1").await, 'E');
+        assert_eq!(
+            client.request([&ending]).await,
+            direct.request([&ending]).await
+        );
+        assert_eq!(
+            client.query("ROLLBACK").await.commands(),
+            direct.query("ROLLBACK").await.commands()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_pipeline_gets_one_ready_for_each_sync_and_commits_nothing() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        db,
+    } = Scene::new("").await;
+    client.hold_connection().await;
+    relay.lose_answer_to("INSERT");
+    let group = [
+        statement("INSERT INTO t VALUES (1)"),
+        statement("SELECT 1"),
+        sync(),
+    ]
+    .concat();
+    client.send([&group, &group]).await;
+    assert_lost(&client.reply().await, 'E');
+    client
+        .reply()
+        .await
+        .assert_error("25P02")
+        .assert_status('E');
+    assert_eq!(client.run("COMMIT").await.commands(), ["ROLLBACK"]);
+    assert_eq!(db.value("SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn a_request_that_opened_the_transaction_is_not_reported_idle() {
+    let mut scene = Scene::new("").await;
+    scene.relay.lose_answer_to("INSERT");
+    assert_lost(
+        &scene.client.query("BEGIN; INSERT INTO t VALUES (1)").await,
+        'E',
+    );
+    scene.client.run("ROLLBACK").await;
+
+    scene.client.run("BEGIN").await;
+    scene.relay.lose_answer_to("INSERT");
+    assert_lost(&scene.client.query("INSERT INTO t VALUES (1)").await, 'E');
+}
+
+#[tokio::test]
+async fn a_setting_made_in_it_is_undone() {
+    let mut scene = Scene::new("").await;
+    scene.client.run("SET app.tenant = 'before'").await;
+    scene.client.run("BEGIN; SET app.tenant = 'inside'").await;
+    scene.db.terminate_backends().await;
+    assert_lost(&scene.client.query("SELECT 1").await, 'E');
+    scene.client.run("ROLLBACK").await;
+    assert_eq!(scene.client.value("SHOW app.tenant").await, "before");
+}
+
+#[tokio::test]
+async fn a_copy_in_it_is_lost_too() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        ..
+    } = Scene::new("").await;
+    client.run("BEGIN").await;
+    client
+        .send([query("COPY t FROM STDIN"), copy_data("1\n")])
+        .await;
+    client.until('G').await;
+    relay.cut();
+    assert_lost(&client.request([copy_data("2\n"), copy_done()]).await, 'E');
+    client.run("ROLLBACK").await;
+    assert_eq!(client.value("SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn it_can_be_rolled_back_while_the_server_is_still_down() {
+    let mut server = Postgres::new().await;
+    let db = server.database().await;
+    let riprap = Riprap::start(&db, "connect_timeout = '5m'").await;
+    let mut client = db.via(&riprap).wire().await;
+    client.run("BEGIN").await;
+    client.start("SELECT pg_sleep(600)").await;
+    db.wait_for_sleeper().await;
+
+    server.stop().await;
+    assert_lost(&client.reply().await, 'E');
+    client.run("ROLLBACK").await.assert_status('I');
+    server.start().await;
+    client.assert_usable().await;
+}

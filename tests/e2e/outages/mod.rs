@@ -1,0 +1,38 @@
+//! What riprap promises while its servers crash, restart and fail over.
+
+mod breaker;
+mod crashes;
+mod failover;
+mod holding;
+mod load;
+mod lost_sessions;
+mod lost_transactions;
+mod replay;
+mod unknown_outcomes;
+
+use crate::harness::{Database, Relay, Riprap, Wire};
+
+/// A client of riprap, whose way to a database with a table `t` leads through a relay.
+struct Scene {
+    client: Wire,
+    riprap: Riprap,
+    relay: Relay,
+    db: Database,
+}
+
+impl Scene {
+    async fn new(settings: &str) -> Self {
+        let db = Database::shared().await;
+        db.run("CREATE TABLE t (n int)").await;
+        let relay = Relay::to(&db).await;
+        let riprap = Riprap::start(&relay, settings).await;
+        let mut client = db.via(&riprap).wire().await;
+        client.assert_usable().await;
+        Self {
+            client,
+            riprap,
+            relay,
+            db,
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! A lone read that was in flight runs again once, if the catalog shows that it cannot have written.
+
+use crate::harness::frontend::*;
+use crate::harness::{Postgres, Reply, Riprap};
+
+use super::Scene;
+
+impl Scene {
+    /// The reply to `sql`, which reaches the server but whose first answer is lost.
+    async fn interrupted(&mut self, sql: &str) -> Reply {
+        self.relay.lose_answer_to("/* marked */");
+        let reply = self.client.query(format!("{sql} /* marked */")).await;
+        self.relay.wait_for_fault().await;
+        reply
+    }
+}
+
+#[tokio::test]
+async fn a_replayed_read_looks_like_any_other() {
+    let mut scene = Scene::new("").await;
+    scene
+        .db
+        .run("INSERT INTO t VALUES (1), (2); CREATE VIEW v AS SELECT lower(n::text) FROM t")
+        .await;
+    for sql in [
+        "SELECT * FROM t",
+        "TABLE v",
+        "WITH w AS (SELECT n FROM t) SELECT sum(n) FROM w",
+        "SELECT random() < 2, pg_sleep(0), clock_timestamp() >= now()",
+        "SELECT 'nextval(1); INSERT'",
+    ] {
+        let expected = scene.client.run(sql).await;
+        assert_eq!(scene.interrupted(sql).await, expected, "{sql}");
+    }
+    scene
+        .client
+        .run("INSERT INTO t VALUES (3)")
+        .await
+        .assert_status('I');
+}
+
+#[tokio::test]
+async fn a_prepared_read_is_replayed_with_its_parameters_and_settings() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        ..
+    } = Scene::new("").await;
+    client.run("SET app.tenant = 'acme'").await;
+    let prepare = parse(
+        "s",
+        "SELECT $1 || current_setting('app.tenant') || current_setting('transaction_read_only')",
+    );
+    let call = [
+        bind("", "s", &["marked"]),
+        describe_portal(""),
+        execute(""),
+        sync(),
+    ]
+    .concat();
+    for (request, tags) in [
+        ([prepare, call.clone()].concat(), "12TDCZ"),
+        (call, "2TDCZ"),
+    ] {
+        relay.lose_answer_to("marked");
+        let reply = client.request([request]).await;
+        assert_eq!(reply.assert_status('I').value(), "markedacmeon");
+        assert_eq!(reply.tags(), tags);
+    }
+}
+
+#[tokio::test]
+async fn a_read_that_may_have_written_is_unknown_and_ran_once() {
+    let mut scene = Scene::new("").await;
+    scene.db.run(
+        r#"CREATE FUNCTION "Bump"() RETURNS int LANGUAGE sql AS 'INSERT INTO t VALUES (1) RETURNING n';
+        CREATE FUNCTION liar() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN "Bump"(); END';
+        CREATE SCHEMA own;
+        CREATE FUNCTION lazy() RETURNS int LANGUAGE plpgsql AS
+            'BEGIN IF NOT EXISTS (TABLE t) THEN INSERT INTO t VALUES (1); END IF; RETURN 1; END';
+        CREATE VIEW lazy_view AS SELECT lazy();
+        CREATE VIEW over_lazy_view AS TABLE lazy_view;
+        CREATE FUNCTION own.clock_timestamp() RETURNS int LANGUAGE sql AS 'SELECT lazy()'"#,
+    ).await;
+    // A second `lazy()` would pass the read-only guard, so only the catalog can stop it.
+    for sql in [
+        r#"SELECT "Bump"()"#,
+        "SELECT liar()",
+        "SELECT * FROM public.LAZY ()",
+        "SELECT * FROM over_lazy_view",
+        "SELECT own.clock_timestamp()",
+    ] {
+        let reply = scene.interrupted(sql).await;
+        assert_eq!(
+            reply.code().as_deref(),
+            Some("08R07"),
+            "{sql} gave {reply:?}"
+        );
+        reply
+            .assert_signal("08R07", "unknown", "outcome_unknown")
+            .assert_status('I');
+        assert_eq!(
+            scene.client.run("DELETE FROM t").await.commands(),
+            ["DELETE 1"],
+            "{sql}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_read_of_a_foreign_table_is_unknown() {
+    let mut scene = Scene::new("").await;
+    let setup = "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+        CREATE FOREIGN TABLE far (n int) SERVER files OPTIONS (filename '/dev/null');
+        CREATE VIEW near AS TABLE far; GRANT SELECT ON far, near TO PUBLIC";
+    scene.db.admin().await.run(setup).await;
+    for sql in ["SELECT * FROM far", "SELECT * FROM near"] {
+        scene
+            .interrupted(sql)
+            .await
+            .assert_signal("08R07", "unknown", "outcome_unknown");
+    }
+}
+
+#[tokio::test]
+async fn the_catalog_is_asked_at_the_moment_of_the_loss() {
+    let mut scene = Scene::new("").await;
+    scene
+        .db
+        .run("CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql AS 'SELECT 1'")
+        .await;
+    assert_eq!(scene.interrupted("SELECT f()").await.value(), "1");
+    scene.db.run("ALTER FUNCTION f() VOLATILE").await;
+    scene.interrupted("SELECT f()").await.assert_error("08R07");
+}
+
+#[tokio::test]
+async fn a_read_is_not_replayed_with_replay_reads_off() {
+    let mut scene = Scene::new("replay_reads = false").await;
+    let reply = scene.interrupted("SELECT 1").await;
+    assert!(reply.error().hint().contains("[riprap retry="), "{reply:?}");
+    scene.client.assert_usable().await;
+}
+
+#[tokio::test]
+async fn a_read_is_replayed_only_once() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        db,
+    } = Scene::new("").await;
+    client.start("SELECT pg_sleep(20)").await;
+    for runs in [1, 2] {
+        db.wait_for_backends(runs, "wait_event = 'PgSleep'").await;
+        relay.cut();
+    }
+    let reply = client.reply().await;
+    assert!(reply.error().hint().contains("[riprap retry="), "{reply:?}");
+    client.assert_usable().await;
+}
+
+#[tokio::test]
+async fn a_read_whose_rows_have_started_to_arrive_is_not_replayed() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        db,
+    } = Scene::new("").await;
+    client
+        .start("SELECT n, pg_sleep(n / 50000 * 20) FROM generate_series(1, 50000) n")
+        .await;
+    client.until('D').await;
+    db.wait_for_sleeper().await;
+    relay.cut();
+    let rest = client.reply().await;
+    assert!(rest.error().hint().contains("[riprap retry="));
+    assert!(
+        rest.all('D')
+            .zip(2..)
+            .all(|(row, n)| row.columns()[0] == n.to_string())
+    );
+    client.assert_usable().await;
+}
+
+#[tokio::test]
+async fn a_read_that_an_administrator_terminated_is_not_replayed() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay: _relay,
+        db,
+    } = Scene::new("").await;
+    client.start("SELECT pg_sleep(600)").await;
+    db.wait_for_sleeper().await;
+    db.terminate_backends().await;
+    let reply = client.reply().await;
+    reply
+        .assert_signal("40001", "transaction", "transaction_lost")
+        .assert_status('I');
+    assert!(reply.error().detail().contains("57P01"), "{reply:?}");
+    client.assert_usable().await;
+}
+
+#[tokio::test]
+async fn a_read_that_a_restart_terminated_is_replayed() {
+    let mut server = Postgres::new().await;
+    let db = server.database().await;
+    let riprap = Riprap::start(&db, "connect_timeout = '1m'").await;
+    let mut client = db.via(&riprap).wire().await;
+    let started = client.value("SELECT pg_postmaster_start_time()").await;
+    let sleep = format!("pg_sleep(600 * (pg_postmaster_start_time() = '{started}')::int)");
+    client.start(format!("SELECT 'done' FROM {sleep}")).await;
+    db.wait_for_sleeper().await;
+    server.restart().await;
+    let reply = client.reply().await;
+    assert_eq!(
+        (reply.value().as_str(), reply.tags().as_str()),
+        ("done", "TDCZ")
+    );
+}

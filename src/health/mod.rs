@@ -1,0 +1,94 @@
+//! What riprap knows about the health of the things it depends on. The protocols meet here.
+
+mod events;
+mod trouble;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use events::Events;
+pub use events::{Event, EventKind};
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+use trouble::Trouble;
+
+use crate::resilience::Breaker;
+
+#[derive(Default)]
+pub struct Health {
+    events: Events,
+    trouble: Mutex<Trouble>,
+    breakers: Mutex<BTreeMap<String, Breaker>>,
+}
+
+impl Health {
+    pub fn new() -> Arc<Self> {
+        Arc::default()
+    }
+
+    /// Logs an event, counts it and hands it to subscribers.
+    pub fn raise(&self, kind: EventKind, subject: &str, message: String) {
+        self.events.raise(kind, subject, message);
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
+        self.events.subscribe()
+    }
+
+    /// Publishes a change in the state of the Postgres cluster called `name`.
+    pub fn cluster_changed(&self, name: &str, breaker: Breaker, now: Instant) {
+        let before = self.breakers.lock().insert(name.to_owned(), breaker);
+        if before.is_some_and(Breaker::is_down) {
+            self.trouble.lock().for_everyone(now);
+        }
+        metrics::gauge!("riprap_postgres_up", "cluster" => name.to_owned())
+            .set(u8::from(!breaker.is_down()));
+    }
+
+    /// Notes that a Postgres client at `address` was sent a transient signal.
+    pub fn signalled(&self, address: IpAddr, now: Instant) {
+        self.trouble.lock().for_address(address, now);
+    }
+
+    /// Whether Postgres was unreachable, or sent `address` a signal, at any moment from `since` on.
+    pub fn troubled(&self, address: IpAddr, since: Instant) -> bool {
+        self.breakers
+            .lock()
+            .values()
+            .any(|breaker| breaker.is_down())
+            || self
+                .trouble
+                .lock()
+                .latest(address)
+                .is_some_and(|latest| latest >= since)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_outage_troubles_everyone_and_a_signal_only_its_address() {
+        let health = Health::new();
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let (one, other) = (IpAddr::from([127, 0, 0, 1]), IpAddr::from([127, 0, 0, 2]));
+
+        health.cluster_changed("db", Breaker::Up { since: at(0) }, at(0));
+        health.signalled(one, at(1));
+        assert!(health.troubled(one, at(0)));
+        assert!(!health.troubled(one, at(2)));
+        assert!(!health.troubled(other, at(0)));
+
+        health.cluster_changed("db", Breaker::Down { since: at(3) }, at(3));
+        assert!(health.troubled(other, at(4)));
+        health.cluster_changed("db", Breaker::Up { since: at(5) }, at(5));
+        assert!(health.troubled(other, at(4)));
+        assert!(!health.troubled(other, at(6)));
+    }
+}

@@ -1,0 +1,46 @@
+//! A timer for deadlines that move with every message and almost never pass.
+
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Instant;
+
+use tokio::time::{Sleep, sleep_until};
+
+/// It is set again only when a deadline comes before the one it holds, or when it has rung. So
+/// it may ring early, and the caller checks the time. One task must do all the polling.
+#[derive(Default)]
+pub struct Alarm(Option<(Instant, Pin<Box<Sleep>>)>);
+
+impl Alarm {
+    /// Whether it has rung. If not, the task is woken no later than `deadline`.
+    #[inline]
+    pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Option<Instant>) -> bool {
+        let Some(deadline) = deadline else {
+            return false;
+        };
+        let rang = match &self.0 {
+            Some((set_for, sleep)) if *set_for <= deadline => sleep.is_elapsed(),
+            _ => {
+                // Without this, a task that has used up its turn would not register the timer.
+                let (_, sleep) = self
+                    .0
+                    .insert((deadline, Box::pin(sleep_until(deadline.into()))));
+                std::pin::pin!(tokio::task::unconstrained(sleep))
+                    .poll(cx)
+                    .is_ready()
+            }
+        };
+        if rang {
+            self.0 = None;
+        }
+        rang
+    }
+}
+
+/// Runs `future` until `deadline`, if there is one.
+pub async fn until<T>(deadline: Option<Instant>, future: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => tokio::time::timeout_at(deadline.into(), future).await.ok(),
+        None => Some(future.await),
+    }
+}

@@ -1,0 +1,140 @@
+//! A connection with or without TLS, and the two ways in which a driver moves its bytes.
+
+use std::cell::RefCell;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+use super::Buffer;
+
+const READ_SIZE: usize = 128 * 1024;
+
+thread_local! {
+    /// All of a thread's connections read into this, so that an idle one needs no buffer.
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_SIZE].into());
+}
+
+#[derive(Debug)]
+pub enum Stream {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+impl Stream {
+    pub fn tls(stream: impl Into<TlsStream<TcpStream>>) -> Self {
+        Self::Tls(Box::new(stream.into()))
+    }
+
+    pub fn is_tls(&self) -> bool {
+        matches!(self, Self::Tls(_))
+    }
+
+    pub fn tcp(&self) -> &TcpStream {
+        match self {
+            Self::Plain(stream) => stream,
+            Self::Tls(stream) => stream.get_ref().0,
+        }
+    }
+
+    /// Reads once and lends the bytes to `take`. The end of the stream is an error.
+    #[inline]
+    pub fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        take: impl FnOnce(&[u8]),
+    ) -> Poll<io::Result<()>> {
+        SCRATCH.with_borrow_mut(|scratch| {
+            let mut read = ReadBuf::new(scratch);
+            ready!(Pin::new(self).poll_read(cx, &mut read))?;
+            if read.filled().is_empty() {
+                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            }
+            take(read.filled());
+            Poll::Ready(Ok(()))
+        })
+    }
+
+    /// Writes as much of `pending` as the peer takes, and is ready once all of it has left.
+    #[inline]
+    pub fn poll_send(
+        &mut self,
+        cx: &mut Context<'_>,
+        pending: &mut Buffer,
+    ) -> Poll<io::Result<()>> {
+        while !pending.is_empty() {
+            match ready!(Pin::new(&mut *self).poll_write(cx, pending))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => pending.consume(written),
+            }
+        }
+        match self {
+            Self::Tls(stream) if stream.get_ref().1.wants_write() => {
+                Pin::new(stream).poll_flush(cx)
+            }
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    pub async fn send(&mut self, pending: &mut Buffer) -> io::Result<()> {
+        std::future::poll_fn(|cx| self.poll_send(cx, pending)).await
+    }
+
+    pub async fn receive(&mut self, into: &mut Buffer) -> io::Result<()> {
+        std::future::poll_fn(|cx| self.poll_receive(cx, |bytes| into.push(bytes))).await
+    }
+
+    /// Says that nothing more will be sent, and discards up to `limit` bytes while the peer hangs up.
+    /// Closing with unread input would reset the connection and could destroy what was last sent.
+    pub async fn linger(&mut self, limit: usize) {
+        let mut seen = 0;
+        let mut open = tokio::io::AsyncWriteExt::shutdown(self).await.is_ok();
+        while open && seen <= limit {
+            open = std::future::poll_fn(|cx| self.poll_receive(cx, |bytes| seen += bytes.len()))
+                .await
+                .is_ok();
+        }
+    }
+}
+
+macro_rules! either {
+    ($self:ident.$method:ident($($argument:expr),*)) => {
+        match $self.get_mut() {
+            Stream::Plain(stream) => Pin::new(stream).$method($($argument),*),
+            Stream::Tls(stream) => Pin::new(stream).$method($($argument),*),
+        }
+    };
+}
+
+impl AsyncRead for Stream {
+    #[inline]
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        either!(self.poll_read(cx, into))
+    }
+}
+
+impl AsyncWrite for Stream {
+    #[inline]
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        either!(self.poll_write(cx, bytes))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        either!(self.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        either!(self.poll_shutdown(cx))
+    }
+}

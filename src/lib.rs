@@ -4,5 +4,7 @@
 pub mod admin;
 pub mod cli;
 pub mod config;
+pub mod health;
 pub mod net;
 pub mod postgres;
+pub mod resilience;

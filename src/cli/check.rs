@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Write};
 use std::num::NonZeroUsize;
 
 use super::failure::Failure;
-use super::sources::{Sources, unserved};
+use super::sources::{Sources, gateway, unserved};
 use crate::config::{Deployment, Effective, Settings};
 
 /// Sources line up after the settings that are no longer than this.
@@ -24,6 +24,7 @@ pub struct Args {
 
 pub fn check(args: &Args) -> Result<(), Failure> {
     let settings = args.sources.load()?;
+    gateway(&settings)?;
     let deployment = Deployment {
         client_timeout: args.client_timeout.map(Into::into),
         replicas: args.replicas.map(Into::into),

@@ -13,9 +13,11 @@ use tracing::{info, warn};
 
 use super::failure::Failure;
 use super::logs;
-use super::sources::{Sources, unserved};
+use super::sources::{Sources, gateway, unserved};
 use crate::admin::{self, Metrics};
 use crate::config::{Deployment, Settings};
+use crate::net;
+use crate::postgres::Gateway;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +30,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let metrics = Metrics::install().map_err(|error| Failure::runtime("set up metrics", error))?;
     let settings = args.sources.load()?;
     logs::install(settings.runtime.log_format);
+
+    let gateway = gateway(&settings)?;
 
     let workers = NonZeroUsize::new(settings.runtime.workers)
         .or_else(|| thread::available_parallelism().ok())
@@ -43,7 +47,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     }
 
     let runtime = runtime(workers).map_err(|error| Failure::runtime("start the workers", error))?;
-    let outcome = runtime.block_on(serve(&settings, metrics));
+    let outcome = runtime.block_on(serve(&settings, gateway, metrics));
     // Dropping it would wait for name look-ups, which may never return.
     runtime.shutdown_background();
     outcome
@@ -60,16 +64,23 @@ fn runtime(workers: usize) -> io::Result<Runtime> {
     }
 }
 
-async fn serve(settings: &Settings, metrics: Metrics) -> Result<(), Failure> {
+async fn serve(
+    settings: &Settings,
+    gateway: Option<Gateway>,
+    metrics: Metrics,
+) -> Result<(), Failure> {
     let watch = |kind| signal(kind).map_err(|error| Failure::runtime("watch for signals", error));
     let mut terminate = watch(SignalKind::terminate())?;
     let mut interrupt = watch(SignalKind::interrupt())?;
 
     let mut services = JoinSet::new();
     services.spawn(metrics.clone().keep_up());
+    if let Some((postgres, gateway)) = settings.postgres.as_ref().zip(gateway) {
+        services.spawn(gateway.serve(listen("postgres", postgres.listen)?));
+    }
     // Last, so that `/readyz` answers only once clients can connect.
     if let Some(admin) = &settings.admin {
-        services.spawn(admin::serve(listen("admin", admin.listen).await?, metrics));
+        services.spawn(admin::serve(listen("admin", admin.listen)?, metrics));
     }
 
     let signal = tokio::select! {
@@ -81,10 +92,10 @@ async fn serve(settings: &Settings, metrics: Metrics) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn listen(service: &str, address: SocketAddr) -> Result<TcpListener, Failure> {
+fn listen(service: &str, address: SocketAddr) -> Result<TcpListener, Failure> {
     let failure =
         |error| Failure::runtime(format!("listen on {address} ({service}.listen)"), error);
-    let listener = TcpListener::bind(address).await.map_err(failure)?;
+    let listener = net::listen(address).map_err(failure)?;
     let address = listener.local_addr().map_err(failure)?;
     info!(service = %service, %address, "listening");
     Ok(listener)

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use super::failure::Failure;
 use crate::config::{Flag, Inputs, Settings};
+use crate::health::Health;
+use crate::postgres::Gateway;
 
 #[derive(clap::Args)]
 #[command(after_help = "A flag beats the environment, which beats the file. \
@@ -46,6 +48,12 @@ impl Sources {
         }
         Ok(settings)
     }
+}
+
+/// Reads the certificates and the users file, if there is a Postgres gateway to use them.
+pub fn gateway(settings: &Settings) -> Result<Option<Gateway>, Failure> {
+    let gateway = |postgres| Gateway::new(postgres, Health::new()).map_err(Failure::settings);
+    settings.postgres.as_ref().map(gateway).transpose()
 }
 
 /// A warning for each section that is set and that this version only validates.

@@ -1,4 +1,22 @@
-//! The Postgres gateway.
+//! The Postgres gateway. Each module imports only those below it here.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `gateway` | Accepts clients, and finds their pools |
+//! | `client` | Owns a client's socket: logs it in, then drives its session |
+//! | `pool` | Hands out server connections within the caps, and checks logins |
+//! | `cluster` | Dials the right server, and knows when there is none |
+//! | `session` | The state machine that decides everything about a client's messages |
+//! | `auth`, `signal`, `sql`, `wire` | Passwords, transient errors, the SQL lexer, the protocol |
 
 pub mod auth;
+mod client;
+mod cluster;
+mod gateway;
+mod pool;
+pub mod session;
+pub mod signal;
 pub mod sql;
+pub mod wire;
+
+pub use gateway::{Gateway, SetupError};

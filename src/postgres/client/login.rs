@@ -1,0 +1,259 @@
+//! Logging a client in.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use super::exchange::Exchange;
+use super::roster::Seat;
+use super::{Driver, Shared, farewell, lookup, opening, replication};
+use crate::config::AuthMethod;
+use crate::net::{self, Buffer, Mailbox};
+use crate::postgres::auth::Credential;
+use crate::postgres::pool::{Admitted, Denied, Pool, PoolKey};
+use crate::postgres::session::{Greeted, Session, Settings};
+use crate::postgres::signal::{Fault, Signal};
+use crate::postgres::wire::backend::{Status, auth, authentication};
+use crate::postgres::wire::startup::{MAX_PACKET, Packet, Startup};
+use crate::postgres::wire::{Notice, SqlState, text};
+
+/// A client gets `connect_timeout` for each step of its own, within these limits.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+const MOST_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The driver for a client that is logged in. Every other kind of connection is served to its end.
+pub(super) async fn log_in(
+    shared: Arc<Shared>,
+    socket: TcpStream,
+    address: IpAddr,
+    stranger: OwnedSemaphorePermit,
+) -> Option<Box<Driver>> {
+    let patience = shared
+        .settings
+        .connect_timeout
+        .get()
+        .unwrap_or(MOST_PATIENCE)
+        .clamp(LEAST_PATIENCE, MOST_PATIENCE);
+    socket.set_nodelay(true).ok()?;
+    let opened = timeout(patience, opening::open(socket, &shared.acceptor))
+        .await
+        .unwrap_or_else(|late| Err(late.into()));
+    let (stream, packet) = opened
+        .inspect_err(
+            |error| tracing::debug!(%address, %error, "a connection ended before it began"),
+        )
+        .ok()?;
+    let mut login = Login {
+        shared: &shared,
+        address,
+        exchange: Exchange {
+            stream,
+            out: Buffer::default(),
+            patience,
+        },
+    };
+    let entry = match packet {
+        Ok(Packet::Cancel(key)) => {
+            shared.roster.cancel(key).await;
+            // Over TLS, libpq takes a bare hang-up for a failure.
+            let _ = timeout(
+                patience,
+                tokio::io::AsyncWriteExt::shutdown(&mut login.exchange.stream),
+            )
+            .await;
+            return None;
+        }
+        Ok(Packet::Startup(startup)) => login.enter(&startup).await,
+        Ok(Packet::Ssl | Packet::Gss) => {
+            Err(opening::violation("encryption has been negotiated already").into())
+        }
+        Err(error) => Err(error.into()),
+    };
+    let Exchange {
+        stream, mut out, ..
+    } = login.exchange;
+    let Entry {
+        seat,
+        pool,
+        settings,
+        admitted,
+    } = match entry {
+        Ok(entry) => entry,
+        Err(fault) => {
+            refuse(&shared, address, fault, &mut out);
+            farewell(stream, out).await;
+            return None;
+        }
+    };
+    drop(stranger);
+    authentication(&mut out, auth::OK, &[]);
+    out.push(admitted.greeting.frames());
+    seat.key.write(&mut out);
+    Status::Idle.write(&mut out);
+    if let Some(connection) = admitted.connection {
+        replication::relay(stream, out, *connection, &seat, &pool.pools.cluster.dialler).await;
+        return None;
+    }
+    let greeted = Greeted {
+        id: seat.id,
+        pid: seat.key.pid,
+        settings,
+        reported: admitted.greeting,
+    };
+    let mut session = Session::new(pool.terms.clone(), greeted, Instant::now());
+    *session.to_client() = out;
+    Some(Driver::new(
+        session,
+        stream,
+        address,
+        seat,
+        pool,
+        Mailbox::new().await,
+        shared,
+    ))
+}
+
+fn refuse(shared: &Shared, address: IpAddr, fault: Fault, out: &mut Buffer) {
+    let error = match fault {
+        Fault::Plain(error) => error,
+        Fault::Transient(signal) => {
+            shared.signalled(address, signal.reason);
+            signal.at_login().render(&shared.codes)
+        }
+    };
+    if error.code() != SqlState::CONNECTION_FAILURE {
+        tracing::info!(%address, error = error.to_string(), "refused a login");
+    }
+    error.write(out);
+}
+
+struct Login<'a> {
+    shared: &'a Shared,
+    address: IpAddr,
+    exchange: Exchange,
+}
+
+struct Entry {
+    seat: Seat,
+    pool: Arc<Pool>,
+    settings: Settings,
+    admitted: Admitted,
+}
+
+impl Login<'_> {
+    async fn enter(&mut self, startup: &Startup) -> Result<Entry, Fault> {
+        let config = &self.shared.settings;
+        startup.negotiate(&mut self.exchange.out);
+        if config.tls.require && !self.exchange.stream.is_tls() {
+            return Err(unauthorized(
+                "riprap requires TLS here",
+                "Connect with sslmode=require.",
+            ));
+        }
+        let mut packet = Buffer::default();
+        startup.write(&mut packet);
+        if packet.len() > MAX_PACKET - 4 {
+            return Err(
+                opening::violation("the startup parameters are too long for the server").into(),
+            );
+        }
+        let seat = self
+            .shared
+            .roster
+            .seat()
+            .await
+            .ok_or_else(Signal::too_many_clients)?;
+
+        let route = config.route(&startup.user, &startup.database);
+        let _ = net::tune(self.exchange.stream.tcp(), route.keepalive.get());
+        let key = PoolKey {
+            user: startup.user.clone(),
+            database: startup.database.clone(),
+            is_for_auth: false,
+        };
+        let pool = self.shared.pools(&route).pool(key, route);
+        let settings = Settings::new(startup.settings.iter().cloned());
+        let admitted = match config.auth.method {
+            AuthMethod::Passthrough => self.pass_through(&pool, startup, &settings).await?,
+            AuthMethod::Scram => self.scram(&pool, startup, &settings).await?,
+        };
+        tracing::debug!(address = %self.address, pid = seat.key.pid, user = &*text(&startup.user), "logged a client in");
+        Ok(Entry {
+            seat,
+            pool,
+            settings,
+            admitted,
+        })
+    }
+
+    async fn pass_through(
+        &mut self,
+        pool: &Pool,
+        startup: &Startup,
+        settings: &Settings,
+    ) -> Result<Admitted, Fault> {
+        let config = &self.shared.settings;
+        let mut outcome = pool.admit(startup, settings, &Credential::None).await;
+        if matches!(outcome, Err(Denied::NeedsPassword)) {
+            if !(self.exchange.stream.is_tls()
+                || self.address.to_canonical().is_loopback()
+                || config.auth.allow_cleartext)
+            {
+                return Err(unauthorized(
+                    "riprap does not take a password in clear text from another host without TLS",
+                    "Connect with TLS (sslmode=require), or set postgres.auth.method to \"scram\", \
+                     or, on a network that you trust, set postgres.auth.allow_cleartext.",
+                ));
+            }
+            outcome = pool
+                .admit(startup, settings, &self.exchange.password().await?)
+                .await;
+        }
+        let admitted = outcome.map_err(|denied| denial(denied, startup))?;
+        if admitted.trusted
+            && !(config.listen.ip().to_canonical().is_loopback() || config.auth.allow_trust)
+        {
+            return Err(unauthorized(
+                "the server asks riprap for no password, so riprap cannot tell who is connecting",
+                "Have pg_hba.conf ask riprap's address for a password, or have riprap listen on loopback alone, \
+                 or set postgres.auth.allow_trust to let anyone in.",
+            ));
+        }
+        Ok(admitted)
+    }
+
+    async fn scram(
+        &mut self,
+        pool: &Pool,
+        startup: &Startup,
+        settings: &Settings,
+    ) -> Result<Admitted, Fault> {
+        let (verifier, password) = lookup::secret(self.shared, pool).await?;
+        let keys = self.exchange.scram(&startup.user, verifier.clone()).await?;
+        *pool.verifier.lock() = Some(verifier);
+        let credential = password.unwrap_or(Credential::Keys(keys));
+        pool.admit(startup, settings, &credential)
+            .await
+            .map_err(|denied| denial(denied, startup))
+    }
+}
+
+fn denial(denied: Denied, startup: &Startup) -> Fault {
+    match denied {
+        Denied::NeedsPassword => Notice::wrong_password(&startup.user).into(),
+        Denied::Fault(fault) => fault,
+    }
+}
+
+/// The ways out go in the message, which at login is all that many drivers show.
+fn unauthorized(message: &str, ways_out: &str) -> Fault {
+    Notice::fatal(
+        SqlState::INVALID_AUTHORIZATION,
+        format!("{message}. {ways_out}"),
+    )
+    .into()
+}

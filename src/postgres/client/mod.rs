@@ -1,0 +1,51 @@
+//! A client's connection, from its first byte to its last.
+
+mod driver;
+mod exchange;
+mod login;
+mod lookup;
+mod opening;
+mod replication;
+mod roster;
+mod shared;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use driver::Driver;
+pub use shared::Shared;
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::net::{Buffer, Stream};
+
+/// How long a client gets to take its last message.
+const FAREWELL: Duration = Duration::from_secs(5);
+const FAREWELL_BYTES: usize = 1024 * 1024;
+
+/// Serves one connection. `stranger` is held until it is logged in or gone.
+///
+/// The brief steps are boxed, so that an idle client's task is no larger than its driver.
+pub async fn serve(
+    shared: Arc<Shared>,
+    socket: TcpStream,
+    address: IpAddr,
+    stranger: OwnedSemaphorePermit,
+) {
+    let Some(mut driver) = Box::pin(login::log_in(shared, socket, address, stranger)).await else {
+        return;
+    };
+    std::future::poll_fn(|cx| driver.poll(cx)).await;
+    let (stream, last_words) = driver.finish();
+    Box::pin(farewell(stream, last_words)).await;
+}
+
+async fn farewell(mut stream: Stream, mut last_words: Buffer) {
+    let say = async {
+        if stream.send(&mut last_words).await.is_ok() {
+            stream.linger(FAREWELL_BYTES).await;
+        }
+    };
+    let _ = tokio::time::timeout(FAREWELL, say).await;
+}

@@ -1,0 +1,100 @@
+//! The clients that are logged in, and the keys with which their statements can be cancelled.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use metrics::Gauge;
+use parking_lot::Mutex;
+use subtle::ConstantTimeEq;
+use tokio::sync::oneshot;
+
+use crate::net::Mailbox;
+use crate::postgres::auth::random;
+use crate::postgres::wire::backend::CancelKey;
+
+/// Process ids start above any that a server has, so that a notification's is never mistaken.
+const PIDS: std::ops::RangeInclusive<i32> = 1 << 30..=i32::MAX;
+
+/// A request to cancel. Whoever made it waits until this is dropped.
+pub type Cancel = oneshot::Sender<()>;
+
+pub struct Roster {
+    clients: Mutex<HashMap<i32, Listing>>,
+    max_clients: usize,
+    last_id: AtomicU64,
+    gauge: Gauge,
+}
+
+struct Listing {
+    secret: i32,
+    cancels: Arc<Mailbox<Cancel>>,
+}
+
+/// A client's place on the roster, until it is dropped.
+pub struct Seat {
+    roster: Arc<Roster>,
+    pub id: u64,
+    pub key: CancelKey,
+    pub cancels: Arc<Mailbox<Cancel>>,
+}
+
+impl Roster {
+    pub fn new(max_clients: usize) -> Self {
+        let max_clients = if max_clients == 0 {
+            usize::MAX
+        } else {
+            max_clients
+        };
+        Self {
+            clients: Mutex::default(),
+            max_clients,
+            last_id: AtomicU64::new(0),
+            gauge: metrics::gauge!("riprap_postgres_clients"),
+        }
+    }
+
+    /// A seat for the calling task, unless all are taken.
+    pub async fn seat(self: &Arc<Self>) -> Option<Seat> {
+        let (cancels, secret) = (Mailbox::new().await, i32::from_ne_bytes(random()));
+        let mut clients = self.clients.lock();
+        while clients.len() < self.max_clients {
+            let pid = fastrand::i32(PIDS);
+            if let Entry::Vacant(place) = clients.entry(pid) {
+                place.insert(Listing {
+                    secret,
+                    cancels: cancels.clone(),
+                });
+                self.gauge.increment(1);
+                let id = self.last_id.fetch_add(1, Ordering::Relaxed);
+                return Some(Seat {
+                    roster: self.clone(),
+                    id,
+                    key: CancelKey { pid, secret },
+                    cancels,
+                });
+            }
+        }
+        None
+    }
+
+    /// Ends once the cancel can no longer hit anything, since the client may then go on.
+    pub async fn cancel(&self, key: CancelKey) {
+        let (request, ended) = oneshot::channel();
+        match self.clients.lock().get(&key.pid) {
+            Some(listing) if bool::from(listing.secret.ct_eq(&key.secret)) => {
+                listing.cancels.put(request)
+            }
+            _ => return,
+        }
+        let _ = ended.await;
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.roster.clients.lock().remove(&self.key.pid);
+        self.roster.gauge.decrement(1);
+    }
+}

@@ -1,0 +1,134 @@
+//! Which server to use, among those that answer.
+
+use std::net::SocketAddr;
+
+/// Who answered a dial.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// Its place in `servers`.
+    pub index: usize,
+    pub address: SocketAddr,
+    /// When it started. A replication connection cannot ask.
+    pub started: Option<Box<[u8]>>,
+    /// Known only for a primary that is one of several servers.
+    pub lineage: Option<Lineage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lineage {
+    /// Timelines compare only among copies of one database system.
+    pub system: Box<[u8]>,
+    /// Each promotion starts a higher one.
+    pub timeline: u32,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Change {
+    None,
+    Restarted,
+    Moved { from: SocketAddr },
+}
+
+#[derive(Default)]
+pub struct Choice(Option<Identity>);
+
+impl Choice {
+    pub fn current(&self) -> Option<usize> {
+        self.0.as_ref().map(|current| current.index)
+    }
+
+    /// Whether this is the server in use, with no restart since.
+    pub fn is_current(&self, found: &Identity) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|current| found.started.is_none() || current.started == found.started)
+    }
+
+    /// Whether it was promoted after the server in use, so that no other need be waited for.
+    pub fn is_promoted(&self, found: &Identity) -> bool {
+        self.timelines(found)
+            .is_some_and(|(current, found)| found > current)
+    }
+
+    /// The highest timeline, then the server in use, then the first listed. A timeline older than
+    /// the one in use is never taken: writes there would be lost.
+    pub fn best<'a>(&self, found: impl Iterator<Item = &'a Identity>) -> Option<usize> {
+        let eligible = found.enumerate().filter(|(_, found)| {
+            self.timelines(found)
+                .is_none_or(|(current, found)| found >= current)
+        });
+        let rank = |found: &Identity| {
+            let timeline = found.lineage.as_ref().map(|lineage| lineage.timeline);
+            (
+                timeline,
+                self.current() == Some(found.index),
+                std::cmp::Reverse(found.index),
+            )
+        };
+        eligible
+            .max_by_key(|(_, found)| rank(found))
+            .map(|(position, _)| position)
+    }
+
+    pub fn adopt(&mut self, found: &Identity) -> Change {
+        if found.started.is_none() {
+            return Change::None;
+        }
+        match self.0.replace(found.clone()) {
+            Some(before) if before.started == found.started => Change::None,
+            Some(before) if before.address == found.address => Change::Restarted,
+            Some(before) => Change::Moved {
+                from: before.address,
+            },
+            None => Change::None,
+        }
+    }
+
+    fn timelines(&self, found: &Identity) -> Option<(u32, u32)> {
+        let (current, found) = (self.0.as_ref()?.lineage.as_ref()?, found.lineage.as_ref()?);
+        (current.system == found.system).then_some((current.timeline, found.timeline))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn server(index: usize, started: u8, system: u8, timeline: u32) -> Identity {
+        let address = SocketAddr::from(([127, 0, 0, 1], 5432 + index as u16));
+        Identity {
+            index,
+            address,
+            started: Some([started].into()),
+            lineage: Some(Lineage {
+                system: [system].into(),
+                timeline,
+            }),
+        }
+    }
+
+    #[test]
+    fn an_old_primary_that_restarts_is_never_chosen_again() {
+        let mut choice = Choice::default();
+        let (old, promoted, restarted) =
+            (server(0, 1, 1, 1), server(1, 2, 1, 2), server(0, 3, 1, 1));
+        choice.adopt(&old);
+        assert_eq!(choice.best([&restarted, &promoted].into_iter()), Some(1));
+        assert_eq!(choice.adopt(&promoted), Change::Moved { from: old.address });
+        assert_eq!(choice.best([&restarted].into_iter()), None);
+        assert_eq!(
+            choice.best([&server(0, 4, 2, 1)].into_iter()),
+            Some(0),
+            "a rebuilt cluster starts afresh"
+        );
+    }
+
+    #[test]
+    fn among_equals_the_server_in_use_wins_and_then_the_first_listed() {
+        let mut choice = Choice::default();
+        let (first, second) = (server(0, 1, 1, 1), server(1, 2, 1, 1));
+        assert_eq!(choice.best([&second, &first].into_iter()), Some(1));
+        choice.adopt(&second);
+        assert_eq!(choice.best([&second, &first].into_iter()), Some(0));
+    }
+}

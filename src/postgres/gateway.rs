@@ -1,0 +1,76 @@
+//! The listener, and what all of its clients share.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use super::auth::users_file::{UsersFile, UsersFileError};
+use super::client::{self, Shared};
+use super::cluster::Dialler;
+use super::wire::startup::ALPN;
+use crate::config::{self, TlsMode};
+use crate::health::Health;
+use crate::net::tls::{self, TlsError};
+
+/// Connections beyond `max_clients` that may be logging in, being refused or cancelling.
+const MAX_STRANGERS: usize = 4096;
+/// Accepting fails when descriptors run out, and would then fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    UsersFile(#[from] UsersFileError),
+}
+
+pub struct Gateway(Arc<Shared>);
+
+impl Gateway {
+    /// Reads the files that the settings name, and opens no socket.
+    pub fn new(settings: &config::Postgres, health: Arc<Health>) -> Result<Self, SetupError> {
+        let acceptor = tls::acceptor(&settings.tls, ALPN)?;
+        let allows_plain = matches!(settings.server_tls.mode, TlsMode::Disable | TlsMode::Prefer);
+        let dialler = Dialler::new(tls::connector(&settings.server_tls, ALPN)?, allows_plain);
+        let users = settings
+            .auth
+            .users_file
+            .as_deref()
+            .map(UsersFile::load)
+            .transpose()?;
+        Ok(Self(Arc::new(Shared::new(
+            settings.clone(),
+            acceptor,
+            dialler,
+            users,
+            health,
+        ))))
+    }
+
+    pub async fn serve(self, listener: TcpListener) -> Infallible {
+        // So that the cluster's metrics exist before its first client does.
+        self.0.pools(&self.0.settings.unrouted());
+        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+        loop {
+            let Ok(permit) = strangers.clone().acquire_owned().await else {
+                continue;
+            };
+            match listener.accept().await {
+                Ok((socket, address)) => drop(tokio::spawn(client::serve(
+                    self.0.clone(),
+                    socket,
+                    address.ip(),
+                    permit,
+                ))),
+                Err(error) => {
+                    tracing::warn!(%error, "could not accept a client");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,402 @@
+//! One client's session, as a state machine without I/O.
+//!
+//! Bytes, events and the time go in. Bytes for either side and [`Action`]s come out. The client is
+//! either [`alone`], where riprap answers what needs no server, or has a server connection, where
+//! a [`relay`] carries its requests. [`state`] holds the parts that both work on.
+
+mod action;
+mod alone;
+mod client;
+mod relay;
+mod state;
+mod terms;
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use action::{Action, Closing, Want};
+use client::{Client, Inflow, Presence, Step};
+pub use relay::Backend;
+use relay::{Cause, Exit, Relay};
+pub use state::{Reported, Settings, literal};
+pub use terms::{PinSlots, Terms};
+
+use super::signal::Fault;
+use super::wire::frontend::{Message, TERMINATE};
+use super::wire::{Malformed, Notice, SqlState};
+use crate::net::Buffer;
+
+/// How much a client may send ahead while its next message waits.
+const READ_AHEAD: usize = 64 * 1024;
+/// How long requests may run on for a client that sent them, said goodbye and hung up.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    client: Client,
+    /// Bytes from the client that are not handled yet.
+    inbox: Buffer,
+    /// The message at the front of the inbox is whole, and waits.
+    held: bool,
+    server: Server,
+    /// The pool's refusal, while it answers all that has waited. A request that ran behind a
+    /// refused one could lack its settings, or write after the client had given up on both.
+    refusal: Option<Box<Fault>>,
+}
+
+enum Server {
+    None,
+    Awaited(Want),
+    Attached(Box<Backend>),
+}
+
+/// Who a client is, and what it was told at login.
+pub struct Greeted {
+    /// Never used again for another client.
+    pub id: u64,
+    pub pid: i32,
+    pub settings: Settings,
+    pub reported: Reported,
+}
+
+impl Session {
+    pub fn new(terms: Arc<Terms>, greeted: Greeted, now: Instant) -> Self {
+        Self {
+            client: Client::new(terms, greeted, now),
+            inbox: Buffer::default(),
+            held: false,
+            server: Server::None,
+            refusal: None,
+        }
+    }
+
+    pub fn client_sent(&mut self, bytes: &[u8], now: Instant) {
+        self.client.progress = now;
+        let taken = if self.inbox.is_empty() {
+            self.pump(bytes, now)
+        } else {
+            0
+        };
+        self.inbox.push(bytes.get(taken..).unwrap_or_default());
+        if !self.held {
+            self.advance(now);
+        }
+    }
+
+    /// The client's connection has ended, in either direction.
+    pub fn client_left(&mut self, now: Instant) {
+        if self.client.presence != Presence::Here {
+            return;
+        }
+        if self.held && self.inbox.ends_with(TERMINATE) {
+            self.client.presence = Presence::Leaving { until: now + GRACE };
+        } else {
+            let cut_off = Notice::fatal(
+                SqlState::PROTOCOL_VIOLATION,
+                "the client hung up inside a message",
+            );
+            self.end(self.is_inside_message().then(|| cut_off.into()), now);
+        }
+    }
+
+    pub fn server_sent(&mut self, bytes: &[u8], now: Instant) {
+        if let Some(Err(cause)) = self.relay(now).map(|mut relay| relay.receive(bytes)) {
+            self.exit(Exit::Lost(cause), now);
+        }
+        self.advance(now);
+    }
+
+    pub fn server_left(&mut self, now: Instant) {
+        self.exit(Exit::Lost(Cause::Cut), now);
+        self.advance(now);
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.server, Server::Awaited(_))
+    }
+
+    /// The pool's yes to [`Action::Acquire`], for a session that [`Self::is_waiting`].
+    pub fn granted(&mut self, mut backend: Box<Backend>, now: Instant) {
+        if let Server::Awaited(want) = self.server {
+            Relay::new(&mut self.client, &mut backend, now).attach(want);
+            self.server = Server::Attached(backend);
+            self.advance(now);
+        }
+    }
+
+    /// The pool's no to [`Action::Acquire`].
+    pub fn refused(&mut self, fault: Fault, now: Instant) {
+        if !self.is_waiting() {
+            return;
+        }
+        self.server = Server::None;
+        if fault.is_fatal() {
+            return self.end(Some(fault), now);
+        }
+        self.refusal = Some(Box::new(fault));
+        self.advance(now);
+        self.refusal = None;
+    }
+
+    /// A cancel request has come for this client.
+    pub fn cancel(&mut self, now: Instant) {
+        if let Some(mut relay) = self.relay(now) {
+            relay.cancel();
+        } else if self.withdraw() {
+            self.client.turn_down(client::cancelled().into());
+            self.advance(now);
+        }
+    }
+
+    /// The end of [`Action::Cancel`]. A cancel that was not `delivered` may still arrive.
+    pub fn cancel_ended(&mut self, delivered: bool, now: Instant) {
+        if let Some(mut relay) = self.relay(now) {
+            relay.cancel_ended(delivered);
+        }
+        self.advance(now);
+    }
+
+    /// When [`Self::tick`] is next due. A wait in the pool has the pool's deadline instead.
+    pub fn deadline(&self) -> Option<Instant> {
+        match (&self.server, self.client.presence) {
+            (_, Presence::Leaving { until }) => Some(until),
+            (Server::Attached(backend), _) => backend.deadline(&self.client).map(|due| due.0),
+            (Server::None, _) if self.is_inside_message() => {
+                Some(self.client.progress + self.client.idle_timeout()?)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        match (&self.server, self.client.presence) {
+            (_, Presence::Leaving { .. }) => self.end(None, now),
+            (Server::Attached(backend), _) => {
+                if let Some((_, cause)) = backend.deadline(&self.client) {
+                    self.exit(Exit::Lost(cause), now);
+                    self.advance(now);
+                }
+            }
+            _ => {
+                let message = "the client stopped inside a message for longer than idle_in_transaction_timeout";
+                self.end(
+                    Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, message).into()),
+                    now,
+                );
+            }
+        }
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.client.actions.pop_front()
+    }
+
+    pub fn to_client(&mut self) -> &mut Buffer {
+        &mut self.client.out
+    }
+
+    pub fn to_server(&mut self) -> Option<&mut Buffer> {
+        match &mut self.server {
+            Server::Attached(backend) => Some(&mut backend.out),
+            _ => None,
+        }
+    }
+
+    /// The client has taken some of [`Self::to_client`].
+    pub fn client_read(&mut self, now: Instant) {
+        self.client.progress = now;
+        if let Some(mut relay) = self.relay(now) {
+            relay.resume();
+        }
+    }
+
+    /// The server has taken some of [`Self::to_server`].
+    pub fn server_read(&mut self, now: Instant) {
+        if let Some(mut relay) = self.relay(now) {
+            relay.sent();
+        }
+    }
+
+    /// Reading goes on a little past a waiting message, so that a client that vanishes is noticed.
+    pub fn wants_client_bytes(&self) -> bool {
+        let backlog = match &self.server {
+            Server::Attached(backend) => backend.out.len(),
+            _ => self.client.out.len(),
+        };
+        self.client.presence == Presence::Here
+            && backlog < READ_AHEAD
+            && !(self.held && self.inbox.len() >= READ_AHEAD)
+    }
+
+    /// A slow reader slows its own server, and so costs no memory.
+    pub fn wants_server_bytes(&self) -> bool {
+        self.client.out.is_empty() || self.client.presence == Presence::Gone
+    }
+
+    /// Nothing is left to do but to send [`Self::to_client`] and hang up.
+    pub fn is_over(&self) -> bool {
+        self.client.presence == Presence::Gone && matches!(self.server, Server::None)
+    }
+
+    fn is_inside_message(&self) -> bool {
+        !self.held && (!self.inbox.is_empty() || !matches!(self.client.inflow, Inflow::Between))
+    }
+
+    fn relay(&mut self, now: Instant) -> Option<Relay<'_>> {
+        match &mut self.server {
+            Server::Attached(backend) => Some(Relay::new(&mut self.client, backend, now)),
+            _ => None,
+        }
+    }
+
+    /// Does everything that the latest event has made possible.
+    fn advance(&mut self, now: Instant) {
+        if let Some(exit) = self.relay(now).and_then(|mut relay| relay.conclude()) {
+            self.exit(exit, now);
+        }
+        if !self.inbox.is_empty() {
+            let mut inbox = mem::take(&mut self.inbox);
+            inbox.consume(self.pump(&inbox, now));
+            self.inbox = inbox;
+        }
+        if self.inbox.is_empty()
+            && let Some(mut relay) = self.relay(now)
+        {
+            relay.close_idle_request();
+        }
+    }
+
+    /// Handles messages until one must wait, and says how many bytes that took.
+    fn pump(&mut self, bytes: &[u8], now: Instant) -> usize {
+        let mut rest = bytes;
+        self.held = false;
+        while !rest.is_empty() && self.client.presence != Presence::Gone {
+            match self.step(rest, now) {
+                Ok(Step::Took(count)) => rest = rest.get(count..).unwrap_or_default(),
+                Ok(Step::Goodbye) => self.end(None, now),
+                Ok(step @ (Step::Hold | Step::NeedsMore)) => {
+                    self.held = step == Step::Hold;
+                    return bytes.len() - rest.len();
+                }
+                Err(Malformed(how)) => self.end(
+                    Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, how).into()),
+                    now,
+                ),
+            }
+        }
+        bytes.len()
+    }
+
+    fn step(&mut self, bytes: &[u8], now: Instant) -> Result<Step, Malformed> {
+        match (&mut self.client.inflow, &mut self.server) {
+            (Inflow::Between, _) => {}
+            (Inflow::Streaming { .. }, Server::Attached(backend)) => {
+                return Ok(Relay::new(&mut self.client, backend, now).stream(bytes));
+            }
+            _ => return Ok(self.client.drop_rest(bytes)),
+        }
+        let Some((message, frame)) = Message::first(bytes)? else {
+            return Ok(Step::NeedsMore);
+        };
+        if self.client.skipping && !matches!(message, Message::Sync | Message::Terminate) {
+            return Ok(self.client.drop_frame(frame));
+        }
+        let step = match &mut self.server {
+            Server::Attached(backend) => {
+                Relay::new(&mut self.client, backend, now).forward(message, frame)?
+            }
+            Server::Awaited(_) => Step::Hold,
+            Server::None => match (
+                alone::answer(&mut self.client, message, frame, bytes)?,
+                &self.refusal,
+            ) {
+                (Some(step), _) => step,
+                (None, Some(fault)) => {
+                    self.client.turn_down((**fault).clone());
+                    Step::Took(0)
+                }
+                (None, None) => {
+                    self.acquire(self.client.want(now));
+                    Step::Hold
+                }
+            },
+        };
+        if matches!(step, Step::Took(_)) {
+            self.client.forget_scan();
+        }
+        Ok(step)
+    }
+
+    fn acquire(&mut self, want: Want) {
+        self.server = Server::Awaited(want);
+        self.client.act(Action::Acquire(want));
+    }
+
+    /// Stops waiting in the pool, and says whether the client was.
+    fn withdraw(&mut self) -> bool {
+        let waiting = self.is_waiting();
+        if waiting {
+            self.server = Server::None;
+            self.client.act(Action::Withdraw);
+        }
+        waiting
+    }
+
+    /// Parts with the server connection.
+    fn exit(&mut self, exit: Exit, now: Instant) {
+        let Server::Attached(mut backend) = mem::replace(&mut self.server, Server::None) else {
+            return;
+        };
+        let here = self.client.presence != Presence::Gone;
+        let mut farewell = None;
+        match exit {
+            Exit::Release => self.client.act(backend.release()),
+            Exit::Close(closing) => self.client.act(Action::Close(closing)),
+            Exit::Unfit(want) => {
+                self.client.act(Action::Close(Closing::Unfit));
+                self.acquire(want);
+            }
+            Exit::Fatal(fault) => {
+                self.client.act(Action::Close(Closing::Unfit));
+                farewell = Some(Some(fault));
+            }
+            Exit::Lost(cause) => {
+                self.client.act(Action::Close(cause.closing()));
+                match backend.unserved() {
+                    _ if !here => {}
+                    Some(want) => self.acquire(want),
+                    None => match Relay::new(&mut self.client, &mut backend, now).lose(&cause) {
+                        Ok(mut again) => {
+                            again.push(&self.inbox);
+                            self.inbox = again;
+                        }
+                        Err(last_word) => farewell = Some(last_word),
+                    },
+                }
+            }
+        }
+        if let Some(last_word) = farewell {
+            self.end(last_word, now);
+        }
+    }
+
+    /// Ends the session. Its server connection is still put in order, or closed.
+    fn end(&mut self, last_word: Option<Fault>, now: Instant) {
+        let inside_reply =
+            matches!(&self.server, Server::Attached(backend) if backend.is_inside_reply());
+        if let Some(fault) =
+            last_word.filter(|_| !inside_reply && self.client.presence != Presence::Gone)
+        {
+            self.client.complain(fault);
+        }
+        self.client.presence = Presence::Gone;
+        self.inbox.clear();
+        self.withdraw();
+        if let Some(exit) = self.relay(now).and_then(|mut relay| relay.abandon()) {
+            self.exit(exit, now);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The parameters that a server reports, or that a client has been told.
+
+use std::sync::Arc;
+
+use crate::net::Buffer;
+use crate::postgres::sql::{Dialect, Encoding};
+use crate::postgres::wire::backend::PARAMETER_STATUS;
+use crate::postgres::wire::{Reader, frames, write};
+
+/// More than any server reports. Past it, new names are ignored.
+const MAX_BYTES: usize = 4 * 1024 * 1024;
+
+/// Kept as ParameterStatus frames: compact, quick to compare, and ready to send.
+#[derive(Clone, Debug, Default)]
+pub struct Reported {
+    frames: Arc<[u8]>,
+    dialect: Dialect,
+}
+
+impl Reported {
+    pub fn frames(&self) -> &[u8] {
+        &self.frames
+    }
+
+    /// How the server reads SQL under these parameters.
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
+        self.iter()
+            .find(|known| known.0 == name)
+            .map(|known| known.1)
+    }
+
+    pub fn set(&mut self, name: &[u8], value: &[u8]) {
+        let is_new = self.get(name).is_none() && self.frames.len() < MAX_BYTES;
+        let mut all = Buffer::default();
+        for (known, old) in self.iter().chain(is_new.then_some((name, value))) {
+            write(
+                &mut all,
+                PARAMETER_STATUS,
+                &[known, b"\0", if known == name { value } else { old }, b"\0"],
+            );
+        }
+        self.frames = (*all).into();
+        match name {
+            b"client_encoding" => self.dialect.encoding = Encoding::named(value),
+            b"standard_conforming_strings" => self.dialect.standard_strings = value == b"on",
+            _ => {}
+        }
+    }
+
+    /// Takes in the body of a ParameterStatus.
+    pub fn note(&mut self, body: &[u8]) {
+        if let Some((name, value)) = pair(body) {
+            self.set(name, value);
+        }
+    }
+
+    /// Becomes `actual`, and writes a ParameterStatus for each value that this changes.
+    #[inline]
+    pub fn catch_up(&mut self, actual: &Self, out: &mut Buffer) {
+        if self.frames == actual.frames {
+            return;
+        }
+        for (name, value) in actual
+            .iter()
+            .filter(|(name, value)| self.get(name) != Some(value))
+        {
+            write(out, PARAMETER_STATUS, &[name, b"\0", value, b"\0"]);
+        }
+        *self = actual.clone();
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        frames(&self.frames).filter_map(|frame| pair(frame.body()))
+    }
+}
+
+fn pair(body: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut body = Reader(body);
+    Some((body.string()?, body.string()?))
+}

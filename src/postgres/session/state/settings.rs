@@ -1,0 +1,213 @@
+//! The settings by which a session differs from a new server connection.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use super::literal;
+use crate::postgres::sql::PARSER_SETTINGS;
+use crate::postgres::wire::startup::Parameter;
+
+pub const ROLE: &[u8] = b"role";
+pub const SESSION_AUTHORIZATION: &[u8] = b"session_authorization";
+
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+static NONE: LazyLock<Settings> = LazyLock::new(|| Settings::new([]));
+
+/// Lower-case names with values in the server's encoding. It is immutable, and cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Settings(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    sorted: Box<[Parameter]>,
+    fingerprint: u64,
+    parser: u64,
+    own_query_timeout: bool,
+    idle_timeout: Option<Option<Duration>>,
+}
+
+impl Settings {
+    /// The last value of a name wins.
+    pub fn new(values: impl IntoIterator<Item = Parameter>) -> Self {
+        let values: BTreeMap<_, _> = values.into_iter().collect();
+        let affects_parser =
+            |name: &[u8]| PARSER_SETTINGS.iter().any(|known| known.as_bytes() == name);
+        Self(Arc::new(Inner {
+            fingerprint: HASHER.hash_one(&values),
+            parser: HASHER.hash_one(
+                values
+                    .iter()
+                    .filter(|(name, _)| affects_parser(name))
+                    .collect::<Vec<_>>(),
+            ),
+            own_query_timeout: values.contains_key(&b"statement_timeout"[..]),
+            idle_timeout: values
+                .get(&b"idle_in_transaction_session_timeout"[..])
+                .map(|value| timeout(value)),
+            sorted: values.into_iter().collect(),
+        }))
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
+        let index = self
+            .0
+            .sorted
+            .binary_search_by(|(known, _)| (**known).cmp(name))
+            .ok()?;
+        Some(&self.0.sorted[index].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Parameter> {
+        self.0.sorted.iter()
+    }
+
+    /// Equal settings have equal fingerprints.
+    pub fn fingerprint(&self) -> u64 {
+        self.0.fingerprint
+    }
+
+    /// A fingerprint of those that change what the text of a statement means.
+    pub fn parser(&self) -> u64 {
+        self.0.parser
+    }
+
+    pub fn has_own_query_timeout(&self) -> bool {
+        self.0.own_query_timeout
+    }
+
+    /// The client's own idle timeout if it has set one, which may be off.
+    pub fn idle_timeout(&self) -> Option<Option<Duration>> {
+        self.0.idle_timeout
+    }
+
+    pub fn hears_warnings(&self) -> bool {
+        !self
+            .get(b"client_min_messages")
+            .is_some_and(|level| level.eq_ignore_ascii_case(b"error"))
+    }
+
+    pub fn searches_temporary_schema(&self) -> bool {
+        self.get(b"search_path")
+            .is_some_and(|path| memchr::memmem::find(path, b"pg_temp").is_some())
+    }
+
+    /// The statement that gives `target` to a session with these settings, if they differ.
+    pub fn change_to(&self, target: &Self) -> Option<String> {
+        if self == target {
+            return None;
+        }
+        let is_identity = |name: &[u8]| name == ROLE || name == SESSION_AUTHORIZATION;
+        let mut steps: Vec<(&[u8], Option<&[u8]>)> = Vec::new();
+        // The rest are set as the user who logged in, who may have more rights than its roles.
+        if self.get(SESSION_AUTHORIZATION).is_some() {
+            steps.push((SESSION_AUTHORIZATION, None));
+        }
+        if self.iter().any(|(name, _)| is_identity(name)) {
+            steps.push((ROLE, None));
+        }
+        // A value such as DateStyle's "ISO" changes only a part of the one before, so that goes first.
+        let stale = self
+            .iter()
+            .filter(|(name, value)| !is_identity(name) && target.get(name) != Some(value));
+        steps.extend(stale.map(|(name, _)| (&**name, None)));
+        let fresh = target
+            .iter()
+            .filter(|(name, value)| !is_identity(name) && self.get(name) != Some(value));
+        steps.extend(fresh.map(|(name, value)| (&**name, Some(&**value))));
+        for name in [SESSION_AUTHORIZATION, ROLE] {
+            steps.extend(target.get(name).map(|value| (name, Some(value))));
+        }
+        let calls: Vec<_> = steps
+            .into_iter()
+            .map(|(name, value)| set_config(name, value))
+            .collect();
+        // An array is evaluated in order, and has no limit on its length as a select list has.
+        Some(format!("SELECT ARRAY[{}] IS NULL", calls.join(", ")))
+    }
+}
+
+/// The call that sets `name` for the session, or resets it.
+pub(super) fn set_config(name: &[u8], value: Option<&[u8]>) -> String {
+    format!(
+        "pg_catalog.set_config({}, {}, false)",
+        literal(name),
+        value.map_or("NULL".into(), literal)
+    )
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        NONE.clone()
+    }
+}
+
+impl PartialEq for Settings {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+            || (self.0.fingerprint == other.0.fingerprint && self.0.sorted == other.0.sorted)
+    }
+}
+
+/// A timeout as the server reads it: milliseconds unless it has a unit, and 0 for none.
+fn timeout(value: &[u8]) -> Option<Duration> {
+    let value = std::str::from_utf8(value).ok()?.trim();
+    let number = value.trim_end_matches(char::is_alphabetic);
+    let unit = match &value[number.len()..] {
+        "us" => 0.001,
+        "s" => 1e3,
+        "min" => 60e3,
+        "h" => 3600e3,
+        "d" => 86_400e3,
+        _ => 1.0,
+    };
+    let milliseconds = (number.trim().parse::<f64>().ok()? * unit).round() as u32;
+    (milliseconds > 0).then(|| Duration::from_millis(milliseconds.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(pairs: &[(&str, &str)]) -> Settings {
+        Settings::new(
+            pairs
+                .iter()
+                .map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())),
+        )
+    }
+
+    #[test]
+    fn the_role_is_dropped_first_and_taken_last() {
+        let from = settings(&[
+            ("role", "a"),
+            ("same", "1"),
+            ("work_mem", "1"),
+            ("zone", "1"),
+        ]);
+        let to = settings(&[("role", "a"), ("same", "1"), ("zone", "2")]);
+        let sql = from
+            .change_to(&to)
+            .unwrap()
+            .replace("pg_catalog.set_config", "")
+            .replace(", false", "");
+        assert_eq!(
+            sql.replace("E'", "").replace('\'', ""),
+            "SELECT ARRAY[(role, NULL), (work_mem, NULL), (zone, NULL), (zone, 2), (role, a)] IS NULL"
+        );
+        assert_eq!(
+            to.change_to(&settings(&[("zone", "2"), ("same", "1"), ("role", "a")])),
+            None
+        );
+    }
+
+    #[test]
+    fn timeouts_read_as_on_the_server() {
+        let read = |value: &str| timeout(value.as_bytes()).map(|timeout| timeout.as_millis());
+        assert_eq!(
+            ["250", "1.5s", "2 min", "0", "0s"].map(read),
+            [Some(250), Some(1500), Some(120_000), None, None]
+        );
+    }
+}

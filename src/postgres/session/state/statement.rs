@@ -1,0 +1,114 @@
+//! A statement that a client has prepared through the protocol.
+
+use std::sync::OnceLock;
+
+use ring::digest::{Context, SHA256};
+
+use crate::postgres::sql::Facts;
+use crate::postgres::wire::Reader;
+use crate::postgres::wire::frontend::NO_TYPES;
+
+#[derive(Debug)]
+pub struct Statement {
+    pub name: Box<[u8]>,
+    pub facts: Facts,
+    /// `None` if it is too large to keep.
+    pub sql: Option<Box<[u8]>>,
+    /// The parameter types that the client declared, as in its Parse.
+    pub types: Box<[u8]>,
+    /// It goes by the client's own name on the server, and so never leaves that connection.
+    pub verbatim: bool,
+    /// Known once the server has described it.
+    pub shape: OnceLock<Shape>,
+}
+
+/// What a client may rely on for as long as a statement lives.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// The parameter types that the server settled on.
+    pub types: Box<[u8]>,
+    /// Of the text, the parameter types and the result columns. Statements that agree in it are
+    /// the same statement, whoever prepared them.
+    pub digest: [u8; 16],
+    has_rows: bool,
+}
+
+impl Statement {
+    pub fn new(
+        name: &[u8],
+        sql: Option<&[u8]>,
+        types: &[u8],
+        facts: Facts,
+        verbatim: bool,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            facts,
+            sql: sql.map(Box::from),
+            types: types.into(),
+            verbatim,
+            shape: OnceLock::new(),
+        }
+    }
+
+    /// One that is known, without a server, to have no parameters and no result.
+    pub fn bare(name: &[u8], sql: &[u8], facts: Facts) -> Self {
+        Self {
+            shape: Shape::new(sql, NO_TYPES, &[]).into(),
+            ..Self::new(name, Some(sql), NO_TYPES, facts, false)
+        }
+    }
+
+    /// Whether it is a transaction statement or empty, which riprap can describe and run itself.
+    pub fn is_bare(&self) -> bool {
+        let flow = self.facts.flow;
+        (flow.delimits || !flow.acts)
+            && *self.types == *NO_TYPES
+            && self
+                .shape
+                .get()
+                .is_none_or(|shape| *shape.types == *NO_TYPES && !shape.has_rows)
+    }
+
+    pub fn has_text(&self, sql: &[u8], types: &[u8]) -> bool {
+        self.sql.as_deref() == Some(sql) && *self.types == *types
+    }
+
+    pub fn size(&self) -> usize {
+        self.sql.as_ref().map_or(0, |sql| sql.len()) + self.types.len()
+    }
+
+    /// Its shape, going by the bodies of a ParameterDescription and a RowDescription.
+    pub fn described(&self, types: &[u8], columns: &[u8]) -> Shape {
+        Shape::new(self.sql.as_deref().unwrap_or_default(), types, columns)
+    }
+}
+
+impl Shape {
+    fn new(sql: &[u8], types: &[u8], columns: &[u8]) -> Self {
+        let mut hash = Context::new(&SHA256);
+        [sql, b"\0", types]
+            .iter()
+            .for_each(|part| hash.update(part));
+        // The server compares names, types and modifiers, and not which table a column comes from.
+        let mut rest = Reader(columns.get(2..).unwrap_or_default());
+        while let (Some(name), Some(_table), Some(data_type), Some(_format)) =
+            (rest.string(), rest.bytes(6), rest.bytes(10), rest.bytes(2))
+        {
+            [name, b"\0", data_type]
+                .iter()
+                .for_each(|part| hash.update(part));
+        }
+        let digest = hash
+            .finish()
+            .as_ref()
+            .first_chunk()
+            .copied()
+            .unwrap_or_default();
+        Self {
+            types: types.into(),
+            digest,
+            has_rows: !columns.is_empty(),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What all sessions of one pool share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use crate::config::Mode;
+use crate::postgres::signal::Codes;
+use crate::postgres::sql::PinOn;
+
+pub struct Terms {
+    pub user: Box<[u8]>,
+    pub mode: Mode,
+    pub query_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+    pub connect_timeout: Option<Duration>,
+    pub replay_reads: bool,
+    /// How many prepared statements one server connection may hold.
+    pub max_prepared: usize,
+    pub pin_on: PinOn,
+    pub codes: Arc<Codes>,
+    pub pins: Arc<PinSlots>,
+    /// Some client has asked for `lastval()` or `currval()`.
+    pub reads_sequences: AtomicBool,
+}
+
+/// The connections of a pool that pins may take.
+#[derive(Debug)]
+pub struct PinSlots {
+    taken: AtomicUsize,
+    limit: usize,
+}
+
+/// The right to pin one connection, until it is dropped.
+pub(super) struct PinSlot(Arc<PinSlots>);
+
+impl PinSlots {
+    /// Pins never take a pool's last connection, unless it has only one.
+    pub fn of_pool(size: usize) -> Arc<Self> {
+        Arc::new(Self {
+            taken: AtomicUsize::new(0),
+            limit: size.saturating_sub(1).max(1),
+        })
+    }
+
+    pub(super) fn take(self: &Arc<Self>) -> Option<PinSlot> {
+        let one_more = |taken| (taken < self.limit).then_some(taken + 1);
+        self.taken
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more)
+            .ok()?;
+        Some(PinSlot(self.clone()))
+    }
+}
+
+impl Drop for PinSlot {
+    fn drop(&mut self) {
+        self.0.taken.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -8,3 +8,4 @@ mod drivers;
 mod gateway;
 mod harness;
 mod outages;
+mod sharing;

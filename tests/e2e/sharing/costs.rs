@@ -1,0 +1,56 @@
+//! Only the clients that need it pay for having their session followed.
+
+use super::stage::{Stage, backend};
+use crate::harness::{Postgres, Riprap};
+
+#[tokio::test]
+async fn the_server_runs_nothing_extra_for_clients_that_change_no_session() {
+    let server = Postgres::with("log_statement = all").await;
+    let db = server.database().await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let login = db.via(&riprap).param("application_name", "same");
+    let mut clients = [login.wire().await, login.wire().await];
+    let logged = || {
+        let log = server.log();
+        log.matches("LOG:  statement:").count() + log.matches("LOG:  execute").count()
+    };
+    clients[0].run("SELECT 1").await;
+    let before = logged();
+    let statements = [
+        "SELECT 1",
+        "BEGIN",
+        "SET LOCAL app.tenant = 'a'",
+        "SET TRANSACTION READ ONLY",
+        "SELECT set_config('app.' || 'user', 'u', true)",
+        "COMMIT",
+    ];
+    for client in &mut clients {
+        for sql in statements {
+            client.run(sql).await;
+        }
+        for sql in statements {
+            client.extended(sql).await.ok();
+        }
+    }
+    clients[0].run("SELECT 1").await;
+    assert_eq!(
+        logged() - before,
+        4 * statements.len() + 1,
+        "{}",
+        server.log()
+    );
+}
+
+#[tokio::test]
+async fn a_client_gets_the_connection_that_already_has_its_settings() {
+    let stage = Stage::pool_of(2).await;
+    let (mut a, mut b) = (stage.client().await, stage.client().await);
+    a.run("BEGIN; SET app.tenant = 'a'").await;
+    b.run("BEGIN; SET app.tenant = 'b'").await;
+    let own = [backend(&mut a).await, backend(&mut b).await];
+    a.run("COMMIT").await;
+    b.run("COMMIT").await;
+    for _ in 0..5 {
+        assert_eq!([backend(&mut a).await, backend(&mut b).await], own);
+    }
+}

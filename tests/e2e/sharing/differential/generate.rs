@@ -1,0 +1,257 @@
+//! Makes a script from a seed, steering clear of the documented limits and of nothing else.
+//!
+//! So a custom setting is read through `coalesce`, and a reset is the last statement of its request.
+
+use fastrand::Rng;
+
+use super::script::Step::{self, *};
+use super::script::{Request, Script};
+use crate::sharing::stage::setting;
+
+const CLIENTS: usize = 4;
+const REQUESTS: usize = 120;
+
+pub const SCHEMA: &str = "
+    CREATE TABLE notes (n int CHECK (n < 100));
+    CREATE TABLE place AS SELECT text 'public' AS name;
+    CREATE SCHEMA elsewhere;
+    CREATE TABLE elsewhere.place AS SELECT text 'elsewhere' AS name;
+    GRANT USAGE ON SCHEMA elsewhere TO public;
+    GRANT SELECT ON place, elsewhere.place, notes TO public";
+
+const SETTINGS: [(&str, [&str; 2]); 11] = [
+    ("app.tenant", ["north", "sou'th"]),
+    ("app.user", ["é", "b"]),
+    ("application_name", ["one", "two"]),
+    ("work_mem", ["5MB", "6MB"]),
+    ("search_path", ["elsewhere", "public"]),
+    ("datestyle", ["German, DMY", "SQL, MDY"]),
+    ("timezone", ["Asia/Tokyo", "America/Lima"]),
+    ("client_encoding", ["LATIN1", "UTF8"]),
+    ("standard_conforming_strings", ["off", "on"]),
+    ("statement_timeout", ["0", "1min"]),
+    ("default_transaction_read_only", ["on", "off"]),
+];
+
+const STATEMENTS: [&str; 4] = ["", "s1", "s2", "s3"];
+const PORTALS: [&str; 3] = ["", "", "p1"];
+
+const TRANSACTIONS: [&str; 14] = [
+    "BEGIN",
+    "BEGIN",
+    "BEGIN",
+    "START TRANSACTION READ ONLY",
+    "BEGIN ISOLATION LEVEL REPEATABLE READ",
+    "COMMIT",
+    "COMMIT",
+    "ROLLBACK",
+    "COMMIT AND CHAIN",
+    "SAVEPOINT a",
+    "SAVEPOINT a",
+    "ROLLBACK TO a",
+    "ROLLBACK TO a",
+    "RELEASE a",
+];
+
+const PLAIN: [&str; 12] = [
+    "",
+    "TABLE place",
+    "SELECT generate_series(1, 3)",
+    r"SELECT length('a\\b')",
+    "SELECT make_date(2020, 1, 2), to_timestamp(0)",
+    "INSERT INTO public.notes VALUES (1)",
+    "SELECT count(*), sum(n) FROM public.notes",
+    "COPY (TABLE place) TO STDOUT",
+    "DO 'BEGIN RAISE NOTICE ''set the flag''; END'",
+    "SELECT 1 / (n - 2) FROM generate_series(1, 3) n",
+    "TABLE absent",
+    "SELEC",
+];
+
+const PINNING: [&str; 13] = [
+    "LISTEN news",
+    "UNLISTEN *",
+    "SELECT pg_try_advisory_xact_lock(2), pg_advisory_lock_shared(1)",
+    "SELECT pg_advisory_unlock_shared(1)",
+    "CREATE TEMP TABLE scratch AS SELECT 1",
+    "SELECT count(to_regclass('pg_temp.scratch'))",
+    "DISCARD TEMP",
+    "DECLARE held CURSOR WITH HOLD FOR SELECT generate_series(1, 9)",
+    "FETCH held",
+    "CLOSE held",
+    "PREPARE by_sql AS SELECT set_config('app.tenant', 'prepared', false)",
+    "EXECUTE by_sql",
+    "DEALLOCATE by_sql",
+];
+
+pub fn script(seed: u64, role: &str) -> Script {
+    let mut rng = Rng::with_seed(seed);
+    let (pins, max_prepared_statements) = (rng.u8(..3) == 0, [2, 500][rng.usize(..2)]);
+    let mut author = Author {
+        rng,
+        role,
+        may_pin: false,
+    };
+    let clients = (0..CLIENTS).map(|_| author.startup()).collect();
+    let mut requests = Vec::new();
+    while requests.len() < REQUESTS {
+        let client = author.rng.usize(..CLIENTS);
+        author.may_pin = pins && client == 0;
+        for _ in 0..author.rng.usize(1..5) {
+            let steps = author.request();
+            let pipelined = author.rng.u8(..3) == 0;
+            requests.push(Request {
+                client,
+                steps,
+                pipelined,
+            });
+        }
+    }
+    Script {
+        clients,
+        pins,
+        max_prepared_statements,
+        requests,
+    }
+}
+
+struct Author<'a> {
+    rng: Rng,
+    role: &'a str,
+    may_pin: bool,
+}
+
+impl Author<'_> {
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn setting(&mut self) -> (&'static str, &'static str) {
+        let (name, values) = self.pick(&SETTINGS);
+        (name, self.pick(&values))
+    }
+
+    fn startup(&mut self) -> Vec<(&'static str, &'static str)> {
+        (0..self.rng.usize(..4)).map(|_| self.setting()).collect()
+    }
+
+    fn request(&mut self) -> Vec<Step> {
+        match self.rng.u8(..40) {
+            0..8 => vec![Query(self.statement())],
+            8..11 => {
+                let statements: Vec<_> = (0..3).map(|_| self.statement()).collect();
+                vec![Query(statements.join("; "))]
+            }
+            11..16 => vec![Query(observation())],
+            16..19 => vec![Query(self.pick(&["COMMIT", "ROLLBACK"]).into())],
+            19..21 => vec![Query(self.reset())],
+            // Under a name of its own: as the unnamed statement it could run again mid-request.
+            21 => vec![
+                CloseStatement("reset"),
+                Parse("reset", self.reset()),
+                Bind("", "reset", vec![]),
+                Execute("", 0),
+                Sync,
+            ],
+            22..24 => self.copy(),
+            24..26 => {
+                let name = self.pick(&STATEMENTS);
+                vec![
+                    Parse(name, self.statement()),
+                    DescribeStatement(name),
+                    Flush,
+                ]
+            }
+            26 if !self.may_pin => Vec::new(),
+            _ => {
+                let groups = 0..self.rng.usize(..4);
+                let mut steps: Vec<_> = groups.flat_map(|_| self.extended()).collect();
+                steps.push(if self.rng.u8(..6) == 0 { Flush } else { Sync });
+                steps
+            }
+        }
+    }
+
+    fn extended(&mut self) -> Vec<Step> {
+        let (name, portal) = (self.pick(&STATEMENTS), self.pick(&PORTALS));
+        let rows = self.pick(&[0, 0, 0, 2]);
+        let run = |name, parameters| vec![Bind(portal, name, parameters), Execute(portal, rows)];
+        match self.rng.u8(..16) {
+            0..4 => [vec![Parse("", self.statement())], run("", vec![])].concat(),
+            4..7 => vec![CloseStatement(name), Parse(name, self.statement())],
+            7 => [vec![Parse(name, self.statement())], run(name, vec![])].concat(),
+            8..12 => run(name, vec![]),
+            12 => {
+                let (setting, value) = self.setting();
+                let sql = "SELECT set_config($1, $2, false)".into();
+                [vec![Parse("", sql)], run("", vec![setting, value])].concat()
+            }
+            13 => vec![DescribeStatement(name)],
+            // Not the unnamed portal: Postgres 15 can crash on an Execute of it with no Bind before.
+            14 => vec![DescribePortal("p1"), Execute("p1", rows)],
+            _ => vec![CloseStatement(name), ClosePortal(portal)],
+        }
+    }
+
+    fn copy(&mut self) -> Vec<Step> {
+        let sql = "COPY public.notes FROM STDIN".to_owned();
+        let data = CopyData(self.pick(&["1\n2\n", "3\n", "100\n"]).into());
+        let end = if self.rng.u8(..5) == 0 {
+            CopyFail
+        } else {
+            CopyDone
+        };
+        if self.rng.bool() {
+            return vec![Query(sql), data, end];
+        }
+        // As libpq does it, with a Sync that the server ignores if the copy has started.
+        let start = [
+            CloseStatement("copy"),
+            Parse("copy", sql),
+            Bind("", "copy", vec![]),
+        ];
+        [&start[..], &[Execute("", 0), Sync, data, end, Sync]].concat()
+    }
+
+    fn statement(&mut self) -> String {
+        if self.may_pin && self.rng.u8(..3) == 0 {
+            return self.pick(&PINNING).into();
+        }
+        let (name, value) = self.setting();
+        let value = value.replace('\'', "''");
+        // `user` is reserved, and so needs quotes.
+        let quoted = format!("\"{name}\"");
+        match self.rng.u8(..24) {
+            0..6 => self.pick(&TRANSACTIONS).into(),
+            6..12 => self.pick(&PLAIN).into(),
+            12..15 => observation(),
+            15..18 => format!("SET {quoted} = '{value}'"),
+            18 => format!("SET LOCAL {quoted} = '{value}'"),
+            19 => format!(
+                "SELECT set_config('{name}', '{value}', {})",
+                self.rng.bool()
+            ),
+            20 => format!("DO $$ BEGIN SET {quoted} = '{value}'; END $$"),
+            21 => format!("SET ROLE {}", self.pick(&[self.role, "NONE"])),
+            22 => "SET work_mem = 'nonsense'".into(),
+            _ => format!("DEALLOCATE {}", self.pick(&["s1", "s2", "s3", "ALL"])),
+        }
+    }
+
+    fn reset(&mut self) -> String {
+        let (name, _) = self.setting();
+        match self.rng.u8(..7) {
+            0 => "RESET ALL".into(),
+            1 | 2 => "DISCARD ALL".into(),
+            3 => "RESET ROLE".into(),
+            4 => format!("SET \"{name}\" TO DEFAULT"),
+            _ => format!("RESET \"{name}\""),
+        }
+    }
+}
+
+/// A query that shows all of the session that a script can change.
+pub fn observation() -> String {
+    let settings = SETTINGS.map(|(name, _)| setting(name)).join(", ");
+    format!("SELECT /* session */ concat_ws('|', user, {settings})")
+}

@@ -1,0 +1,173 @@
+//! Plays a script both ways, one write at a time, and stops at the first difference.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::generate::observation;
+use super::script::{Request, Script, Step};
+use crate::harness::{Reply, Wire};
+use crate::sharing::stage::Stage;
+use crate::sharing::twin::{Twin, comparable};
+
+pub const POOL: usize = 2;
+
+pub struct Difference {
+    pub requests_played: usize,
+    pub transcript: String,
+}
+
+struct Client {
+    twin: Twin,
+    in_transaction: bool,
+    /// The steps since the last ReadyForQuery.
+    unsynced: Vec<Step>,
+}
+
+impl Client {
+    async fn connect(stage: &Stage, startup: &[(&str, &str)]) -> Self {
+        Self {
+            twin: stage.twin_with(startup).await,
+            in_transaction: false,
+            unsynced: Vec::new(),
+        }
+    }
+
+    fn may_hold_a_connection(&self) -> bool {
+        self.in_transaction || !self.unsynced.iter().all(Step::only_prepares)
+    }
+
+    /// The direct answer to `steps`, and the pooled one.
+    async fn say(&mut self, steps: &[Step], patience: Duration) -> (Reply, Reply) {
+        let (mut direct, mut pooled) = (Reply::default(), Reply::default());
+        // Silence shows as a reply that is cut short.
+        let (answered, _) = tokio::join!(
+            converse(&mut self.twin.direct, steps, &mut direct),
+            timeout(
+                patience,
+                converse(&mut self.twin.pooled, steps, &mut pooled)
+            ),
+        );
+        if let Some(ready) = direct.all('Z').last() {
+            self.in_transaction = ready.body != b"I";
+            self.unsynced.clear();
+        }
+        let answered = answered.unwrap_or_else(|| {
+            panic!("the server closed the direct connection after {steps:?}: {direct:?}")
+        });
+        self.unsynced.extend(answered);
+        (direct, pooled)
+    }
+}
+
+pub async fn play(
+    stage: &mut Stage,
+    script: &Script,
+    patience: Duration,
+) -> Result<(), Difference> {
+    let kept = script.max_prepared_statements;
+    let settings = format!("max_connections = {POOL}\nmax_prepared_statements = {kept}");
+    stage.restart(&settings).await;
+    stage.setup("TRUNCATE notes").await;
+    let mut transcript = format!("max_prepared_statements = {kept}\n");
+    let mut clients = Vec::new();
+    for (n, startup) in script.clients.iter().enumerate() {
+        writeln!(transcript, "{n} logs in with {startup:?}").unwrap();
+        clients.push(Client::connect(stage, startup).await);
+    }
+    let mut requests_played = 0;
+    for write in script.requests.chunk_by(leave_together) {
+        requests_played += write.len();
+        let n = write[0].client;
+        let steps: Vec<_> = write.iter().flat_map(|it| it.steps.clone()).collect();
+        if steps.is_empty() {
+            writeln!(transcript, "{n} reconnects").unwrap();
+            clients[n] = Client::connect(stage, &script.clients[n]).await;
+            continue;
+        }
+        let holds =
+            |other: usize| (script.pins && other == 0) || clients[other].may_hold_a_connection();
+        // It would wait for a client that only speaks later.
+        if (0..clients.len())
+            .filter(|&other| other != n && holds(other))
+            .count()
+            >= POOL
+        {
+            continue;
+        }
+        let (direct, pooled) = clients[n].say(&steps, patience).await;
+        let said = format!("{steps:?}").replace(&observation(), "<show the session>");
+        writeln!(
+            transcript,
+            "{n}: {said}\n    {} {}",
+            direct.tags(),
+            direct.code().unwrap_or_default()
+        )
+        .unwrap();
+        let (direct, pooled) = (comparable(&direct), comparable(&pooled));
+        if direct != pooled {
+            let same = direct
+                .iter()
+                .zip(&pooled)
+                .take_while(|(a, b)| a == b)
+                .count();
+            let (direct, pooled) = (&direct[same..], &pooled[same..]);
+            write!(
+                transcript,
+                "after {same} messages\ndirect: {direct:?}\npooled: {pooled:?}"
+            )
+            .unwrap();
+            return Err(Difference {
+                requests_played,
+                transcript,
+            });
+        }
+    }
+    Ok(())
+}
+
+fn leave_together(first: &Request, second: &Request) -> bool {
+    let speaks = |request: &Request| !request.steps.is_empty();
+    first.pipelined && first.client == second.client && speaks(first) && speaks(second)
+}
+
+/// Sends `steps` in one write and reads all that they are owed. Returns those that no Sync has
+/// followed, or `None` if the connection closes.
+async fn converse(wire: &mut Wire, steps: &[Step], reply: &mut Reply) -> Option<Vec<Step>> {
+    wire.send(steps.iter().map(Step::bytes)).await;
+    let (mut unsynced, mut skipping, mut copying) = (Vec::new(), false, false);
+    for step in steps {
+        copying &= !matches!(step, Step::CopyDone | Step::CopyFail);
+        let Some(last_tags) = step.last_tags() else {
+            continue;
+        };
+        if copying || (skipping && *step != Step::Sync) {
+            continue;
+        }
+        let last = read(wire, last_tags, reply, &mut copying).await?;
+        skipping = last == 'E';
+        unsynced.push(step.clone());
+        if last == 'Z' {
+            unsynced.clear();
+        }
+    }
+    if skipping {
+        wire.send([Step::Sync.bytes()]).await;
+        read(wire, "Z", reply, &mut copying).await?;
+        unsynced.clear();
+    }
+    Some(unsynced)
+}
+
+async fn read(wire: &mut Wire, until: &str, reply: &mut Reply, copying: &mut bool) -> Option<char> {
+    loop {
+        let message = wire.next().await?;
+        let tag = message.tag;
+        reply.0.push(message);
+        *copying |= tag == 'G';
+        if until.contains(tag) {
+            return Some(tag);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Clients share server connections, and each still has a session of its own.
+
+mod costs;
+mod databases;
+mod differential;
+mod large;
+mod parameters;
+mod pins;
+mod prepared;
+mod roles;
+mod sequences;
+mod settings;
+mod stage;
+mod tenants;
+mod twin;

@@ -1,0 +1,128 @@
+//! A database behind a small pool, and its double to connect to directly.
+
+use super::twin::Twin;
+use crate::harness::{Database, Login, Reply, Riprap, Wire, wait_until};
+
+/// What riprap's default bounds come to on a direct connection.
+const BOUNDS: &str =
+    "-c lock_timeout=10s -c statement_timeout=30s -c idle_in_transaction_session_timeout=60s";
+
+pub struct Stage {
+    pub db: Database,
+    pub riprap: Riprap,
+    /// A role that the owner may become.
+    pub other_role: String,
+    double: Login,
+}
+
+impl Stage {
+    pub async fn pool_of(connections: usize) -> Self {
+        Self::with(&format!("max_connections = {connections}")).await
+    }
+
+    pub async fn with(settings: &str) -> Self {
+        let db = Database::shared().await;
+        let (user, other_role) = (&db.user, format!("{}_other", db.user));
+        let name = format!("{}_double", db.name);
+        let grant = format!("CREATE ROLE {other_role}; GRANT {other_role} TO {user}");
+        let mut admin = db.admin().await;
+        admin.run(grant).await;
+        admin
+            .run(format!(
+                "CREATE DATABASE {name} OWNER {user} TEMPLATE template0"
+            ))
+            .await;
+        let double = db.direct().database(&name).param("options", BOUNDS);
+        Self {
+            riprap: Riprap::start(&db, settings).await,
+            db,
+            other_role,
+            double,
+        }
+    }
+
+    /// Replaces riprap, and so its pool.
+    pub async fn restart(&mut self, settings: &str) {
+        self.riprap = Riprap::start(&self.db, settings).await;
+    }
+
+    /// Runs `sql` as the owner in both databases.
+    pub async fn setup(&self, sql: &str) {
+        self.db.run(sql).await;
+        self.double.wire().await.run(sql).await;
+    }
+
+    /// Gives the owner an attribute, such as `SUPERUSER`.
+    pub async fn promote(&self, attribute: &str) {
+        let sql = format!("ALTER ROLE {} {attribute}", self.db.user);
+        self.db.admin().await.run(sql).await;
+    }
+
+    pub fn login(&self) -> Login {
+        self.db.via(&self.riprap)
+    }
+
+    /// A client of the pool alone, for what has no counterpart on a direct connection.
+    pub async fn client(&self) -> Wire {
+        self.login().wire().await
+    }
+
+    pub async fn twin(&self) -> Twin {
+        self.twin_with(&[]).await
+    }
+
+    pub async fn twin_with(&self, startup: &[(&str, &str)]) -> Twin {
+        let connect = async |login: Login| {
+            let with = |login: Login, &(name, value)| login.param(name, value);
+            startup.iter().fold(login, with).wire().await
+        };
+        let (direct, pooled) = tokio::join!(connect(self.double.clone()), connect(self.login()));
+        Twin { direct, pooled }
+    }
+
+    /// In a pool of two, keeps the connection that `client` used last busy, so that it must move.
+    pub async fn displace(&self, client: &mut Wire) -> Wire {
+        let last = backend(client).await;
+        let (mut first, mut second) = (self.client().await, self.client().await);
+        for blocker in [&mut first, &mut second] {
+            blocker.run("BEGIN; SELECT 1").await;
+        }
+        if backend(&mut first).await != last {
+            std::mem::swap(&mut first, &mut second);
+        }
+        assert_eq!(backend(&mut first).await, last);
+        second.run("COMMIT").await;
+        first
+    }
+
+    /// In a pool of two there is room for one pin, so the next is refused.
+    pub async fn assert_pinned(&self, why: &str) {
+        let reply = self.try_to_pin().await;
+        assert!(reply.code().is_some(), "no pin after {why}");
+        reply.assert_signal("53300", "statement", "pin_limit");
+    }
+
+    /// The opposite of [`Stage::assert_pinned`].
+    pub async fn wait_until_unpinned(&self, why: &str) {
+        let what = format!("no pin after {why}");
+        wait_until(&what, async || self.try_to_pin().await.code().is_none()).await;
+    }
+
+    async fn try_to_pin(&self) -> Reply {
+        let mut client = self.client().await;
+        let reply = client.query("LISTEN probe").await;
+        client.run("UNLISTEN *").await;
+        // By the time this is answered, the pin has been given back.
+        client.run("SELECT 1").await;
+        reply
+    }
+}
+
+pub async fn backend(client: &mut Wire) -> String {
+    client.value("SELECT pg_backend_pid()").await
+}
+
+/// SQL for a setting's value. One that is not set reads as `''`, as it may behind a pool.
+pub fn setting(name: &str) -> String {
+    format!("coalesce(current_setting('{name}', true), '')")
+}

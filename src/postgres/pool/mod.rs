@@ -72,6 +72,7 @@ impl Pool {
             codes: pools.codes.clone(),
             pins: PinSlots::of_pool(size(&route, &pools)),
             reads_sequences: AtomicBool::new(false),
+            parsed: Default::default(),
         });
         let (logins, checking, verifier, pinned, pin_warning) = Default::default();
         Self {

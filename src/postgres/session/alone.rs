@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::client::{Block, Client, Step, aborted};
 use super::state::Statement;
+use crate::config::Mode;
+use crate::net::Buffer;
 use crate::postgres::signal::Fault;
-use crate::postgres::sql::{Facts, Kind};
+use crate::postgres::sql::{Begin, Facts, Kind};
 use crate::postgres::wire::backend::{self, BIND_COMPLETE, CLOSE_COMPLETE, EMPTY_QUERY, NO_DATA};
 use crate::postgres::wire::frontend::{self, Message, NO_TYPES, Object};
 use crate::postgres::wire::{Frame, Malformed, Notice, SqlState, write};
@@ -20,7 +22,6 @@ pub(super) fn answer(
 ) -> Result<Option<Step>, Malformed> {
     let verdict = client.verdict.take();
     let outcome = match message {
-        _ if verdict.is_some() => None,
         Message::Terminate => return Ok(Some(Step::Goodbye)),
         // The server too ignores COPY messages outside a COPY.
         Message::Flush | Message::CopyData | Message::CopyEnd => {
@@ -33,7 +34,7 @@ pub(super) fn answer(
         _ if frame.rest > 0 => in_failed_block(client),
         Message::Query { sql } => {
             let facts = client.scan(sql);
-            match plan(&client.block, &facts) {
+            match plan(&client.block, &facts, verdict.is_some()) {
                 Plan::Server => None,
                 plan => Some(perform(client, plan)),
             }
@@ -49,7 +50,9 @@ pub(super) fn answer(
                 .statements
                 .get(statement)
                 .filter(|found| has_none && found.is_bare());
-            match statement.map(|statement| plan(&client.block, &statement.facts)) {
+            match statement
+                .map(|statement| plan(&client.block, &statement.facts, verdict.is_some()))
+            {
                 Some(Plan::Server) => None,
                 Some(Plan::Refuse) | None => in_failed_block(client),
                 Some(plan) => {
@@ -85,7 +88,7 @@ pub(super) fn answer(
             in_failed_block(client)
         }
     };
-    let Some(outcome) = verdict.map(|fault| Err(*fault)).or(outcome) else {
+    let Some(outcome) = outcome.or(verdict.map(|fault| Err(*fault))) else {
         return Ok(None);
     };
 
@@ -111,7 +114,7 @@ pub(super) fn answer(
 enum Plan {
     Server,
     Nothing,
-    Begin(crate::postgres::sql::Begin),
+    Begin(Begin),
     End {
         tag: &'static str,
         chain: bool,
@@ -121,7 +124,8 @@ enum Plan {
     Refuse,
 }
 
-fn plan(block: &Block, facts: &Facts) -> Plan {
+/// With `no_server` to be had, a retry loop's needless `ROLLBACK` must still not fail.
+fn plan(block: &Block, facts: &Facts, no_server: bool) -> Plan {
     match (block, facts.first, facts.lone().is_some()) {
         (_, Kind::Empty, _) => Plan::Nothing,
         (Block::Failed { untold: Some(_) }, Kind::Commit { .. } | Kind::PrepareTransaction, _) => {
@@ -141,6 +145,7 @@ fn plan(block: &Block, facts: &Facts) -> Plan {
         (Block::Failed { .. }, Kind::Commit { .. } | Kind::Rollback { .. }, false) => Plan::Server,
         (Block::Failed { .. }, ..) => Plan::Refuse,
         (Block::None, Kind::Begin(begin), true) => Plan::Begin(begin),
+        (Block::None, ..) if !no_server => Plan::Server,
         (_, Kind::Commit { chain: false }, true) => Plan::End {
             tag: "COMMIT",
             chain: false,
@@ -216,6 +221,49 @@ fn parse(client: &mut Client, name: &[u8], sql: &[u8], types: &[u8]) -> Option<R
         .set(name, Some(Arc::new(Statement::bare(name, sql, facts))));
     write(&mut client.out, backend::PARSE_COMPLETE, &[]);
     Some(Ok(()))
+}
+
+/// The Parse at the front of `inbox`, if it may be answered now and reach a server when its
+/// statement is first used: it asks for nothing but a yes, which the server has lately given to
+/// the same text. A program that prepares synchronously for many connections on one thread, as
+/// pgbench does, would otherwise wait for connections that only it can release.
+pub(super) fn deferrable<'a>(client: &Client, inbox: &'a [u8]) -> Option<(Message<'a>, usize)> {
+    let (
+        message @ Message::Parse {
+            name: name @ [_, ..],
+            sql,
+            types,
+        },
+        frame,
+    ) = Message::first(inbox).ok()??
+    else {
+        return None;
+    };
+    let is_lone =
+        inbox.get(frame.raw.len()..) == Some(frontend::SYNC) && client.terms.mode == Mode::Auto;
+    let is_free = client
+        .statements
+        .admit(name, client.statements.get(name).is_some())
+        .is_ok();
+    (is_lone
+        && is_free
+        && client
+            .terms
+            .parsed
+            .contains((sql, types, client.settings.fingerprint())))
+    .then_some((message, frame.raw.len()))
+}
+
+/// Answers the [`deferrable`] Parse at the front of `inbox`.
+pub(super) fn defer(client: &mut Client, inbox: &mut Buffer) {
+    let Some((Message::Parse { name, sql, types }, length)) = deferrable(client, inbox) else {
+        return;
+    };
+    let statement = Statement::new(name, Some(sql), types, client.scan(sql), false);
+    client.statements.set(name, Some(Arc::new(statement)));
+    client.forget_scan();
+    write(&mut client.out, backend::PARSE_COMPLETE, &[]);
+    inbox.consume(length);
 }
 
 /// When a portal that is being bound is executed.

@@ -32,6 +32,9 @@ const READ_AHEAD: usize = 64 * 1024;
 /// How long requests may run on for a client that sent them, said goodbye and hung up.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How long a Parse that could be deferred waits for a server.
+const PARSE_PATIENCE: Duration = Duration::from_millis(25);
+
 pub struct Session {
     client: Client,
     /// Bytes from the client that are not handled yet.
@@ -161,6 +164,9 @@ impl Session {
         match (&self.server, self.client.presence) {
             (_, Presence::Leaving { until }) => Some(until),
             (Server::Attached(backend), _) => backend.deadline(&self.client).map(|due| due.0),
+            (Server::Awaited(want), _) => {
+                alone::deferrable(&self.client, &self.inbox).map(|_| want.since + PARSE_PATIENCE)
+            }
             (Server::None, _) if self.is_inside_message() => {
                 Some(self.client.progress + self.client.idle_timeout()?)
             }
@@ -180,7 +186,12 @@ impl Session {
                     self.advance(now);
                 }
             }
-            _ => {
+            (Server::Awaited(_), _) => {
+                self.withdraw();
+                alone::defer(&mut self.client, &mut self.inbox);
+                self.advance(now);
+            }
+            (Server::None, _) => {
                 let message = "the client stopped inside a message for longer than idle_in_transaction_timeout";
                 self.end(
                     Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, message).into()),

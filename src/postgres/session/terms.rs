@@ -1,8 +1,12 @@
 //! What all sessions of one pool share.
 
+use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::config::Mode;
 use crate::postgres::signal::Codes;
@@ -22,6 +26,31 @@ pub struct Terms {
     pub pins: Arc<PinSlots>,
     /// Some client has asked for `lastval()` or `currval()`.
     pub reads_sequences: AtomicBool,
+    pub parsed: Parsed,
+}
+
+/// Statements that the server has lately parsed without error.
+#[derive(Default)]
+pub struct Parsed {
+    hashes: Mutex<HashSet<u64>>,
+    hasher: RandomState,
+}
+
+impl Parsed {
+    const MAX: usize = 4096;
+
+    pub(super) fn insert(&self, statement: impl Hash) {
+        let (hash, mut hashes) = (self.hasher.hash_one(statement), self.hashes.lock());
+        if hashes.len() >= Self::MAX {
+            hashes.clear();
+        }
+        hashes.insert(hash);
+    }
+
+    pub(super) fn contains(&self, statement: impl Hash) -> bool {
+        let hash = self.hasher.hash_one(statement);
+        self.hashes.lock().contains(&hash)
+    }
 }
 
 /// The connections of a pool that pins may take.

@@ -171,15 +171,20 @@ impl Relay<'_> {
                 .with(Notice::HINT, "Parse it again.")
                 .into());
         };
-        let Some(shape) = shape else {
+        if name.is_empty() && shape.is_none() {
             frontend::parse(&mut self.server.out, name, sql, &statement.types);
             self.server.owed.push(Ends::Parsed, Purpose::Own);
             self.server.unnamed = Some(statement.clone());
             return Ok((Some(statement), None));
-        };
+        }
         let alias = (!name.is_empty()).then(|| self.new_alias());
         let known_as = alias.as_deref().unwrap_or_default();
-        frontend::parse(&mut self.server.out, known_as, sql, &shape.types);
+        frontend::parse(
+            &mut self.server.out,
+            known_as,
+            sql,
+            statement.parameter_types(),
+        );
         frontend::describe(&mut self.server.out, Object::Statement(known_as));
         self.server.owed.push(
             Ends::Described,
@@ -204,6 +209,12 @@ impl Relay<'_> {
             .shape
             .get_or_init(|| statement.described(&self.server.described_types, columns));
         self.server.prepared.insert((shape.digest, parser), alias);
+        let sql = statement.sql.as_deref().unwrap_or_default();
+        self.client.terms.parsed.insert((
+            sql,
+            &*statement.types,
+            self.client.settings.fingerprint(),
+        ));
         self.client.statements.set(&name, Some(statement));
         write(&mut self.client.out, PARSE_COMPLETE, &[]);
     }
@@ -217,7 +228,7 @@ impl Relay<'_> {
         columns: &[u8],
     ) {
         let found = statement.described(&self.server.described_types, columns);
-        let is_unchanged = statement.shape.get() == Some(&found);
+        let is_unchanged = *statement.shape.get_or_init(|| found.clone()) == found;
         match alias {
             Some(alias) => self.server.prepared.insert((found.digest, parser), alias),
             None => self.server.unnamed = is_unchanged.then_some(statement),

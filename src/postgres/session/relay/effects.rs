@@ -112,14 +112,7 @@ impl Relay<'_> {
         let (sql, types) = match (verb, &statement.sql) {
             (Verb::Execute, Some(sql)) => {
                 self.suspect(&statement.facts, &[])?;
-                (
-                    &**sql,
-                    statement
-                        .shape
-                        .get()
-                        .map_or(&statement.types, |shape| &shape.types)
-                        .as_ref(),
-                )
+                (&**sql, statement.parameter_types())
             }
             _ => (&b""[..], NO_TYPES),
         };

@@ -23,7 +23,7 @@ pub struct Statement {
 }
 
 /// What a client may rely on for as long as a statement lives.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
     /// The parameter types that the server settled on.
     pub types: Box<[u8]>,
@@ -68,6 +68,11 @@ impl Statement {
                 .shape
                 .get()
                 .is_none_or(|shape| *shape.types == *NO_TYPES && !shape.has_rows)
+    }
+
+    /// The types to parse it with again: those that the server settled on, once known.
+    pub fn parameter_types(&self) -> &[u8] {
+        self.shape.get().map_or(&self.types, |shape| &shape.types)
     }
 
     pub fn has_text(&self, sql: &[u8], types: &[u8]) -> bool {

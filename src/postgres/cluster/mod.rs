@@ -189,6 +189,15 @@ impl Cluster {
 
     async fn attempt(&self, login: &Arc<Login>) -> Result<Connection, DialError> {
         let began = Instant::now();
+        let outcome = self.find(login, began).await;
+        if outcome.is_ok() {
+            // A server that is shutting down takes no connection, so only a session was ended.
+            self.view.lock().announced.take_if(|at| *at <= began);
+        }
+        outcome
+    }
+
+    async fn find(&self, login: &Arc<Login>, began: Instant) -> Result<Connection, DialError> {
         let current = {
             let mut view = self.view.lock();
             view.needs_probe = false;

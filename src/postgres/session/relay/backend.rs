@@ -43,7 +43,7 @@ pub struct Backend {
     pub(super) request_count: u64,
     /// As the client knows it, at the start of the oldest request.
     pub(super) status: Status,
-    pub(super) barrier: bool,
+
     /// The server is taking COPY data, and the client has not ended it.
     pub(super) copying: bool,
     /// The latest ParameterDescription.
@@ -112,7 +112,7 @@ impl Backend {
             requests: VecDeque::new(),
             request_count: 0,
             status: Status::Idle,
-            barrier: false,
+
             copying: false,
             described_types: Vec::new(),
             progress: now,

@@ -152,6 +152,11 @@ impl Relay<'_> {
     pub(super) fn completed(&mut self, tag: &[u8]) {
         let server = &mut *self.server;
         match tag {
+            b"COMMIT\0" | b"PREPARE TRANSACTION\0" => server
+                .requests
+                .front_mut()
+                .into_iter()
+                .for_each(|request| request.has_committed = true),
             b"ROLLBACK\0" => server.suspicion.rolled_back(),
             b"DEALLOCATE\0" => {
                 if let Some(name) = server.deallocating.pop_front() {

@@ -44,10 +44,11 @@ impl Relay<'_> {
             return Some(Signal::outcome_unknown().because(error).into());
         }
         let mut signal = Signal::classify(&error, server.cancelled)?;
-        if request
-            .flow
-            .path(server.status != Status::Idle)
-            .commits_part_way
+        if request.has_committed
+            || request
+                .flow
+                .path(server.status != Status::Idle)
+                .commits_part_way
         {
             signal.scope = Scope::Unknown;
         }
@@ -81,6 +82,7 @@ impl Relay<'_> {
                 // A Query behind a prefix that failed. Nothing was sent after it.
                 self.server.out.push(SYNC);
                 self.server.owed.push(Ends::Synced, Purpose::Relay);
+                self.raise_barrier();
             }
         }
         self.client.skipping |= self.server.owed.is_empty();

@@ -110,8 +110,11 @@ impl Relay<'_> {
 
     fn must_wait(&mut self) -> bool {
         let server = &mut *self.server;
-        server.barrier &= !server.owed.is_empty();
-        if server.barrier || server.cancelling || server.owes_ready || server.errand.is_some() {
+        if server.owed.has_barrier()
+            || server.cancelling
+            || server.owes_ready
+            || server.errand.is_some()
+        {
             return true;
         }
         if server.owed.is_full() || server.pending.is_full() {

@@ -137,13 +137,13 @@ impl<'a> Relay<'a> {
 
     /// Holds the client's further messages until nothing is owed.
     fn raise_barrier(&mut self) {
-        self.server.barrier = !self.server.owed.is_empty();
+        self.server.owed.raise_barrier();
         self.flush();
     }
 
     /// Raises the barrier if anything is owed, and says whether it did.
     fn must_drain(&mut self) -> bool {
         self.raise_barrier();
-        self.server.barrier
+        self.server.owed.has_barrier()
     }
 }

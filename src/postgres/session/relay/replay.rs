@@ -118,7 +118,7 @@ impl Replay {
 }
 
 impl Relay<'_> {
-    /// What the SQL of `request` names, unless that is plainly harmless.
+    /// What the SQL of `request` names, if anything.
     pub(super) fn unvetted(&self, request: &Request) -> Option<References> {
         let mut all = References {
             relations: Vec::new(),
@@ -145,9 +145,8 @@ impl Relay<'_> {
             all.relations.extend(found.relations);
             all.functions.extend(found.functions);
         }
-        let is_harmless =
-            |name: &Vec<u8>| HARMLESS.iter().any(|harmless| harmless.as_bytes() == name);
-        (!all.relations.is_empty() || !all.functions.iter().all(is_harmless)).then_some(all)
+
+        (!all.relations.is_empty() || !all.functions.is_empty()).then_some(all)
     }
 
     /// The catalog has answered.

@@ -193,7 +193,10 @@ impl Relay<'_> {
             PARAMETER_DESCRIPTION => body.clone_into(&mut self.server.described_types),
             // Had more been sent, there would be no telling which of its Syncs the server ignores.
             COPY_IN if self.server.owed.len() > 1 => return Err(unexpected()),
-            COPY_IN => (self.server.copying, self.server.barrier) = (true, true),
+            COPY_IN => {
+                self.server.copying = true;
+                self.server.owed.raise_barrier();
+            }
             _ => {}
         }
         let Some(debt) = settles.then(|| self.server.owed.pop()).flatten() else {

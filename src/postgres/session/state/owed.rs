@@ -58,6 +58,8 @@ pub struct Owed {
     debts: VecDeque<Debt>,
     /// How many of the latest the server need not send until it is asked to flush.
     unflushed: usize,
+    /// The client's further messages wait until nothing is owed.
+    barrier: bool,
 }
 
 impl Ends {
@@ -101,6 +103,7 @@ impl Owed {
     pub fn pop(&mut self) -> Option<Debt> {
         let debt = self.debts.pop_front();
         self.unflushed = self.unflushed.min(self.debts.len());
+        self.barrier &= !self.debts.is_empty();
         debt
     }
 
@@ -122,6 +125,14 @@ impl Owed {
 
     pub fn is_full(&self) -> bool {
         self.debts.len() >= MAX_DEBTS
+    }
+
+    pub fn raise_barrier(&mut self) {
+        self.barrier = !self.debts.is_empty();
+    }
+
+    pub fn has_barrier(&self) -> bool {
+        self.barrier
     }
 
     /// Notes a Flush, and says whether there was anything for it to do.

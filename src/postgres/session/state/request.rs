@@ -21,6 +21,8 @@ pub struct Request {
     pub answered: bool,
     /// That included an error.
     pub failed: bool,
+    /// The server has confirmed a commit in it.
+    pub has_committed: bool,
     /// The next request must wait until this one is answered.
     pub exclusive: bool,
     pub attempt: Attempt,

@@ -183,3 +183,22 @@ async fn a_commit_that_awaits_a_standby_is_never_cancelled_into_a_success() {
             .contains("canceling wait for synchronous replication")
     );
 }
+
+#[tokio::test]
+async fn the_silence_rule_returns_with_a_reset() {
+    let db = Database::shared().await;
+    db.run(ROW).await;
+    let relay = Relay::to(&db).await;
+    let riprap = Riprap::start(&relay, "query_timeout = '1s'").await;
+    let mut client = db.via(&riprap).wire().await;
+    client.run("SET statement_timeout = 0").await;
+    client.run("RESET statement_timeout").await;
+    client
+        .run("BEGIN; SET LOCAL statement_timeout = 0; COMMIT")
+        .await;
+    relay.go_silent_at("UPDATE");
+    client
+        .query("UPDATE t SET n = 1")
+        .await
+        .assert_signal("08R07", "unknown", "outcome_unknown");
+}

@@ -4,6 +4,7 @@ mod admin;
 mod bad_input;
 mod cancels;
 mod deadlines;
+mod keepalive;
 mod overrides;
 mod passthrough;
 mod pipelines;

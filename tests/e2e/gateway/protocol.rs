@@ -38,7 +38,6 @@ async fn simple_queries_errors_and_notices_pass_unchanged() {
         &[query(
             "DO $$BEGIN RAISE NOTICE 'hello' USING HINT = 'there'; END$$",
         )],
-        &[query("COMMIT")],
         &[query(b"SELECT '\xff'")],
     ])
     .await;
@@ -71,6 +70,17 @@ async fn transactions_pass_unchanged() {
         &[query("BEGIN ISOLATION LEVEL NONSENSE")],
     ])
     .await;
+}
+
+#[tokio::test]
+async fn ending_no_transaction_gives_the_usual_warning() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "").await;
+    for login in [db.direct(), db.via(&riprap)] {
+        let reply = login.wire().await.run("COMMIT").await;
+        let warning = reply.assert_status('I').one('N').fields();
+        assert_eq!((warning.severity(), warning.code()), ("WARNING", "25P01"));
+    }
 }
 
 #[tokio::test]
@@ -263,6 +273,11 @@ async fn a_replication_connection_is_outside_the_pool_and_the_bounds() {
     assert_eq!(logical.value("SHOW statement_timeout").await, "0");
     assert_eq!(logical.run("IDENTIFY_SYSTEM").await.rows()[0][3], db.name);
 
+    logical.start("SELECT pg_sleep(600)").await;
+    db.wait_for_sleeper().await;
+    logical.cancel().await;
+    logical.reply().await.assert_error("57014");
+
     let mut physical = db.via(&riprap).param("replication", "true").wire().await;
     let position = physical.run("IDENTIFY_SYSTEM").await.rows()[0][2].clone();
     physical
@@ -288,8 +303,10 @@ async fn pgbench_pg_dump_and_psql_work_by_connection_string() {
     let url = db.via(&riprap).url();
     let program = |name| Command::new(pg_program(name));
     run(program("pgbench").args(["-i", "-q", &url])).await;
+    // A thread each, since pgbench blocks its thread while it prepares.
+    let load = ["-n", "-c", "6", "-j", "6", "-t", "10"];
     for mode in ["simple", "extended", "prepared"] {
-        run(program("pgbench").args(["-n", "-c", "6", "-t", "10", "-M", mode, &url])).await;
+        run(program("pgbench").args(load).args(["-M", mode, &url])).await;
     }
 
     let folder = Folder::new();

@@ -1,6 +1,8 @@
 //! With `method = "scram"`, riprap never sees a password, and logs in with the key that a proof reveals.
 
-use crate::harness::{Database, Folder, Riprap, wait_until};
+use std::process::Command;
+
+use crate::harness::{Database, Folder, Postgres, Riprap, pg_program, run, wait_until};
 
 async fn verifier(db: &Database) -> String {
     db.admin()
@@ -134,4 +136,32 @@ async fn an_absent_database_is_named_to_a_client_with_the_right_password() {
             .await
             .assert_fatal("3D000");
     }
+}
+
+#[tokio::test]
+async fn libpq_logs_in_over_tls_and_without() {
+    let (db, folder) = (Database::shared().await, Folder::new());
+    let riprap = with_users_file(&db, &folder).await;
+    for mode in ["require", "disable"] {
+        let url = format!("{}?sslmode={mode}", db.via(&riprap).url());
+        let output =
+            run(Command::new(pg_program("psql")).args(["-XAtc", "SELECT user", &url])).await;
+        assert_eq!(output.trim(), db.user);
+    }
+}
+
+#[tokio::test]
+async fn a_verifier_from_auth_query_is_remembered_through_an_outage() {
+    let (mut server, folder) = (Postgres::new().await, Folder::new());
+    let db = server.database().await;
+    let riprap = with_auth_query(&db, &folder).await;
+    let mut veteran = db.via(&riprap).wire().await;
+    // Outlasts `login_cache`.
+    veteran.run("SELECT pg_sleep(0.4)").await;
+    server.stop().await;
+    riprap.wait_for_event("connection_failed").await;
+
+    let mut newcomer = db.via(&riprap).wire().await;
+    server.start().await;
+    newcomer.assert_usable().await;
 }

@@ -71,3 +71,16 @@ async fn the_bounds_still_apply() {
     );
     client.assert_usable().await;
 }
+
+#[tokio::test]
+async fn a_client_beyond_the_pool_fails_at_the_deadline() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, &format!("{ONE_SESSION}connect_timeout = '2s'")).await;
+    let (mut first, mut late) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
+    first.assert_usable().await;
+    late.query("SELECT 1")
+        .await
+        .assert_signal("53300", "statement", "pool_timeout");
+    drop(first);
+    late.assert_usable().await;
+}

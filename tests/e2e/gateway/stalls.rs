@@ -35,6 +35,11 @@ async fn a_missing_sync_is_an_idle_transaction() {
 }
 
 #[tokio::test]
+async fn a_missing_sync_with_no_flush_is_an_idle_transaction() {
+    stall_after(&[statement("INSERT INTO t VALUES (1)")]).await;
+}
+
+#[tokio::test]
 async fn half_a_frame_is_an_idle_transaction() {
     let half = parse("", "SELECT 'the rest never comes'")[..12].to_vec();
     stall_after(&[statement("INSERT INTO t VALUES (1)"), flush(), half]).await;

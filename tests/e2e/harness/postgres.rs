@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use nix::sys::signal::Signal;
-use nix::unistd::{Uid, User};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, Uid, User};
 use tokio::sync::OnceCell;
 
 use super::process::{read_log, show_on_failure};
@@ -205,6 +205,17 @@ impl Postgres {
     pub async fn crash(&mut self) {
         let mut process = self.process.take().expect("a running server");
         process.kill_with_children().await;
+    }
+
+    /// SIGKILL for one backend, as the kernel does when memory runs out. The postmaster ends all
+    /// others, and recovers.
+    pub async fn crash_a_backend(&self) {
+        let mut victim = self.admin().await;
+        let recoveries = || self.log().matches("ready to accept connections").count();
+        let before = recoveries();
+        kill(Pid::from_raw(victim.pid().cast_signed()), Signal::SIGKILL).unwrap();
+        victim.until_closed().await;
+        wait_until("Postgres to recover", async || recoveries() > before).await;
     }
 
     pub async fn promote(&self) {

@@ -1,4 +1,4 @@
-//! Sixteen busy clients, and a server that is killed twice.
+//! Sixteen busy clients, and a server that is killed twice, loses a backend and is restarted.
 
 use std::collections::HashMap;
 
@@ -17,12 +17,16 @@ async fn sixteen_clients(db: &Database, riprap: &Riprap) -> Vec<Wire> {
     clients
 }
 
-async fn crash_twice<T: Send + 'static>(server: &mut Postgres, mut load: Load<T>) -> Vec<T> {
+async fn torment<T: Send + 'static>(server: &mut Postgres, mut load: Load<T>) -> Vec<T> {
     for _ in 0..2 {
         load.progress().await;
         server.crash().await;
         server.start().await;
     }
+    load.progress().await;
+    server.crash_a_backend().await;
+    load.progress().await;
+    server.restart().await;
     load.progress().await;
     load.finish().await
 }
@@ -52,7 +56,7 @@ async fn readers_see_no_error_at_all() {
             }
         },
     );
-    crash_twice(&mut server, load).await;
+    torment(&mut server, load).await;
 }
 
 /// Writes both halves of `id` in one of four styles, and returns the SQLSTATE if that fails.
@@ -99,7 +103,7 @@ async fn writers_are_told_the_truth_and_stay_connected() {
             outcomes
         },
     );
-    let outcomes = crash_twice(&mut server, load).await.concat();
+    let outcomes = torment(&mut server, load).await.concat();
 
     let table = db
         .admin()

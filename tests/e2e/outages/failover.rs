@@ -216,3 +216,48 @@ async fn an_address_that_moves_to_the_new_primary_is_followed() {
         standby.address().port().to_string()
     );
 }
+
+#[tokio::test]
+async fn a_failover_that_riprap_did_not_see_is_found_by_the_timelines() {
+    let (mut old, new, db) = pair().await;
+    let (to_old, to_new) = (
+        Relay::to(old.address()).await,
+        Relay::to(new.address()).await,
+    );
+    let riprap = Riprap::cluster(&[to_old.address, to_new.address], PATIENT).await;
+    assert_writes_reach(old.address(), &db, &riprap).await;
+    to_old.go_down();
+    to_new.go_down();
+    old.crash().await;
+    new.promote().await;
+    old.start().await;
+
+    to_new.heal();
+    to_old.heal();
+    assert_writes_reach(new.address(), &db, &riprap).await;
+}
+
+#[tokio::test]
+async fn target_any_moves_on_to_another_server() {
+    let (primary, mut standby, db) = pair().await;
+    let riprap = Riprap::cluster(&[standby.address(), primary.address()], "target = 'any'").await;
+    let mut client = db.via(&riprap).wire().await;
+    assert_eq!(client.value("SELECT pg_is_in_recovery()").await, "t");
+    standby.crash().await;
+    assert_eq!(client.value("SELECT pg_is_in_recovery()").await, "f");
+}
+
+#[tokio::test]
+async fn a_standbys_refusal_does_not_fail_a_client_that_waits_for_the_primary() {
+    let (mut primary, standby, db) = pair().await;
+    standby.set_hba("host all all 127.0.0.1/32 reject").await;
+    let riprap = Riprap::cluster(&[primary.address(), standby.address()], PATIENT).await;
+    let mut client = db.via(&riprap).wire().await;
+    client.assert_usable().await;
+
+    primary.stop().await;
+    client.start("SELECT count(*) FROM t").await;
+    client.assert_quiet(Duration::from_millis(500)).await;
+    primary.start().await;
+    assert_eq!(client.reply().await.value(), "0");
+}

@@ -177,3 +177,26 @@ async fn a_held_statement_can_be_cancelled() {
         .assert_error("57014")
         .assert_status('I');
 }
+
+#[tokio::test]
+async fn a_password_rotated_during_an_outage_takes_over_after_it() {
+    let Scene {
+        mut client,
+        riprap,
+        relay,
+        db,
+    } = Scene::new("connect_timeout = '2s'").await;
+    relay.go_down();
+    client.query("SELECT 1").await.assert_error("08001");
+    db.alter_role("PASSWORD 'rotated'").await;
+    relay.heal();
+    riprap.wait_for_event("connection_restored").await;
+    db.via(&riprap)
+        .password("rotated")
+        .wire()
+        .await
+        .assert_usable()
+        .await;
+    db.via(&riprap).refusal().await.assert_fatal("28P01");
+    client.assert_usable().await;
+}

@@ -243,3 +243,16 @@ async fn it_can_be_rolled_back_while_the_server_is_still_down() {
     server.start().await;
     client.assert_usable().await;
 }
+
+#[tokio::test]
+async fn another_backends_crash_is_a_lost_transaction_with_no_alarming_notice() {
+    let server = Postgres::new().await;
+    let db = server.database().await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut client = db.via(&riprap).wire().await;
+    client.hold_connection().await;
+    server.crash_a_backend().await;
+    let reply = client.query("SELECT 1").await;
+    assert_lost(&reply, 'E');
+    assert_eq!(reply.tags(), "EZ");
+}

@@ -221,3 +221,63 @@ async fn a_read_that_a_restart_terminated_is_replayed() {
         ("done", "TDCZ")
     );
 }
+
+#[tokio::test]
+async fn a_select_with_a_built_in_side_effect_is_unknown() {
+    let mut scene = Scene::new("").await;
+    scene.db.run("CREATE SEQUENCE s").await;
+    for sql in [
+        "SELECT nextval('s')",
+        "SELECT pg_notify('news', '')",
+        "SELECT 1 AS n INTO copy",
+        "SELECT lo_create(0)",
+    ] {
+        scene
+            .interrupted(sql)
+            .await
+            .assert_signal("08R07", "unknown", "outcome_unknown");
+    }
+    assert_eq!(scene.client.value("SELECT nextval('s')").await, "2");
+}
+
+#[tokio::test]
+async fn a_lost_prepare_goes_unnoticed() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        ..
+    } = Scene::new("").await;
+    relay.lose_answer_to("INSERT");
+    let prepare = [
+        parse("s", "INSERT INTO t VALUES ($1)"),
+        describe_statement("s"),
+        sync(),
+    ];
+    assert_eq!(client.request(prepare).await.tags(), "1tnZ");
+    relay.wait_for_fault().await;
+    let reply = client
+        .request([bind("", "s", &["1"]), execute(""), sync()])
+        .await;
+    assert_eq!(reply.commands(), ["INSERT 0 1"]);
+}
+
+#[tokio::test]
+async fn the_guard_does_not_cover_a_write_that_follows_the_replayed_read() {
+    let Scene {
+        mut client,
+        riprap,
+        relay,
+        db,
+    } = Scene::new("connect_timeout = '1m'").await;
+    let holder = db.lock("t").await;
+    client.start("SELECT count(*) FROM t").await;
+    db.wait_for_blocked().await;
+    relay.go_down();
+    riprap.wait_for_waiters(1).await;
+    client.start("INSERT INTO t VALUES (1)").await;
+    drop(holder);
+    relay.heal();
+    assert_eq!(client.reply().await.value(), "0");
+    assert_eq!(client.reply().await.commands(), ["INSERT 0 1"]);
+}

@@ -1,7 +1,7 @@
 //! What may have committed is never called a failure, and never runs twice.
 
-use crate::harness::Reply;
 use crate::harness::frontend::*;
+use crate::harness::{Postgres, Reply, Riprap};
 
 use super::Scene;
 
@@ -185,4 +185,67 @@ async fn a_loss_while_settings_are_applied_goes_unnoticed() {
             .await,
         "17MB"
     );
+}
+
+#[tokio::test]
+async fn a_commit_terminated_while_it_awaits_a_standby_is_unknown() {
+    let server =
+        Postgres::with("synchronous_standby_names = 'absent'\nsynchronous_commit = local").await;
+    let db = server.database().await;
+    db.run("CREATE TABLE t (n int)").await;
+    db.alter_role("SET synchronous_commit = on").await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut client = db.via(&riprap).wire().await;
+    for (request, rows) in [
+        (query(INSERT), "1"),
+        ([statement(INSERT), sync()].concat(), "2"),
+    ] {
+        client.send([request]).await;
+        db.wait_for_backends(1, "wait_event = 'SyncRep'").await;
+        db.terminate_backends().await;
+        assert_unknown(&client.reply().await);
+        assert_eq!(db.value("SELECT count(*) FROM t").await, rows);
+    }
+}
+
+#[tokio::test]
+async fn a_commit_inside_a_pipeline_is_unknown_even_before_its_sync() {
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        ..
+    } = Scene::new("").await;
+    client.run(format!("BEGIN; {INSERT}")).await;
+    relay.lose_answer_to("COMMIT");
+    client.send([statement("COMMIT"), flush()]).await;
+    client
+        .until('E')
+        .await
+        .assert_signal("08R07", "unknown", "outcome_unknown");
+    client.request([sync()]).await.assert_status('I');
+    assert_eq!(client.value("SELECT count(*) FROM t").await, "1");
+}
+
+#[tokio::test]
+async fn a_function_call_and_an_ended_copy_are_writes() {
+    const LO_CREATE: u32 = 715;
+    let Scene {
+        mut client,
+        riprap: _riprap,
+        relay,
+        ..
+    } = Scene::new("").await;
+    relay.lose_answer_to("424242");
+    assert_unknown(
+        &client
+            .request([function_call(LO_CREATE, &["424242"])])
+            .await,
+    );
+
+    client.start("COPY t FROM STDIN").await;
+    client.until('G').await;
+    relay.lose_answer_to("424242");
+    assert_unknown(&client.request([copy_data("424242\n"), copy_done()]).await);
+    assert_eq!(client.value("SELECT count(*) FROM t").await, "1");
 }

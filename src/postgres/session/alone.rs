@@ -54,6 +54,8 @@ pub(super) fn answer(
                 .map(|statement| plan(&client.block, &statement.facts, verdict.is_some()))
             {
                 Some(Plan::Server) => None,
+                // A named portal would outlive its BEGIN, so a server has it if one can be had.
+                Some(Plan::Begin(_)) if !portal.is_empty() && verdict.is_none() => None,
                 Some(Plan::Refuse) | None => in_failed_block(client),
                 Some(plan) => {
                     match execution(portal, inbox.get(frame.raw.len()..).unwrap_or_default())? {

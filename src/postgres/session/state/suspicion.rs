@@ -157,7 +157,13 @@ impl Suspicion {
     }
 
     fn suspect(&mut self, name: &[u8], reset: bool) {
-        if self.settings.len() >= 2 * MAX_SETTINGS && !self.settings.contains_key(name) {
+        let is_transactional = matches!(
+            name,
+            b"transaction_isolation" | b"transaction_read_only" | b"transaction_deferrable"
+        );
+        if is_transactional
+            || (self.settings.len() >= 2 * MAX_SETTINGS && !self.settings.contains_key(name))
+        {
             return;
         }
         let suspect = self.settings.entry(name.into()).or_default();
@@ -181,7 +187,6 @@ fn bound_name(parameters: &[u8], index: u16) -> Option<Vec<u8>> {
     let name = frontend::values(parameters)?
         .nth(index.into())??
         .to_ascii_lowercase();
-    let is_plain = name.len() <= MAX_NAME && name.iter().all(u8::is_ascii_graphic);
-    // The seed cannot be read back, and these others end with their transaction.
-    (is_plain && name != b"seed" && !name.starts_with(b"transaction_")).then_some(name)
+    // The seed cannot be read back.
+    (name.len() <= MAX_NAME && name.is_ascii() && name != b"seed").then_some(name)
 }

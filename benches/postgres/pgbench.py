@@ -1,13 +1,14 @@
 """One pgbench run against one target, measured from the end of its first second."""
 
 import os
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from rig import Endpoint, RigError, Server, output_of, pg_program
+from rig import PATIENCE, Endpoint, RigError, Server, output_of, pg_program, wait_until
 
 from .rows import Row
 
@@ -16,13 +17,19 @@ SCALE = 16
 
 
 @dataclass(frozen=True)
+class Reading:
+    time: float
+    cpu_seconds: float
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     endpoint: Endpoint
     proxy: Server | None
 
-    def cpu_seconds(self) -> float:
-        return self.proxy.cpu_seconds() if self.proxy else 0
+    def read(self) -> Reading:
+        return Reading(time.time(), self.proxy.cpu_seconds() if self.proxy else 0)
 
 
 @dataclass(frozen=True)
@@ -40,51 +47,48 @@ def create_tables(endpoint: Endpoint) -> None:
 
 def measure(row: Row, target: Target, seconds: int) -> Sample:
     with TemporaryDirectory(prefix="riprap-pgbench-") as logs:
-        start, cpu = run(row, target, seconds, Path(logs))
-        finished = [each for each in transactions(Path(logs)) if each[0] >= start]
-    if not finished:
-        raise RigError(f"{row.name} on {target.name} finished no transaction; raise --seconds")
-    latencies = sorted(latency for _, latency in finished)
+        first, last = run(row, target, seconds, Path(logs))
+        latencies = sorted(
+            latency for end, latency in transactions(Path(logs)) if first.time <= end < last.time
+        )
     count = len(latencies)
+    if count == 0:
+        raise RigError(f"{row.name} on {target.name} finished no transaction; raise --seconds")
     return Sample(
-        tps=count / (max(end for end, _ in finished) - start),
+        tps=count / (last.time - first.time),
         p50_ms=latencies[count // 2] / 1e3,
         p99_ms=latencies[count * 99 // 100] / 1e3,
-        cpu_us=cpu / count * 1e6,
+        cpu_us=(last.cpu_seconds - first.cpu_seconds) / count * 1e6,
     )
 
 
-def run(row: Row, target: Target, seconds: int, logs: Path) -> tuple[float, float]:
-    """Gives the time when measuring began, and the proxy's CPU seconds since."""
+def run(row: Row, target: Target, seconds: int, logs: Path) -> tuple[Reading, Reading]:
+    """Gives readings `seconds` apart, the first once the clients are in and running."""
     threads = min(row.clients, max(1, len(os.sched_getaffinity(0)) // 2))
     command = [
         str(pg_program("pgbench")),
         *row.options.split(),
-        *(f"--client={row.clients}", f"--jobs={threads}", f"--time={seconds + 1}"),
+        *(f"--client={row.clients}", f"--jobs={threads}", f"--time={seconds + PATIENCE}"),
         *(f"--define=scale={SCALE}", "--progress=1", "--log", f"--log-prefix={logs}/log"),
         # By default libpq would take riprap's offer of TLS, which PgBouncer does not make.
         f"{target.endpoint.url}?sslmode=disable&gssencmode=disable",
     ]
-    began, output = None, []
-    with subprocess.Popen(
-        command,
-        cwd=Path(__file__).parent,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as pgbench:
+    with NamedTemporaryFile() as output:
+        said = Path(output.name).read_text
+        pgbench = subprocess.Popen(command, cwd=Path(__file__).parent, stdout=output, stderr=output)
         try:
-            for line in pgbench.stderr or ():
-                if not line.startswith("progress:"):
-                    output.append(line)
-                elif began is None:
-                    began = time.time(), target.cpu_seconds()
-        except SystemExit:
+            wait_until("pgbench", lambda: "progress:" in said() or pgbench.poll() is not None)
+            first = target.read()
+            time.sleep(seconds)
+            last = target.read()
+            # Its own timer's signal, on which it finishes the transactions in hand and its log.
+            pgbench.send_signal(signal.SIGALRM)
+            wait_until("pgbench to finish", lambda: pgbench.poll() is not None)
+        finally:
             pgbench.kill()
-            raise
-    if pgbench.returncode != 0 or began is None:
-        raise RigError(f"{row.name} failed on {target.name}:\n{''.join(output[:10])}")
-    return began[0], target.cpu_seconds() - began[1]
+        if pgbench.wait() != 0:
+            raise RigError(f"{row.name} failed on {target.name}:\n{said()[:2000]}")
+    return first, last
 
 
 def transactions(logs: Path) -> list[tuple[float, int]]:

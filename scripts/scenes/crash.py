@@ -19,6 +19,7 @@ RECONNECT_PAUSE = 0.1
 
 OK = "succeeded"
 DISCONNECTED = "lost their connection"
+UNANSWERED = "got no answer"
 MEANINGS = {"40001": "rolled back, safe to retry", "08R07": "outcome unknown"}
 
 numbers = itertools.count()
@@ -79,7 +80,7 @@ def keep_going(side: Side, work: Callable[[Client, int], None], tally: Tally, do
             continue
         with closing(client):
             outcome = OK
-            while outcome != DISCONNECTED and not done.is_set():
+            while outcome not in (DISCONNECTED, UNANSWERED) and not done.is_set():
                 number = next(numbers)
                 outcome = outcome_of(work, client, number)
                 tally.outcomes[outcome].append(number)
@@ -90,6 +91,8 @@ def outcome_of(work: Callable[[Client, int], None], client: Client, number: int)
         work(client, number)
     except SqlError as error:
         return f"got {error.code} ({MEANINGS.get(error.code, error)})"
+    except TimeoutError:
+        return UNANSWERED
     except OSError:
         return DISCONNECTED
     return OK

@@ -7,6 +7,7 @@ from .client import Client, SqlError
 from .stage import Side, Stage, at_once
 
 PATIENCE = 5
+STILL_HERE = "SELECT 'still here'"
 UPDATE = "UPDATE accounts SET balance = balance + 1 WHERE id = 1"
 
 
@@ -69,7 +70,7 @@ def attempt(client: Client, sql: str) -> list[str]:
         lines = [f"after {since(start)}: {error}", f"hint: {error.hint}"]
         return [
             *lines,
-            f"the same connection then answers SELECT 1 with {client.query('SELECT 1')[0]}",
+            f"the next query on that connection returns: {client.query(STILL_HERE)[0]}",
         ]
     return [f"done after {since(start)}"]
 

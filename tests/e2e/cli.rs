@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Certificate, Folder, Port, Process, Riprap, wait_until, within};
+use crate::harness::{Certificate, Database, Folder, Port, Process, Riprap, wait_until, within};
 
 const SECRET: &str = "hunter2";
 
@@ -348,6 +348,36 @@ async fn stalled_http_clients_are_dropped() {
                 .await
                 .unwrap(),
             0
+        );
+    }
+}
+
+#[tokio::test]
+async fn every_metric_is_documented_and_times_have_buckets() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, r#"query_timeout = "1s""#).await;
+    db.via(&riprap)
+        .wire()
+        .await
+        .query("SELECT pg_sleep(60)")
+        .await;
+    riprap
+        .wait_for_metric("riprap_postgres_signals_total", &[], 1.0)
+        .await;
+
+    let scrape = riprap.metrics().await.0;
+    assert_has(
+        &scrape,
+        &["riprap_postgres_wait_seconds_bucket", r#"le="0.001""#],
+    );
+    for declared in scrape
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE "))
+    {
+        let (name, kind) = declared.split_once(' ').unwrap();
+        assert_has(
+            include_str!("../../docs/monitoring.md"),
+            &[&format!("| `{name}` | {kind} |")],
         );
     }
 }

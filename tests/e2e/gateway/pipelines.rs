@@ -145,3 +145,16 @@ async fn a_write_sent_together_with_terminate_runs() {
         assert_eq!(client.until_closed().await.commands(), ["INSERT 0 1"]);
     }
 }
+
+#[tokio::test]
+async fn a_query_before_a_sync_leaves_nothing_for_the_next_client() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "max_connections = 1").await;
+    let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
+    // This leaves a backend of Postgres 18 in a state where its next statement fails.
+    a.request([statement("SELECT 1"), query("SELECT 2")])
+        .await
+        .ok();
+    a.request([sync()]).await.assert_status('I');
+    b.assert_usable().await;
+}

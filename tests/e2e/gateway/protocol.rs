@@ -38,6 +38,7 @@ async fn simple_queries_errors_and_notices_pass_unchanged() {
         &[query(
             "DO $$BEGIN RAISE NOTICE 'hello' USING HINT = 'there'; END$$",
         )],
+        &[query("COMMIT")],
         &[query(b"SELECT '\xff'")],
     ])
     .await;
@@ -70,17 +71,6 @@ async fn transactions_pass_unchanged() {
         &[query("BEGIN ISOLATION LEVEL NONSENSE")],
     ])
     .await;
-}
-
-#[tokio::test]
-async fn ending_no_transaction_gives_the_usual_warning() {
-    let db = Database::shared().await;
-    let riprap = Riprap::start(&db, "").await;
-    for login in [db.direct(), db.via(&riprap)] {
-        let reply = login.wire().await.run("COMMIT").await;
-        let warning = reply.assert_status('I').one('N').fields();
-        assert_eq!((warning.severity(), warning.code()), ("WARNING", "25P01"));
-    }
 }
 
 #[tokio::test]
@@ -303,8 +293,8 @@ async fn pgbench_pg_dump_and_psql_work_by_connection_string() {
     let url = db.via(&riprap).url();
     let program = |name| Command::new(pg_program(name));
     run(program("pgbench").args(["-i", "-q", &url])).await;
-    // A thread each, since pgbench blocks its thread while it prepares.
-    let load = ["-n", "-c", "6", "-j", "6", "-t", "10"];
+    // The one thread blocks while it prepares, with its other clients holding the whole pool.
+    let load = ["-n", "-c", "6", "-t", "10"];
     for mode in ["simple", "extended", "prepared"] {
         run(program("pgbench").args(load).args(["-M", mode, &url])).await;
     }

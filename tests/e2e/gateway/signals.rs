@@ -91,6 +91,7 @@ async fn a_request_that_can_commit_part_way_is_not_called_safe_to_retry() {
     }
     let pipeline = [
         statement("BEGIN"),
+        statement("CREATE TABLE committed ()"),
         statement("COMMIT"),
         statement("INSERT INTO t VALUES (1)"),
         sync(),

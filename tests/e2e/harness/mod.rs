@@ -9,8 +9,6 @@
 //! assert_eq!(client.value("SELECT 1").await, "1");
 //! ```
 
-#![allow(dead_code, unused_imports)]
-
 mod certificate;
 mod database;
 pub mod frontend;
@@ -32,7 +30,7 @@ pub use port::Port;
 pub use postgres::{Postgres, pg_program};
 pub use process::{Folder, Process, run};
 pub use relay::Relay;
-pub use reply::{Fields, Message, Reply};
-pub use riprap::{Metrics, Riprap};
+pub use reply::{Message, Reply};
+pub use riprap::Riprap;
 pub use wait::{PATIENCE, eventually, wait_until, within};
 pub use wire::Wire;

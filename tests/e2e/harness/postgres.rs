@@ -222,17 +222,6 @@ impl Postgres {
         assert_eq!(self.admin().await.value("SELECT pg_promote()").await, "t");
     }
 
-    /// Waits until this standby has replayed all that `primary` has written.
-    pub async fn catch_up_with(&self, primary: &Self) {
-        let position = primary
-            .admin()
-            .await
-            .value("SELECT pg_current_wal_flush_lsn()")
-            .await;
-        let replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{position}'");
-        self.admin().await.wait_for(&replayed, "t").await;
-    }
-
     /// Makes this stopped server a standby of `primary` from its next start.
     pub fn follow(&self, primary: &Self) {
         let (host, port) = (primary.folder.path().display(), primary.address().port());

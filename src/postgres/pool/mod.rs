@@ -4,6 +4,7 @@ mod admission;
 mod ledger;
 mod link;
 mod logins;
+mod meters;
 mod pools;
 mod upkeep;
 

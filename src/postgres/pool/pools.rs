@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use metrics::{Gauge, Histogram, gauge, histogram};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use super::ledger::{Ledger, Order, Orders, PoolId, Refusal};
+use super::meters::Meters;
 use super::{Grants, Lease, Pool, PoolKey};
 use crate::config::{self, Route};
 use crate::postgres::cluster::{Cluster, DialError};
@@ -37,16 +37,6 @@ pub(super) struct Directory {
     last_id: PoolId,
 }
 
-/// They are labelled by cluster alone, which no client can invent.
-pub struct Meters {
-    pub wait: Histogram,
-    pub transaction: Histogram,
-    pub(super) idle: Gauge,
-    pub(super) active: Gauge,
-    pub(super) waiters: Gauge,
-    pub(super) pins: Gauge,
-}
-
 impl Pools {
     /// Starts their upkeep too.
     pub fn start(
@@ -54,15 +44,7 @@ impl Pools {
         settings: Arc<config::Postgres>,
         codes: Arc<Codes>,
     ) -> Arc<Self> {
-        let name = || cluster.name.clone();
-        let meters = Meters {
-            wait: histogram!("riprap_postgres_wait_seconds", "cluster" => name()),
-            transaction: histogram!("riprap_postgres_transaction_seconds", "cluster" => name()),
-            idle: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "idle"),
-            active: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "active"),
-            waiters: gauge!("riprap_postgres_waiters", "cluster" => name()),
-            pins: gauge!("riprap_postgres_pinned_clients", "cluster" => name()),
-        };
+        let meters = Meters::new(&cluster.name);
         let max_total = Some(settings.max_total_connections)
             .filter(|cap| *cap > 0)
             .unwrap_or(usize::MAX);

@@ -30,9 +30,7 @@ impl Pools {
                 ledger.tick(|lease| lease.link.is_quiet(), now, orders);
                 ledger.census()
             });
-            self.meters.idle.set(census.idle as f64);
-            self.meters.active.set(census.active as f64);
-            self.meters.waiters.set(census.waiters as f64);
+            self.meters.publish(census);
             self.forget_unused(now);
             if probe.is_empty()
                 && self.cluster.needs_probe()

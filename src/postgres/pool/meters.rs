@@ -1,0 +1,66 @@
+//! The metrics of a cluster's pools. They are labelled by cluster alone, which no client can invent.
+
+use std::time::Duration;
+
+use metrics::{Gauge, Histogram, gauge, histogram};
+use parking_lot::Mutex;
+
+use super::ledger::Census;
+
+pub struct Meters {
+    pub wait: Timings,
+    pub transaction: Timings,
+    pub(super) pins: Gauge,
+    idle: Gauge,
+    active: Gauge,
+    waiters: Gauge,
+}
+
+/// A histogram that is fed in batches. Its code is cold after every system call, and costs a
+/// fraction as much in a loop.
+pub struct Timings {
+    histogram: Histogram,
+    batch: Mutex<Vec<Duration>>,
+}
+
+impl Meters {
+    pub(super) fn new(cluster: &str) -> Self {
+        let name = || cluster.to_owned();
+        let timings = |histogram| Timings {
+            histogram,
+            batch: Mutex::default(),
+        };
+        Self {
+            wait: timings(histogram!("riprap_postgres_wait_seconds", "cluster" => name())),
+            transaction: timings(
+                histogram!("riprap_postgres_transaction_seconds", "cluster" => name()),
+            ),
+            pins: gauge!("riprap_postgres_pinned_clients", "cluster" => name()),
+            idle: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "idle"),
+            active: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "active"),
+            waiters: gauge!("riprap_postgres_waiters", "cluster" => name()),
+        }
+    }
+
+    pub(super) fn publish(&self, census: Census) {
+        self.idle.set(census.idle as f64);
+        self.active.set(census.active as f64);
+        self.waiters.set(census.waiters as f64);
+        self.wait.publish();
+        self.transaction.publish();
+    }
+}
+
+impl Timings {
+    #[inline]
+    pub fn record(&self, duration: Duration) {
+        self.batch.lock().push(duration);
+    }
+
+    fn publish(&self) {
+        self.batch
+            .lock()
+            .drain(..)
+            .for_each(|duration| self.histogram.record(duration));
+    }
+}

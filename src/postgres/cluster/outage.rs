@@ -59,27 +59,39 @@ impl Cluster {
         }
     }
 
-    /// Decides what it means that no server would do.
+    /// Decides what it means that no server would do. `errors` are by place in `servers`.
     pub(super) fn failed(
         &self,
-        errors: Vec<DialError>,
+        mut errors: Vec<(usize, DialError)>,
         outdated: Option<String>,
         began: Instant,
     ) -> DialError {
+        let current = self.view.lock().choice.current();
+        errors.sort_by_key(|(index, _)| (current != Some(*index), *index));
+        // A server refuses before it says whether it is a standby. While the one in use is away,
+        // another's refusal must not condemn a login.
+        let is_away = |(index, error): &(usize, DialError)| {
+            current == Some(*index) && matches!(error, DialError::Unreachable { .. })
+        };
+        let current_is_away = errors.first().is_some_and(is_away);
         let (mut reasons, mut refusal, mut is_shutting_down) =
             (Vec::from_iter(outdated), None, false);
-        for error in errors {
+        for (index, error) in errors {
             match error {
+                DialError::NeedsPassword => return error,
+                DialError::Refused(error) if current_is_away => {
+                    reasons.push(format!("{}: {error}", self.servers[index]))
+                }
+                DialError::Refused(_) => refusal = refusal.or(Some(error)),
                 DialError::Unreachable { why, shutting_down } => {
                     reasons.push(why);
                     is_shutting_down |= shutting_down;
                 }
-                other => refusal = Some(other),
             }
         }
         if let Some(refusal) = refusal {
             // A refusal is no outage. It ends one only if the right server is sure to be among those that answered.
-            if reasons.is_empty() && matches!(refusal, DialError::Refused(_)) {
+            if reasons.is_empty() {
                 self.succeeded();
             }
             return refusal;

@@ -78,10 +78,12 @@ impl Cluster {
     }
 
     /// Dials all servers at once.
-    async fn search(&self, login: &Arc<Login>) -> (Vec<Connection>, Vec<DialError>) {
-        let mut dials: JoinSet<_> = (0..self.servers.len())
-            .map(|index| self.dial(index, login))
-            .collect();
+    async fn search(&self, login: &Arc<Login>) -> (Vec<Connection>, Vec<(usize, DialError)>) {
+        let dial = |index| {
+            let dial = self.dial(index, login);
+            async move { dial.await.map_err(|error| (index, error)) }
+        };
+        let mut dials: JoinSet<_> = (0..self.servers.len()).map(dial).collect();
         let (mut found, mut errors, mut deadline) = (Vec::new(), Vec::new(), None);
         while let Some(Some(Ok(outcome))) = until(deadline, dials.join_next()).await {
             match outcome {

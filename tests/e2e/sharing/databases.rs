@@ -5,7 +5,7 @@ use super::stage::Stage;
 #[tokio::test]
 async fn a_database_that_was_just_used_can_be_copied_renamed_and_dropped() {
     let stage = Stage::pool_of(2).await;
-    stage.promote("CREATEDB").await;
+    stage.db.alter_role("CREATEDB").await;
     let mut runner = stage.client().await;
     let name = |part| format!("{}_{part}", stage.db.name);
     let (template, copy, renamed) = (name("template"), name("Copy"), name("renamed"));

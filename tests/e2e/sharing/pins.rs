@@ -252,7 +252,7 @@ async fn state_that_cannot_be_tracked_pins_and_leaves_with_its_client() {
 #[tokio::test]
 async fn a_loaded_library_reaches_no_other_client() {
     let stage = Stage::pool_of(1).await;
-    stage.promote("SUPERUSER").await;
+    stage.db.alter_role("SUPERUSER").await;
     let (mut a, mut b) = (stage.client().await, stage.client().await);
     let loaded = "SELECT count(*) FROM pg_settings WHERE name = 'auto_explain.log_analyze'";
     a.run("LOAD 'auto_explain'").await;

@@ -317,3 +317,32 @@ async fn eviction_disturbs_neither_a_pipeline_nor_an_open_portal() {
     a.request(&failing).await.assert_error("42601");
     assert_eq!(a.request(&runs).await.rows().len(), 16);
 }
+
+#[tokio::test]
+async fn a_text_that_the_pool_knows_is_prepared_even_with_every_connection_busy() {
+    let stage = Stage::pool_of(1).await;
+    stage.setup("CREATE TABLE t AS SELECT 1 AS a").await;
+    let (mut a, mut b) = (stage.twin().await, stage.twin().await);
+    let sql = "SELECT * FROM t WHERE a = $1";
+    a.prepare("s", sql).await.ok();
+    stage.setup("ALTER TABLE t ADD b int DEFAULT 2").await;
+
+    // As in pgbench, one thread waits for this answer while its other client is in a transaction.
+    a.run("BEGIN; SELECT 1").await;
+    for name in ["s", "described", "executed", "dropped"] {
+        assert_eq!(b.prepare(name, sql).await.tags(), "1Z");
+    }
+    a.run("COMMIT").await;
+
+    b.prepare("s", sql).await.assert_error("42P05");
+    assert_eq!(b.execute("s", &["1"]).await.rows(), [["1", "2"]]);
+    assert_eq!(
+        b.request(&[describe_statement("described"), sync()])
+            .await
+            .tags(),
+        "tTZ"
+    );
+    assert_eq!(b.run("EXECUTE executed(1)").await.rows(), [["1", "2"]]);
+    b.run("DEALLOCATE dropped").await;
+    b.execute("dropped", &["1"]).await.assert_error("26000");
+}

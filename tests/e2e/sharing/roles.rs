@@ -52,7 +52,7 @@ async fn a_role_given_at_login_is_the_one_that_a_reset_restores() {
 #[tokio::test]
 async fn session_authorization_follows_its_client() {
     let stage = Stage::pool_of(1).await;
-    stage.promote("SUPERUSER").await;
+    stage.db.alter_role("SUPERUSER").await;
     let (user, other) = (&stage.db.user, &stage.other_role);
     let grant = format!("GRANT pg_monitor TO {other}");
     stage.db.admin().await.run(grant).await;
@@ -83,7 +83,7 @@ async fn session_authorization_follows_its_client() {
 #[tokio::test]
 async fn a_privileged_setting_made_before_giving_up_the_privilege_follows_its_client() {
     let stage = Stage::pool_of(1).await;
-    stage.promote("SUPERUSER").await;
+    stage.db.alter_role("SUPERUSER").await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
     a.run("SET session_replication_role = replica").await;
     a.run(format!("SET ROLE {}", stage.other_role)).await;

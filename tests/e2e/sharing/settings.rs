@@ -2,6 +2,7 @@
 
 use super::stage::{Stage, backend, setting};
 use crate::harness::frontend::{bind, execute, parse, query, statement, sync};
+use crate::harness::{Database, Relay, Riprap};
 
 #[tokio::test]
 async fn a_setting_follows_its_client_however_it_was_made() {
@@ -105,7 +106,7 @@ async fn a_name_given_as_a_parameter_is_followed_without_a_pin() {
         assert_ne!(b.setting(name).await, value);
         assert_eq!(a.setting(name).await, value);
     }
-    a.execute("set", &["1", "no such'; name"])
+    a.execute("set", &["1", "no_such';--"])
         .await
         .assert_error("42704");
     assert_eq!(b.setting("app.one").await, "");
@@ -310,4 +311,52 @@ async fn a_value_longer_than_any_buffer_follows_its_client() {
     a.run(format!("SET app.claims = '{claims}'")).await;
     assert_eq!(b.setting("app.claims").await, "");
     assert!(a.setting("app.claims").await == claims);
+}
+
+#[tokio::test]
+async fn awkward_settings_disturb_neither_riprap_nor_the_next_client() {
+    let stage = Stage::pool_of(1).await;
+    let mut b = stage.twin_with(&[("app.x", "b")]).await;
+    for awkward in [
+        "SET backslash_quote = off; SET standard_conforming_strings = off",
+        "SET array_nulls = off; SET transform_null_equals = on",
+        "SET search_path = ''; SET quote_all_identifiers = on; SET bytea_output = escape",
+        "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL SERIALIZABLE READ ONLY",
+        "SET debug_print_parse = on; SET client_min_messages = log",
+        "SET exit_on_error = on",
+        "SET extra_float_digits = -15",
+    ] {
+        let mut a = stage.client().await;
+        a.run(format!(r"SET app.x = 'a''\'; {awkward}")).await;
+        assert_eq!(b.setting("app.x").await, "b", "after {awkward}");
+        b.query("SELECT 1/0").await.assert_error("22012");
+        assert_eq!(a.value("SHOW app.x").await, r"a'\", "after {awkward}");
+    }
+}
+
+#[tokio::test]
+async fn a_reset_goes_back_to_the_roles_own_default() {
+    let stage = Stage::pool_of(1).await;
+    stage.db.alter_role("SET work_mem = '9MB'").await;
+    let (mut a, mut b) = (stage.twin().await, stage.twin().await);
+    for (sql, value) in [("SET work_mem = '4MB'", "4MB"), ("RESET work_mem", "9MB")] {
+        a.run(sql).await;
+        assert_eq!(b.setting("work_mem").await, "9MB");
+        assert_eq!(a.setting("work_mem").await, value);
+    }
+}
+
+#[tokio::test]
+async fn a_session_that_cannot_be_asked_about_is_lost_rather_than_guessed() {
+    let db = Database::shared().await;
+    let relay = Relay::to(&db).await;
+    let riprap = Riprap::start(&relay, "max_connections = 1").await;
+    let mut a = db.via(&riprap).wire().await;
+    a.run("SELECT 1").await;
+    relay.lose_request("current_setting");
+    a.start("SET app.x = 1").await;
+    relay.wait_for_fault().await;
+    a.until_closed()
+        .await
+        .assert_signal("08006", "connection", "session_lost");
 }

@@ -52,12 +52,6 @@ impl Stage {
         self.double.wire().await.run(sql).await;
     }
 
-    /// Gives the owner an attribute, such as `SUPERUSER`.
-    pub async fn promote(&self, attribute: &str) {
-        let sql = format!("ALTER ROLE {} {attribute}", self.db.user);
-        self.db.admin().await.run(sql).await;
-    }
-
     pub fn login(&self) -> Login {
         self.db.via(&self.riprap)
     }

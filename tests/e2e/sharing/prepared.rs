@@ -1,6 +1,6 @@
 //! Prepared statements follow their client.
 
-use super::stage::{Stage, backend};
+use super::stage::{Stage, backend, setting};
 use crate::harness::frontend::{
     bind, close_statement, describe_statement, execute, fetch, flush, frame, parse, sync,
 };
@@ -213,16 +213,32 @@ async fn one_text_means_for_each_client_what_its_settings_made_of_it() {
 }
 
 #[tokio::test]
-async fn a_statement_that_moves_keeps_the_meaning_it_had_when_it_was_parsed() {
+async fn a_statement_parsed_again_under_new_settings_changes_for_no_other_client() {
     let stage = Stage::pool_of(2).await;
-    let mut a = stage.twin().await;
-    a.prepare("s", r"SELECT date '01/02/2020', length('\\')")
-        .await
-        .ok();
+    let (mut a, mut b) = (stage.client().await, stage.twin().await);
+    let sql = r"SELECT date '01/02/2020', length('\\')";
+    a.request([parse("s", sql), sync()]).await.ok();
+    b.prepare("s", sql).await.ok();
     a.run("SET datestyle = dmy; SET standard_conforming_strings = off")
         .await;
-    let _blocker = stage.displace(&mut a.pooled).await;
-    assert_eq!(a.execute("s", &[]).await.rows(), [["2020-01-02", "2"]]);
+    let _blocker = stage.displace(&mut a).await;
+    a.request([bind("", "s", &[]), execute(""), sync()])
+        .await
+        .ok();
+    assert_eq!(b.execute("s", &[]).await.rows(), [["2020-01-02", "2"]]);
+}
+
+#[tokio::test]
+async fn a_statement_that_reads_differently_when_parsed_again_leaks_no_setting() {
+    let stage = Stage::pool_of(2).await;
+    let (mut a, mut b) = (stage.client().await, stage.client().await);
+    // With standard strings the call is a part of the second string, and without them it is made.
+    let sql = r"SELECT length('\' || ' || set_config($$app.x$$, $$a$$, false)) --')";
+    a.request([parse("s", sql), sync()]).await.ok();
+    a.run("SET standard_conforming_strings = off").await;
+    let _blocker = stage.displace(&mut a).await;
+    a.request([bind("", "s", &[]), execute(""), sync()]).await;
+    assert_eq!(b.value(format!("SELECT {}", setting("app.x"))).await, "");
 }
 
 #[tokio::test]

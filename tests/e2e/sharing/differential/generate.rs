@@ -1,6 +1,7 @@
-//! Makes a script from a seed, steering clear of the documented limits and of nothing else.
+//! Makes a script from a seed, steering clear of the documented limits.
 //!
-//! So a custom setting is read through `coalesce`, and a reset is the last statement of its request.
+//! So a custom setting is read through `coalesce`, a reset is the last statement of its request,
+//! and no literal's meaning depends on a setting.
 
 use fastrand::Rng;
 
@@ -21,7 +22,7 @@ pub const SCHEMA: &str = "
 
 const SETTINGS: [(&str, [&str; 2]); 11] = [
     ("app.tenant", ["north", "sou'th"]),
-    ("app.user", ["é", "b"]),
+    ("app.user", ["a", "b"]),
     ("application_name", ["one", "two"]),
     ("work_mem", ["5MB", "6MB"]),
     ("search_path", ["elsewhere", "public"]),
@@ -36,12 +37,11 @@ const SETTINGS: [(&str, [&str; 2]); 11] = [
 const STATEMENTS: [&str; 4] = ["", "s1", "s2", "s3"];
 const PORTALS: [&str; 3] = ["", "", "p1"];
 
-const TRANSACTIONS: [&str; 14] = [
+const TRANSACTIONS: [&str; 13] = [
     "BEGIN",
     "BEGIN",
     "BEGIN",
     "START TRANSACTION READ ONLY",
-    "BEGIN ISOLATION LEVEL REPEATABLE READ",
     "COMMIT",
     "COMMIT",
     "ROLLBACK",
@@ -53,11 +53,10 @@ const TRANSACTIONS: [&str; 14] = [
     "RELEASE a",
 ];
 
-const PLAIN: [&str; 12] = [
-    "",
+const PLAIN: [&str; 11] = [
     "TABLE place",
     "SELECT generate_series(1, 3)",
-    r"SELECT length('a\\b')",
+    "SELECT chr(233)",
     "SELECT make_date(2020, 1, 2), to_timestamp(0)",
     "INSERT INTO public.notes VALUES (1)",
     "SELECT count(*), sum(n) FROM public.notes",
@@ -136,7 +135,7 @@ impl Author<'_> {
     }
 
     fn request(&mut self) -> Vec<Step> {
-        match self.rng.u8(..40) {
+        match self.rng.u8(..43) {
             0..8 => vec![Query(self.statement())],
             8..11 => {
                 let statements: Vec<_> = (0..3).map(|_| self.statement()).collect();
@@ -156,13 +155,19 @@ impl Author<'_> {
             22..24 => self.copy(),
             24..26 => {
                 let name = self.pick(&STATEMENTS);
-                vec![
-                    Parse(name, self.statement()),
-                    DescribeStatement(name),
-                    Flush,
-                ]
+                [self.prepare(name), vec![DescribeStatement(name), Flush]].concat()
             }
             26 if !self.may_pin => Vec::new(),
+            // After a Sync: on a direct connection even a Parse takes the transaction's snapshot.
+            27 => vec![Sync, Query("BEGIN ISOLATION LEVEL REPEATABLE READ".into())],
+            28 => vec![Query(String::new())],
+            29 => vec![
+                CloseStatement("ping"),
+                Parse("ping", String::new()),
+                Bind("", "ping", vec![]),
+                Execute("", 0),
+                Sync,
+            ],
             _ => {
                 let groups = 0..self.rng.usize(..4);
                 let mut steps: Vec<_> = groups.flat_map(|_| self.extended()).collect();
@@ -173,23 +178,38 @@ impl Author<'_> {
     }
 
     fn extended(&mut self) -> Vec<Step> {
-        let (name, portal) = (self.pick(&STATEMENTS), self.pick(&PORTALS));
-        let rows = self.pick(&[0, 0, 0, 2]);
+        let (name, rows) = (self.pick(&STATEMENTS), self.pick(&[0, 0, 0, 2]));
+        let portal = self.pick(&PORTALS);
         let run = |name, parameters| vec![Bind(portal, name, parameters), Execute(portal, rows)];
-        match self.rng.u8(..16) {
-            0..4 => [vec![Parse("", self.statement())], run("", vec![])].concat(),
-            4..7 => vec![CloseStatement(name), Parse(name, self.statement())],
-            7 => [vec![Parse(name, self.statement())], run(name, vec![])].concat(),
+        match self.rng.u8(..17) {
+            0..4 => [self.prepare(""), run("", vec![])].concat(),
+            4..7 => self.prepare(name),
+            7 => [self.prepare(name), run(name, vec![])].concat(),
             8..12 => run(name, vec![]),
             12 => {
                 let (setting, value) = self.setting();
-                let sql = "SELECT set_config($1, $2, false)".into();
-                [vec![Parse("", sql)], run("", vec![setting, value])].concat()
+                let parse = Parse("set", "SELECT set_config($1, $2, false)".into());
+                [
+                    vec![CloseStatement("set"), parse],
+                    run("set", vec![setting, value]),
+                ]
+                .concat()
             }
-            13 => vec![DescribeStatement(name)],
+            // One with rows: a failed transaction describes the others, but cannot parse them again.
+            13 => vec![DescribeStatement("set")],
             // Not the unnamed portal: Postgres 15 can crash on an Execute of it with no Bind before.
             14 => vec![DescribePortal("p1"), Execute("p1", rows)],
+            // The name may be taken. Were the text bad too, either error would be right.
+            15 => vec![Parse(name, "SELECT 1".into())],
             _ => vec![CloseStatement(name), ClosePortal(portal)],
+        }
+    }
+
+    fn prepare(&mut self, name: &'static str) -> Vec<Step> {
+        let sql = self.statement();
+        match name {
+            "" => vec![Parse(name, sql)],
+            _ => vec![CloseStatement(name), Parse(name, sql)],
         }
     }
 

@@ -158,8 +158,8 @@ impl Author<'_> {
                 [self.prepare(name), vec![DescribeStatement(name), Flush]].concat()
             }
             26 if !self.may_pin => Vec::new(),
-            // After a Sync: on a direct connection even a Parse takes the transaction's snapshot.
-            27 => vec![Sync, Query("BEGIN ISOLATION LEVEL REPEATABLE READ".into())],
+            // In a new transaction: directly, even a Parse that holds no connection takes a snapshot.
+            27 => vec![Sync, Query("COMMIT".into()), Query("BEGIN ISOLATION LEVEL REPEATABLE READ".into())],
             28 => vec![Query(String::new())],
             29 => vec![
                 CloseStatement("ping"),

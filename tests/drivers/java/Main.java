@@ -8,15 +8,10 @@ import java.util.Scanner;
 import org.postgresql.ds.PGSimpleDataSource;
 
 final class Main {
-  static final PGSimpleDataSource SERVER = new PGSimpleDataSource();
+  static final PGSimpleDataSource SERVER = source(System.getenv("PGDATABASE"));
   static final HikariDataSource POOL = new HikariDataSource();
 
   public static void main(String[] arguments) {
-    var env = System.getenv();
-    SERVER.setUrl("jdbc:postgresql://%s:%s/".formatted(env.get("PGHOST"), env.get("PGPORT")));
-    SERVER.setDatabaseName(env.get("PGDATABASE"));
-    SERVER.setUser(env.get("PGUSER"));
-    SERVER.setPassword(env.get("PGPASSWORD"));
     POOL.setDataSource(SERVER);
     POOL.setMaximumPoolSize(1);
 
@@ -33,15 +28,25 @@ final class Main {
     System.exit(0);
   }
 
+  static PGSimpleDataSource source(String database) {
+    var env = System.getenv();
+    var source = new PGSimpleDataSource();
+    source.setUrl("jdbc:postgresql://%s:%s/".formatted(env.get("PGHOST"), env.get("PGPORT")));
+    source.setDatabaseName(database);
+    source.setUser(env.get("PGUSER"));
+    source.setPassword(env.get("PGPASSWORD"));
+    return source;
+  }
+
   static void obey(String command, String argument) throws Exception {
     switch (command) {
       case "share" -> Sharing.run(SERVER);
-      case "connect" -> SERVER.getConnection().close();
-      case "run", "transact" -> {
+      case "connect" -> source(argument).getConnection().close();
+      case "transact" -> {
         try (var db = POOL.getConnection()) {
-          db.setAutoCommit(command.equals("run"));
+          db.setAutoCommit(false);
           execute(db, argument);
-          if (command.equals("transact")) db.commit();
+          db.commit();
         }
       }
       case "record" ->

@@ -17,7 +17,8 @@ final class Sharing {
 
   static void run(DataSource server) throws Exception {
     var threads = Executors.newCachedThreadPool();
-    var tenants = IntStream.rangeClosed(1, CLIENTS).mapToObj(n -> threads.submit(() -> tenant(server, n)));
+    var tenants =
+        IntStream.rangeClosed(1, CLIENTS).mapToObj(n -> threads.submit(() -> tenant(server, n)));
     for (var tenant : tenants.toList()) tenant.get();
     try (var a = server.getConnection();
         var b = server.getConnection()) {
@@ -52,7 +53,8 @@ final class Sharing {
       Main.execute(db, "DELETE FROM notes");
       db.rollback(savepoint);
       db.commit();
-      expect(serializable ? "serializable" : "read committed", Main.execute(db, "SHOW transaction_isolation"));
+      var level = serializable ? "serializable" : "read committed";
+      expect(level, Main.execute(db, "SHOW transaction_isolation"));
 
       try (var pages = db.createStatement()) {
         pages.setFetchSize(3);

@@ -63,8 +63,7 @@ const commands = {
     await sessions(...clients);
     await Promise.all(clients.map((db) => db.end()));
   },
-  connect: async () => (await open()).end(),
-  run: (sql) => pool.query(sql),
+  connect: async (database) => (await open({ database })).end(),
   async transact(sql) {
     const db = await pool.connect();
     try {

@@ -67,8 +67,8 @@ async def share():
     await asyncio.gather(*(db.close() for db in clients))
 
 
-async def connect():
-    await (await asyncpg.connect()).close()
+async def connect(name):
+    await (await asyncpg.connect(database=name)).close()
 
 
 async def transact(sql):
@@ -89,7 +89,6 @@ pool = loop.run_until_complete(asyncpg.create_pool(min_size=1, max_size=1, loop=
 obey(
     share=blocking(share),
     connect=blocking(connect),
-    run=blocking(pool.fetch),
     transact=blocking(transact),
     record=blocking(record),
 )

@@ -79,15 +79,8 @@ def share():
     sessions()
 
 
-def run(sql):
-    with pool.connection() as db:
-        db.autocommit = True
-        db.execute(sql)
-
-
 def transact(sql):
     with pool.connection() as db:
-        db.autocommit = False
         db.execute(sql)
 
 
@@ -98,8 +91,7 @@ def record(key):
 with ConnectionPool(min_size=1) as pool:
     obey(
         share=share,
-        connect=lambda: psycopg.connect().close(),
-        run=run,
+        connect=lambda name: psycopg.connect(dbname=name).close(),
         transact=transact,
         record=record,
     )

@@ -62,11 +62,6 @@ def share():
     migrate()
 
 
-def run(sql):
-    with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as db:
-        db.execute(text(sql))
-
-
 def transact(sql):
     with engine.begin() as db:
         db.execute(text(sql))
@@ -79,8 +74,7 @@ def record(key):
 
 obey(
     share=share,
-    connect=lambda: create_engine(URL, poolclass=NullPool).connect().close(),
-    run=run,
+    connect=lambda name: create_engine(f"{URL}/{name}", poolclass=NullPool).connect().close(),
     transact=transact,
     record=record,
 )

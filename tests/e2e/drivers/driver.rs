@@ -6,9 +6,8 @@
 //! | Command | Does |
 //! |---|---|
 //! | `share` | The driver's own checks, with more clients than riprap has server connections |
-//! | `connect` | Opens a connection outside the driver's pool, and closes it |
-//! | `run SQL` | Runs a lone statement on the pool's one connection |
-//! | `transact SQL` | The same, in a transaction |
+//! | `connect DATABASE` | Opens a connection outside the driver's pool, and closes it |
+//! | `transact SQL` | Runs a statement in a transaction, on the pool's one connection |
 //! | `record KEY` | Adds the key to the table `ledger`, through the documented retry loop |
 
 use std::fs::File;

@@ -6,6 +6,14 @@ use crate::harness::{Postgres, Relay, Riprap, wait_until};
 
 const DONE: &str = "CREATE TABLE done (key text PRIMARY KEY);";
 
+/// It has no key, so work that ran twice is there twice. Its commits wait for an advisory lock.
+const LEDGER: &str = "
+    CREATE TABLE ledger (key text);
+    CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+    CREATE CONSTRAINT TRIGGER gate AFTER INSERT ON ledger INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION gate()";
+
 #[test]
 fn docs_give_the_loops_that_are_tested() {
     let files = [
@@ -31,26 +39,35 @@ super::for_each_driver!(loop_works_exactly_once_over_a_crash_and_lost_commits);
 async fn loop_works_exactly_once_over_a_crash_and_lost_commits(kind: Kind) {
     let mut server = Postgres::new().await;
     let db = server.database().await;
-    // The ledger has no key, so work that ran twice is there twice.
-    db.run(&format!("{DONE} CREATE TABLE ledger (key text)"))
-        .await;
+    db.run(&format!("{DONE} {LEDGER}")).await;
     let network = Relay::to(&db).await;
     let riprap = Riprap::start(&network, r#"outage_timeout = "100ms""#).await;
     let mut driver = Driver::start(kind, db.via(&riprap)).await;
-    driver.tell("run SELECT 1").await;
+    let mut obstacle = db.admin().await;
+    let committing = "wait_event = 'advisory'";
 
-    network.lose_answer_to("COMMIT");
-    driver.tell("record committed").await;
-    assert_eq!(signals_sent(&riprap, "outcome_unknown").await, 1.0);
+    // The commit's answer is lost, and it goes through only after the retry has begun.
+    obstacle.run("BEGIN; SELECT pg_advisory_xact_lock(1)").await;
+    tokio::join!(driver.tell("record committed"), async {
+        db.wait_for_backends(1, committing).await;
+        network.cut();
+        db.wait_for_backends(1, "wait_event = 'transactionid'")
+            .await;
+        obstacle.run("ROLLBACK").await;
+    });
+    let unknown = signals_sent(&riprap, "outcome_unknown").await;
+    assert!(unknown > 0.0);
 
-    // JDBC prepares its COMMIT, so the word is sent only to a new server connection.
-    db.terminate_backends().await;
-    network.lose_request("COMMIT");
-    driver.tell("record dropped").await;
-    assert_eq!(signals_sent(&riprap, "outcome_unknown").await, 2.0);
+    // The same signal, but this commit never goes through.
+    obstacle.run("BEGIN; SELECT pg_advisory_xact_lock(1)").await;
+    tokio::join!(driver.tell("record dropped"), async {
+        db.wait_for_backends(1, committing).await;
+        db.terminate_backends().await;
+        obstacle.run("ROLLBACK").await;
+    });
+    assert!(signals_sent(&riprap, "outcome_unknown").await > unknown);
 
     // The crash comes after the claim and before the work, and outlasts riprap's patience.
-    let mut obstacle = db.admin().await;
     obstacle.run("BEGIN; LOCK ledger").await;
     let lost = signals_sent(&riprap, "transaction_lost").await;
     let crash = async {

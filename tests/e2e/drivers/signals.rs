@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::driver::{Driver, Kind};
 use super::{DOCS, signals_sent};
-use crate::harness::{Database, Relay, Riprap, wait_until};
+use crate::harness::{Database, Relay, Riprap, Wire, wait_until};
 
 const SETTINGS: &str = r#"
     max_connections = 1
@@ -13,6 +13,15 @@ const SETTINGS: &str = r#"
     query_timeout = "2s"
     lock_timeout = "50ms"
 "#;
+
+/// A write to `fatal` ends its server session in the middle of the commit.
+const SCHEMA: &str = "
+    CREATE TABLE t (word text);
+    CREATE TABLE fatal (word text);
+    CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(600); END';
+    CREATE CONSTRAINT TRIGGER die AFTER INSERT ON fatal INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION die()";
 
 const COLUMNS: [(Kind, &str); 6] = [
     (Kind::Psycopg, "psycopg"),
@@ -75,12 +84,12 @@ struct Bench {
 impl Bench {
     async fn new(kind: Kind) -> Self {
         let db = Database::shared().await;
-        db.run("CREATE TABLE t (word text)").await;
+        db.run(SCHEMA).await;
         let back = Relay::to(&db).await;
         let riprap = Riprap::start(&back, SETTINGS).await;
         let front = Relay::to(riprap.address).await;
         let mut driver = Driver::start(kind, db.at(front.address)).await;
-        driver.tell("run SELECT 1").await;
+        driver.tell("transact SELECT 1").await;
         Self {
             kind,
             driver,
@@ -92,18 +101,26 @@ impl Bench {
     }
 
     async fn measure(&mut self, code: &str, reason: &str) -> String {
-        let (connections, sent) = (
-            self.front.arrivals().len(),
-            signals_sent(&self.riprap, reason).await,
-        );
-        let answer = self.provoke(code).await;
+        let (command, obstacle) = self.arrange(code).await;
+        let connections = self.front.arrivals().len();
+        let sent = signals_sent(&self.riprap, reason).await;
+        let answer = self.driver.ask(command).await;
         let sent = signals_sent(&self.riprap, reason).await - sent;
         let kind = self.kind;
+        // A retry would either succeed or draw another signal.
+        let requests = match (kind, code) {
+            // The other is its pool's reset query.
+            (Kind::Asyncpg, "53300" | "08001") => 1.0..=2.0,
+            // The other closes the statement, in the same write as the COMMIT.
+            (Kind::TokioPostgres, "08R07") => 1.0..=2.0,
+            _ => 1.0..=1.0,
+        };
         assert!(
-            answer != "ok" && sent == 1.0,
+            answer != "ok" && requests.contains(&sent),
             "{kind:?} retried {code}: {answer}, {sent} signals"
         );
 
+        drop(obstacle);
         self.back.heal();
         let login = self.db.via(&self.riprap);
         wait_until("riprap to find the server", async || {
@@ -113,7 +130,7 @@ impl Bench {
             }
         })
         .await;
-        self.driver.tell("run SELECT 1").await;
+        self.driver.tell("transact SELECT 1").await;
 
         let connection = match code {
             "57P03" => "refused",
@@ -121,52 +138,68 @@ impl Bench {
             _ => "closed",
         };
         match answer.as_str() {
+            // Whether a driver's rollback meets the closed socket, and hides the code, is a race.
+            _ if code == "08006" => connection.to_owned(),
             "error" => format!("{connection}, no code"),
             other if other != code => format!("{connection}, as {other}"),
             _ => connection.to_owned(),
         }
     }
 
-    /// Makes riprap send the signal, and gives the driver's answer.
-    async fn provoke(&mut self, code: &str) -> String {
-        let mut obstacle;
+    /// Gives a command that will meet the signal, and any client that stands in its way.
+    async fn arrange(&mut self, code: &str) -> (&'static str, Option<Wire>) {
+        let mut obstacle = None;
         let command = match code {
             "53300" => {
-                obstacle = self.db.via(&self.riprap).wire().await;
                 obstacle
+                    .insert(self.db.via(&self.riprap).wire().await)
                     .run("SET idle_in_transaction_session_timeout = 0; BEGIN; SELECT 1")
                     .await;
                 "transact TABLE t"
             }
             "08001" => {
-                self.back.go_down();
+                self.go_down().await;
                 "transact TABLE t"
             }
             "57014" => "transact SELECT pg_sleep(600)",
             "55P03" => {
-                obstacle = self.db.admin().await;
-                obstacle.run("BEGIN; LOCK t").await;
+                obstacle
+                    .insert(self.db.admin().await)
+                    .run("BEGIN; LOCK t")
+                    .await;
                 "transact TABLE t"
             }
             "40001" => {
                 self.back.lose_answer_to("in_a_transaction");
                 "transact INSERT INTO t VALUES ('in_a_transaction')"
             }
-            "08R07" => {
-                self.back.lose_answer_to("COMMIT");
-                "transact INSERT INTO t VALUES ('committed')"
-            }
+            "08R07" => "transact INSERT INTO fatal VALUES ('commit')",
             "08006" => {
-                self.driver.tell("run CREATE TEMP TABLE pin ()").await;
+                self.driver.tell("transact CREATE TEMP TABLE pin ()").await;
                 self.back.lose_answer_to("while_pinned");
                 "transact INSERT INTO t VALUES ('while_pinned')"
             }
             "57P03" => {
-                self.back.go_down();
-                "connect"
+                self.go_down().await;
+                // A login that riprap remembers would be let in.
+                "connect postgres"
             }
             _ => unreachable!(),
         };
-        self.driver.ask(command).await
+        (command, obstacle)
+    }
+
+    /// Returns once riprap knows: until then it would try its idle connection.
+    async fn go_down(&self) {
+        let mut client = self.db.via(&self.riprap).wire().await;
+        self.back.go_down();
+        let refused = async || {
+            client
+                .query("SELECT 1")
+                .await
+                .code()
+                .is_some_and(|code| code == "08001")
+        };
+        wait_until("riprap to miss the server", refused).await;
     }
 }

@@ -60,8 +60,7 @@ async fn pgbench_balances_its_books_in_every_mode() {
     tool("pgbench", &login, &["--initialize", "--quiet"]).await;
 
     for mode in ["simple", "extended", "prepared"] {
-        // A thread each, because pgbench blocks its thread to prepare a statement.
-        let report = tool("pgbench", &login, &["-n", "-c8", "-j8", "-t20", "-M", mode]).await;
+        let report = tool("pgbench", &login, &["-n", "-c8", "-t20", "-M", mode]).await;
         assert!(report.contains("actually processed: 160/160"), "{report}");
     }
     let books = "SELECT count(*) FROM pgbench_history HAVING sum(delta) = ALL (VALUES
@@ -73,7 +72,8 @@ async fn pgbench_balances_its_books_in_every_mode() {
 async fn dump_and_restore_copy_a_database_faithfully() {
     let source = Database::shared().await;
     source.run(SHOP).await;
-    let riprap = Riprap::start(&source, "max_connections = 4").await;
+    // A leader and three workers each pin a connection, and pins never take the last one.
+    let riprap = Riprap::start(&source, "max_connections = 5").await;
     let original = dump(&source.direct()).await;
     assert!(
         dump(&source.via(&riprap)).await == original,

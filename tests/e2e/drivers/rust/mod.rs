@@ -10,6 +10,7 @@ use crate::harness::Login;
 pub struct Remote {
     login: Login,
     client: Client,
+    failed: bool,
 }
 
 impl Remote {
@@ -17,14 +18,20 @@ impl Remote {
         Self {
             client: login.driver().await,
             login,
+            failed: false,
         }
     }
 
     pub async fn ask(&mut self, line: &str) -> String {
         let (command, argument) = line.split_once(' ').unwrap_or((line, ""));
+        // What a pool would do.
+        if std::mem::take(&mut self.failed) && self.client.check_connection().await.is_err() {
+            self.client = self.login.driver().await;
+        }
         let Err(error) = self.obey(command, argument).await else {
             return "ok".to_owned();
         };
+        self.failed = true;
         eprintln!("{line}: {error:?}");
         error
             .code()
@@ -36,15 +43,10 @@ impl Remote {
         let client = &mut self.client;
         match command {
             "share" => sharing::run(&self.login).await,
-            "connect" => tokio_postgres::connect(&self.login.url(), NoTls)
-                .await
-                .map(drop),
-            "run" => {
-                // What a pool would do.
-                if client.check_connection().await.is_err() {
-                    *client = self.login.driver().await;
-                }
-                client.execute(argument, &[]).await.map(drop)
+            "connect" => {
+                tokio_postgres::connect(&self.login.clone().database(argument).url(), NoTls)
+                    .await
+                    .map(drop)
             }
             "transact" => {
                 let db = client.transaction().await?;

@@ -52,7 +52,7 @@ async fn play(writes: &[&[Vec<u8>]]) -> Vec<Reply> {
         for &write in writes {
             client.send(write).await;
             for _ in write {
-                answers.push(client.reply().await);
+                answers.push(with_parameters_sorted(client.reply().await));
             }
             if answers.last().unwrap().status() == 'I' {
                 assert_eq!(other.value("SHOW search_path").await, "elsewhere");
@@ -62,6 +62,14 @@ async fn play(writes: &[&[Vec<u8>]]) -> Vec<Reply> {
     let [direct, pooled] = answers;
     assert_eq!(pooled, direct);
     pooled
+}
+
+/// A server reports changed parameters in an order that depends on its session's past.
+fn with_parameters_sorted(mut reply: Reply) -> Reply {
+    for run in reply.0.chunk_by_mut(|a, b| a.tag == 'S' && b.tag == 'S') {
+        run.sort_by(|a, b| a.body.cmp(&b.body));
+    }
+    reply
 }
 
 #[tokio::test]

@@ -6,7 +6,10 @@ use super::driver::{Driver, Kind};
 use super::{DOCS, signals_sent};
 use crate::harness::{Database, Relay, Riprap, Wire, wait_until};
 
+/// In a route, so that a cold JVM's TLS handshake still gets the default `connect_timeout`.
 const SETTINGS: &str = r#"
+    [[postgres.routes]]
+    user = "*"
     max_connections = 1
     connect_timeout = "2s"
     outage_timeout = "100ms"

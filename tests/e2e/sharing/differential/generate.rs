@@ -159,7 +159,11 @@ impl Author<'_> {
             }
             26 if !self.may_pin => Vec::new(),
             // In a new transaction: directly, even a Parse that holds no connection takes a snapshot.
-            27 => vec![Sync, Query("COMMIT".into()), Query("BEGIN ISOLATION LEVEL REPEATABLE READ".into())],
+            27 => vec![
+                Sync,
+                Query("COMMIT".into()),
+                Query("BEGIN ISOLATION LEVEL REPEATABLE READ".into()),
+            ],
             28 => vec![Query(String::new())],
             29 => vec![
                 CloseStatement("ping"),

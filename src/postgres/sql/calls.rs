@@ -1,6 +1,7 @@
 //! Finds calls of the functions that touch the session, anywhere in a statement.
 
 use super::findings::{Findings, Place};
+use super::lookup::Lookup;
 use super::set_config::SetConfig;
 use super::token::Token::{self, Symbol};
 use super::{Pin, PinOn};
@@ -44,6 +45,7 @@ pub struct Calls {
     /// The innermost open `set_config`. It is kept apart so that a lone one allocates nothing.
     open: Option<SetConfig>,
     around: Vec<SetConfig>,
+    lookup: Option<Lookup>,
 }
 
 impl Calls {
@@ -55,6 +57,9 @@ impl Calls {
         pin_on: &PinOn,
         found: &mut Findings,
     ) {
+        if let Some(lookup) = &mut self.lookup {
+            lookup.push(token);
+        }
         match &mut self.open {
             Some(call) if call.encloses(depth) => call.push(token, depth),
             Some(_) => self.close(found),
@@ -88,8 +93,11 @@ impl Calls {
     }
 
     fn close(&mut self, found: &mut Findings) {
-        if let Some(call) = std::mem::replace(&mut self.open, self.around.pop()) {
-            call.finish(found);
+        let call = std::mem::replace(&mut self.open, self.around.pop());
+        if let Some(lookup) = call.and_then(|call| call.finish(found))
+            && let Some(earlier) = self.lookup.replace(lookup)
+        {
+            earlier.finish(found);
         }
     }
 
@@ -98,6 +106,9 @@ impl Calls {
         self.after = After::Other;
         while self.open.is_some() {
             self.close(found);
+        }
+        if let Some(lookup) = self.lookup.take() {
+            lookup.finish(found);
         }
     }
 }

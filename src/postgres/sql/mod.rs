@@ -16,6 +16,7 @@ mod facts;
 mod findings;
 mod flow;
 mod keywords;
+mod lookup;
 mod nested;
 mod pin_on;
 mod query;

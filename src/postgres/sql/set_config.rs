@@ -3,6 +3,7 @@
 use std::mem::take;
 
 use super::findings::{Assignment, Findings, Mention};
+use super::lookup::Lookup;
 use super::token::Text;
 use super::token::Token::{self, Name, Symbol, Word};
 
@@ -25,10 +26,14 @@ pub struct SetConfig {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Constant {
-    String { truthy: bool },
+    String {
+        truthy: bool,
+    },
     Parameter(u32),
     True,
     Null,
+    /// The column `name`, which a `WHERE` may hold constant.
+    NameColumn,
 }
 
 /// How far an argument is still one constant, in parentheses and casts that do not change it.
@@ -114,19 +119,21 @@ impl SetConfig {
         self.position = self.position.saturating_add(1);
     }
 
-    pub fn finish(mut self, found: &mut Findings) {
+    /// Reports the call, unless its name is for the rest of the statement to say.
+    pub fn finish(mut self, found: &mut Findings) -> Option<Lookup> {
         self.end_argument();
-        let parameter = match self.name {
-            Some(Constant::String { .. }) => return found.assign(self.name_text.whole(), self.how),
+        match self.name {
+            Some(Constant::NameColumn) => return Some(Lookup::new(self.how)),
+            Some(Constant::String { .. }) => found.assign(self.name_text.whole(), self.how),
             Some(Constant::Parameter(number)) if self.binds && !self.how.local => {
-                number.checked_sub(1).and_then(|it| u16::try_from(it).ok())
+                match number.checked_sub(1).and_then(|it| u16::try_from(it).ok()) {
+                    Some(index) => found.set_parameter(index),
+                    None => found.unknown_setting(),
+                }
             }
-            _ => None,
-        };
-        match parameter {
-            Some(index) => found.set_parameter(index),
-            None => found.assign(None, self.how),
+            _ => found.assign(None, self.how),
         }
+        None
     }
 }
 
@@ -140,6 +147,7 @@ impl Constant {
             Token::Parameter(number) => Some(Self::Parameter(number)),
             Word(b"true") => Some(Self::True),
             Word(b"null") => Some(Self::Null),
+            Word(b"name") => Some(Self::NameColumn),
             _ => None,
         }
     }

@@ -212,3 +212,26 @@ fn other_uses_of_set_are_ordinary() {
         ],
     );
 }
+
+#[test]
+fn a_name_looked_up_as_pg_dump_does_it_is_known() {
+    let call = "set_config(name, 'view, foreign-table', false)";
+    let dump = format!("SELECT {call} FROM pg_settings WHERE name = 'a'");
+    all_give("+a", &[&dump, &dump.replace("FROM ", "FROM pg_catalog.")]);
+    all_give(
+        UNKNOWN,
+        &[
+            &format!("{dump} OR true"),
+            &format!("{dump} || 'b'"),
+            &dump.replace('=', ">="),
+            &format!("SELECT (SELECT {call} FROM t) FROM pg_settings WHERE name = 'a'"),
+        ],
+    );
+    check(&[
+        (
+            &format!("SELECT {call} FROM t UNION {dump}"),
+            &format!("+a {UNKNOWN}"),
+        ),
+        (&dump.replace("false", "true"), ""),
+    ]);
+}

@@ -23,6 +23,7 @@ pub(super) struct Driver {
     /// When the client began to wait for its server connection, or got it.
     since: Instant,
     alarm: Alarm,
+    quiet: Quiet,
     grants: Grants,
     /// An answer from the pool is on its way. No more is asked until it has come.
     awaits_grant: bool,
@@ -35,6 +36,13 @@ pub(super) struct Driver {
     seat: Seat,
     pool: Arc<Pool>,
     shared: Arc<Shared>,
+}
+
+/// The sockets that had nothing to read during this poll, and will wake the task when they do.
+#[derive(Default)]
+struct Quiet {
+    client: bool,
+    server: bool,
 }
 
 impl Driver {
@@ -53,6 +61,7 @@ impl Driver {
             link: None,
             since: Instant::now(),
             alarm: Alarm::default(),
+            quiet: Quiet::default(),
             grants,
             awaits_grant: false,
             cancelling: None,
@@ -68,6 +77,7 @@ impl Driver {
     /// Ready when the session is over.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
+        self.quiet = Quiet::default();
         loop {
             // The client is read before its mail, so that a cancel finds the statement that it follows.
             let mut moved = self.read_client(cx, now);
@@ -96,26 +106,26 @@ impl Driver {
     }
 
     fn read_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        if !self.session.wants_client_bytes() {
+        if self.quiet.client || !self.session.wants_client_bytes() {
             return false;
         }
         match self
             .stream
             .poll_receive(cx, |bytes| self.session.client_sent(bytes, now))
         {
-            Poll::Pending => return false,
+            Poll::Pending => self.quiet.client = true,
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(_)) => self.session.client_left(now),
         }
         self.act(now);
-        true
+        !self.quiet.client
     }
 
     fn read_server(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         let Some(link) = self
             .link
             .as_mut()
-            .filter(|_| self.session.wants_server_bytes())
+            .filter(|_| !self.quiet.server && self.session.wants_server_bytes())
         else {
             return false;
         };
@@ -123,12 +133,12 @@ impl Driver {
             .stream
             .poll_receive(cx, |bytes| self.session.server_sent(bytes, now))
         {
-            Poll::Pending => return false,
+            Poll::Pending => self.quiet.server = true,
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(_)) => self.session.server_left(now),
         }
         self.act(now);
-        true
+        !self.quiet.server
     }
 
     fn read_mail(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
@@ -197,7 +207,7 @@ impl Driver {
                     .meters
                     .wait
                     .record(now.saturating_duration_since(self.since));
-                (self.link, self.since) = (Some(link), now);
+                (self.link, self.since, self.quiet.server) = (Some(link), now, false);
                 self.session.granted(backend, now);
             }
             Err(fault) => {
@@ -211,36 +221,41 @@ impl Driver {
         }
     }
 
+    #[inline]
     fn act(&mut self, now: Instant) {
         while let Some(action) = self.session.next_action() {
-            match action {
-                // The answer to a wait that was withdrawn too late serves this one.
-                Action::Acquire(_) if self.awaits_grant => {}
-                Action::Acquire(want) => {
-                    self.since = want.since;
-                    match self.pool.acquire(want, &self.grants, now) {
-                        Some(lease) => self.granted(Ok(lease), now),
-                        None => self.awaits_grant = true,
-                    }
+            self.carry_out(action, now);
+        }
+    }
+
+    fn carry_out(&mut self, action: Action, now: Instant) {
+        match action {
+            // The answer to a wait that was withdrawn too late serves this one.
+            Action::Acquire(_) if self.awaits_grant => {}
+            Action::Acquire(want) => {
+                self.since = want.since;
+                match self.pool.acquire(want, &self.grants, now) {
+                    Some(lease) => self.granted(Ok(lease), now),
+                    None => self.awaits_grant = true,
                 }
-                Action::Withdraw => self.awaits_grant &= !self.pool.withdraw(&self.grants),
-                Action::Release(backend) => {
-                    if let Some(link) = self.take_link(now) {
-                        self.pool.release(Lease { link, backend }, now);
-                    }
-                }
-                Action::Close(closing) => {
-                    if let Some(link) = self.take_link(now) {
-                        link.close(closing);
-                    }
-                }
-                Action::Cancel => {
-                    self.cancelling = self.link.as_ref().map(|link| Box::pin(link.cancel()) as _)
-                }
-                Action::Vacate(database) => self.shared.vacate(&database),
-                Action::Signalled(reason) => self.shared.signalled(self.address, reason),
-                Action::Pinned(pins) => self.pinned(pins, now),
             }
+            Action::Withdraw => self.awaits_grant &= !self.pool.withdraw(&self.grants),
+            Action::Release(backend) => {
+                if let Some(link) = self.take_link(now) {
+                    self.pool.release(Lease { link, backend }, now);
+                }
+            }
+            Action::Close(closing) => {
+                if let Some(link) = self.take_link(now) {
+                    link.close(closing);
+                }
+            }
+            Action::Cancel => {
+                self.cancelling = self.link.as_ref().map(|link| Box::pin(link.cancel()) as _)
+            }
+            Action::Vacate(database) => self.shared.vacate(&database),
+            Action::Signalled(reason) => self.shared.signalled(self.address, reason),
+            Action::Pinned(pins) => self.pinned(pins, now),
         }
     }
 

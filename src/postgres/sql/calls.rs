@@ -113,6 +113,12 @@ impl Calls {
     }
 }
 
+/// Whether calling a function of this name could touch the session.
+#[inline]
+pub fn is_watched(name: &[u8], pin_on: &PinOn) -> bool {
+    Function::named(name, Evaluation::Now, pin_on).is_some()
+}
+
 impl Function {
     fn named(name: &[u8], evaluation: Evaluation, pin_on: &PinOn) -> Option<Self> {
         match name {

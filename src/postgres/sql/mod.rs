@@ -25,6 +25,7 @@ mod references;
 mod scanner;
 mod set_config;
 mod setting;
+mod skim;
 mod statement;
 #[cfg(test)]
 mod tests;

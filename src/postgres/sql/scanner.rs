@@ -6,6 +6,7 @@ use super::block::{Block, Role};
 use super::calls::{Calls, Evaluation};
 use super::findings::{Findings, Place};
 use super::nested::Nested;
+use super::skim::skim;
 use super::statement::Statement;
 use super::token::{Sink, Token};
 use super::tokenizer::{Ending, Tokenizer};
@@ -13,9 +14,11 @@ use super::{Dialect, Facts, Kind, PinOn};
 
 /// The facts of a whole query string. Ordinary SQL costs no allocation.
 pub fn scan(sql: &[u8], dialect: Dialect, pin_on: &PinOn) -> Facts {
-    let mut scanner = Scanner::new(dialect, pin_on);
-    scanner.feed(sql);
-    scanner.conclude().facts()
+    skim(sql, dialect, pin_on).unwrap_or_else(|| {
+        let mut scanner = Scanner::new(dialect, pin_on);
+        scanner.feed(sql);
+        scanner.conclude().facts()
+    })
 }
 
 /// [`scan`] for SQL that arrives in pieces, in linear time and bounded memory.

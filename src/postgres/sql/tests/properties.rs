@@ -40,6 +40,52 @@ fn any_split_of_any_input_gives_the_same_facts() {
 }
 
 #[test]
+fn a_skim_agrees_with_the_scanner_or_gives_up() {
+    let starts = [
+        "select ",
+        " SELECT",
+        "update ",
+        "insert into ",
+        "insert ",
+        "Delete from ",
+    ];
+    let calls = [
+        "",
+        " t",
+        " SetSeed(",
+        " lastval()",
+        " (x).currval",
+        " \"set_config\"(",
+        " pg_advisory_lock(",
+        " pg_advisory_unlock_all(",
+        " PG_TRY_ADVISORY_LOCK_SHARED(",
+        " set_tenant(",
+        " pg_settings",
+        " \"pg_settings\"",
+        " /* c */",
+    ];
+    let mut skimmed = 0;
+    for seed in 0..100_000 {
+        let mut rng = Rng::with_seed(seed);
+        let mut sql = rng.choice(starts).unwrap().as_bytes().to_vec();
+        for _ in 0..2 {
+            sql.extend(jumble(&mut rng).iter().take(rng.usize(..12)));
+            sql.extend(rng.choice(calls).unwrap().as_bytes());
+        }
+        if let Some(facts) = crate::postgres::sql::skim::skim(&sql, Dialect::default(), &pin_on()) {
+            assert_eq!(
+                facts,
+                in_pieces(sql.chunks(64), Dialect::default()),
+                "{}",
+                sql.escape_ascii()
+            );
+            skimmed += 1;
+        }
+    }
+    assert!(skimmed > 1000, "only {skimmed} were skimmed");
+}
+
+#[test]
 fn quoted_text_neither_hides_nor_adds_an_effect() {
     for seed in 0..2_000 {
         let text = String::from_utf8_lossy(&jumble(&mut Rng::with_seed(seed))).into_owned();

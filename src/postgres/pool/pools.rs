@@ -96,7 +96,7 @@ impl Pools {
             .collect();
         for pool in pools {
             pool.logins.lock().expire();
-            self.update(|ledger, orders| ledger.close_idle(pool.id, orders));
+            self.update(|ledger, orders| ledger.vacate(pool.id, Instant::now(), orders));
         }
     }
 

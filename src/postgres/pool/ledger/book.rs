@@ -23,6 +23,8 @@ pub(super) struct Book<C, W> {
     pub dialling: usize,
     pub closing: usize,
     pub last_release: Option<Instant>,
+    /// Connections opened before this are in the way of a `DROP DATABASE` or the like.
+    pub vacated: Option<Instant>,
     /// Why the latest dial failed, if the server said no, and when.
     pub refused: Option<(Refusal, Instant)>,
 }
@@ -38,6 +40,7 @@ impl<C: Pooled, W> Book<C, W> {
             dialling: 0,
             closing: 0,
             last_release: None,
+            vacated: None,
             refused: None,
         }
     }
@@ -92,7 +95,9 @@ impl<C: Pooled, W> Book<C, W> {
         doubted_before: Option<Instant>,
         now: Instant,
     ) -> bool {
-        let oldest = doubted_before.max(want.and_then(|want| want.opened_after));
+        let oldest = doubted_before
+            .max(self.vacated)
+            .max(want.and_then(|want| want.opened_after));
         Some(connection.opened()) >= oldest
             && (connection.expires().is_none_or(|expires| now < expires) || self.is_denied())
     }

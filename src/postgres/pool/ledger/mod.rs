@@ -251,8 +251,10 @@ impl<C: Pooled, W> Ledger<C, W> {
         self.balance(pool, now, orders);
     }
 
-    pub fn close_idle(&mut self, pool: PoolId, orders: &mut Orders<C, W>) {
+    /// Closes a pool's idle connections now, and those in use as they are released.
+    pub fn vacate(&mut self, pool: PoolId, now: Instant, orders: &mut Orders<C, W>) {
         if let Some(book) = self.books.get_mut(&pool) {
+            book.vacated = Some(now);
             book.retire(|_, _, _| true, &mut self.closing, orders);
         }
     }

@@ -10,6 +10,11 @@ async fn a_setting_follows_its_client_however_it_was_made() {
     let mut b = stage.twin().await;
     for (sql, name, value) in [
         ("SET work_mem = '7MB'", "work_mem", "7MB"),
+        (
+            "SELECT set_config(name, '8MB', false) FROM pg_settings WHERE name = 'work_mem'",
+            "work_mem",
+            "8MB",
+        ),
         ("SET SESSION \"App\".Tenant TO 'a'", "app.tenant", "a"),
         ("SET TIME ZONE 'Asia/Tokyo'", "timezone", "Asia/Tokyo"),
         ("SET TIME ZONE -3", "timezone", "<-03>+03"),

@@ -38,6 +38,21 @@ impl Client {
         self.in_transaction || !self.unsynced.iter().all(Step::only_prepares)
     }
 
+    /// Puts a Sync between an Execute and a Query, without which Postgres 18 loses its own way.
+    fn steps_of(&self, write: &[Request]) -> Vec<Step> {
+        let executes = |step: &Step| matches!(step, Step::Execute(..));
+        let (mut steps, mut executing) = (Vec::new(), self.unsynced.iter().any(executes));
+        for step in write.iter().flat_map(|request| &request.steps) {
+            if executing && matches!(step, Step::Query(_)) {
+                steps.push(Step::Sync);
+            }
+            executing =
+                executes(step) || (executing && !matches!(step, Step::Query(_) | Step::Sync));
+            steps.push(step.clone());
+        }
+        steps
+    }
+
     /// The direct answer to `steps`, and the pooled one.
     async fn say(&mut self, steps: &[Step], patience: Duration) -> (Reply, Reply) {
         let (mut direct, mut pooled) = (Reply::default(), Reply::default());
@@ -80,7 +95,7 @@ pub async fn play(
     for write in script.requests.chunk_by(leave_together) {
         requests_played += write.len();
         let n = write[0].client;
-        let steps: Vec<_> = write.iter().flat_map(|it| it.steps.clone()).collect();
+        let steps = clients[n].steps_of(write);
         if steps.is_empty() {
             writeln!(transcript, "{n} reconnects").unwrap();
             clients[n] = Client::connect(stage, &script.clients[n]).await;

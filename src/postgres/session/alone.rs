@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::client::{Block, Client, Step, aborted};
+use super::client::{Block, Client, Skipping, Step, aborted};
 use super::state::Statement;
 use crate::config::Mode;
 use crate::net::Buffer;
@@ -28,7 +28,7 @@ pub(super) fn answer(
             return Ok(Some(client.drop_frame(frame)));
         }
         Message::Sync => {
-            client.skipping = false;
+            client.skipping = Skipping::No;
             Some(Ok(()))
         }
         _ if frame.rest > 0 => in_failed_block(client),
@@ -102,7 +102,9 @@ pub(super) fn answer(
     }
     if let Err(fault) = outcome {
         fail(client, fault);
-        client.skipping = !message.stands_alone();
+        if !message.stands_alone() {
+            client.skipping = Skipping::UntilSync;
+        }
     }
     if message.stands_alone() || message == Message::Sync {
         client.replay = None;
@@ -195,11 +197,12 @@ fn perform(client: &mut Client, plan: Plan) -> Result<(), Fault> {
 
 fn parse(client: &mut Client, name: &[u8], sql: &[u8], types: &[u8]) -> Option<Result<(), Fault>> {
     let failed = matches!(client.block, Block::Failed { .. });
+    let dialect = client.told.dialect();
     // Scanning is spared where the answer is known, which for most drivers is often.
     let same = client
         .statements
         .get(b"")
-        .filter(|statement| statement.has_text(sql, types));
+        .filter(|statement| statement.has_text(sql, types) && statement.dialect == dialect);
     let facts = same
         .map(|statement| statement.facts.clone())
         .unwrap_or_else(|| client.scan(sql));
@@ -218,9 +221,10 @@ fn parse(client: &mut Client, name: &[u8], sql: &[u8], types: &[u8]) -> Option<R
     {
         return Some(Err(notice.into()));
     }
-    client
-        .statements
-        .set(name, Some(Arc::new(Statement::bare(name, sql, facts))));
+    client.statements.set(
+        name,
+        Some(Arc::new(Statement::bare(name, sql, (facts, dialect)))),
+    );
     write(&mut client.out, backend::PARSE_COMPLETE, &[]);
     Some(Ok(()))
 }
@@ -261,7 +265,7 @@ pub(super) fn defer(client: &mut Client, inbox: &mut Buffer) {
     let Some((Message::Parse { name, sql, types }, length)) = deferrable(client, inbox) else {
         return;
     };
-    let statement = Statement::new(name, Some(sql), types, client.scan(sql), false);
+    let statement = Statement::new(name, Some(sql), types, client.read(sql), false);
     client.statements.set(name, Some(Arc::new(statement)));
     client.forget_scan();
     write(&mut client.out, backend::PARSE_COMPLETE, &[]);
@@ -304,7 +308,7 @@ fn run_portal(client: &mut Client, plan: Plan, described: bool) {
     }
     if let Err(fault) = perform(client, plan) {
         fail(client, fault);
-        client.skipping = true;
+        client.skipping = Skipping::UntilSync;
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::relay::{LargeSql, Replay};
-use super::state::{Reported, Settings, Statements};
+use super::state::{Reported, Request, Settings, Statements};
 use super::{Action, Greeted, Terms, Want};
 use crate::net::Buffer;
 use crate::postgres::signal::{Fault, Signal};
-use crate::postgres::sql::{self, Begin, Facts};
+use crate::postgres::sql::{self, Begin, Dialect, Facts};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::{Frame, Notice, SqlState};
 
@@ -23,8 +23,7 @@ pub(super) struct Client {
     /// When it last sent or took any bytes.
     pub progress: Instant,
     pub inflow: Inflow,
-    /// After an error in the extended protocol, messages are discarded until Sync.
-    pub skipping: bool,
+    pub skipping: Skipping,
     pub block: Block,
     /// The latest `BEGIN`, whose modes `AND CHAIN` carries on.
     pub begin: Begin,
@@ -65,6 +64,16 @@ pub(super) enum Inflow {
     },
 }
 
+/// Which of the client's messages are discarded after an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Skipping {
+    No,
+    /// The rule of the extended protocol.
+    UntilSync,
+    /// The error came while the request's first message waited, and counts as that message's.
+    Request,
+}
+
 /// A transaction block that the client is in, and that no server knows of.
 #[derive(Default)]
 pub(super) enum Block {
@@ -97,7 +106,7 @@ impl Client {
             presence: Presence::Here,
             progress: now,
             inflow: Inflow::Between,
-            skipping: false,
+            skipping: Skipping::No,
             block: Block::None,
             begin: Begin::default(),
             startup: greeted.settings.clone(),
@@ -140,6 +149,20 @@ impl Client {
         self.scanned
             .get_or_insert_with(|| sql::scan(sql, self.told.dialect(), &self.terms.pin_on))
             .clone()
+    }
+
+    /// The facts of a statement that is to be kept, with the dialect that they hold in.
+    pub fn read(&mut self, sql: &[u8]) -> (Facts, Dialect) {
+        (self.scan(sql), self.told.dialect())
+    }
+
+    /// Has the rest of an open `request` discarded, now that it has failed.
+    pub fn skip_rest(&mut self, request: &Request) {
+        if request.is_extended {
+            self.skipping = Skipping::UntilSync;
+        } else if self.skipping == Skipping::No {
+            self.skipping = Skipping::Request;
+        }
     }
 
     pub fn forget_scan(&mut self) {

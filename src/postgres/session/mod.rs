@@ -16,15 +16,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use action::{Action, Closing, Want};
-use client::{Client, Inflow, Presence, Step};
+use client::{Client, Inflow, Presence, Skipping, Step};
 pub use relay::Backend;
 use relay::{Cause, Exit, Relay};
 pub use state::{Reported, Settings, literal};
 pub use terms::{PinSlots, Terms};
 
 use super::signal::Fault;
-use super::wire::frontend::{Message, TERMINATE};
-use super::wire::{Malformed, Notice, SqlState};
+use super::wire::frontend::{Message, SYNC, TERMINATE};
+use super::wire::{Frame, Malformed, Notice, SqlState};
 use crate::net::Buffer;
 
 /// How much a client may send ahead while its next message waits.
@@ -244,7 +244,7 @@ impl Session {
 
     /// A slow reader slows its own server, and so costs no memory.
     pub fn wants_server_bytes(&self) -> bool {
-        self.client.out.is_empty() || self.client.presence == Presence::Gone
+        !matches!(&self.server, Server::Attached(backend) if backend.waits_for_reader(&self.client))
     }
 
     /// Nothing is left to do but to send [`Self::to_client`] and hang up.
@@ -265,9 +265,7 @@ impl Session {
 
     /// Does everything that the latest event has made possible.
     fn advance(&mut self, now: Instant) {
-        if let Some(exit) = self.relay(now).and_then(|mut relay| relay.conclude()) {
-            self.exit(exit, now);
-        }
+        self.conclude(now);
         if !self.inbox.is_empty() {
             let mut inbox = mem::take(&mut self.inbox);
             inbox.consume(self.pump(&inbox, now));
@@ -277,6 +275,13 @@ impl Session {
             && let Some(mut relay) = self.relay(now)
         {
             relay.close_idle_request();
+        }
+    }
+
+    #[inline]
+    fn conclude(&mut self, now: Instant) {
+        if let Some(exit) = self.relay(now).and_then(|mut relay| relay.conclude()) {
+            self.exit(exit, now);
         }
     }
 
@@ -305,16 +310,50 @@ impl Session {
         match (&mut self.client.inflow, &mut self.server) {
             (Inflow::Between, _) => {}
             (Inflow::Streaming { .. }, Server::Attached(backend)) => {
-                return Ok(Relay::new(&mut self.client, backend, now).stream(bytes));
+                let step = Relay::new(&mut self.client, backend, now).stream(bytes);
+                // The server may have ended the request, and have waited only for this message.
+                self.conclude(now);
+                return Ok(step);
             }
             _ => return Ok(self.client.drop_rest(bytes)),
         }
         let Some((message, frame)) = Message::first(bytes)? else {
             return Ok(Step::NeedsMore);
         };
-        if self.client.skipping && !matches!(message, Message::Sync | Message::Terminate) {
-            return Ok(self.client.drop_frame(frame));
+        match (self.client.skipping, message) {
+            (Skipping::No, _) | (_, Message::Sync | Message::Terminate) => {
+                self.dispatch(message, frame, bytes, now)
+            }
+            // It is still owed its ReadyForQuery, which a Sync in its place will bring.
+            (Skipping::Request, _) if message.stands_alone() => match self.sync(now)? {
+                Step::Took(_) => Ok(self.client.drop_frame(frame)),
+                step => Ok(step),
+            },
+            _ => {
+                self.client.skipping = Skipping::UntilSync;
+                Ok(self.client.drop_frame(frame))
+            }
         }
+    }
+
+    fn sync(&mut self, now: Instant) -> Result<Step, Malformed> {
+        let frame = Frame {
+            tag: b'S',
+            raw: SYNC,
+            rest: 0,
+        };
+        self.dispatch(Message::Sync, frame, SYNC, now)
+    }
+
+    /// Gives the message at the start of `bytes` to whoever can answer it.
+    #[inline]
+    fn dispatch(
+        &mut self,
+        message: Message<'_>,
+        frame: Frame<'_>,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Result<Step, Malformed> {
         let step = match &mut self.server {
             Server::Attached(backend) => {
                 Relay::new(&mut self.client, backend, now).forward(message, frame)?

@@ -10,6 +10,7 @@ use super::Relay;
 use super::forward::Obstacle;
 use crate::config::Mode;
 use crate::postgres::session::state::{Change, Ends, Purpose, ServerName, Statement};
+use crate::postgres::sql;
 use crate::postgres::wire::backend::PARSE_COMPLETE;
 use crate::postgres::wire::frontend::{self, Object};
 use crate::postgres::wire::{Frame, Notice, SqlState, write};
@@ -41,7 +42,9 @@ impl Relay<'_> {
             return self.large_parse(name, sql, frame);
         }
         let unchanged = |statement: &&Arc<Statement>| {
-            statement.has_text(sql, types) && statement.shape.get().is_none()
+            statement.has_text(sql, types)
+                && statement.dialect == self.client.told.dialect()
+                && statement.shape.get().is_none()
         };
         let statement = match self
             .client
@@ -55,7 +58,7 @@ impl Relay<'_> {
                 name,
                 Some(sql),
                 types,
-                self.client.scan(sql),
+                self.client.read(sql),
                 verbatim,
             )),
         };
@@ -77,7 +80,7 @@ impl Relay<'_> {
     /// Notes a Parse that has been sent under the client's own name.
     pub(super) fn parsed_verbatim(&mut self, statement: Arc<Statement>) {
         if statement.name.is_empty() {
-            self.server.large_unbound = statement.sql.is_none();
+            self.server.visit.large_unbound = statement.sql.is_none();
             self.server.unnamed = Some(statement.clone());
         }
         self.server.owed.push(Ends::Parsed, Purpose::Change);
@@ -109,9 +112,9 @@ impl Relay<'_> {
         frontend::close(&mut self.server.out, Object::Statement(known_as));
         self.server.owed.push(Ends::Closed, Purpose::Change);
         self.change(name, None, None);
-        self.server.suspicion.unasked |= self.server.suspicion.is_any();
+        self.server.visit.suspicion.unasked |= self.server.visit.suspicion.is_any();
         if name.is_empty() {
-            (self.server.unnamed, self.server.large_unbound) = (None, false);
+            (self.server.unnamed, self.server.visit.large_unbound) = (None, false);
         }
         Ok(())
     }
@@ -119,11 +122,8 @@ impl Relay<'_> {
     /// Notes that a Query destroys the unnamed statement, and gives the purpose of its debt.
     #[inline]
     pub(super) fn drop_unnamed(&mut self) -> Purpose {
-        (
-            self.server.unnamed,
-            self.server.unnamed_portal,
-            self.server.large_unbound,
-        ) = (None, None, false);
+        (self.server.unnamed, self.server.visit.large_unbound) = (None, false);
+        self.server.visit.portals.close(b"");
         if self.client.statements.get(b"").is_none() && self.server.pending.latest(b"").is_none() {
             return Purpose::Relay;
         }
@@ -157,6 +157,7 @@ impl Relay<'_> {
         if is_there {
             return Ok((Some(statement), alias));
         }
+        self.check_dialect(&statement)?;
         let parser = self.parser();
         let shape = statement.shape.get();
         if let Some(alias) = shape
@@ -171,6 +172,8 @@ impl Relay<'_> {
                 .with(Notice::HINT, "Parse it again.")
                 .into());
         };
+        // If an error had this Parse skipped, the next request would find another client's statement.
+        self.request().exclusive |= name.is_empty();
         if name.is_empty() && shape.is_none() {
             frontend::parse(&mut self.server.out, name, sql, &statement.types);
             self.server.owed.push(Ends::Parsed, Purpose::Own);
@@ -194,6 +197,21 @@ impl Relay<'_> {
         Err(Obstacle::Hold)
     }
 
+    /// Text that is parsed again under other quoting rules could do what riprap has not seen.
+    #[inline]
+    pub(super) fn check_dialect(&self, statement: &Statement) -> Result<(), Notice> {
+        let dialect = self.client.told.dialect();
+        match &statement.sql {
+            Some(text)
+                if dialect != statement.dialect
+                    && sql::scan(text, dialect, &self.client.terms.pin_on) != statement.facts =>
+            {
+                Err(outdated("cached plan must not change its meaning"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The server has described a statement that a client has just parsed.
     pub(super) fn defined(&mut self, parser: u64, columns: &[u8]) {
         let Some(Change {
@@ -207,7 +225,7 @@ impl Relay<'_> {
         };
         let shape = statement
             .shape
-            .get_or_init(|| statement.described(&self.server.described_types, columns));
+            .get_or_init(|| statement.described(&self.server.incoming.types, columns));
         self.server.prepared.insert((shape.digest, parser), alias);
         let sql = statement.sql.as_deref().unwrap_or_default();
         self.client.terms.parsed.insert((
@@ -227,20 +245,16 @@ impl Relay<'_> {
         parser: u64,
         columns: &[u8],
     ) {
-        let found = statement.described(&self.server.described_types, columns);
+        let found = statement.described(&self.server.incoming.types, columns);
         let is_unchanged = *statement.shape.get_or_init(|| found.clone()) == found;
         match alias {
             Some(alias) => self.server.prepared.insert((found.digest, parser), alias),
             None => self.server.unnamed = is_unchanged.then_some(statement),
         }
         if !is_unchanged {
-            // The server's own words: drivers prepare afresh when they see this routine.
-            let error = Notice::error(
-                SqlState::FEATURE_NOT_SUPPORTED,
-                "cached plan must not change result type",
-            );
+            // The server's own words, which some drivers look for.
             self.refuse(
-                error.with(Notice::ROUTINE, "RevalidateCachedQuery").into(),
+                outdated("cached plan must not change result type").into(),
                 false,
             );
             self.raise_barrier();
@@ -249,12 +263,7 @@ impl Relay<'_> {
 
     /// The statement called `name`, as it will be if the request so far succeeds.
     fn look_up(&mut self, name: &[u8]) -> Result<Located, Obstacle> {
-        let open = self
-            .server
-            .requests
-            .back()
-            .filter(|request| !request.closed)
-            .map(|request| request.number);
+        let open = self.server.requests.open().map(|request| request.number);
         match self.server.pending.latest(name) {
             None => Ok((self.client.statements.get(name).cloned(), None)),
             Some(change) if Some(change.request) == open => {
@@ -300,10 +309,16 @@ impl Relay<'_> {
     /// A fingerprint of the settings that SQL is parsed under now. While they are in doubt it is
     /// the client's alone, so that nobody else runs what it parses.
     fn parser(&self) -> u64 {
-        if self.server.suspicion.own_parser {
+        if self.server.visit.suspicion.own_parser {
             self.client.id
         } else {
             self.client.settings.parser()
         }
     }
+}
+
+/// Drivers prepare a statement afresh when they see this routine.
+fn outdated(message: &str) -> Notice {
+    Notice::error(SqlState::FEATURE_NOT_SUPPORTED, message)
+        .with(Notice::ROUTINE, "RevalidateCachedQuery")
 }

@@ -10,6 +10,12 @@ use crate::postgres::wire::backend::Status;
 const SLACK: Duration = Duration::from_secs(5);
 
 impl Backend {
+    /// Whether the server is left unread until the client has taken what it has been sent.
+    #[inline]
+    pub(in crate::postgres::session) fn waits_for_reader(&self, client: &Client) -> bool {
+        !client.out.is_empty() && client.presence != Presence::Gone && self.visit.is_serving()
+    }
+
     /// When the connection is given up for lost, and for what cause.
     #[inline]
     pub(in crate::postgres::session) fn deadline(
@@ -17,8 +23,10 @@ impl Backend {
         client: &Client,
     ) -> Option<(Instant, Cause)> {
         let terms = &*client.terms;
-        let is_not_reading = !client.out.is_empty() && client.presence != Presence::Gone;
-        if self.errand.is_some() && !is_not_reading {
+        let is_not_reading = self.waits_for_reader(client);
+        // Outside a request, the only replies are to errands, or are notifications.
+        let is_cut_short = self.requests.is_empty() && self.incoming.is_under_way();
+        if (self.visit.errand.is_some() || is_cut_short) && !is_not_reading {
             let patience = terms
                 .query_timeout
                 .map(|timeout| timeout + SLACK)
@@ -27,9 +35,10 @@ impl Backend {
                 .min();
             return Some((self.progress + patience?.max(SLACK), Cause::Silent));
         }
-        let awaits_client = self.copying || (self.requests.len() <= 1 && client.is_streaming());
+        let awaits_client =
+            self.visit.copying || (self.requests.len() <= 1 && client.is_streaming());
         if !is_not_reading && (!self.out.is_empty() || (self.owed.is_due() && !awaits_client)) {
-            if client.settings.has_own_query_timeout() || self.suspicion.own_query_timeout {
+            if client.settings.has_own_query_timeout() || self.visit.suspicion.own_query_timeout {
                 return None;
             }
             // The server flushes after each request, so only the oldest can explain a silence.
@@ -43,10 +52,12 @@ impl Backend {
             ));
         }
         // Between requests the server keeps the idle timeout itself, unless it is not being read.
-        let is_under_way =
-            !self.requests.is_empty() || self.errand.is_some() || client.is_streaming();
+        let is_under_way = !self.requests.is_empty()
+            || self.visit.errand.is_some()
+            || is_cut_short
+            || client.is_streaming();
         if (is_under_way || (is_not_reading && self.status != Status::Idle))
-            && !self.suspicion.own_idle_timeout
+            && !self.visit.suspicion.own_idle_timeout
         {
             return Some((
                 client.progress.max(self.progress) + client.idle_timeout()?,

@@ -1,14 +1,16 @@
 //! What riprap does around a statement that may change the session.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Relay;
+use super::errand::Errand;
 use super::forward::Obstacle;
-use crate::config::Mode;
 use crate::postgres::session::Action;
-use crate::postgres::session::state::{Ends, Purpose};
+use crate::postgres::session::state::{Ends, Purpose, Statement};
 use crate::postgres::signal::Signal;
 use crate::postgres::sql::{Effects, Facts, Kind, Pin, Pins, Verb};
+use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend::{self, NO_TYPES, Object};
 
 /// Forgets the values that other clients drew from sequences, unless this transaction has drawn
@@ -21,9 +23,14 @@ const FORGET_SEQUENCES: &str = "DO $$BEGIN IF NOT EXISTS (\
 const DISCARDED: Pins = Pins::of(&[Pin::Function, Pin::Sequence, Pin::UnknownSetting]);
 
 impl Relay<'_> {
-    /// Does what must come before a Query or a Bind with these `parameters`.
+    /// Does what must come before a Query, or before a Bind that has these `bound` parameters.
     #[inline]
-    pub(super) fn prepare_for(&mut self, facts: &Facts, parameters: &[u8]) -> Result<(), Obstacle> {
+    pub(super) fn prepare_for(
+        &mut self,
+        facts: &Facts,
+        bound: Option<&[u8]>,
+    ) -> Result<(), Obstacle> {
+        let parameters = bound.unwrap_or_default();
         let Some(effects) = &facts.effects else {
             return if facts.creates {
                 Ok(self.suspect(facts, parameters)?)
@@ -37,11 +44,16 @@ impl Relay<'_> {
             return Err(Obstacle::Hold);
         }
         self.suspect(facts, parameters)?;
-        for (verb, name) in &effects.prepared {
-            self.stand_in(*verb, name)?;
+        let aliased = self.aliased(effects);
+        for (_, statement) in aliased.iter().filter(|(verb, _)| *verb == Verb::Execute) {
+            self.check_dialect(statement)?;
+            self.suspect(&statement.facts, &[])?;
         }
-        if self.server.suspicion.pins.contains(Pin::Sequence) {
-            self.forget_foreign_sequences();
+        if self.server.visit.suspicion.pins.contains(Pin::Sequence) {
+            self.forget_foreign_sequences(bound.is_none())?;
+        }
+        for (verb, statement) in &aliased {
+            self.stand_in(*verb, statement);
         }
         Ok(())
     }
@@ -50,10 +62,11 @@ impl Relay<'_> {
     pub(super) fn suspect(&mut self, facts: &Facts, parameters: &[u8]) -> Result<(), Signal> {
         let none = Effects::default();
         let effects = facts.effects.as_deref().unwrap_or(&none);
-        let mut pins = self
-            .server
-            .suspicion
-            .pins_of(effects, parameters, &self.client.settings);
+        let mut pins =
+            self.server
+                .visit
+                .suspicion
+                .pins_of(effects, parameters, &self.client.settings);
         if facts.creates && self.client.settings.searches_temporary_schema() {
             pins.insert(Pin::TemporaryObject);
         }
@@ -67,6 +80,7 @@ impl Relay<'_> {
                 .store(true, Ordering::Relaxed);
         }
         self.server
+            .visit
             .suspicion
             .note(effects, pins, parameters, &self.client.settings);
         // The next request must see startup values restored, and be read in the right dialect.
@@ -79,51 +93,45 @@ impl Relay<'_> {
         Ok(())
     }
 
-    pub(super) fn reserve_pin(&mut self) -> Result<(), Signal> {
-        if self.server.pin_slot.is_none() && self.client.terms.mode == Mode::Auto {
-            self.server.pin_slot = Some(
-                self.client
-                    .terms
-                    .pins
-                    .take()
-                    .ok_or_else(Signal::pin_limit)?,
-            );
+    pub(super) fn forget_foreign_sequences(&mut self, before_query: bool) -> Result<(), Obstacle> {
+        if !self.server.foreign_sequences {
+            return Ok(());
         }
+        if before_query && self.must_drain() {
+            return Err(Obstacle::Hold);
+        }
+        if before_query && self.server.status == Status::Idle && !self.request().binds {
+            self.start(Errand::ForgetSequences, "DISCARD SEQUENCES");
+            return Err(Obstacle::Hold);
+        }
+        let name = self.server.prepared.new_name();
+        self.prefix(&name, FORGET_SEQUENCES, Purpose::ForgetSequences);
         Ok(())
     }
 
-    pub(super) fn forget_foreign_sequences(&mut self) {
-        if self.server.foreign_sequences {
-            let name = self.server.prepared.new_name();
-            self.prefix(&name, FORGET_SEQUENCES, Purpose::ForgetSequences);
-        }
+    /// The statements that some SQL names, and that go by an alias.
+    fn aliased(&self, effects: &Effects) -> Vec<(Verb, Arc<Statement>)> {
+        let known = effects
+            .prepared
+            .iter()
+            .filter_map(|(verb, name)| Some((*verb, self.client.statements.get(name)?.clone())));
+        known.filter(|(_, statement)| !statement.verbatim).collect()
     }
 
-    /// Where SQL names a statement that goes by an alias, puts one on the server under that name.
-    fn stand_in(&mut self, verb: Verb, name: &[u8]) -> Result<(), Signal> {
-        let aliased = self
-            .client
-            .statements
-            .get(name)
-            .filter(|statement| !statement.verbatim);
-        let Some(statement) = aliased.cloned() else {
-            return Ok(());
-        };
+    /// Puts a statement on the server under the client's name, for SQL that uses that name.
+    fn stand_in(&mut self, verb: Verb, statement: &Statement) {
+        let name = &*statement.name;
         let (sql, types) = match (verb, &statement.sql) {
-            (Verb::Execute, Some(sql)) => {
-                self.suspect(&statement.facts, &[])?;
-                (&**sql, statement.parameter_types())
-            }
+            (Verb::Execute, Some(sql)) => (&**sql, statement.parameter_types()),
             _ => (&b""[..], NO_TYPES),
         };
         self.request().exclusive = true;
         frontend::close(&mut self.server.out, Object::Statement(name));
         frontend::parse(&mut self.server.out, name, sql, types);
         self.server.owed.push(Ends::Parsed, Purpose::Own);
-        if !self.server.stand_ins.contains(&statement.name) {
-            self.server.stand_ins.push(name.into());
+        if !self.server.visit.stand_ins.contains(&statement.name) {
+            self.server.visit.stand_ins.push(name.into());
         }
-        Ok(())
     }
 
     /// Notes the statements of a Query or an Execute that has been sent.
@@ -139,7 +147,7 @@ impl Relay<'_> {
                 .prepared
                 .iter()
                 .filter(|(verb, _)| *verb == Verb::Deallocate);
-            self.server.deallocating = deallocated.map(|(_, name)| name.clone()).collect();
+            self.server.visit.deallocating = deallocated.map(|(_, name)| name.clone()).collect();
             decides_what_follows |= effects.deallocates_all || !effects.prepared.is_empty();
         }
         if decides_what_follows {
@@ -154,22 +162,22 @@ impl Relay<'_> {
         match tag {
             b"COMMIT\0" | b"PREPARE TRANSACTION\0" => server
                 .requests
-                .front_mut()
+                .oldest()
                 .into_iter()
                 .for_each(|request| request.has_committed = true),
-            b"ROLLBACK\0" => server.suspicion.rolled_back(),
+            b"ROLLBACK\0" => server.visit.suspicion.rolled_back(),
             b"DEALLOCATE\0" => {
-                if let Some(name) = server.deallocating.pop_front() {
+                if let Some(name) = server.visit.deallocating.pop_front() {
                     self.client.statements.set(&name, None);
-                    server.stand_ins.retain(|stand_in| *stand_in != name);
+                    server.visit.stand_ins.retain(|stand_in| *stand_in != name);
                 }
             }
             b"DEALLOCATE ALL\0" | b"DISCARD ALL\0" => {
                 self.client.statements.deallocate_all();
                 server.prepared.clear();
-                server.stand_ins.clear();
+                server.visit.stand_ins.clear();
                 if tag == b"DISCARD ALL\0" {
-                    server.suspicion.pins = server.suspicion.pins.without(DISCARDED);
+                    server.visit.suspicion.pins = server.visit.suspicion.pins.without(DISCARDED);
                     server.foreign_sequences = false;
                 }
             }

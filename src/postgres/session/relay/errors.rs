@@ -1,5 +1,6 @@
 //! An error from the server: what the client is told, and what the server then skips.
 
+use super::visit::{Cancel, Mismatch};
 use super::{Cause, Relay};
 use crate::postgres::session::state::{Attempt, Debt, Ends, Purpose};
 use crate::postgres::signal::{Fault, Scope, Signal};
@@ -15,11 +16,11 @@ impl Relay<'_> {
             return Err(Malformed(format!("an error that no message caused: {error}")).into());
         }
         let replacement = if whole { self.translate(error) } else { None };
-        if let Some(request) = self.server.requests.front_mut() {
+        if let Some(request) = self.server.requests.oldest() {
             (request.answered, request.failed) = (true, true);
         }
-        self.server.suspicion.failed();
-        self.server.copying = false;
+        self.server.visit.suspicion.failed();
+        self.server.visit.copying = false;
         self.skip();
         Ok(replacement
             .map(|fault| self.client.complain(fault))
@@ -29,9 +30,19 @@ impl Relay<'_> {
     fn translate(&mut self, error: Notice) -> Option<Fault> {
         let server = &mut *self.server;
         let (request, code) = (server.requests.front()?, error.code());
+        let inside = server.status != Status::Idle;
+        let scoped = |mut signal: Signal, may_have_committed: bool| {
+            if may_have_committed {
+                signal.scope = Scope::Unknown;
+            }
+            Fault::from(signal)
+        };
         match &server.owed.front()?.purpose {
             Purpose::Refuse(fault) if code != SqlState::IN_FAILED_TRANSACTION => {
-                return Some((**fault).clone());
+                return Some(match (**fault).clone() {
+                    Fault::Transient(signal) => scoped(signal, request.has_committed),
+                    plain => plain,
+                });
             }
             Purpose::Use(statement, alias) if error.says(&String::from_utf8_lossy(alias)) => {
                 // Something that riprap could not see has deallocated it, and perhaps others.
@@ -43,16 +54,11 @@ impl Relay<'_> {
         if request.attempt == Attempt::Guarded && code == SqlState::READ_ONLY_TRANSACTION {
             return Some(Signal::outcome_unknown().because(error).into());
         }
-        let mut signal = Signal::classify(&error, server.cancelled)?;
-        if request.has_committed
-            || request
-                .flow
-                .path(server.status != Status::Idle)
-                .commits_part_way
-        {
-            signal.scope = Scope::Unknown;
-        }
-        Some(signal.into())
+        let signal = Signal::classify(&error, server.visit.cancel != Cancel::Unasked)?;
+        Some(scoped(
+            signal,
+            request.has_committed || request.flow.path(inside).commits_part_way,
+        ))
     }
 
     /// After an error in an extended message, the server discards all others until a Sync.
@@ -85,7 +91,14 @@ impl Relay<'_> {
                 self.raise_barrier();
             }
         }
-        self.client.skipping |= self.server.owed.is_empty();
+        if let Some(request) = self
+            .server
+            .requests
+            .open()
+            .filter(|_| self.server.owed.is_empty())
+        {
+            self.client.skip_rest(request);
+        }
     }
 
     fn write_off(&mut self, debt: Debt, is_culprit: bool) {
@@ -104,7 +117,7 @@ impl Relay<'_> {
             }
             Purpose::Recheck(_, Some(alias), _) => server.prepared.discard(&alias),
             Purpose::Evict(name) => server.prepared.discard(&name),
-            Purpose::Begin => server.block_missing = true,
+            Purpose::Begin => server.visit.mismatch = Some(Mismatch::BlockMissing),
             _ => {}
         }
     }

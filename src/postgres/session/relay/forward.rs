@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Relay, Stage};
-use crate::postgres::session::client::{Inflow, Step};
+use super::Relay;
+use crate::postgres::session::client::{Inflow, Skipping, Step};
 use crate::postgres::session::state::{Ends, Purpose};
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Facts, Flow, Kind};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend::{self, Message, NO_TYPES, Object};
-use crate::postgres::wire::{Frame, Malformed, Notice, SqlState};
+use crate::postgres::wire::{Frame, Malformed};
 
 /// A client whose pipeline never runs dry goes to the back of the queue after this long.
 const TURN: Duration = Duration::from_secs(1);
-const MAX_PORTALS: usize = 10_000;
+
 /// Fails in every state but a failed transaction, where it gets the 25P02 that is due.
 const REFUSAL: &[u8] = b"SELECT refused_by_riprap";
 
@@ -32,7 +32,7 @@ impl<F: Into<Fault>> From<F> for Obstacle {
 
 impl Relay<'_> {
     pub fn forward(&mut self, message: Message<'_>, frame: Frame<'_>) -> Result<Step, Malformed> {
-        if self.server.copying {
+        if self.server.visit.copying {
             return self.copy(message, frame);
         }
         if self.must_wait() {
@@ -43,13 +43,7 @@ impl Relay<'_> {
             Message::Terminate => return Ok(Step::Goodbye),
             // The server too ignores COPY messages outside a COPY.
             Message::CopyData | Message::CopyEnd => return Ok(self.client.drop_frame(frame)),
-            Message::Flush
-                if self
-                    .server
-                    .requests
-                    .back()
-                    .is_none_or(|request| request.closed) =>
-            {
+            Message::Flush if self.server.requests.open().is_none() => {
                 return Ok(self.client.drop_frame(frame));
             }
             Message::Flush => {
@@ -57,7 +51,7 @@ impl Relay<'_> {
                 Ok(())
             }
             Message::Sync => {
-                self.client.skipping = false;
+                self.client.skipping = Skipping::No;
                 self.send(frame, Ends::Synced, Purpose::Relay);
                 Ok(())
             }
@@ -71,7 +65,10 @@ impl Relay<'_> {
             } => self.bind(portal, statement, parameters, frame),
             Message::Execute { portal } => {
                 let facts = self
-                    .portal(portal)
+                    .server
+                    .visit
+                    .portals
+                    .get(portal)
                     .cloned()
                     .unwrap_or_else(unknown_statement);
                 self.send(frame, Ends::Executed, Purpose::Relay);
@@ -85,7 +82,7 @@ impl Relay<'_> {
             }
             Message::Close(Object::Statement(name)) => self.close(name),
             Message::Close(Object::Portal(name)) => {
-                self.server.portals.remove(name);
+                self.server.visit.portals.close(name);
                 self.send(frame, Ends::Closed, Purpose::Relay);
                 Ok(())
             }
@@ -111,9 +108,9 @@ impl Relay<'_> {
     fn must_wait(&mut self) -> bool {
         let server = &mut *self.server;
         if server.owed.has_barrier()
-            || server.cancelling
-            || server.owes_ready
-            || server.errand.is_some()
+            || server.visit.is_cancelling()
+            || server.visit.owes_ready
+            || server.visit.errand.is_some()
         {
             return true;
         }
@@ -123,9 +120,9 @@ impl Relay<'_> {
         }
         let between_transactions =
             server.status == Status::Idle && server.requests.back().is_some_and(|last| last.closed);
-        matches!(server.stage, Stage::SettingUp { .. })
+        !server.visit.is_serving()
             || (between_transactions
-                && self.now > server.attached + TURN
+                && self.now > server.visit.began + TURN
                 && !self.is_kept()
                 && self.must_drain())
     }
@@ -168,31 +165,43 @@ impl Relay<'_> {
     }
 
     fn query(&mut self, sql: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
-        // After an error in extended messages the server would skip it, and owe no ReadyForQuery.
         if self
             .server
             .requests
-            .back()
-            .is_some_and(|last| !last.closed && last.is_extended)
-            && self.must_drain()
+            .open()
+            .is_some_and(|open| open.is_extended)
         {
-            return Err(Obstacle::Hold);
+            self.await_extended_messages()?;
         }
         if frame.rest > 0 {
             return self.large_query(sql, frame);
         }
         let facts = self.client.scan(sql);
-        self.prepare_for(&facts, &[])?;
+        self.prepare_for(&facts, None)?;
         let purpose = self.drop_unnamed();
         self.send(frame, Ends::Answered, purpose);
         self.runs(&facts);
         Ok(())
     }
 
-    fn call(&mut self, frame: Frame<'_>) -> Result<(), Obstacle> {
+    /// Comes before a Query or a function call that shares its request with other messages.
+    fn await_extended_messages(&mut self) -> Result<(), Obstacle> {
+        // After an error in those the server would skip it, and owe no ReadyForQuery.
         if self.must_drain() {
             return Err(Obstacle::Hold);
         }
+        // Postgres 18 leaves their implicit transaction open, and fails the statement after it ends.
+        let inside = self.server.status != Status::Idle;
+        self.server.spoiled |= self
+            .server
+            .requests
+            .open()
+            .is_some_and(|open| open.statements > 0 && !open.flow.path(inside).inside);
+        Ok(())
+    }
+
+    fn call(&mut self, frame: Frame<'_>) -> Result<(), Obstacle> {
+        self.await_extended_messages()?;
         self.send(frame, Ends::Answered, Purpose::Relay);
         self.runs(&unknown_statement());
         Ok(())
@@ -209,11 +218,8 @@ impl Relay<'_> {
         let facts = statement
             .as_ref()
             .map_or_else(unknown_statement, |statement| statement.facts.clone());
-        if self.server.portals.len() >= MAX_PORTALS && !portal.is_empty() {
-            let message = format!("riprap allows a transaction at most {MAX_PORTALS} open portals");
-            return Err(Notice::error(SqlState::LIMIT_EXCEEDED, message).into());
-        }
-        self.prepare_for(&facts, parameters)?;
+        self.server.visit.portals.admit(portal)?;
+        self.prepare_for(&facts, Some(parameters))?;
         match statement.zip(alias) {
             Some((statement, alias)) => {
                 frontend::bind(&mut self.server.out, portal, &alias, parameters, frame.rest);
@@ -224,21 +230,9 @@ impl Relay<'_> {
             None => self.send(frame, Ends::Bound, Purpose::Relay),
         }
         self.request().binds = true;
-        self.server.large_unbound &= !name.is_empty();
-        if portal.is_empty() {
-            self.server.unnamed_portal = Some(facts);
-        } else {
-            self.server.portals.insert(portal.into(), facts);
-        }
+        self.server.visit.large_unbound &= !name.is_empty();
+        self.server.visit.portals.bind(portal, facts);
         Ok(())
-    }
-
-    fn portal(&self, name: &[u8]) -> Option<&Facts> {
-        if name.is_empty() {
-            self.server.unnamed_portal.as_ref()
-        } else {
-            self.server.portals.get(name)
-        }
     }
 
     /// While it takes COPY data the server ignores Sync and Flush. They are dropped here, because
@@ -249,7 +243,7 @@ impl Relay<'_> {
             Message::CopyEnd => {
                 self.server.out.push(frame.raw);
                 self.server.out.push(frontend::FLUSH);
-                self.server.copying = false;
+                self.server.visit.copying = false;
             }
             Message::Sync | Message::Flush => {}
             Message::Terminate => return Ok(Step::Goodbye),

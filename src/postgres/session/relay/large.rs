@@ -32,9 +32,7 @@ impl LargeSql {
 impl Relay<'_> {
     pub(super) fn large_query(&mut self, head: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
         // Nothing can be sent ahead of it by the time that it turns out to call `lastval()`.
-        if self.server.owed.is_empty() && !self.request().is_extended {
-            self.forget_foreign_sequences();
-        }
+        self.forget_foreign_sequences(true)?;
         self.start_stream(None, head, frame)?;
         self.server.owed.push(Ends::Answered, Purpose::Relay);
         self.client.statements.set(b"", None);
@@ -96,7 +94,13 @@ impl Relay<'_> {
         match sql.name {
             Some(name) => {
                 self.server.out.push(bytes);
-                self.parsed_verbatim(Arc::new(Statement::new(&name, None, &[], facts, true)));
+                self.parsed_verbatim(Arc::new(Statement::new(
+                    &name,
+                    None,
+                    &[],
+                    (facts, self.client.told.dialect()),
+                    true,
+                )));
             }
             None => self.finish_query(&facts, bytes),
         }
@@ -104,10 +108,7 @@ impl Relay<'_> {
     }
 
     fn finish_query(&mut self, facts: &Facts, last_bytes: &[u8]) {
-        self.server
-            .requests
-            .iter_mut()
-            .for_each(|request| request.closed = false);
+        self.server.requests.reopen();
         match self.suspect(facts, &[]) {
             Ok(()) => {
                 self.server.out.push(last_bytes);

@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::{Relay, Replay, Stage};
+use super::{Relay, Replay};
 use crate::net::Buffer;
 use crate::postgres::session::Closing;
 use crate::postgres::session::client::{Block, aborted, cancelled};
@@ -39,22 +39,22 @@ impl Relay<'_> {
         if self.server.is_inside_reply() {
             return Err(None);
         }
-        if matches!(self.server.stage, Stage::SettingUp { .. }) {
+        if !self.server.visit.is_serving() {
             self.client.turn_down(cancelled().into());
             return Ok(Buffer::default());
         }
         self.ready();
-        if self.is_kept() || self.server.suspicion.exposed {
+        if self.is_irreplaceable() {
             return Err(Some(Signal::session_lost().because(cause).into()));
         }
         self.client.drop_rest(&[]);
         self.client.forget_scan();
         self.client.progress = self.now;
 
-        let requests = Vec::from(std::mem::take(&mut self.server.requests));
+        let requests = self.server.requests.take();
         let fates = self.fates(&requests, cause);
         let kept = requests.len() - self.repeatable(&requests, &fates, cause);
-        let mut inside = self.server.status != Status::Idle || self.server.block_missing;
+        let mut inside = self.server.status != Status::Idle || self.server.visit.is_block_missing();
         let mut is_told = false;
         for (request, fate) in requests.iter().zip(&fates).take(kept) {
             if !request.failed {
@@ -77,7 +77,7 @@ impl Relay<'_> {
             if request.closed {
                 (if inside { Status::Failed } else { Status::Idle }).write(&mut self.client.out);
             } else {
-                self.client.skipping = true;
+                self.client.skip_rest(request);
             }
         }
         if inside {
@@ -99,13 +99,13 @@ impl Relay<'_> {
 
     fn fates(&self, requests: &[Request], cause: &Cause) -> Vec<Fate> {
         let server = &*self.server;
-        let mut inside = server.status != Status::Idle || server.block_missing;
+        let mut inside = server.status != Status::Idle || server.visit.is_block_missing();
         // Once a request that begins or ends a block may have failed, the server may be in either state.
         let mut is_certain = true;
         let mut fates = Vec::with_capacity(requests.len());
         for (index, request) in requests.iter().enumerate() {
             // A COPY that has not been ended commits nothing at the end.
-            let is_complete = request.closed && !server.copying;
+            let is_complete = request.closed && !server.visit.copying;
             let commits = |inside| {
                 let path = request.flow.path(inside);
                 path.commits || (path.commits_at_end && is_complete)

@@ -1,39 +1,41 @@
 //! A client together with the server connection that it holds.
 //!
-//! Requests go up through [`forward`] and replies come down through [`replies`]. Wherever the next
-//! message's fate depends on an answer that has not come, the message waits. Once nothing is owed,
-//! [`errands`] put the connection in order, and it is released. [`loss`] says what became of the
-//! requests when it is lost instead.
+//! After [`setup`], requests go up through [`forward`] and replies come down through [`replies`].
+//! Wherever the next message's fate depends on an answer that has not come, the message waits. Once
+//! nothing is owed, [`parting`] puts the connection in order, and it is released. [`loss`] says what
+//! became of the requests when it is lost instead.
 
 mod aliases;
 mod backend;
 mod deadline;
 mod effects;
-mod errands;
+mod errand;
 mod errors;
 mod forward;
 mod large;
 mod loss;
+mod parting;
+mod pins;
 mod replay;
 mod replies;
+mod setup;
+mod visit;
 
 use std::time::Instant;
 
 pub use backend::Backend;
-use backend::Stage;
+
 pub(super) use large::LargeSql;
 pub(super) use loss::Cause;
 pub(super) use replay::Replay;
+use visit::{Cancel, Stage};
 
 use super::client::Client;
 use super::state::{Ends, Purpose, Request};
 use super::{Action, Closing, Want};
-use crate::net::Buffer;
+
 use crate::postgres::signal::Fault;
 use crate::postgres::wire::frontend::{self, NO_PARAMETERS, NO_TYPES};
-
-/// How many requests of a pipeline keep their messages, to be sent again after a loss.
-const MAX_JOURNALS: usize = 4;
 
 pub(super) struct Relay<'a> {
     client: &'a mut Client,
@@ -61,60 +63,34 @@ impl<'a> Relay<'a> {
         }
     }
 
-    pub fn attach(&mut self, want: Want) {
-        let visitor = self
-            .server
-            .visitor
-            .replace((self.client.id, self.client.visits + 1));
-        // After a visit elsewhere, even this client's own values here are out of date.
-        self.server.foreign_sequences |=
-            visitor.is_some_and(|visitor| visitor != (self.client.id, self.client.visits));
-        self.client.visits += 1;
-        self.server.stage = Stage::SettingUp {
-            want,
-            cancelled: false,
-        };
-        (self.server.attached, self.server.progress) = (self.now, self.now);
-    }
-
     /// A cancel hits only the client's own statements, and only while it holds the connection.
     pub fn cancel(&mut self) {
-        let server = &mut *self.server;
-        if let Stage::SettingUp { cancelled, .. } = &mut server.stage {
-            *cancelled = true;
-        } else if !server.owed.is_empty() && !server.cancelling {
-            (server.cancelling, server.cancelled) = (true, true);
+        let visit = &mut self.server.visit;
+        if !visit.is_serving() {
+            visit.stage = Stage::CalledOff;
+        } else if !self.server.owed.is_empty() && !visit.is_cancelling() {
+            visit.cancel = Cancel::OnItsWay;
             self.client.act(Action::Cancel);
         }
     }
 
     pub fn cancel_ended(&mut self, delivered: bool) {
-        self.server.cancelling = false;
+        self.server.visit.cancel = Cancel::Ended;
         self.server.spoiled |= !delivered;
     }
 
     /// The request that the client's next message belongs to.
     #[inline]
     fn request(&mut self) -> &mut Request {
-        let server = &mut *self.server;
-        if server.requests.back().is_none_or(|request| request.closed) {
-            if server.requests.is_empty() {
-                server.progress = self.now;
-            }
-            server.request_count += 1;
-            let journal = (server.requests.len() < MAX_JOURNALS).then(Buffer::default);
-            server.requests.push_back(Request {
-                number: server.request_count,
-                journal,
-                ..Request::default()
-            });
+        if self.server.requests.is_empty() {
+            self.server.progress = self.now;
         }
-        let last = server.requests.len() - 1;
-        &mut server.requests[last]
+        self.server.requests.open_or_new()
     }
 
     /// Runs a statement of riprap's own ahead of the client's next message, with no Sync between
-    /// them: they share a transaction, and the client's does not run if riprap's fails.
+    /// them: they share a transaction, and the client's does not run if riprap's fails. Ahead of a
+    /// Query that must be a block: Postgres 18 would leave an implicit transaction open after it.
     fn prefix(&mut self, name: &[u8], sql: &str, purpose: Purpose) {
         self.request().exclusive = true;
         frontend::parse(&mut self.server.out, name, sql.as_bytes(), NO_TYPES);

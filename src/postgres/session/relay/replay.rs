@@ -32,8 +32,6 @@ const HARMLESS: [&str; 18] = [
     "uuidv7",
 ];
 
-const GUARD: &str = "SELECT pg_catalog.set_config('transaction_read_only', 'on', true)";
-
 pub(in crate::postgres::session) struct Replay {
     pub lost_at: Instant,
     cause: Cause,
@@ -62,13 +60,6 @@ impl Replay {
         self.unvetted
             .as_ref()
             .map(|_| Signal::outcome_unknown().because(&self.cause))
-    }
-
-    /// An administrator who ended the session, on a server that did not restart, wants it to stay ended.
-    pub(super) fn forbidden(&self, server_start: &[u8]) -> Option<Signal> {
-        let was_terminated = self.cause.code() == Some(SqlState::ADMIN_SHUTDOWN)
-            && *self.server_start == *server_start;
-        (self.reads && was_terminated).then(|| Signal::transaction_lost().because(&self.cause))
     }
 
     /// SQL whose one value says whether the read reaches a foreign table or a volatile function.
@@ -149,6 +140,15 @@ impl Relay<'_> {
         (!all.relations.is_empty() || !all.functions.is_empty()).then_some(all)
     }
 
+    /// An administrator who ended the session, on a server that did not restart, wants it to stay ended.
+    #[inline]
+    pub(super) fn replay_ban(&self) -> Option<Signal> {
+        let replay = self.client.replay.as_ref()?;
+        let was_terminated = replay.cause.code() == Some(SqlState::ADMIN_SHUTDOWN)
+            && replay.server_start == self.server.server_start;
+        (replay.reads && was_terminated).then(|| Signal::transaction_lost().because(&replay.cause))
+    }
+
     /// The catalog has answered.
     pub(super) fn vetted(&mut self, is_harmless: bool) {
         match &mut self.client.replay {
@@ -165,7 +165,7 @@ impl Relay<'_> {
             Attempt::Second
         };
         if replay.reads {
-            self.prefix(b"", GUARD, Purpose::Own);
+            self.prefix(b"", "BEGIN READ ONLY", Purpose::Own);
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::mem;
 
-use super::backend::Outflow;
+use super::backend::Incoming;
+use super::visit::Mismatch;
 use super::{Cause, Relay};
 use crate::postgres::session::client::Presence;
-use crate::postgres::session::state::{Debt, Purpose};
+use crate::postgres::session::state::{Attempt, Debt, Portals, Purpose};
 use crate::postgres::wire::backend::*;
 use crate::postgres::wire::{Frame, HEADER, Malformed, Notice, frames, measure, write};
 
@@ -18,18 +19,19 @@ impl Relay<'_> {
         self.server.progress = self.now;
         self.look_for_last_words(bytes)?;
         // A reply that began in an earlier read is topped up, so that the rest need not be copied.
-        while !self.server.inbox.is_empty() && !bytes.is_empty() {
-            let mut inbox = mem::take(&mut self.server.inbox);
+        while !self.server.incoming.partial.is_empty() && !bytes.is_empty() {
+            let mut inbox = mem::take(&mut self.server.incoming.partial);
             let needed =
                 measure(&inbox)?.map_or(HEADER, |(tag, length)| length.min(self.collect(tag)));
             let (more, rest) = bytes.split_at(needed.saturating_sub(inbox.len()).min(bytes.len()));
             inbox.push(more);
             inbox.consume(self.replies(&inbox)?);
-            (self.server.inbox, bytes) = (inbox, rest);
+            (self.server.incoming.partial, bytes) = (inbox, rest);
         }
         let taken = self.replies(bytes)?;
         self.server
-            .inbox
+            .incoming
+            .partial
             .push(bytes.get(taken..).unwrap_or_default());
         Ok(())
     }
@@ -44,7 +46,7 @@ impl Relay<'_> {
             .requests
             .front()
             .is_some_and(|request| !request.answered && request.journal.is_some());
-        if is_complete || !may_repeat || !server.inbox.is_empty() || server.outflow.left > 0 {
+        if is_complete || !may_repeat || server.incoming.is_under_way() {
             return Ok(());
         }
         let notices = frames(bytes)
@@ -57,7 +59,7 @@ impl Relay<'_> {
     }
 
     fn collect(&self, tag: u8) -> usize {
-        if matches!(tag, DATA_ROW | COPY_DATA) && self.server.errand.is_none() {
+        if matches!(tag, DATA_ROW | COPY_DATA) && self.server.visit.errand.is_none() {
             WHOLE_ROW
         } else {
             WHOLE_MESSAGE
@@ -68,10 +70,12 @@ impl Relay<'_> {
     fn replies(&mut self, bytes: &[u8]) -> Result<usize, Cause> {
         let mut rest = bytes;
         while !rest.is_empty() {
-            let Outflow { left, to_client } = self.server.outflow;
+            let Incoming {
+                left, to_client, ..
+            } = self.server.incoming;
             let taken = if left > 0 {
                 let part = rest.get(..left).unwrap_or(rest);
-                self.server.outflow.left -= part.len();
+                self.server.incoming.left -= part.len();
                 if to_client {
                     self.client.out.push(part);
                 }
@@ -84,10 +88,8 @@ impl Relay<'_> {
                 if to_client {
                     self.pass(frame.raw);
                 }
-                self.server.outflow = Outflow {
-                    left: frame.rest,
-                    to_client,
-                };
+                let incoming = &mut self.server.incoming;
+                (incoming.left, incoming.to_client) = (frame.rest, to_client);
                 frame.raw.len()
             } else {
                 break;
@@ -129,7 +131,7 @@ impl Relay<'_> {
 
     #[inline]
     pub(super) fn note_answered(&mut self) {
-        if let Some(request) = self.server.requests.front_mut() {
+        if let Some(request) = self.server.requests.oldest() {
             request.answered = true;
         }
     }
@@ -143,6 +145,7 @@ impl Relay<'_> {
                 self.server.reported.note(body);
                 Ok(false)
             }
+            NOTIFICATION if self.client.presence == Presence::Gone => Ok(false),
             NOTIFICATION => Ok(match body.strip_prefix(&self.server.pid.to_be_bytes()) {
                 Some(rest) if frame.rest == 0 => {
                     write(
@@ -162,17 +165,19 @@ impl Relay<'_> {
                     let is_clients = |debt: &Debt| {
                         debt.purpose.is_clients() || matches!(debt.purpose, Purpose::Define(_))
                     };
-                    Ok(self.server.errand.is_none()
+                    Ok(self.server.visit.errand.is_none()
                         && self.server.owed.front().is_none_or(is_clients))
-                } else if let Some(errand) = &mut self.server.errand {
+                } else if let Some(errand) = &mut self.server.visit.errand {
                     errand.error = Some(notice);
                     Ok(false)
                 } else {
                     self.failed(notice, frame.rest == 0)
                 }
             }
-            _ if self.server.errand.is_some() => self.errand_reply(frame).map(|()| false),
-            _ => self.settle(frame),
+            _ => match &mut self.server.visit.errand {
+                Some(errand) => errand.reply(frame).map(|()| false),
+                None => self.settle(frame),
+            },
         }
     }
 
@@ -190,11 +195,11 @@ impl Relay<'_> {
         match tag {
             READY if !settles => return Err(unexpected()),
             COMMAND_COMPLETE if is_clients => self.completed(body),
-            PARAMETER_DESCRIPTION => body.clone_into(&mut self.server.described_types),
+            PARAMETER_DESCRIPTION => body.clone_into(&mut self.server.incoming.types),
             // Had more been sent, there would be no telling which of its Syncs the server ignores.
             COPY_IN if self.server.owed.len() > 1 => return Err(unexpected()),
             COPY_IN => {
-                self.server.copying = true;
+                self.server.visit.copying = true;
                 self.server.owed.raise_barrier();
             }
             _ => {}
@@ -211,7 +216,7 @@ impl Relay<'_> {
             Purpose::Learn(statement) => {
                 statement
                     .shape
-                    .get_or_init(|| statement.described(&self.server.described_types, body));
+                    .get_or_init(|| statement.described(&self.server.incoming.types, body));
             }
             Purpose::Define(parser) => {
                 self.defined(parser, body);
@@ -229,20 +234,26 @@ impl Relay<'_> {
         Ok(is_clients && tag != READY)
     }
 
-    fn finish_request(&mut self, status: Status) {
-        let server = &mut *self.server;
-        let inside = mem::replace(&mut server.status, status) != Status::Idle;
-        let committed = server
-            .requests
-            .pop_front()
-            .is_some_and(|request| request.flow.path(inside).commits);
-        server
+    fn finish_request(&mut self, mut status: Status) {
+        let (requests, visit) = (&mut self.server.requests, &mut self.server.visit);
+        let Some(request) = requests.pop() else {
+            return;
+        };
+        if status != Status::Idle {
+            // The server is in a block: the guard's, or else the client's after all.
+            visit.mismatch = None;
+            if request.attempt == Attempt::Guarded {
+                (visit.mismatch, status) = (Some(Mismatch::GuardOpen), Status::Idle);
+            }
+        }
+        let inside = mem::replace(&mut self.server.status, status) != Status::Idle;
+        let committed = request.flow.path(inside).commits;
+        visit
             .suspicion
             .answered(committed || status == Status::Idle);
-        server.owes_ready = true;
-        if status == Status::Idle && server.requests.is_empty() {
-            server.unnamed_portal = None;
-            server.portals.clear();
+        visit.owes_ready = true;
+        if status == Status::Idle && requests.is_empty() {
+            visit.portals = Portals::default();
         }
         if !self.server.requests.is_empty() || !self.may_have_errands() {
             self.ready();
@@ -252,11 +263,11 @@ impl Relay<'_> {
     /// Gives the client the ReadyForQuery that it is owed, if any.
     #[inline]
     pub(super) fn ready(&mut self) {
-        if mem::take(&mut self.server.owes_ready) && self.client.presence != Presence::Gone {
+        if mem::take(&mut self.server.visit.owes_ready) && self.client.presence != Presence::Gone {
             self.client
                 .told
                 .catch_up(&self.server.reported, &mut self.client.out);
-            let status = if self.server.block_missing {
+            let status = if self.server.visit.is_block_missing() {
                 Status::Failed
             } else {
                 self.server.status

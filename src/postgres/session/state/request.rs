@@ -1,9 +1,22 @@
-//! A request: what a client sends for one ReadyForQuery.
+//! Requests: each is what a client sends for one ReadyForQuery.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
 
 use crate::net::Buffer;
 use crate::postgres::sql::{Facts, Flow};
 use crate::postgres::wire::Frame;
 use crate::postgres::wire::frontend::MAX_KEPT_SQL;
+
+/// How many requests of a pipeline keep their messages, to be sent again after a loss.
+const MAX_JOURNALS: usize = 4;
+
+/// Those that the server has not finished, oldest first. Only the last can be open.
+#[derive(Default)]
+pub struct Requests {
+    queue: VecDeque<Request>,
+    count: u64,
+}
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -37,6 +50,63 @@ pub enum Attempt {
     Second,
     /// A second one of a read, in a read-only transaction.
     Guarded,
+}
+
+impl Requests {
+    /// The one that the client has not ended yet.
+    #[inline]
+    pub fn open(&self) -> Option<&Request> {
+        self.queue.back().filter(|request| !request.closed)
+    }
+
+    #[inline]
+    pub fn open_or_new(&mut self) -> &mut Request {
+        if self.open().is_none() {
+            self.count += 1;
+            self.queue.push_back(Request {
+                number: self.count,
+                journal: (self.queue.len() < MAX_JOURNALS).then(Buffer::default),
+                ..Request::default()
+            });
+        }
+        let last = self.queue.len() - 1;
+        &mut self.queue[last]
+    }
+
+    /// Takes the last as open again.
+    pub fn reopen(&mut self) {
+        if let Some(request) = self.queue.back_mut() {
+            request.closed = false;
+        }
+    }
+
+    /// The one that the server is answering.
+    #[inline]
+    pub fn oldest(&mut self) -> Option<&mut Request> {
+        self.queue.front_mut()
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Request> {
+        self.queue.pop_front()
+    }
+
+    pub fn take(&mut self) -> Vec<Request> {
+        self.queue.drain(..).collect()
+    }
+
+    /// Gives back the memory of a long pipeline.
+    pub fn shrink(&mut self) {
+        self.queue.shrink_to(16);
+    }
+}
+
+impl Deref for Requests {
+    type Target = VecDeque<Request>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.queue
+    }
 }
 
 impl Request {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use ring::digest::{Context, SHA256};
 
-use crate::postgres::sql::Facts;
+use crate::postgres::sql::{Dialect, Facts};
 use crate::postgres::wire::Reader;
 use crate::postgres::wire::frontend::NO_TYPES;
 
@@ -12,6 +12,8 @@ use crate::postgres::wire::frontend::NO_TYPES;
 pub struct Statement {
     pub name: Box<[u8]>,
     pub facts: Facts,
+    /// How its text was read, to find those facts.
+    pub dialect: Dialect,
     /// `None` if it is too large to keep.
     pub sql: Option<Box<[u8]>>,
     /// The parameter types that the client declared, as in its Parse.
@@ -38,12 +40,13 @@ impl Statement {
         name: &[u8],
         sql: Option<&[u8]>,
         types: &[u8],
-        facts: Facts,
+        (facts, dialect): (Facts, Dialect),
         verbatim: bool,
     ) -> Self {
         Self {
             name: name.into(),
             facts,
+            dialect,
             sql: sql.map(Box::from),
             types: types.into(),
             verbatim,
@@ -52,10 +55,10 @@ impl Statement {
     }
 
     /// One that is known, without a server, to have no parameters and no result.
-    pub fn bare(name: &[u8], sql: &[u8], facts: Facts) -> Self {
+    pub fn bare(name: &[u8], sql: &[u8], reading: (Facts, Dialect)) -> Self {
         Self {
             shape: Shape::new(sql, NO_TYPES, &[]).into(),
-            ..Self::new(name, Some(sql), NO_TYPES, facts, false)
+            ..Self::new(name, Some(sql), NO_TYPES, reading, false)
         }
     }
 

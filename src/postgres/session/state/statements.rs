@@ -21,7 +21,7 @@ pub struct Statements {
 struct Named {
     by_name: HashMap<Box<[u8]>, Arc<Statement>>,
     bytes: usize,
-    too_large_to_keep: usize,
+    verbatim: usize,
 }
 
 impl Statements {
@@ -41,11 +41,11 @@ impl Statements {
         let named = self.named.get_or_insert_default();
         if let Some(old) = named.by_name.remove(name) {
             named.bytes -= old.size();
-            named.too_large_to_keep -= usize::from(old.sql.is_none());
+            named.verbatim -= usize::from(old.verbatim);
         }
         if let Some(new) = statement {
             named.bytes += new.size();
-            named.too_large_to_keep += usize::from(new.sql.is_none());
+            named.verbatim += usize::from(new.verbatim);
             named.by_name.insert(name.into(), new);
         }
     }
@@ -54,10 +54,9 @@ impl Statements {
         self.named = None;
     }
 
-    pub fn any_too_large_to_keep(&self) -> bool {
-        self.named
-            .as_ref()
-            .is_some_and(|named| named.too_large_to_keep > 0)
+    /// Whether a named one is on a server under its own name, which no other client may find.
+    pub fn any_verbatim(&self) -> bool {
+        self.named.as_ref().is_some_and(|named| named.verbatim > 0)
     }
 
     /// Whether the client may prepare a statement called `name`, which may be `taken`.

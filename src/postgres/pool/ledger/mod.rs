@@ -3,6 +3,8 @@
 //! A connection is counted from the order to dial it until [`Ledger::closed`].
 
 mod book;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};

@@ -1,0 +1,353 @@
+//! The ledger's promises, under seeded comings and goings on given time.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::postgres::wire::SqlState;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(5);
+
+struct Connection {
+    pool: PoolId,
+    opened: Instant,
+    lifetime: Duration,
+}
+
+impl Pooled for Connection {
+    fn opened(&self) -> Instant {
+        self.opened
+    }
+
+    fn expires(&self) -> Option<Instant> {
+        Some(self.opened + self.lifetime)
+    }
+
+    fn idle_timeout(&self) -> Option<Duration> {
+        Some(self.lifetime / 2)
+    }
+
+    fn fit(&self, want: &Want) -> u8 {
+        (want.client % 4) as u8
+    }
+}
+
+/// Carries out the ledger's orders, keeps its own count, and checks each order against that.
+struct World {
+    ledger: Ledger<Connection, u64>,
+    rng: Rng,
+    now: Instant,
+    breaker: Breaker,
+    caps: Vec<usize>,
+    max_total: usize,
+    /// For each pool, from the order to dial until the end of the close.
+    alive: Vec<usize>,
+    dialling: Vec<PoolId>,
+    held: Vec<Connection>,
+    /// Held, and never released.
+    pinned: Vec<Connection>,
+    closing: Vec<PoolId>,
+    /// In the order of asking.
+    waiting: Vec<(PoolId, Want)>,
+    clients: u64,
+    refused: usize,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let caps = (0..rng.usize(1..5)).map(|_| rng.usize(1..7)).collect();
+        Self::with_caps(caps, rng.usize(1..12), rng)
+    }
+
+    fn with_caps(caps: Vec<usize>, max_total: usize, rng: Rng) -> Self {
+        let now = Instant::now();
+        let breaker = Breaker::Up { since: now };
+        let mut ledger = Ledger::new(max_total, breaker);
+        for (pool, &connections) in (0..).zip(&caps) {
+            let (connect_timeout, outage_timeout) = (Some(CONNECT_TIMEOUT), Some(OUTAGE_TIMEOUT));
+            ledger.add(
+                pool,
+                Limits {
+                    connections,
+                    connect_timeout,
+                    outage_timeout,
+                },
+            );
+        }
+        Self {
+            ledger,
+            rng,
+            now,
+            breaker,
+            alive: vec![0; caps.len()],
+            caps,
+            max_total,
+            dialling: Vec::new(),
+            held: Vec::new(),
+            pinned: Vec::new(),
+            closing: Vec::new(),
+            waiting: Vec::new(),
+            clients: 0,
+            refused: 0,
+        }
+    }
+
+    fn pools(&self) -> std::ops::Range<PoolId> {
+        0..self.caps.len() as u64
+    }
+
+    fn tell(
+        &mut self,
+        event: impl FnOnce(&mut Ledger<Connection, u64>, Instant, &mut Orders<Connection, u64>),
+    ) {
+        // No two events are at the same instant, so that their order is never in doubt.
+        self.now += Duration::from_micros(1);
+        let mut orders = Orders::new();
+        event(&mut self.ledger, self.now, &mut orders);
+        for order in orders {
+            match order {
+                Order::Grant(client, connection) => self.grant(client, connection),
+                Order::Refuse(client, refusal) => {
+                    let waited = self.now - self.stop_waiting(client).1.since;
+                    assert!(refusal != Refusal::PoolTimeout || waited >= CONNECT_TIMEOUT);
+                    self.refused += 1;
+                }
+                Order::Dial(pool) => {
+                    self.alive[pool as usize] += 1;
+                    self.dialling.push(pool);
+                }
+                Order::Close(connection) => self.closing.push(connection.pool),
+            }
+        }
+        let total = self.alive.iter().sum::<usize>();
+        assert!(total <= self.max_total, "past max_total_connections");
+        assert!(
+            self.alive
+                .iter()
+                .zip(&self.caps)
+                .all(|(alive, cap)| alive <= cap),
+            "past max_connections"
+        );
+        let active = self.held.len() + self.pinned.len();
+        let census = Census {
+            idle: total - self.dialling.len() - active - self.closing.len(),
+            active,
+            waiters: self.waiting.len(),
+        };
+        assert_eq!(self.ledger.census(), census);
+    }
+
+    fn stop_waiting(&mut self, client: u64) -> (PoolId, Want) {
+        let place = self
+            .waiting
+            .iter()
+            .position(|(_, want)| want.client == client);
+        self.waiting
+            .remove(place.expect("a client is answered twice"))
+    }
+
+    fn grant(&mut self, client: u64, connection: Connection) {
+        let (pool, want) = self.stop_waiting(client);
+        let suits = |of: PoolId, want: &Want| {
+            of == connection.pool && Some(connection.opened) >= want.opened_after
+        };
+        assert!(suits(pool, &want));
+        let mut others = self.waiting.iter().filter(|(of, other)| suits(*of, other));
+        assert!(
+            others.all(|(_, other)| other.since >= want.since),
+            "a waiter is overtaken"
+        );
+        self.held.push(connection);
+    }
+
+    /// A client that `lost` a connection has waited for a while already, and wants a new one.
+    fn acquire(&mut self, pool: PoolId, lost: bool) {
+        self.clients += 1;
+        let want = Want {
+            since: self.now - Duration::from_millis(if lost { self.rng.u64(..500) } else { 0 }),
+            opened_after: lost.then_some(self.now),
+            client: self.clients,
+            settings: 0,
+        };
+        self.waiting.push((pool, want));
+        self.tell(|ledger, now, orders| {
+            let idle = ledger.acquire(pool, want, || want.client, now, orders);
+            orders.extend(idle.map(|connection| Order::Grant(want.client, connection)));
+        });
+    }
+
+    fn release(&mut self) {
+        if let Some(connection) = draw(&mut self.held, &mut self.rng) {
+            self.tell(|ledger, now, orders| {
+                ledger.release(connection.pool, connection, now, orders)
+            });
+        }
+    }
+
+    fn end_dial(&mut self, outcome: Result<Duration, Option<Refusal>>) {
+        if let Some(pool) = draw(&mut self.dialling, &mut self.rng) {
+            self.alive[pool as usize] -= usize::from(outcome.is_err());
+            self.tell(|ledger, opened, orders| {
+                let outcome = outcome.map(|lifetime| Connection {
+                    pool,
+                    opened,
+                    lifetime,
+                });
+                ledger.dialled(pool, outcome, opened, orders)
+            });
+        }
+    }
+
+    fn end_close(&mut self) {
+        if let Some(pool) = draw(&mut self.closing, &mut self.rng) {
+            self.alive[pool as usize] -= 1;
+            self.tell(|ledger, now, orders| ledger.closed(pool, now, orders));
+        }
+    }
+
+    fn tick(&mut self, time: Duration) {
+        self.now += time;
+        self.tell(|ledger, now, orders| ledger.tick(|_| true, now, orders));
+        let is_in_time = |want: &Want| {
+            self.now < want.since + CONNECT_TIMEOUT + OUTAGE_TIMEOUT
+                || matches!(self.breaker, Breaker::Down { since } if self.now < since + OUTAGE_TIMEOUT)
+        };
+        assert!(
+            self.waiting.iter().all(|(_, want)| is_in_time(want)),
+            "a wait outlasts its deadline"
+        );
+    }
+
+    fn anything(&mut self) {
+        let (pool, notice) = (
+            self.rng.u64(self.pools()),
+            Notice::error(SqlState::INTERNAL_ERROR, "no"),
+        );
+        let lifetime = Duration::from_secs(self.rng.u64(..100));
+        match self.rng.u8(..40) {
+            0..=9 => self.acquire(pool, false),
+            10 | 11 => self.acquire(pool, true),
+            12..=19 => self.release(),
+            20..=25 => self.end_dial(Ok(lifetime)),
+            26 => {
+                let refusals = [
+                    None,
+                    Some(Refusal::ServerFull(notice.clone())),
+                    Some(Refusal::Denied(notice)),
+                ];
+                let refusal = self.rng.choice(refusals).unwrap();
+                self.end_dial(Err(refusal));
+            }
+            27..=31 => self.end_close(),
+            32 => {
+                if let Some(connection) = draw(&mut self.held, &mut self.rng) {
+                    self.closing.push(connection.pool);
+                    self.tell(|ledger, _, _| ledger.closing(connection.pool));
+                }
+            }
+            33 => {
+                if let Some(&(pool, want)) = self.rng.choice(&self.waiting) {
+                    self.stop_waiting(want.client);
+                    self.tell(|ledger, _, _| {
+                        assert!(ledger.withdraw(pool, |client| *client == want.client))
+                    });
+                }
+            }
+            34 => {
+                let denial = (self.rng.u8(..4) == 0).then_some(notice);
+                self.tell(|ledger, now, orders| ledger.deny(pool, denial, now, orders));
+            }
+            35 => {
+                match self.rng.u8(..4) {
+                    0 => _ = self.breaker.failed(self.now),
+                    _ => _ = self.breaker.succeeded(self.now),
+                }
+                self.ledger
+                    .observe(self.breaker, self.rng.bool().then_some(self.now));
+            }
+            _ => self.tick(lifetime / 20),
+        }
+    }
+
+    /// Everything under way succeeds, with no tick to help, until nothing is.
+    fn run_dry(&mut self) {
+        for _ in 0..10_000 {
+            if self.held.is_empty() && self.dialling.is_empty() && self.closing.is_empty() {
+                return;
+            }
+            self.release();
+            self.end_dial(Ok(Duration::from_secs(3600)));
+            self.end_close();
+        }
+        panic!("connections are opened and closed for ever");
+    }
+}
+
+fn draw<T>(from: &mut Vec<T>, rng: &mut Rng) -> Option<T> {
+    (!from.is_empty()).then(|| from.swap_remove(rng.usize(..from.len())))
+}
+
+#[test]
+fn caps_order_and_deadlines_hold_and_no_slot_or_waiter_is_forgotten() {
+    for seed in 0..500 {
+        println!("seed {seed}");
+        let mut world = World::new(seed);
+        (0..400).for_each(|_| world.anything());
+
+        world.breaker.succeeded(world.now);
+        world.ledger.observe(world.breaker, None);
+        for pool in world.pools() {
+            world.tell(|ledger, now, orders| ledger.deny(pool, None, now, orders));
+        }
+        world.run_dry();
+        assert!(world.waiting.is_empty(), "a waiter is forgotten");
+
+        world.tell(|ledger, now, orders| ledger.tick(|_| false, now, orders));
+        world.run_dry();
+        assert!(world.pools().all(|pool| world.ledger.remove(pool)));
+        let Ledger {
+            total,
+            dialling,
+            closing,
+            ..
+        } = world.ledger;
+        assert_eq!([total, dialling, closing], [0; 3]);
+    }
+}
+
+/// Keeps every pool's queue from running dry for a minute, and gives how many waits timed out.
+fn timeouts_under_load(mut world: World) -> usize {
+    for _ in 0..1200 {
+        for pool in world.pools() {
+            if world.waiting.iter().filter(|(of, _)| *of == pool).count() < 3 {
+                world.acquire(pool, false);
+            }
+        }
+        world.release();
+        world.end_close();
+        world.end_dial(Ok(Duration::from_secs(3600)));
+        world.tick(Duration::from_millis(50));
+    }
+    world.refused
+}
+
+#[test]
+fn busy_pools_under_one_total_starve_none_of_their_number() {
+    for seed in 0..60 {
+        assert_eq!(timeouts_under_load(World::new(seed)), 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_pool_whose_one_connection_is_pinned_is_not_starved_by_a_busy_one() {
+    let mut world = World::with_caps(vec![3, 3], 3, Rng::with_seed(0));
+    world.acquire(1, false);
+    world.end_dial(Ok(Duration::from_secs(3600)));
+    world.pinned.append(&mut world.held);
+    for _ in 0..2 {
+        world.acquire(0, false);
+        world.end_dial(Ok(Duration::from_secs(3600)));
+    }
+    assert_eq!(timeouts_under_load(world), 0);
+}

@@ -10,6 +10,8 @@ mod client;
 mod relay;
 mod state;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 use std::mem;
 use std::sync::Arc;
@@ -104,6 +106,10 @@ impl Session {
 
     pub fn server_sent(&mut self, bytes: &[u8], now: Instant) {
         if let Some(Err(cause)) = self.relay(now).map(|mut relay| relay.receive(bytes)) {
+            // A COPY that began in these bytes has swallowed the Sync that waited for it.
+            if matches!(&self.server, Server::Attached(backend) if backend.is_copying()) {
+                self.advance(now);
+            }
             self.exit(Exit::Lost(cause), now);
         }
         self.advance(now);

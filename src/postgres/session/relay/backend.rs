@@ -107,6 +107,10 @@ impl Backend {
         self.incoming.left > 0 && self.incoming.to_client
     }
 
+    pub(in crate::postgres::session) fn is_copying(&self) -> bool {
+        self.visit.copying
+    }
+
     pub(in crate::postgres::session) fn release(mut self: Box<Self>) -> Action {
         let visit = &mut self.visit;
         debug_assert!(self.owed.is_empty() && self.requests.is_empty());

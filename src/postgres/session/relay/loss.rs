@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::{Relay, Replay};
+use super::{Cancel, Relay, Replay};
 use crate::net::Buffer;
 use crate::postgres::session::Closing;
 use crate::postgres::session::client::{Block, aborted, cancelled};
@@ -150,7 +150,8 @@ impl Relay<'_> {
             }
             if request.flow.reads {
                 let is_lone = request.closed && !fate.starts_inside && !request.flow.delimits;
-                return count + usize::from(is_lone && self.client.terms.replay_reads);
+                let is_wanted = self.server.visit.cancel == Cancel::Unasked;
+                return count + usize::from(is_lone && is_wanted && self.client.terms.replay_reads);
             }
             count += 1;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Settings;
 use super::settings::{ROLE, SESSION_AUTHORIZATION};
-use crate::postgres::sql::{Effects, Pin, Pins, SettingChange};
+use crate::postgres::sql::{Effects, PARSER_SETTINGS, Pin, Pins, SettingChange};
 use crate::postgres::wire::frontend;
 
 /// How many settings follow one client, and how long a name may be. Past either it is pinned.
@@ -70,8 +70,8 @@ impl Suspicion {
                         // Its value may be a NULL, which resets.
                         self.suspect(&name, true);
                         self.suspect(&name, false);
+                        self.may_be_set(&name);
                     }
-                    self.anything_may_be_set();
                 }
                 SettingChange::ResetAll => {
                     let names = self
@@ -173,6 +173,12 @@ impl Suspicion {
         self.needs_restoring |= reset;
     }
 
+    fn may_be_set(&mut self, name: &[u8]) {
+        self.own_query_timeout |= name == b"statement_timeout";
+        self.own_idle_timeout |= name == b"idle_in_transaction_session_timeout";
+        self.own_parser |= PARSER_SETTINGS.iter().any(|known| known.as_bytes() == name);
+    }
+
     fn anything_may_be_set(&mut self) {
         (
             self.own_query_timeout,
@@ -189,4 +195,26 @@ fn bound_name(parameters: &[u8], index: u16) -> Option<Vec<u8>> {
         .to_ascii_lowercase();
     // The seed cannot be read back.
     (name.len() <= MAX_NAME && name.is_ascii() && name != b"seed").then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bound_name_lifts_only_the_deadline_that_it_names() {
+        let lifts_silence = |name: &[u8]| {
+            let effects = Effects {
+                settings: vec![SettingChange::SetParameter(0)],
+                ..Effects::default()
+            };
+            let (mut suspicion, settings) = (Suspicion::default(), Settings::default());
+            let parameters = frontend::one_parameter(name);
+            let pins = suspicion.pins_of(&effects, &parameters, &settings);
+            suspicion.note(&effects, pins, &parameters, &settings);
+            suspicion.own_query_timeout
+        };
+        assert!(!lifts_silence(b"app.tenant"));
+        assert!(lifts_silence(b"Statement_Timeout") && lifts_silence(b"\xff"));
+    }
 }

@@ -1,0 +1,367 @@
+//! The server is lost after every byte of an exchange, in both directions and in every way.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::config::Mode;
+
+#[derive(Clone, Copy, Debug)]
+enum Loss {
+    /// The server gets only so many bytes, and its answers to them arrive.
+    Up,
+    /// The same, and then it says that it is shutting down.
+    Shutdown,
+    /// The server gets everything, and only so many bytes of its answers arrive.
+    Down,
+    /// The same, and nothing says so.
+    Silence,
+}
+
+/// What a client does, once its earlier writes have had their answers.
+enum Turn {
+    /// Sends these requests in one write.
+    Send(Vec<Script>),
+    /// Sends this too, if the server has asked for COPY data.
+    Feed(Script),
+}
+
+fn one_by_one<const N: usize>(requests: [Script; N]) -> Vec<Turn> {
+    requests.map(|request| Turn::Send(vec![request])).into()
+}
+
+/// Plays `turns` once for each loss that can befall them, and gives every answer that was heard.
+fn answers(turns: &[Turn]) -> BTreeSet<String> {
+    let mut answers = BTreeSet::new();
+    for loss in [Loss::Up, Loss::Shutdown, Loss::Down, Loss::Silence] {
+        // Inside a large row only its edges differ.
+        let is_telling = |bytes: &usize| {
+            !(600..LARGE - 100).contains(bytes)
+                || (32_700..32_900).contains(bytes)
+                || bytes.is_multiple_of(997)
+        };
+        for bytes in (0..).filter(is_telling) {
+            let Some(answer) = play(turns, loss, bytes) else {
+                break;
+            };
+            answers.insert(answer);
+        }
+    }
+    answers
+}
+
+/// `None` if the exchange is shorter than `bytes`.
+fn play(turns: &[Turn], loss: Loss, bytes: usize) -> Option<String> {
+    let mut rig = Rig::new();
+    match loss {
+        Loss::Up | Loss::Shutdown => rig.up = bytes,
+        Loss::Down | Loss::Silence => rig.down = bytes,
+    }
+    let (mut requests, mut answer) = (Vec::new(), String::new());
+    for turn in turns {
+        let since = rig.heard.len();
+        match turn {
+            Turn::Send(some) => {
+                rig.send(
+                    &some
+                        .iter()
+                        .flat_map(|request| request.bytes.clone())
+                        .collect::<Vec<_>>(),
+                );
+                requests.extend(some.iter().cloned());
+            }
+            Turn::Feed(data) if answer.contains('G') => rig.send(&data.bytes),
+            Turn::Feed(_) => {}
+        }
+        // Last words come in one piece with whatever the server had to say before them.
+        while rig.grant() | rig.carry_up(usize::MAX)
+            || (rig.up > 0 && rig.carry_down(usize::MAX)) | rig.read(usize::MAX)
+        {}
+        if rig.server.is_some() && (rig.up == 0 || rig.down == 0) {
+            strike(&mut rig, loss);
+        }
+        rig.settle();
+        answer = summary(&rig.heard[since..]);
+    }
+    println!("{loss:?} after {bytes} bytes");
+    claims::check(&rig, &requests);
+    assert!(rig.server.is_none(), "the connection is still held");
+    let closed = if rig.session.is_over() { " closed" } else { "" };
+    (!rig.closings.is_empty() || rig.up == 0 || rig.down == 0).then(|| summary(&rig.heard) + closed)
+}
+
+fn strike(rig: &mut Rig, loss: Loss) {
+    match loss {
+        Loss::Up | Loss::Down => {
+            rig.settle();
+            rig.cut();
+        }
+        Loss::Shutdown => {
+            rig.server().die("57P01");
+            rig.pool.borrow_mut().server_start += 1;
+        }
+        // A connection that owes nothing has no deadline yet.
+        Loss::Silence => drop(rig.patience().map(|patience| rig.wait(patience))),
+    }
+}
+
+#[track_caller]
+fn assert_among(answers: &BTreeSet<String>, expected: &[&str]) {
+    for answer in expected {
+        assert!(
+            answers.contains(*answer),
+            "{answer} is not among {answers:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_lost_lone_write_is_unknown() {
+    let write = "INSERT INTO t VALUES (1001)";
+    let simple = answers(&one_by_one([query(write)]));
+    assert_eq!(
+        Vec::from_iter(simple),
+        ["08R07/unknown ZI", "C 08R07/unknown ZI", "C ZI"]
+    );
+    let extended = answers(&one_by_one([run(write) + sync()]));
+    assert_among(&extended, &["08R07/unknown ZI", "1 2 C 08R07/unknown ZI"]);
+}
+
+#[test]
+fn a_lost_transaction_is_rolled_back_unless_its_commit_was_sent() {
+    let statements = [
+        "BEGIN",
+        "INSERT INTO t VALUES (1001)",
+        "INSERT INTO t VALUES (1002)",
+        "COMMIT",
+    ];
+    assert_among(
+        &answers(&one_by_one(statements.map(query))),
+        &[
+            "C ZT 40001/transaction ZE 25P02 ZE C ZI",
+            "C ZT C ZT C ZT 40001/transaction ZI",
+            "C ZT C ZT C ZT 08R07/unknown ZI",
+        ],
+    );
+    assert_among(
+        &answers(&one_by_one(statements.map(|sql| run(sql) + sync()))),
+        &["1 2 C ZT 1 2 C ZT 1 2 C ZT 08R07/unknown ZI"],
+    );
+}
+
+#[test]
+fn a_lost_pipeline_gets_an_answer_for_each_sync() {
+    let pipeline = |statements: &[&str]| {
+        answers(&[Turn::Send(
+            statements.iter().map(|sql| run(sql) + sync()).collect(),
+        )])
+    };
+    assert_among(
+        &pipeline(&[
+            "INSERT INTO t VALUES (1001)",
+            "SELECT 1002 FROM missing",
+            "SELECT f(1003)",
+            "SELECT 1004",
+        ]),
+        &["08R07/unknown ZI 08R07/unknown ZI 08R07/unknown ZI 1 2 D C ZI"],
+    );
+    assert_among(
+        &pipeline(&[
+            "SELECT 1001",
+            "BEGIN",
+            "INSERT INTO t VALUES (1002)",
+            "COMMIT",
+            "BEGIN",
+            "INSERT INTO t VALUES (1003)",
+            "ROLLBACK",
+            "INSERT INTO t VALUES (1004)",
+        ]),
+        &["1 2 D C ZI 1 2 C ZT 1 2 C ZT 1 2 C ZI 1 2 C ZT 1 2 C ZT 1 2 C ZI 08R07/unknown ZI"],
+    );
+}
+
+#[test]
+fn a_lost_query_of_several_statements_is_unknown_if_any_could_commit() {
+    let turns = one_by_one([
+        query("BEGIN; INSERT INTO t VALUES (1001)"),
+        query("INSERT INTO t VALUES (1002); COMMIT; BEGIN; INSERT INTO t VALUES (1003)"),
+        query("ROLLBACK; INSERT INTO t VALUES (1004)"),
+    ]);
+    assert_among(
+        &answers(&turns),
+        &[
+            "40001/transaction ZE 25P02 ZE C C ZI",
+            "C C ZT 08R07/unknown ZE C C ZI",
+        ],
+    );
+}
+
+#[test]
+fn a_lost_copy_in_is_rolled_back_until_its_end_is_sent() {
+    let (copy, data) = ("COPY t FROM STDIN -- 1001", copy_data("1001"));
+    let start = Turn::Send(vec![query(copy)]);
+    assert_among(
+        &answers(&[start, Turn::Feed(data.clone() + copy_done())]),
+        &["G 40001/transaction ZI", "G 08R07/unknown ZI"],
+    );
+    let start = Turn::Send(vec![run(copy) + sync()]);
+    assert_among(
+        &answers(&[start, Turn::Feed(data.clone() + copy_done() + sync())]),
+        &["1 2 G 40001/transaction ZI", "1 2 G C 08R07/unknown ZI"],
+    );
+}
+
+#[test]
+fn a_lost_copy_out_runs_again_only_if_none_of_it_was_passed_on() {
+    let answers = answers(&one_by_one([query("COPY t TO STDOUT")]));
+    assert_among(&answers, &["H d d c C ZI", "H d 08R07/unknown ZI"]);
+    assert!(
+        answers
+            .iter()
+            .all(|answer| answer.matches('H').count() == 1),
+        "{answers:#?}"
+    );
+}
+
+#[test]
+fn half_a_large_row_closes_the_client() {
+    assert_among(
+        &answers(&one_by_one([query("SELECT 1001 FROM large")])),
+        &["T D C ZI", "T 08R07/unknown ZI", "T closed"],
+    );
+}
+
+#[test]
+fn a_lost_read_runs_again_with_its_settings_and_statement() {
+    let answers = answers(&one_by_one([
+        query("SET app.tenant = 1001"),
+        parse("s", "SELECT 1002 FROM t") + sync(),
+        rerun("s") + sync(),
+        query("SELECT 1003 FROM t"),
+        query("INSERT INTO t VALUES (1004)"),
+    ]));
+    assert_among(
+        &answers,
+        &[
+            "C ZI 1 ZI 2 D C ZI T D C ZI C ZI",
+            "C ZI 08006/connection closed",
+        ],
+    );
+    let unanswered =
+        |answer: &&String| answer.contains("1 ZI 08R07") || answer.contains("2 D C ZI 08R07");
+    assert_eq!(answers.iter().find(unanswered), None);
+}
+
+#[test]
+fn a_lost_read_that_writes_never_runs_twice() {
+    let answers = answers(&one_by_one([query("SELECT f(1001)")]));
+    assert_among(&answers, &["08R07/unknown ZI"]);
+}
+
+/// A client whose `read` has run, and whose answer has been lost.
+fn after_lost(read: Script) -> Rig {
+    let mut rig = Rig::new();
+    rig.down = 0;
+    assert_eq!(rig.ask(read), "");
+    rig.cut();
+    rig
+}
+
+#[test]
+fn the_guard_stops_a_write_that_the_catalog_missed() {
+    for (read, before) in [
+        (query("SELECT f(1001)"), "T"),
+        (run("SELECT f(1001)") + sync(), "1 2"),
+    ] {
+        let mut rig = after_lost(read);
+        rig.database.borrow_mut().hides_writes = true;
+        assert_eq!(rig.hear(), format!("{before} 08R07/unknown ZI"));
+        assert_eq!(rig.committed(), [1001]);
+        assert_eq!(rig.ask(query("INSERT INTO t VALUES (1002)")), "C ZI");
+    }
+}
+
+#[test]
+fn a_read_runs_again_only_once_whenever_its_second_try_is_lost() {
+    for bytes in 0.. {
+        let read = query("SELECT 1001 FROM t");
+        let mut rig = after_lost(read.clone());
+        rig.down = bytes;
+        rig.settle();
+        if rig.server.is_none() {
+            return assert_eq!(rig.hear(), "T D C ZI");
+        }
+        rig.cut();
+        assert!(rig.hear().ends_with("ZI"));
+        claims::check(&rig, &[read]);
+        assert_eq!(rig.ran(), [1001, 1001]);
+    }
+}
+
+#[test]
+fn a_read_that_cannot_be_checked_is_unknown() {
+    let mut rig = after_lost(query("SELECT 1001 FROM t"));
+    rig.refuse();
+    assert_eq!(rig.hear(), "08R07/unknown ZI");
+}
+
+#[test]
+fn a_read_that_an_administrator_ended_stays_ended() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.ask(query("SELECT pg_sleep(1001)")), "");
+    rig.server().die("57P01");
+    assert_eq!(rig.hear(), "40001/transaction ZI");
+    assert_eq!(rig.ran(), [1001]);
+}
+
+#[test]
+fn a_commit_that_meets_the_idle_timeout_is_rolled_back() {
+    let mut rig = Rig::new();
+    rig.ask(query("BEGIN; INSERT INTO t VALUES (1001)"));
+    rig.server().die("25P03");
+    assert_eq!(rig.ask(query("COMMIT")), "40001/transaction ZI");
+}
+
+#[test]
+fn a_transient_error_after_a_commit_is_not_safe_to_retry() {
+    let mut rig = Rig::new();
+    assert_eq!(rig.ask(query("CALL p(1001)")), "40P01/unknown ZI");
+    let committed = || run("INSERT INTO t VALUES (1002)") + run("COMMIT");
+    assert_eq!(
+        rig.ask(committed() + run("SELECT FROM locked") + sync()),
+        "1 2 C 1 2 C 1 2 55P03/unknown ZI"
+    );
+    let mut holder = rig.neighbour();
+    holder.ask(query("LISTEN c"));
+    assert_eq!(rig.ask(query("LISTEN c")), "53300/statement ZI");
+    assert_eq!(
+        rig.ask(committed() + run("LISTEN c") + sync()),
+        "1 2 C 1 2 C 1 53300/unknown ZI"
+    );
+}
+
+#[test]
+fn state_that_cannot_follow_is_lost_with_one_fatal() {
+    let large = parse("s", &padded("SELECT 1001", 1_100_000));
+    for (mode, state) in [
+        (Mode::Session, query("SELECT 1001")),
+        (Mode::Auto, query("LISTEN c")),
+        (Mode::Auto, query("BEGIN") + large + sync()),
+    ] {
+        let mut rig = Rig::in_mode(mode);
+        rig.ask(state);
+        rig.down = 0;
+        rig.ask(query("SELECT 1002") + query("SELECT 1003"));
+        rig.cut();
+        assert_eq!(rig.hear(), "08006/connection");
+        assert!(rig.session.is_over());
+    }
+}
+
+#[test]
+fn a_query_that_waits_behind_a_lost_guard_is_still_answered() {
+    let mut rig = after_lost(query("SELECT 1001; DEALLOCATE s"));
+    rig.down = 0;
+    rig.settle();
+    rig.cut();
+    assert_eq!(rig.hear(), "40001/transaction ZI");
+}

@@ -1,0 +1,280 @@
+//! Does for a session what its driver and its pool would, one move at a time.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::model::{Database, Server};
+use super::{Script, seconds, summary};
+use crate::config::Mode;
+use crate::postgres::session::{
+    Action, Backend, Closing, Greeted, PinSlots, Reported, Session, Settings, Terms, Want,
+};
+use crate::postgres::signal::Signal;
+
+pub const QUERY_TIMEOUT: u64 = 30;
+pub const IDLE_TIMEOUT: u64 = 60;
+pub const CONNECT_TIMEOUT: u64 = 15;
+
+pub struct Rig {
+    pub session: Session,
+    pub now: Instant,
+    pub server: Option<Server>,
+    pub pool: Rc<RefCell<Pool>>,
+    pub database: Rc<RefCell<Database>>,
+    /// Everything that the client has read, and how much of that a test has been shown.
+    pub heard: Vec<u8>,
+    shown: usize,
+    pub waiting: Option<Want>,
+    pub is_cancelling: bool,
+    pub closings: Vec<Closing>,
+    /// How many more bytes the network will carry to the server, and from it.
+    pub up: usize,
+    pub down: usize,
+    pub is_reading: bool,
+    pub is_pool_full: bool,
+    id: u32,
+}
+
+pub struct Pool {
+    terms: Arc<Terms>,
+    pub idle: Vec<(Box<Backend>, Server)>,
+    pub clients: u32,
+    /// Changes with each restart of the server.
+    pub server_start: u8,
+}
+
+impl Rig {
+    /// The first client of a pool. Its statements are numbered from 1000, and the next one's from 2000.
+    pub fn new() -> Self {
+        Self::in_mode(Mode::Auto)
+    }
+
+    pub fn in_mode(mode: Mode) -> Self {
+        let terms = Arc::new(Terms {
+            user: b"app"[..].into(),
+            mode,
+            query_timeout: Some(seconds(QUERY_TIMEOUT)),
+            idle_timeout: Some(seconds(IDLE_TIMEOUT)),
+            connect_timeout: Some(seconds(CONNECT_TIMEOUT)),
+            replay_reads: true,
+            max_prepared: 2,
+            pin_on: Default::default(),
+            codes: Arc::default(),
+            pins: PinSlots::of_pool(2),
+            reads_sequences: false.into(),
+            parsed: Default::default(),
+        });
+        let pool = Pool {
+            terms,
+            idle: Vec::new(),
+            clients: 0,
+            server_start: 0,
+        };
+        Self::join(Rc::new(pool.into()), Rc::default(), Instant::now())
+    }
+
+    /// Another client of the same pool.
+    pub fn neighbour(&self) -> Self {
+        Self::join(self.pool.clone(), self.database.clone(), self.now)
+    }
+
+    fn join(pool: Rc<RefCell<Pool>>, database: Rc<RefCell<Database>>, now: Instant) -> Self {
+        pool.borrow_mut().clients += 1;
+        let (id, terms) = (pool.borrow().clients, pool.borrow().terms.clone());
+        let greeted = Greeted {
+            id: id.into(),
+            pid: 7,
+            settings: Settings::default(),
+            reported: Reported::default(),
+        };
+        Self {
+            session: Session::new(terms, greeted, now),
+            now,
+            server: None,
+            pool,
+            database,
+            heard: Vec::new(),
+            shown: 0,
+            waiting: None,
+            is_cancelling: false,
+            closings: Vec::new(),
+            up: usize::MAX,
+            down: usize::MAX,
+            is_reading: true,
+            is_pool_full: false,
+            id,
+        }
+    }
+
+    /// Sends `script` in one write, and gives all that the client hears next.
+    pub fn ask(&mut self, script: Script) -> String {
+        self.send(&script.bytes);
+        self.hear()
+    }
+
+    /// Lets everything happen that can, and gives what the client has heard since the last time.
+    pub fn hear(&mut self) -> String {
+        self.settle();
+        let shown = std::mem::replace(&mut self.shown, self.heard.len());
+        summary(&self.heard[shown..])
+    }
+
+    pub fn settle(&mut self) {
+        let mut moves = 0..100_000;
+        while self.grant()
+            | self.carry_up(usize::MAX)
+            | self.carry_down(usize::MAX)
+            | self.read(usize::MAX)
+        {
+            moves.next().expect("the session goes round in circles");
+        }
+    }
+
+    pub fn wait(&mut self, time: Duration) -> String {
+        self.now += time;
+        self.tell(Session::tick);
+        self.hear()
+    }
+
+    /// How long it is until the session's deadline.
+    pub fn patience(&self) -> Option<Duration> {
+        Some(self.session.deadline()?.saturating_duration_since(self.now))
+    }
+
+    pub fn ran(&self) -> Vec<u32> {
+        self.database.borrow().ran.clone()
+    }
+
+    pub fn committed(&self) -> Vec<u32> {
+        self.database.borrow().committed.clone()
+    }
+
+    pub fn server(&mut self) -> &mut Server {
+        self.server
+            .as_mut()
+            .expect("the client holds no connection")
+    }
+
+    pub fn send(&mut self, bytes: &[u8]) {
+        self.tell(|session, now| session.client_sent(bytes, now));
+    }
+
+    pub fn grant(&mut self) -> bool {
+        let Some(want) = self.waiting.take_if(|_| !self.is_pool_full) else {
+            return false;
+        };
+        let mut pool = self.pool.borrow_mut();
+        let idle = want.opened_after.is_none().then(|| pool.idle.pop());
+        let (backend, mut server) = idle.flatten().unwrap_or_else(|| {
+            let backend = Backend::new(1, &[pool.server_start], Reported::default(), self.now);
+            (backend, Server::new(self.database.clone()))
+        });
+        drop(pool);
+        server.engine.client = self.id;
+        self.server = Some(server);
+        self.tell(|session, now| session.granted(backend, now));
+        true
+    }
+
+    pub fn refuse(&mut self) {
+        if self.waiting.take().is_some() {
+            self.tell(|session, now| session.refused(Signal::pool_timeout().into(), now));
+        }
+    }
+
+    pub fn carry_up(&mut self, most: usize) -> bool {
+        let Some((server, out)) = self.server.as_mut().zip(self.session.to_server()) else {
+            return false;
+        };
+        let count = out.len().min(most).min(self.up);
+        if count > 0 {
+            server.receive(&out[..count]);
+            out.consume(count);
+            self.up -= count;
+            self.tell(Session::server_read);
+        }
+        count > 0
+    }
+
+    pub fn carry_down(&mut self, most: usize) -> bool {
+        let Some(server) = self
+            .server
+            .as_mut()
+            .filter(|_| self.session.wants_server_bytes())
+        else {
+            return false;
+        };
+        let bytes = server.wire[..server.wire.len().min(most).min(self.down)].to_vec();
+        server.wire.consume(bytes.len());
+        self.down -= bytes.len();
+        if !bytes.is_empty() {
+            self.tell(|session, now| session.server_sent(&bytes, now));
+        }
+        !bytes.is_empty()
+    }
+
+    pub fn read(&mut self, most: usize) -> bool {
+        let out = self.session.to_client();
+        let count = out.len().min(if self.is_reading { most } else { 0 });
+        if count > 0 {
+            self.heard.extend(&out[..count]);
+            out.consume(count);
+            self.tell(Session::client_read);
+        }
+        count > 0
+    }
+
+    /// The link to the server breaks, if there is one.
+    pub fn cut(&mut self) {
+        if self.server.is_some() {
+            self.tell(Session::server_left);
+        }
+    }
+
+    /// The cancel that is on its way reaches the server, or is given up.
+    pub fn end_cancel(&mut self, delivered: bool) {
+        if std::mem::take(&mut self.is_cancelling) {
+            if delivered {
+                self.server().cancel();
+            }
+            self.tell(|session, now| session.cancel_ended(delivered, now));
+        }
+    }
+
+    /// Gives the session an event, and carries out its actions.
+    pub fn tell(&mut self, event: impl FnOnce(&mut Session, Instant)) {
+        event(&mut self.session, self.now);
+        while let Some(action) = self.session.next_action() {
+            match action {
+                Action::Acquire(want) => {
+                    assert!(self.server.is_none() && self.waiting.is_none());
+                    self.waiting = Some(want);
+                }
+                Action::Withdraw => assert!(self.waiting.take().is_some()),
+                Action::Release(backend) => self.release(backend),
+                Action::Close(closing) => {
+                    // The server goes on with whatever it has been sent.
+                    while self.server().wake() {}
+                    (self.server, self.is_cancelling) = (None, false);
+                    (self.up, self.down) = (usize::MAX, usize::MAX);
+                    self.closings.push(closing);
+                }
+                Action::Cancel => self.is_cancelling = true,
+                Action::Vacate(_) | Action::Signalled(_) | Action::Pinned(_) => {}
+            }
+        }
+    }
+
+    fn release(&mut self, mut backend: Box<Backend>) {
+        assert!(!self.is_cancelling, "a cancel could hit the next client");
+        let mut server = self.server.take().unwrap();
+        // The rest of a COPY that has failed, which the server ignores.
+        server.receive(&std::mem::take(&mut backend.out));
+        server.assert_clean();
+        if !server.is_dead() {
+            self.pool.borrow_mut().idle.push((backend, server));
+        }
+    }
+}

@@ -31,6 +31,8 @@ pub(super) struct Client {
     pub settings: Settings,
     /// The parameter values that it has been sent.
     pub told: Reported,
+    /// Those that it was sent at login.
+    pub greeting: Reported,
     pub statements: Statements,
     /// How many times it has been given a server connection.
     pub visits: u64,
@@ -111,6 +113,7 @@ impl Client {
             begin: Begin::default(),
             startup: greeted.settings.clone(),
             settings: greeted.settings,
+            greeting: greeted.reported.clone(),
             told: greeted.reported,
             statements: Statements::default(),
             visits: 0,

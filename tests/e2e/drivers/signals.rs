@@ -112,8 +112,6 @@ impl Bench {
         let kind = self.kind;
         // A retry would either succeed or draw another signal.
         let requests = match (kind, code) {
-            // The other is its pool's reset query.
-            (Kind::Asyncpg, "53300" | "08001") => 1.0..=2.0,
             // The other closes the statement, in the same write as the COMMIT.
             (Kind::TokioPostgres, "08R07") => 1.0..=2.0,
             _ => 1.0..=1.0,

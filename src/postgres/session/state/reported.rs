@@ -51,6 +51,15 @@ impl Reported {
         }
     }
 
+    /// These, with the values of `other` for the names that are `wanted`.
+    pub fn taking(&self, other: &Self, wanted: impl Fn(&[u8]) -> bool) -> Self {
+        let mut all = self.clone();
+        for (name, value) in other.iter().filter(|(name, _)| wanted(name)) {
+            all.set(name, value);
+        }
+        all
+    }
+
     /// Takes in the body of a ParameterStatus.
     pub fn note(&mut self, body: &[u8]) {
         if let Some((name, value)) = pair(body) {

@@ -93,12 +93,41 @@ impl Settings {
             .is_some_and(|path| memchr::memmem::find(path, b"pg_temp").is_some())
     }
 
+    /// Whether [`Self::reset`] is exact. Only a server knows if a name with a dot goes back to
+    /// being empty, or to the default of an extension.
+    pub fn is_reset_foreseeable(&self, startup: &Self) -> bool {
+        self.iter().all(|(name, value)| {
+            !name.contains(&b'.') || value.is_empty() || startup.get(name).is_some()
+        })
+    }
+
+    /// What is left after `RESET ALL`, or after `DISCARD ALL`, which resets the `identity` too.
+    pub fn reset(&self, startup: &Self, identity: bool) -> Self {
+        let is_spared = |name: &[u8]| !identity && is_identity(name);
+        // A custom setting that was reset still exists.
+        let emptied = self
+            .iter()
+            .filter(|(name, value)| name.contains(&b'.') && value.is_empty());
+        let restored = startup.iter().filter(|(name, _)| !is_spared(name));
+        let spared = self.iter().filter(|(name, _)| is_spared(name));
+        Self::new(emptied.chain(restored).chain(spared).cloned())
+    }
+
+    /// Whether a server would report another value for this `parameter` under `other`.
+    pub fn differs_in(&self, other: &Self, parameter: &[u8]) -> bool {
+        let differs = |name: &[u8]| self.get(name) != other.get(name);
+        match parameter {
+            b"is_superuser" => differs(ROLE) || differs(SESSION_AUTHORIZATION),
+            _ => differs(&parameter.to_ascii_lowercase()),
+        }
+    }
+
     /// The statement that gives `target` to a session with these settings, if they differ.
     pub fn change_to(&self, target: &Self) -> Option<String> {
         if self == target {
             return None;
         }
-        let is_identity = |name: &[u8]| name == ROLE || name == SESSION_AUTHORIZATION;
+
         let mut steps: Vec<(&[u8], Option<&[u8]>)> = Vec::new();
         // The rest are set as the user who logged in, who may have more rights than its roles.
         if self.get(SESSION_AUTHORIZATION).is_some() {
@@ -126,6 +155,10 @@ impl Settings {
         // An array is evaluated in order, and has no limit on its length as a select list has.
         Some(format!("SELECT ARRAY[{}] IS NULL", calls.join(", ")))
     }
+}
+
+fn is_identity(name: &[u8]) -> bool {
+    name == ROLE || name == SESSION_AUTHORIZATION
 }
 
 /// The call that sets `name` for the session, or resets it.
@@ -199,6 +232,25 @@ mod tests {
         assert_eq!(
             to.change_to(&settings(&[("zone", "2"), ("same", "1"), ("role", "a")])),
             None
+        );
+    }
+
+    #[test]
+    fn a_reset_goes_back_to_the_startup_values_and_only_a_discard_drops_the_role() {
+        let startup = settings(&[("zone", "1")]);
+        let now = settings(&[
+            ("app.x", ""),
+            ("role", "a"),
+            ("work_mem", "1"),
+            ("zone", "2"),
+        ]);
+        assert_eq!(
+            now.reset(&startup, false),
+            settings(&[("app.x", ""), ("role", "a"), ("zone", "1")])
+        );
+        assert_eq!(
+            now.reset(&startup, true),
+            settings(&[("app.x", ""), ("zone", "1")])
         );
     }
 

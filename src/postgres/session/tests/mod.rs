@@ -7,6 +7,7 @@ mod losses;
 mod model;
 mod orderings;
 mod properties;
+mod resets;
 mod rig;
 mod script;
 mod sharing;

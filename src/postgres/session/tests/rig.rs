@@ -87,7 +87,7 @@ impl Rig {
             id: id.into(),
             pid: 7,
             settings: Settings::default(),
-            reported: Reported::default(),
+            reported: defaults(),
         };
         Self {
             session: Session::new(terms, greeted, now),
@@ -168,7 +168,7 @@ impl Rig {
         let mut pool = self.pool.borrow_mut();
         let idle = want.opened_after.is_none().then(|| pool.idle.pop());
         let (backend, mut server) = idle.flatten().unwrap_or_else(|| {
-            let backend = Backend::new(1, &[pool.server_start], Reported::default(), self.now);
+            let backend = Backend::new(1, &[pool.server_start], defaults(), self.now);
             (backend, Server::new(self.database.clone()))
         });
         drop(pool);
@@ -277,4 +277,10 @@ impl Rig {
             self.pool.borrow_mut().idle.push((backend, server));
         }
     }
+}
+
+fn defaults() -> Reported {
+    let mut reported = Reported::default();
+    reported.set(b"standard_conforming_strings", b"on");
+    reported
 }

@@ -1,12 +1,16 @@
-//! Answers for a client that has no server connection: pings, the edges of a transaction, and
-//! everything in a transaction that has failed.
+//! Answers for a client that has no server connection: pings, resets, the edges of a transaction,
+//! and everything in a transaction that has failed.
+
+mod deferral;
+mod reset;
 
 use std::sync::Arc;
 
+pub(super) use deferral::{defer, deferrable};
+
 use super::client::{Block, Client, Skipping, Step, aborted};
 use super::state::Statement;
-use crate::config::Mode;
-use crate::net::Buffer;
+
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Begin, Facts, Kind};
 use crate::postgres::wire::backend::{self, BIND_COMPLETE, CLOSE_COMPLETE, EMPTY_QUERY, NO_DATA};
@@ -35,7 +39,9 @@ pub(super) fn answer(
         Message::Query { sql } => {
             let facts = client.scan(sql);
             match plan(&client.block, &facts, verdict.is_some()) {
-                Plan::Server => None,
+                Plan::Server => {
+                    reset::answer(client, sql, &facts, verdict.is_some()).then_some(Ok(()))
+                }
                 plan => Some(perform(client, plan)),
             }
         }
@@ -227,49 +233,6 @@ fn parse(client: &mut Client, name: &[u8], sql: &[u8], types: &[u8]) -> Option<R
     );
     write(&mut client.out, backend::PARSE_COMPLETE, &[]);
     Some(Ok(()))
-}
-
-/// The Parse at the front of `inbox`, if it may be answered now and reach a server when its
-/// statement is first used: it asks for nothing but a yes, which the server has lately given to
-/// the same text. A program that prepares synchronously for many connections on one thread, as
-/// pgbench does, would otherwise wait for connections that only it can release.
-pub(super) fn deferrable<'a>(client: &Client, inbox: &'a [u8]) -> Option<(Message<'a>, usize)> {
-    let (
-        message @ Message::Parse {
-            name: name @ [_, ..],
-            sql,
-            types,
-        },
-        frame,
-    ) = Message::first(inbox).ok()??
-    else {
-        return None;
-    };
-    let is_lone =
-        inbox.get(frame.raw.len()..) == Some(frontend::SYNC) && client.terms.mode == Mode::Auto;
-    let is_free = client
-        .statements
-        .admit(name, client.statements.get(name).is_some())
-        .is_ok();
-    (is_lone
-        && is_free
-        && client
-            .terms
-            .parsed
-            .contains((sql, types, client.settings.fingerprint())))
-    .then_some((message, frame.raw.len()))
-}
-
-/// Answers the [`deferrable`] Parse at the front of `inbox`.
-pub(super) fn defer(client: &mut Client, inbox: &mut Buffer) {
-    let Some((Message::Parse { name, sql, types }, length)) = deferrable(client, inbox) else {
-        return;
-    };
-    let statement = Statement::new(name, Some(sql), types, client.read(sql), false);
-    client.statements.set(name, Some(Arc::new(statement)));
-    client.forget_scan();
-    write(&mut client.out, backend::PARSE_COMPLETE, &[]);
-    inbox.consume(length);
 }
 
 /// When a portal that is being bound is executed.

@@ -2,31 +2,33 @@
 //!
 //! Bytes, events and the time go in. Bytes for either side and [`Action`]s come out. The client is
 //! either [`alone`], where riprap answers what needs no server, or has a server connection, where
-//! a [`relay`] carries its requests. [`state`] holds the parts that both work on.
+//! a [`relay`] carries its requests. [`pump`] feeds its messages to one or the other, [`tenure`]
+//! moves it between the two, and [`state`] holds the parts that both work on.
 
 mod action;
 mod alone;
 mod client;
+mod pump;
 mod relay;
 mod state;
+mod tenure;
 mod terms;
 #[cfg(test)]
 mod tests;
 
-use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use action::{Action, Closing, Want};
-use client::{Client, Inflow, Presence, Skipping, Step};
+use client::{Client, Inflow, Presence};
 pub use relay::Backend;
 use relay::{Cause, Exit, Relay};
 pub use state::{Reported, Settings, literal};
 pub use terms::{PinSlots, Terms};
 
 use super::signal::Fault;
-use super::wire::frontend::{Message, SYNC, TERMINATE};
-use super::wire::{Frame, Malformed, Notice, SqlState};
+use super::wire::frontend::TERMINATE;
+use super::wire::{Notice, SqlState};
 use crate::net::Buffer;
 
 /// How much a client may send ahead while its next message waits.
@@ -266,193 +268,6 @@ impl Session {
         match &mut self.server {
             Server::Attached(backend) => Some(Relay::new(&mut self.client, backend, now)),
             _ => None,
-        }
-    }
-
-    /// Does everything that the latest event has made possible.
-    fn advance(&mut self, now: Instant) {
-        self.conclude(now);
-        if !self.inbox.is_empty() {
-            let mut inbox = mem::take(&mut self.inbox);
-            inbox.consume(self.pump(&inbox, now));
-            self.inbox = inbox;
-        }
-        if self.inbox.is_empty()
-            && let Some(mut relay) = self.relay(now)
-        {
-            relay.close_idle_request();
-        }
-    }
-
-    #[inline]
-    fn conclude(&mut self, now: Instant) {
-        if let Some(exit) = self.relay(now).and_then(|mut relay| relay.conclude()) {
-            self.exit(exit, now);
-        }
-    }
-
-    /// Handles messages until one must wait, and says how many bytes that took.
-    fn pump(&mut self, bytes: &[u8], now: Instant) -> usize {
-        let mut rest = bytes;
-        self.held = false;
-        while !rest.is_empty() && self.client.presence != Presence::Gone {
-            match self.step(rest, now) {
-                Ok(Step::Took(count)) => rest = rest.get(count..).unwrap_or_default(),
-                Ok(Step::Goodbye) => self.end(None, now),
-                Ok(step @ (Step::Hold | Step::NeedsMore)) => {
-                    self.held = step == Step::Hold;
-                    return bytes.len() - rest.len();
-                }
-                Err(Malformed(how)) => self.end(
-                    Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, how).into()),
-                    now,
-                ),
-            }
-        }
-        bytes.len()
-    }
-
-    fn step(&mut self, bytes: &[u8], now: Instant) -> Result<Step, Malformed> {
-        match (&mut self.client.inflow, &mut self.server) {
-            (Inflow::Between, _) => {}
-            (Inflow::Streaming { .. }, Server::Attached(backend)) => {
-                let step = Relay::new(&mut self.client, backend, now).stream(bytes);
-                // The server may have ended the request, and have waited only for this message.
-                self.conclude(now);
-                return Ok(step);
-            }
-            _ => return Ok(self.client.drop_rest(bytes)),
-        }
-        let Some((message, frame)) = Message::first(bytes)? else {
-            return Ok(Step::NeedsMore);
-        };
-        match (self.client.skipping, message) {
-            (Skipping::No, _) | (_, Message::Sync | Message::Terminate) => {
-                self.dispatch(message, frame, bytes, now)
-            }
-            // It is still owed its ReadyForQuery, which a Sync in its place will bring.
-            (Skipping::Request, _) if message.stands_alone() => match self.sync(now)? {
-                Step::Took(_) => Ok(self.client.drop_frame(frame)),
-                step => Ok(step),
-            },
-            _ => {
-                self.client.skipping = Skipping::UntilSync;
-                Ok(self.client.drop_frame(frame))
-            }
-        }
-    }
-
-    fn sync(&mut self, now: Instant) -> Result<Step, Malformed> {
-        let frame = Frame {
-            tag: b'S',
-            raw: SYNC,
-            rest: 0,
-        };
-        self.dispatch(Message::Sync, frame, SYNC, now)
-    }
-
-    /// Gives the message at the start of `bytes` to whoever can answer it.
-    #[inline]
-    fn dispatch(
-        &mut self,
-        message: Message<'_>,
-        frame: Frame<'_>,
-        bytes: &[u8],
-        now: Instant,
-    ) -> Result<Step, Malformed> {
-        let step = match &mut self.server {
-            Server::Attached(backend) => {
-                Relay::new(&mut self.client, backend, now).forward(message, frame)?
-            }
-            Server::Awaited(_) => Step::Hold,
-            Server::None => match (
-                alone::answer(&mut self.client, message, frame, bytes)?,
-                &self.refusal,
-            ) {
-                (Some(step), _) => step,
-                (None, Some(fault)) => {
-                    self.client.turn_down((**fault).clone());
-                    Step::Took(0)
-                }
-                (None, None) => {
-                    self.acquire(self.client.want(now));
-                    Step::Hold
-                }
-            },
-        };
-        if matches!(step, Step::Took(_)) {
-            self.client.forget_scan();
-        }
-        Ok(step)
-    }
-
-    fn acquire(&mut self, want: Want) {
-        self.server = Server::Awaited(want);
-        self.client.act(Action::Acquire(want));
-    }
-
-    /// Stops waiting in the pool, and says whether the client was.
-    fn withdraw(&mut self) -> bool {
-        let waiting = self.is_waiting();
-        if waiting {
-            self.server = Server::None;
-            self.client.act(Action::Withdraw);
-        }
-        waiting
-    }
-
-    /// Parts with the server connection.
-    fn exit(&mut self, exit: Exit, now: Instant) {
-        let Server::Attached(mut backend) = mem::replace(&mut self.server, Server::None) else {
-            return;
-        };
-        let here = self.client.presence != Presence::Gone;
-        let mut farewell = None;
-        match exit {
-            Exit::Release => self.client.act(backend.release()),
-            Exit::Close(closing) => self.client.act(Action::Close(closing)),
-            Exit::Unfit(want) => {
-                self.client.act(Action::Close(Closing::Unfit));
-                self.acquire(want);
-            }
-            Exit::Fatal(fault) => {
-                self.client.act(Action::Close(Closing::Unfit));
-                farewell = Some(Some(fault));
-            }
-            Exit::Lost(cause) => {
-                self.client.act(Action::Close(cause.closing()));
-                match backend.unserved() {
-                    _ if !here => {}
-                    Some(want) => self.acquire(want),
-                    None => match Relay::new(&mut self.client, &mut backend, now).lose(&cause) {
-                        Ok(mut again) => {
-                            again.push(&self.inbox);
-                            self.inbox = again;
-                        }
-                        Err(last_word) => farewell = Some(last_word),
-                    },
-                }
-            }
-        }
-        if let Some(last_word) = farewell {
-            self.end(last_word, now);
-        }
-    }
-
-    /// Ends the session. Its server connection is still put in order, or closed.
-    fn end(&mut self, last_word: Option<Fault>, now: Instant) {
-        let inside_reply =
-            matches!(&self.server, Server::Attached(backend) if backend.is_inside_reply());
-        if let Some(fault) =
-            last_word.filter(|_| !inside_reply && self.client.presence != Presence::Gone)
-        {
-            self.client.complain(fault);
-        }
-        self.client.presence = Presence::Gone;
-        self.inbox.clear();
-        self.withdraw();
-        if let Some(exit) = self.relay(now).and_then(|mut relay| relay.abandon()) {
-            self.exit(exit, now);
         }
     }
 }

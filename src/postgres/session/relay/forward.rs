@@ -220,6 +220,13 @@ impl Relay<'_> {
             .map_or_else(unknown_statement, |statement| statement.facts.clone());
         self.server.visit.portals.admit(portal)?;
         self.prepare_for(&facts, Some(parameters))?;
+        // Text that was not kept can be neither vetted nor parsed again.
+        if statement
+            .as_ref()
+            .is_some_and(|statement| statement.sql.is_none())
+        {
+            self.request().journal = None;
+        }
         match statement.zip(alias) {
             Some((statement, alias)) => {
                 frontend::bind(&mut self.server.out, portal, &alias, parameters, frame.rest);

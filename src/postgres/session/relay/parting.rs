@@ -2,7 +2,7 @@
 
 use super::errand::Errand;
 use super::setup::failed_block;
-use super::visit::Mismatch;
+use super::visit::{Cancel, Mismatch};
 use super::{Exit, Relay};
 use crate::config::Mode;
 use crate::postgres::session::Closing;
@@ -40,6 +40,7 @@ impl Relay<'_> {
         if self.server.status != Status::Idle {
             return None;
         }
+        self.server.visit.cancel = Cancel::Unasked;
         self.settle_pins();
         (!self.is_kept()).then_some(Exit::Release)
     }

@@ -1,6 +1,7 @@
 //! A cancel in each state that a session can be in.
 
 use super::*;
+use crate::config::Mode;
 use crate::postgres::session::{Closing, Session};
 
 #[test]
@@ -114,4 +115,16 @@ fn a_cancelled_read_does_not_run_again_after_a_loss() {
     rig.cut();
     assert_eq!(rig.hear(), "08R07/unknown ZI");
     assert_eq!(rig.ran(), [1001]);
+}
+
+#[test]
+fn a_translated_timeout_is_not_taken_for_the_cancel_of_an_earlier_transaction() {
+    let mut rig = Rig::in_mode(Mode::Session);
+    rig.ask(query("SELECT pg_sleep(1001)"));
+    rig.tell(Session::cancel);
+    rig.end_cancel(true);
+    assert_eq!(rig.hear(), "T 57014 ZI");
+    rig.ask(query("SELECT pg_sleep(1002)"));
+    rig.server().interrupt("storniere Anfrage");
+    assert_eq!(rig.hear(), "T 57014/transaction ZI");
 }

@@ -31,6 +31,7 @@ fn quiet_between_statements_is_not_silence() {
     rig.ask(query("BEGIN") + query("SELECT 1001"));
     assert_eq!(rig.patience(), None);
     rig.wait(seconds(QUERY_TIMEOUT + 20));
+    rig.up = 0;
     rig.ask(query("SELECT pg_sleep(1002)"));
     assert_eq!(rig.patience(), Some(seconds(QUERY_TIMEOUT + SLACK)));
 }

@@ -365,3 +365,16 @@ fn a_query_that_waits_behind_a_lost_guard_is_still_answered() {
     rig.cut();
     assert_eq!(rig.hear(), "40001/transaction ZI");
 }
+
+#[test]
+fn a_lost_read_whose_text_was_too_large_to_keep_is_unknown() {
+    let mut rig = Rig::new();
+    rig.ask(parse("", &padded("SELECT f($1)", 1_100_000)) + bind_with("", "1001") + sync());
+    rig.down = 0;
+    rig.ask(bind_with("", "1002") + execute("") + sync());
+    rig.cut();
+    assert_eq!(
+        (&*rig.hear(), rig.committed()),
+        ("08R07/unknown ZI", vec![1002])
+    );
+}

@@ -67,8 +67,12 @@ impl Server {
     }
 
     pub fn cancel(&mut self) {
+        self.interrupt("canceling statement due to user request");
+    }
+
+    pub fn interrupt(&mut self, message: &str) {
         if self.state == State::Sleeping {
-            let cancelled = error("57014", "canceling statement due to user request");
+            let cancelled = error("57014", message);
             self.resume(Err(cancelled.with(Notice::ROUTINE, "ProcessInterrupts")));
             self.receive(&[]);
         }

@@ -2,6 +2,7 @@
 #![doc(hidden)]
 
 pub mod admin;
+pub mod amqp;
 pub mod cli;
 pub mod config;
 pub mod health;

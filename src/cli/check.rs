@@ -1,11 +1,11 @@
 //! `riprap check`: does all that `run` does short of opening a socket, and shows the result.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
 use super::failure::Failure;
-use super::sources::{Sources, gateway, unserved};
-use crate::config::{Deployment, Effective, Settings};
+use super::sources::{Gateways, Sources, unserved};
+use crate::config::{Amqp, Deployment, Effective, Settings};
 
 /// Sources line up after the settings that are no longer than this.
 const SOURCE_COLUMN: usize = 52;
@@ -24,17 +24,12 @@ pub struct Args {
 
 pub fn check(args: &Args) -> Result<(), Failure> {
     let settings = args.sources.load()?;
-    gateway(&settings)?;
+    Gateways::new(&settings)?;
     let deployment = Deployment {
         client_timeout: args.client_timeout.map(Into::into),
         replicas: args.replicas.map(Into::into),
     };
-    match print(&mut io::stdout().lock(), &settings, deployment) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::runtime("print the settings", error))
-        }
-        _ => Ok(()),
-    }
+    Failure::of_printing(print(&mut io::stdout().lock(), &settings, deployment))
 }
 
 fn print(out: &mut impl Write, settings: &Settings, deployment: Deployment) -> io::Result<()> {
@@ -46,6 +41,9 @@ fn print(out: &mut impl Write, settings: &Settings, deployment: Deployment) -> i
         )?;
     }
     writeln!(out)?;
+    for schedule in settings.amqp.iter().flat_map(Amqp::schedules) {
+        writeln!(out, "schedule: {schedule}")?;
+    }
     for warning in unserved(settings) {
         writeln!(out, "warning: {warning}")?;
     }

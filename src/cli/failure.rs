@@ -1,6 +1,7 @@
 //! Why a command stopped, and the exit code that says so.
 
 use std::fmt::Display;
+use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 pub struct Failure {
@@ -21,6 +22,16 @@ impl Failure {
         Self {
             code: 1,
             message: format!("cannot {action}: {cause}"),
+        }
+    }
+
+    /// A reader that has seen enough, such as `head`, is no failure.
+    pub fn of_printing(outcome: io::Result<()>) -> Result<(), Self> {
+        match outcome {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                Err(Self::runtime("print", error))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -13,11 +13,10 @@ use tracing::{info, warn};
 
 use super::failure::Failure;
 use super::logs;
-use super::sources::{Sources, gateway, unserved};
+use super::sources::{Gateways, Sources, unserved};
 use crate::admin::{self, Metrics};
 use crate::config::{Deployment, Settings};
 use crate::net;
-use crate::postgres::Gateway;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +30,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let settings = args.sources.load()?;
     logs::install(settings.runtime.log_format);
 
-    let gateway = gateway(&settings)?;
+    let gateways = Gateways::new(&settings)?;
 
     let workers = NonZeroUsize::new(settings.runtime.workers)
         .or_else(|| thread::available_parallelism().ok())
@@ -47,7 +46,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     }
 
     let runtime = runtime(workers).map_err(|error| Failure::runtime("start the workers", error))?;
-    let outcome = runtime.block_on(serve(&settings, gateway, metrics));
+    let outcome = runtime.block_on(serve(&settings, gateways, metrics));
     // Dropping it would wait for name look-ups, which may never return.
     runtime.shutdown_background();
     outcome
@@ -64,19 +63,18 @@ fn runtime(workers: usize) -> io::Result<Runtime> {
     }
 }
 
-async fn serve(
-    settings: &Settings,
-    gateway: Option<Gateway>,
-    metrics: Metrics,
-) -> Result<(), Failure> {
+async fn serve(settings: &Settings, gateways: Gateways, metrics: Metrics) -> Result<(), Failure> {
     let watch = |kind| signal(kind).map_err(|error| Failure::runtime("watch for signals", error));
     let mut terminate = watch(SignalKind::terminate())?;
     let mut interrupt = watch(SignalKind::interrupt())?;
 
     let mut services = JoinSet::new();
     services.spawn(metrics.clone().keep_up());
-    if let Some((postgres, gateway)) = settings.postgres.as_ref().zip(gateway) {
+    if let Some((postgres, gateway)) = settings.postgres.as_ref().zip(gateways.postgres) {
         services.spawn(gateway.serve(listen("postgres", postgres.listen)?));
+    }
+    if let Some((amqp, gateway)) = settings.amqp.as_ref().zip(gateways.amqp) {
+        services.spawn(gateway.serve(listen("amqp", amqp.listen)?));
     }
     // Last, so that `/readyz` answers only once clients can connect.
     if let Some(admin) = &settings.admin {

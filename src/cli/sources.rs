@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::failure::Failure;
 use crate::config::{Flag, Inputs, Settings};
 use crate::health::Health;
-use crate::postgres::Gateway;
+use crate::{amqp, postgres};
 
 #[derive(clap::Args)]
 #[command(after_help = "A flag beats the environment, which beats the file. \
@@ -18,7 +18,7 @@ pub struct Sources {
     /// The Postgres server, or a cluster's servers with commas between
     #[arg(long, value_name = "HOST:PORT")]
     postgres: Option<String>,
-    /// The AMQP broker (validated, but not served by this version)
+    /// The AMQP broker, or a cluster's nodes with commas between
     #[arg(long, value_name = "HOST:PORT")]
     amqp: Option<String>,
 }
@@ -39,27 +39,46 @@ impl Sources {
         };
         let settings = Settings::load(&inputs).map_err(Failure::settings)?;
         if settings.postgres.is_none()
+            && settings.amqp.is_none()
             && settings.admin.is_none()
             && unserved(&settings).next().is_none()
         {
             return Err(Failure::settings(
-                "there is nothing to serve; pass --postgres HOST:PORT, or --config FILE with a [postgres] section",
+                "there is nothing to serve; pass --postgres HOST:PORT or --amqp HOST:PORT, or --config FILE with a [postgres] or [amqp] section",
             ));
         }
         Ok(settings)
     }
 }
 
-/// Reads the certificates and the users file, if there is a Postgres gateway to use them.
-pub fn gateway(settings: &Settings) -> Result<Option<Gateway>, Failure> {
-    let gateway = |postgres| Gateway::new(postgres, Health::new()).map_err(Failure::settings);
-    settings.postgres.as_ref().map(gateway).transpose()
+/// They share one `Health`, which is how a consumer's failure is put down to a Postgres outage.
+pub struct Gateways {
+    pub postgres: Option<postgres::Gateway>,
+    pub amqp: Option<amqp::Gateway>,
+}
+
+impl Gateways {
+    /// Reads the certificates and the users file.
+    pub fn new(settings: &Settings) -> Result<Self, Failure> {
+        let health = Health::new();
+        let postgres =
+            (settings.postgres.as_ref()).map(|it| postgres::Gateway::new(it, health.clone()));
+        let amqp = (settings.amqp.as_ref()).map(|it| amqp::Gateway::new(it, health));
+        Ok(Self {
+            postgres: postgres.transpose().map_err(Failure::settings)?,
+            amqp: amqp.transpose().map_err(Failure::settings)?,
+        })
+    }
 }
 
 /// A warning for each section that is set and that this version only validates.
 pub fn unserved(settings: &Settings) -> impl Iterator<Item = String> {
     [
-        ("[amqp]", settings.amqp.is_some()),
+        (
+            "depends_on",
+            (settings.amqp.iter().flat_map(|amqp| &amqp.queues))
+                .any(|rule| !rule.depends_on.is_empty()),
+        ),
         ("[dependencies]", !settings.dependencies.is_empty()),
         ("[[forward]]", !settings.forward.is_empty()),
         ("[[recovery]]", !settings.recovery.is_empty()),

@@ -24,6 +24,7 @@ pub enum EventKind {
     /// The server announced a shutdown.
     Maintenance,
     Failover,
+    MessageParked,
 }
 
 impl EventKind {
@@ -34,6 +35,7 @@ impl EventKind {
             Self::Error => "error",
             Self::Maintenance => "maintenance",
             Self::Failover => "failover",
+            Self::MessageParked => "message_parked",
         }
     }
 }

@@ -52,12 +52,17 @@ impl Health {
         self.trouble.lock().for_address(address, now);
     }
 
-    /// Whether Postgres was unreachable, or sent `address` a signal, at any moment from `since` on.
-    pub fn troubled(&self, address: IpAddr, since: Instant) -> bool {
+    /// Whether a Postgres cluster is unreachable now.
+    pub fn has_outage(&self) -> bool {
         self.breakers
             .lock()
             .values()
             .any(|breaker| breaker.is_down())
+    }
+
+    /// Whether Postgres was unreachable, or sent `address` a signal, at any moment from `since` on.
+    pub fn troubled(&self, address: IpAddr, since: Instant) -> bool {
+        self.has_outage()
             || self
                 .trouble
                 .lock()

@@ -1,5 +1,6 @@
 //! Sockets and what surrounds them, for any protocol.
 
+mod accept;
 mod alarm;
 mod buffer;
 mod mailbox;
@@ -7,8 +8,9 @@ mod socket;
 mod stream;
 pub mod tls;
 
+pub use accept::accept;
 pub use alarm::{Alarm, until};
 pub use buffer::Buffer;
 pub use mailbox::Mailbox;
-pub use socket::{listen, tune};
+pub use socket::{listen, resolve, tune, tune_for_stalls};
 pub use stream::Stream;

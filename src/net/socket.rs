@@ -1,4 +1,4 @@
-//! Listening, and the options that every TCP connection gets.
+//! Listening, looking names up, and the options that every TCP connection gets.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+use crate::config::Address;
 
 const BACKLOG: u32 = 4096;
 const PROBES: u32 = 3;
@@ -21,21 +23,33 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
+pub async fn resolve(server: Address) -> io::Result<Vec<SocketAddr>> {
+    Ok(tokio::net::lookup_host((server.host, server.port))
+        .await?
+        .collect())
+}
+
 /// Sends small writes at once, and gives up on a dead peer after twice `keepalive`: one period of
 /// quiet, and one of unanswered probes. Unacknowledged data gets the same time.
 pub fn tune(stream: &TcpStream, keepalive: Option<Duration>) -> io::Result<()> {
-    stream.set_nodelay(true)?;
     let Some(keepalive) = keepalive else {
-        return Ok(());
+        return stream.set_nodelay(true);
     };
-    // The kernel counts in whole seconds, up to this many.
-    let whole = |duration: Duration| Duration::from_secs(duration.as_secs().clamp(1, 32_767));
+    #[cfg(target_os = "linux")]
+    SockRef::from(stream).set_tcp_user_timeout(Some(whole(keepalive) * 2))?;
+    tune_for_stalls(stream, keepalive)
+}
+
+/// As [`tune`], for a peer that may rightly read nothing for a long time: unsent data has no deadline.
+pub fn tune_for_stalls(stream: &TcpStream, keepalive: Duration) -> io::Result<()> {
+    stream.set_nodelay(true)?;
     let probes = TcpKeepalive::new()
         .with_time(whole(keepalive))
         .with_interval(whole(keepalive / PROBES));
-    let socket = SockRef::from(stream);
-    socket.set_tcp_keepalive(&probes.with_retries(PROBES))?;
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(whole(keepalive) * 2))?;
-    Ok(())
+    SockRef::from(stream).set_tcp_keepalive(&probes.with_retries(PROBES))
+}
+
+/// The kernel counts in whole seconds, up to a limit.
+fn whole(duration: Duration) -> Duration {
+    Duration::from_secs(duration.as_secs().clamp(1, 32_767))
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -12,6 +13,9 @@ use tokio_rustls::TlsStream;
 use super::Buffer;
 
 const READ_SIZE: usize = 128 * 1024;
+/// How long a peer gets to take its last bytes, and how much it may send meanwhile.
+const FAREWELL: Duration = Duration::from_secs(5);
+const FAREWELL_BYTES: usize = 1024 * 1024;
 
 thread_local! {
     /// All of a thread's connections read into this, so that an idle one needs no buffer.
@@ -85,6 +89,16 @@ impl Stream {
 
     pub async fn receive(&mut self, into: &mut Buffer) -> io::Result<()> {
         std::future::poll_fn(|cx| self.poll_receive(cx, |bytes| into.push(bytes))).await
+    }
+
+    /// Closes the connection after `last_words`, within a bound.
+    pub async fn farewell(mut self, mut last_words: Buffer) {
+        let say = async {
+            if self.send(&mut last_words).await.is_ok() {
+                self.linger(FAREWELL_BYTES).await;
+            }
+        };
+        let _ = tokio::time::timeout(FAREWELL, say).await;
     }
 
     /// Says that nothing more will be sent, and discards up to `limit` bytes while the peer hangs up.

@@ -2,10 +2,8 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use super::auth::users_file::{UsersFile, UsersFileError};
 use super::client::{self, Shared};
@@ -13,12 +11,8 @@ use super::cluster::Dialler;
 use super::wire::startup::ALPN;
 use crate::config::{self, TlsMode};
 use crate::health::Health;
+use crate::net;
 use crate::net::tls::{self, TlsError};
-
-/// Connections beyond `max_clients` that may be logging in, being refused or cancelling.
-const MAX_STRANGERS: usize = 4096;
-/// Accepting fails when descriptors run out, and would then fail again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -54,23 +48,8 @@ impl Gateway {
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         // So that the cluster's metrics exist before its first client does.
         self.0.pools(&self.0.settings.unrouted());
-        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
-        loop {
-            let Ok(permit) = strangers.clone().acquire_owned().await else {
-                continue;
-            };
-            match listener.accept().await {
-                Ok((socket, address)) => drop(tokio::spawn(client::serve(
-                    self.0.clone(),
-                    socket,
-                    address.ip(),
-                    permit,
-                ))),
-                Err(error) => {
-                    tracing::warn!(%error, "could not accept a client");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
-        }
+        let serve =
+            |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
+        net::accept(listener, serve).await
     }
 }

@@ -50,6 +50,20 @@ impl Amqp {
         });
         Self { queues, ..amqp }
     }
+
+    /// Both schedules, and each that a rule changes, as lines for a person.
+    pub fn schedules(&self) -> Vec<String> {
+        let tiers = |retries: &Retries| [("patient", retries.patient), ("quick", retries.quick)];
+        let base = tiers(&self.retries);
+        let mut lines = Vec::from(base.map(|(name, tier)| format!("amqp.{name}: {tier}")));
+        for (index, rule) in self.queues.iter().enumerate() {
+            let own = tiers(&rule.retries)
+                .into_iter()
+                .filter(|it| !base.contains(it));
+            lines.extend(own.map(|(name, tier)| format!("amqp.queues[{index}].{name}: {tier}")));
+        }
+        lines
+    }
 }
 
 impl Default for Amqp {

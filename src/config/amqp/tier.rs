@@ -1,9 +1,14 @@
 //! `[amqp.patient]` and `[amqp.quick]`: a retry schedule.
 
-use std::iter;
 use std::time::Duration;
+use std::{fmt, iter};
+
+use humantime::format_duration;
 
 use crate::config::read::Section;
+
+/// A printed schedule lists no more pauses than this.
+const MAX_SHOWN: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tier {
@@ -47,9 +52,37 @@ impl Tier {
 
     /// The sum of the pauses, before jitter.
     pub fn total(&self) -> Duration {
+        self.pauses().sum()
+    }
+
+    fn pauses(&self) -> impl Iterator<Item = Duration> {
         let next = |pause: &Duration| Some(pause.mul_f64(self.multiplier).min(self.max_pause));
-        iter::successors(Some(self.first_pause), next)
-            .take(self.retries)
-            .sum()
+        iter::successors(Some(self.first_pause), next).take(self.retries)
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.retries == 0 {
+            return f.write_str("no retries");
+        }
+        let show =
+            |pause: Duration| format_duration(Duration::from_millis(pause.as_millis() as u64));
+        let mut pauses: Vec<_> =
+            (self.pauses().take(MAX_SHOWN).map(|it| show(it).to_string())).collect();
+        pauses.extend((self.retries > MAX_SHOWN).then(|| "…".to_owned()));
+        write!(
+            f,
+            "{} {}, after {} (each ±{:.0}%); {} in total",
+            self.retries,
+            if self.retries == 1 {
+                "retry"
+            } else {
+                "retries"
+            },
+            pauses.join(", "),
+            self.jitter * 100.0,
+            show(self.total()),
+        )
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::exchange::Exchange;
 use super::roster::Seat;
-use super::{Driver, Shared, farewell, lookup, opening, replication};
+use super::{Driver, Shared, lookup, opening, replication};
 use crate::config::AuthMethod;
 use crate::net::{self, Buffer, Mailbox};
 use crate::postgres::auth::Credential;
@@ -85,7 +85,7 @@ pub(super) async fn log_in(
         Ok(entry) => entry,
         Err(fault) => {
             refuse(&shared, address, fault, &mut out);
-            farewell(stream, out).await;
+            stream.farewell(out).await;
             return None;
         }
     };

@@ -11,18 +11,11 @@ mod shared;
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use driver::Driver;
 pub use shared::Shared;
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
-
-use crate::net::{Buffer, Stream};
-
-/// How long a client gets to take its last message.
-const FAREWELL: Duration = Duration::from_secs(5);
-const FAREWELL_BYTES: usize = 1024 * 1024;
 
 /// Serves one connection. `stranger` is held until it is logged in or gone.
 ///
@@ -38,14 +31,5 @@ pub async fn serve(
     };
     std::future::poll_fn(|cx| driver.poll(cx)).await;
     let (stream, last_words) = driver.finish();
-    Box::pin(farewell(stream, last_words)).await;
-}
-
-async fn farewell(mut stream: Stream, mut last_words: Buffer) {
-    let say = async {
-        if stream.send(&mut last_words).await.is_ok() {
-            stream.linger(FAREWELL_BYTES).await;
-        }
-    };
-    let _ = tokio::time::timeout(FAREWELL, say).await;
+    Box::pin(stream.farewell(last_words)).await;
 }

@@ -69,15 +69,10 @@ pub struct Dialler {
 
 impl Dialler {
     pub fn new(tls: Option<TlsConnector>, allows_plain: bool) -> Self {
-        let lookup = |server: Address| async move {
-            Ok(tokio::net::lookup_host((server.host, server.port))
-                .await?
-                .collect())
-        };
         Self {
             tls,
             allows_plain,
-            resolve: Box::new(move |server| Box::pin(lookup(server))),
+            resolve: Box::new(|server| Box::pin(net::resolve(server))),
         }
     }
 

@@ -1,0 +1,100 @@
+//! Finding a broker that answers, among `servers` and their addresses.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use super::{Conversation, Error};
+use crate::amqp::wire::{GREETING, Method};
+use crate::config::{Address, ServerTls};
+use crate::net::tls::{self, TlsError};
+use crate::net::{self, Stream};
+
+/// Finds a dead peer where no heartbeat would.
+pub const KEEPALIVE: Duration = Duration::from_secs(30);
+/// For a name look-up, and for each address's first words.
+const REACH: Duration = Duration::from_secs(5);
+
+pub struct Dialler {
+    servers: Vec<Address>,
+    tls: Option<TlsConnector>,
+    /// The server that answered last is tried first.
+    latest: AtomicUsize,
+}
+
+impl Dialler {
+    pub fn new(servers: Vec<Address>, tls: &ServerTls) -> Result<Self, TlsError> {
+        Ok(Self {
+            servers,
+            tls: tls::connector(tls, b"")?,
+            latest: AtomicUsize::new(0),
+        })
+    }
+
+    /// Tries each server once. The conversation's current frame is `connection.start`.
+    pub async fn dial(&self) -> Result<Conversation, Error> {
+        let mut failures = Vec::new();
+        let servers = self.servers.iter().enumerate().cycle();
+        for (index, server) in servers
+            .skip(self.latest.load(Relaxed))
+            .take(self.servers.len())
+        {
+            match self.dial_server(server).await {
+                Ok(talk) => {
+                    self.latest.store(index, Relaxed);
+                    return Ok(talk);
+                }
+                Err(why) => failures.push(format!("{server}: {why}")),
+            }
+        }
+        let failures = failures.join("; ");
+        Err(Error::Unreachable(format!(
+            "no broker can be reached ({failures})"
+        )))
+    }
+
+    async fn dial_server(&self, server: &Address) -> Result<Conversation, String> {
+        let addresses = timeout(REACH, net::resolve(server.clone()))
+            .await
+            .map_err(|_| "looking up its name timed out")?
+            .map_err(|error| error.to_string())?;
+        let mut failure = "its name has no address".to_owned();
+        for address in addresses {
+            failure = match timeout(REACH, self.greet(server, address)).await {
+                Ok(Ok(talk)) => return Ok(talk),
+                Ok(Err(why)) => why,
+                Err(_) => "it did not answer".to_owned(),
+            };
+        }
+        Err(failure)
+    }
+
+    async fn greet(&self, server: &Address, address: SocketAddr) -> Result<Conversation, String> {
+        let connect = async {
+            let tcp = TcpStream::connect(address).await?;
+            net::tune_for_stalls(&tcp, KEEPALIVE).map(|()| tcp)
+        };
+        let tcp = connect.await.map_err(|error| error.to_string())?;
+        let stream = match &self.tls {
+            None => Stream::Plain(tcp),
+            Some(connector) => {
+                let name = ServerName::try_from(server.host.clone());
+                let secured = connector.connect(name.map_err(|error| error.to_string())?, tcp);
+                Stream::tls((secured.await).map_err(|error| format!("TLS failed: {error}"))?)
+            }
+        };
+        let mut talk = Conversation::new(stream);
+        talk.outbox.push(GREETING);
+        match talk.next_method().await {
+            Ok(Method::Start { .. }) => Ok(talk),
+            _ => Err(
+                "it did not answer in AMQP 0-9-1; check its port, and whether it wants TLS".into(),
+            ),
+        }
+    }
+}

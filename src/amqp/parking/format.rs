@@ -1,0 +1,135 @@
+//! Format 1: the headers of a parked copy and of a replayed one.
+
+use std::time::SystemTime;
+
+use crate::amqp::message::{Message, Origin};
+use crate::amqp::retry::{ATTEMPT_HEADER, Cause};
+use crate::amqp::wire::{Header, MAX_NAME, Malformed, Property, Table, TableBuf, Value};
+
+const FORMAT: &str = "x-riprap-format";
+pub const QUEUE: &str = "x-riprap-queue";
+pub const EXCHANGE: &str = "x-riprap-exchange";
+pub const ROUTING_KEY: &str = "x-riprap-routing-key";
+pub const ATTEMPTS: &str = "x-riprap-attempts";
+pub const REASON: &str = "x-riprap-reason";
+pub const FAILED_AT: &str = "x-riprap-failed-at";
+const EXPIRATION: &str = "x-riprap-expiration";
+const USER_ID: &str = "x-riprap-user-id";
+const CC: &str = "x-riprap-cc";
+
+const VERSION: u32 = 1;
+const PERSISTENT: &[u8] = &[2];
+
+/// Why a message was given up.
+#[derive(Clone, Copy, Debug)]
+pub struct Verdict {
+    pub cause: Cause,
+    pub deliveries: u32,
+}
+
+/// The header frame of the copy of a message from `queue`.
+pub fn parked(
+    message: &Message,
+    queue: &[u8],
+    verdict: Verdict,
+    at: SystemTime,
+) -> Result<Vec<u8>, Malformed> {
+    let (header, mut headers) = copy(
+        Header::parse(message.header())?,
+        queue,
+        message.origin().into(),
+    )?;
+    let since_epoch = at.duration_since(SystemTime::UNIX_EPOCH);
+    headers.push_count(ATTEMPTS, verdict.deliveries);
+    headers.push(REASON, Value::string(verdict.cause.name().as_bytes()));
+    headers.push_timestamp(FAILED_AT, since_epoch.unwrap_or_default().as_secs());
+    Ok(header.encode_with(headers.as_table()))
+}
+
+/// The header frame with which a dead letter goes back to `queue`.
+pub fn replayed(message: &Message, queue: &[u8]) -> Result<Vec<u8>, Malformed> {
+    let header = Header::parse(message.header())?;
+    let origin = recorded_origin(header.headers()).or_else(|| {
+        let death = death_in(header.headers(), queue)?;
+        let routing_key = death.get("routing-keys")?.elements().next()?;
+        origin(death.get("exchange")?, routing_key)
+    });
+    let (header, headers) = copy(header, queue, origin)?;
+    Ok(header.encode_with(headers.as_table()))
+}
+
+/// Where a delivered message was first published to: where the broker says, unless it was replayed.
+#[inline]
+pub fn first_origin<'a>(stated: Origin<'a>, header: &'a [u8]) -> Origin<'a> {
+    let replayed = || {
+        let headers = Header::parse(header).ok()?.headers();
+        // A parked copy has these headers too, but was sent to the dead-letter queue.
+        let queue = headers.get(QUEUE)?.as_string()?;
+        recorded_origin(headers).filter(|_| queue == stated.routing_key)
+    };
+    (stated.exchange.is_empty().then(replayed).flatten()).unwrap_or(stated)
+}
+
+/// Whether the broker has dead-lettered this message from `queue` before.
+pub fn has_died_in(message: &Message, queue: &[u8]) -> bool {
+    Header::parse(message.header()).is_ok_and(|header| death_in(header.headers(), queue).is_some())
+}
+
+fn death_in<'a>(headers: Table<'a>, queue: &[u8]) -> Option<Table<'a>> {
+    let mut deaths = headers
+        .get("x-death")?
+        .elements()
+        .filter_map(Value::as_table);
+    deaths.find(|death| death.get("queue").and_then(Value::as_string) == Some(queue))
+}
+
+fn recorded_origin(headers: Table<'_>) -> Option<Origin<'_>> {
+    origin(headers.get(EXCHANGE)?, headers.get(ROUTING_KEY)?)
+}
+
+fn origin<'a>(exchange: Value<'a>, routing_key: Value<'a>) -> Option<Origin<'a>> {
+    let name = |value: Value<'a>| value.as_string().filter(|name| name.len() <= MAX_NAME);
+    Some(Origin {
+        exchange: name(exchange)?,
+        routing_key: name(routing_key)?,
+    })
+}
+
+/// Makes a message safe to publish again: persistent, and with nothing that would expire it, have
+/// it refused or send it to more queues. What an earlier copy moved to a header stays there.
+fn copy<'a>(
+    mut header: Header<'a>,
+    queue: &[u8],
+    origin: Option<Origin<'_>>,
+) -> Result<(Header<'a>, TableBuf), Malformed> {
+    header.replace(Property::DeliveryMode, Some(PERSISTENT));
+    let cc = header.headers().get("CC");
+    let mut take = |property| header.replace(property, None).map(Value::string);
+    let moved = [
+        (EXPIRATION, take(Property::Expiration)),
+        (USER_ID, take(Property::UserId)),
+        (CC, cc),
+    ];
+    let moved = moved.iter().filter_map(|&(key, value)| Some((key, value?)));
+
+    let mut stale = vec![
+        FORMAT,
+        QUEUE,
+        EXCHANGE,
+        ROUTING_KEY,
+        ATTEMPTS,
+        REASON,
+        FAILED_AT,
+    ];
+    stale.extend([ATTEMPT_HEADER, "CC", "BCC"]);
+    stale.extend(moved.clone().map(|(key, _)| key));
+    let mut headers = header.headers().without(&stale)?;
+    headers.push_count(FORMAT, VERSION);
+    headers.push(QUEUE, Value::string(queue));
+    if let Some(origin) = origin {
+        headers.push(EXCHANGE, Value::string(origin.exchange));
+        headers.push(ROUTING_KEY, Value::string(origin.routing_key));
+    }
+    moved.for_each(|(key, value)| headers.push(key, value));
+    Ok((header, headers))
+}

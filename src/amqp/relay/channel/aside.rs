@@ -1,0 +1,97 @@
+//! The deliveries that riprap has and the client has not.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::held::{BrokerTag, Delivery};
+use super::retry::Failure;
+use super::settle::Settlement;
+use super::{Channel, Context};
+use crate::amqp::message::Message;
+use crate::amqp::meters::Counted;
+
+pub(super) struct Aside {
+    pub delivery: Delivery,
+    pub stage: Stage,
+    _waiting: Option<Counted>,
+}
+
+pub(super) enum Stage {
+    /// It came when the client had no room.
+    Early,
+    Pausing(Failure),
+    /// Its pause is over, but the client has no room.
+    Due(Failure),
+    /// The parker has a weak reference to the message, so dropping this withdraws the job.
+    Parking(Failure, Arc<Message>),
+}
+
+impl Stage {
+    fn is_ready(&self) -> bool {
+        matches!(self, Self::Early | Self::Due(_))
+    }
+
+    fn has_failed(&self) -> bool {
+        !matches!(self, Self::Early)
+    }
+}
+
+impl Channel {
+    pub(super) fn set_aside(
+        &mut self,
+        mut delivery: Delivery,
+        stage: Stage,
+        until: Option<Instant>,
+        cx: &Context,
+    ) {
+        delivery.is_late = true;
+        if let Some(consumer) = self.consumers.of(delivery.window) {
+            if stage.is_ready() {
+                consumer.load.ready.insert(delivery.tag);
+            }
+            if stage.has_failed() {
+                consumer.load.failed += 1;
+                consumer.load.clogging += usize::from(delivery.window == Some(consumer.window));
+            }
+        }
+        let _waiting = stage
+            .has_failed()
+            .then(|| Counted::new(&cx.commons.meters.waiting));
+        self.aside.insert(
+            delivery.tag,
+            Aside {
+                delivery,
+                stage,
+                _waiting,
+            },
+            until,
+        );
+    }
+
+    pub(super) fn take_aside(&mut self, tag: BrokerTag) -> Option<(Delivery, Stage)> {
+        let Aside {
+            delivery, stage, ..
+        } = self.aside.remove(tag)?;
+        if let Some(consumer) = self.consumers.of(delivery.window) {
+            consumer.load.ready.remove(&tag);
+            if stage.has_failed() {
+                consumer.load.failed -= 1;
+                consumer.load.clogging -= usize::from(delivery.window == Some(consumer.window));
+            }
+        }
+        Some((delivery, stage))
+    }
+
+    pub(super) fn requeue_aside(&mut self, cx: &mut Context, which: impl Fn(&Aside) -> bool) {
+        let chosen = self.aside.iter().filter(|(_, aside)| which(aside));
+        for tag in chosen.map(|(tag, _)| tag).collect::<Vec<_>>() {
+            self.take_aside(tag);
+            self.requeue(tag, cx);
+        }
+    }
+
+    pub(super) fn requeue(&mut self, tag: BrokerTag, cx: &mut Context) {
+        self.uplink
+            .send(Settlement::Nack { requeue: true }.method(tag), cx);
+    }
+}

@@ -1,0 +1,176 @@
+//! A channel's consumers, under the client's tags and under the broker's.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::Asker;
+use super::held::BrokerTag;
+use crate::amqp::retry::Policy;
+use crate::amqp::wire::method::flag;
+
+/// Starts the tag of each window but a consumer's first, which has the client's own tag.
+const RENEWED: &str = "riprap.ctag-";
+
+/// Random, so that the tags made from it meet none of a client's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ConsumerId(pub u64);
+
+/// One consumer at the broker, with its own prefetch. A client's consumer is a series of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Window {
+    pub consumer: ConsumerId,
+    pub number: u64,
+}
+
+impl Window {
+    fn from_tag(tag: &[u8]) -> Option<Self> {
+        let (consumer, number) = str::from_utf8(tag)
+            .ok()?
+            .strip_prefix(RENEWED)?
+            .split_once('-')?;
+        Some(Self {
+            consumer: ConsumerId(u64::from_str_radix(consumer, 16).ok()?),
+            number: number.parse().ok()?,
+        })
+    }
+}
+
+pub(super) struct Consumer {
+    /// The client's.
+    pub tag: Box<[u8]>,
+    pub window: Window,
+    pub flags: u8,
+    pub arguments: Box<[u8]>,
+    pub prefetch: u16,
+    pub policy: Option<Arc<Policy>>,
+    /// Who is to hear that it has been cancelled, once that is asked for.
+    pub cancel: Option<Asker>,
+    pub load: Load,
+}
+
+/// Where a consumer's unsettled deliveries are.
+#[derive(Default)]
+pub(super) struct Load {
+    /// With the client.
+    pub held: usize,
+    /// Set aside until the client has room.
+    pub ready: BTreeSet<BrokerTag>,
+    /// Set aside after a failure.
+    pub failed: usize,
+    /// Those of `failed` that take up the current window.
+    pub clogging: usize,
+}
+
+impl Consumer {
+    pub fn broker_tag(&self) -> Cow<'_, [u8]> {
+        match self.window {
+            Window { number: 0, .. } => Cow::Borrowed(&self.tag),
+            Window { consumer, number } => format!("{RENEWED}{:x}-{number}", consumer.0)
+                .into_bytes()
+                .into(),
+        }
+    }
+
+    pub fn acks(&self) -> bool {
+        self.flags & flag::consume::NO_ACK == 0
+    }
+
+    /// Without a policy it has only one window, which the broker keeps to.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.policy.is_none() || self.prefetch == 0 || self.load.held < self.prefetch.into()
+    }
+
+    /// How many failed messages its queue may flow past.
+    pub fn max_waiting(&self) -> usize {
+        let is_alone = |policy: &Policy| {
+            policy.ordered
+                || policy.kind.is_single_active
+                || self.flags & flag::consume::EXCLUSIVE != 0
+        };
+        match &self.policy {
+            Some(policy) if !is_alone(policy) && self.cancel.is_none() => {
+                policy.retries.max_waiting
+            }
+            _ => 0,
+        }
+    }
+
+    pub fn wants_fresh_window(&self) -> bool {
+        let Load {
+            held,
+            ready,
+            failed,
+            clogging,
+        } = &self.load;
+        self.prefetch != 0
+            && *clogging > 0
+            && *held == 0
+            && ready.is_empty()
+            && *failed <= self.max_waiting()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Consumers {
+    by_id: BTreeMap<ConsumerId, Consumer>,
+    by_tag: HashMap<Box<[u8]>, ConsumerId>,
+}
+
+impl Consumers {
+    pub fn insert(&mut self, consumer: Consumer) {
+        self.by_tag
+            .insert(consumer.tag.clone(), consumer.window.consumer);
+        self.by_id.insert(consumer.window.consumer, consumer);
+    }
+
+    pub fn remove(&mut self, id: ConsumerId) -> Option<Consumer> {
+        let consumer = self.by_id.remove(&id)?;
+        // A client that does not wait for its cancel may have used the tag again already.
+        if self.by_tag.get(&consumer.tag) == Some(&id) {
+            self.by_tag.remove(&consumer.tag);
+        }
+        Some(consumer)
+    }
+
+    /// The consumer that the client calls `tag`, unless it has cancelled it.
+    pub fn called(&mut self, tag: &[u8]) -> Option<&mut Consumer> {
+        (self.by_id.get_mut(self.by_tag.get(tag)?)).filter(|consumer| consumer.cancel.is_none())
+    }
+
+    /// The window that the broker calls `tag`. Its consumer may have ended.
+    #[inline]
+    pub fn window(&self, tag: &[u8]) -> Option<Window> {
+        match self.by_tag.get(tag) {
+            Some(&consumer) => Some(Window {
+                consumer,
+                number: 0,
+            }),
+            None => Window::from_tag(tag),
+        }
+    }
+
+    #[inline]
+    pub fn of(&mut self, window: Option<Window>) -> Option<&mut Consumer> {
+        self.by_id.get_mut(&window?.consumer)
+    }
+
+    pub fn is_consuming(&mut self, window: Option<Window>) -> bool {
+        self.of(window)
+            .is_some_and(|consumer| consumer.cancel.is_none())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Consumer> {
+        self.by_id.values()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Consumer> {
+        self.by_id.values_mut()
+    }
+
+    pub fn forget_deliveries(&mut self) {
+        self.iter_mut()
+            .for_each(|consumer| consumer.load = Load::default());
+    }
+}

@@ -1,0 +1,141 @@
+//! The deliveries that the client holds, under the tags that it knows them by.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::consumers::Window;
+use crate::amqp::message::Message;
+use crate::amqp::retry::{Attempts, Policy};
+
+/// The broker's number for a delivery. It lasts through all of riprap's retries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BrokerTag(pub u64);
+
+/// The client's number for a delivery. Each retry has a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ClientTag(pub u64);
+
+/// A message that is not settled at the broker.
+pub(super) struct Delivery {
+    pub tag: BrokerTag,
+    /// There is none for a `basic.get`.
+    pub window: Option<Window>,
+    /// There is none if a failure is the broker's to deal with.
+    pub policy: Option<Arc<Policy>>,
+    /// There is none without a policy, or past `max_memory`.
+    pub message: Option<Message>,
+    pub attempts: Attempts,
+    pub redelivered: bool,
+    /// It has been set aside, so later deliveries may have overtaken it.
+    pub is_late: bool,
+    pub received: Instant,
+    /// When the client last got it.
+    pub handed: Instant,
+}
+
+impl Delivery {
+    pub fn new(tag: BrokerTag, now: Instant) -> Self {
+        Self {
+            tag,
+            window: None,
+            policy: None,
+            message: None,
+            attempts: Attempts::default(),
+            redelivered: false,
+            is_late: false,
+            received: now,
+            handed: now,
+        }
+    }
+
+    pub fn hold_ends(&self) -> Option<Instant> {
+        self.policy.as_ref()?.hold_ends(self.received)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Held {
+    latest: ClientTag,
+    deliveries: BTreeMap<ClientTag, Delivery>,
+    /// How many came through a consumer, and so count against a global prefetch.
+    consumed: usize,
+    late: usize,
+    /// On a transactional channel, what a rollback would hand back to the client.
+    uncommitted: Option<Vec<(ClientTag, Delivery)>>,
+}
+
+impl Held {
+    /// Numbers a delivery, whether or not it will have to be settled.
+    pub fn next_tag(&mut self) -> ClientTag {
+        self.latest.0 += 1;
+        self.latest
+    }
+
+    pub fn insert(&mut self, tag: ClientTag, delivery: Delivery) {
+        self.consumed += usize::from(delivery.window.is_some());
+        self.late += usize::from(delivery.is_late);
+        self.deliveries.insert(tag, delivery);
+    }
+
+    pub fn remove(&mut self, tag: ClientTag) -> Option<Delivery> {
+        let delivery = self.deliveries.remove(&tag)?;
+        self.consumed -= usize::from(delivery.window.is_some());
+        self.late -= usize::from(delivery.is_late);
+        Some(delivery)
+    }
+
+    pub fn get_mut(&mut self, tag: ClientTag) -> Option<&mut Delivery> {
+        self.deliveries.get_mut(&tag)
+    }
+
+    pub fn contains(&self, tag: ClientTag) -> bool {
+        self.deliveries.contains_key(&tag)
+    }
+
+    pub fn oldest(&self) -> Option<ClientTag> {
+        self.deliveries.keys().next().copied()
+    }
+
+    pub fn consumed(&self) -> usize {
+        self.consumed
+    }
+
+    /// Whether the client's tags and the broker's put these deliveries in the same order.
+    pub fn is_in_order(&self) -> bool {
+        self.late == 0
+    }
+
+    /// Forgets them all. Their tags are not used again.
+    pub fn clear(&mut self) {
+        self.deliveries.clear();
+        (self.consumed, self.late) = (0, 0);
+    }
+
+    pub fn begin_transactions(&mut self) {
+        self.uncommitted.get_or_insert_default();
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.uncommitted.is_some()
+    }
+
+    /// Takes a delivery whose settlement has gone to the broker.
+    pub fn settled(&mut self, tag: ClientTag, mut delivery: Delivery) {
+        if let Some(uncommitted) = &mut self.uncommitted {
+            delivery.message = None;
+            uncommitted.push((tag, delivery));
+        }
+    }
+
+    pub fn commit(&mut self) {
+        self.take_uncommitted();
+    }
+
+    pub fn take_uncommitted(&mut self) -> Vec<(ClientTag, Delivery)> {
+        self.uncommitted
+            .as_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+    }
+}

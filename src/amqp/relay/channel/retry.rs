@@ -1,0 +1,155 @@
+//! What follows a failure: a pause and another delivery, or parking, or handing the message back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::aside::Stage;
+use super::held::{BrokerTag, Delivery};
+use super::settle::Settlement;
+use super::{Channel, Context};
+use crate::amqp::message::Message;
+use crate::amqp::parking::format::{self, Verdict};
+use crate::amqp::parking::{Job, Outcome};
+use crate::amqp::retry::{Cause, Policy};
+use crate::config::OnReject;
+
+/// How long parking that is under way may hold up a close, or run past `max_hold`.
+pub(super) const PARKING_GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub(super) struct Failure {
+    pub cause: Cause,
+    /// What the client asked for.
+    requeue: bool,
+}
+
+/// Says which delivery a parking job is for.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub(in crate::amqp::relay) channel: u16,
+    serial: u64,
+    tag: BrokerTag,
+}
+
+impl Channel {
+    pub(super) fn fail(
+        &mut self,
+        mut delivery: Delivery,
+        policy: &Policy,
+        requeue: bool,
+        cx: &mut Context,
+    ) {
+        let is_consuming = self.consumers.is_consuming(delivery.window);
+        if requeue && !is_consuming {
+            return self.requeue(delivery.tag, cx);
+        }
+        delivery.message.take_if(|message| !message.is_whole());
+        let had_trouble = cx
+            .commons
+            .health
+            .troubled(cx.terms.address, delivery.handed);
+        let cause = policy.classify(requeue, had_trouble);
+        let failure = Failure { cause, requeue };
+        match delivery.attempts.retry(cause, &policy.retries, &mut cx.rng) {
+            Some(pause) => self.pause(delivery, failure, pause, cx),
+            None => self.give_up(delivery, failure, cx),
+        }
+    }
+
+    fn pause(&mut self, delivery: Delivery, failure: Failure, pause: Duration, cx: &mut Context) {
+        if !self.consumers.is_consuming(delivery.window) {
+            return self.requeue(delivery.tag, cx);
+        }
+        let due = cx.now + pause;
+        let until = delivery.hold_ends().map_or(due, |end| end.min(due));
+        self.set_aside(delivery, Stage::Pausing(failure), Some(until), cx);
+        // A close that follows at once must find a failure past `max_hold` being parked.
+        if until <= cx.now {
+            self.expire(cx);
+        }
+    }
+
+    fn give_up(&mut self, mut delivery: Delivery, failure: Failure, cx: &mut Context) {
+        let Some(policy) = delivery.policy.clone() else {
+            return self.requeue(delivery.tag, cx);
+        };
+        if !failure.requeue && is_rejected_safely(&delivery, &policy, cx) {
+            return (self.uplink).send(
+                Settlement::Reject { requeue: false }.method(delivery.tag),
+                cx,
+            );
+        }
+        let Some(message) = delivery.message.take().map(Arc::new) else {
+            // It is kept when it comes back, and can be parked then.
+            return self.pause(delivery, failure, policy.retries.quick.first_pause, cx);
+        };
+        cx.jobs.push_back(Job {
+            ticket: Ticket {
+                channel: self.number(),
+                serial: self.serial,
+                tag: delivery.tag,
+            },
+            message: Arc::downgrade(&message),
+            policy,
+            verdict: Verdict {
+                cause: failure.cause,
+                deliveries: delivery.attempts.deliveries(),
+            },
+            login: cx.terms.login.clone(),
+        });
+        let until = delivery
+            .hold_ends()
+            .map(|end| end.max(cx.now + PARKING_GRACE));
+        self.set_aside(delivery, Stage::Parking(failure, message), until, cx);
+    }
+
+    pub fn parking_reported(&mut self, ticket: Ticket, outcome: Outcome, cx: &mut Context) {
+        if ticket.serial != self.serial {
+            return;
+        }
+        // A delivery leaves this stage only by being settled or forgotten, so no other can have its tag.
+        let Some((delivery, Stage::Parking(failure, message))) = self.take_aside(ticket.tag) else {
+            return;
+        };
+        let settlement = match outcome {
+            Outcome::Parked if failure.requeue => Settlement::Ack,
+            Outcome::Parked => Settlement::Reject { requeue: false },
+            Outcome::Delayed => {
+                let until = delivery.hold_ends();
+                return self.set_aside(delivery, Stage::Parking(failure, message), until, cx);
+            }
+        };
+        self.uplink.send(settlement.method(delivery.tag), cx);
+    }
+
+    /// Moves on each delivery whose pause or hold has ended.
+    pub(super) fn expire(&mut self, cx: &mut Context) {
+        while let Some(tag) = self.aside.first_due(cx.now)
+            && let Some((delivery, stage)) = self.take_aside(tag)
+        {
+            let hold_ends = delivery.hold_ends();
+            match stage {
+                Stage::Early | Stage::Parking(..) => self.requeue(tag, cx),
+                Stage::Pausing(failure) if delivery.message.is_none() => {
+                    cx.commons.meters.retried(failure.cause);
+                    self.requeue(tag, cx);
+                }
+                Stage::Pausing(failure) if hold_ends.is_none_or(|end| cx.now < end) => {
+                    self.set_aside(delivery, Stage::Due(failure), hold_ends, cx);
+                }
+                Stage::Pausing(failure) | Stage::Due(failure) => {
+                    self.give_up(delivery, failure, cx)
+                }
+            }
+        }
+    }
+}
+
+/// Whether the broker dead-letters the message itself, or the settings say to leave it to the broker.
+fn is_rejected_safely(delivery: &Delivery, policy: &Policy, cx: &Context) -> bool {
+    let has_died_here = |message: &Message| format::has_died_in(message, &policy.queue);
+    policy.retries.on_reject == OnReject::Forward
+        || policy.kind.has_dead_letter_exchange
+        || cx.kind_of(&policy.queue).has_dead_letter_exchange
+        || delivery.message.as_ref().is_some_and(has_died_here)
+}

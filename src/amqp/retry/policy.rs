@@ -1,0 +1,93 @@
+//! Which queues riprap retries for, and on what terms.
+
+use std::iter;
+use std::time::{Duration, Instant};
+
+use super::{Cause, Lifetime, QueueKind};
+use crate::config::{self, OnReject, QueueRule, Retries};
+
+/// The broker keeps these names for server-named queues and direct reply-to.
+const RESERVED_PREFIX: &[u8] = b"amq.";
+
+pub struct Rules {
+    base: Retries,
+    queues: Vec<QueueRule>,
+    max_hold: Option<Duration>,
+}
+
+pub struct Policy {
+    pub queue: Box<[u8]>,
+    pub kind: QueueKind,
+    pub ordered: bool,
+    pub retries: Retries,
+    max_hold: Option<Duration>,
+}
+
+impl Rules {
+    pub fn new(settings: &config::Amqp) -> Self {
+        Self {
+            base: settings.retries.clone(),
+            queues: settings.queues.clone(),
+            max_hold: settings.max_hold.get(),
+        }
+    }
+
+    /// `None` for a queue that riprap leaves alone.
+    pub fn policy(&self, queue: &[u8], kind: QueueKind) -> Option<Policy> {
+        let rule = self.rule(queue);
+        let is_untouched = queue.is_empty()
+            || queue.starts_with(RESERVED_PREFIX)
+            || kind.lifetime != Lifetime::Lasting
+            || kind.is_stream
+            || rule.is_some_and(|rule| !rule.retry)
+            || self.holds_dead_letters(queue);
+        (!is_untouched).then(|| Policy {
+            queue: queue.into(),
+            kind,
+            ordered: rule.is_some_and(|rule| rule.ordered),
+            retries: self.retries(queue).clone(),
+            max_hold: self.max_hold,
+        })
+    }
+
+    /// The name of the queue in which `queue`'s messages are parked.
+    pub fn dead_letter_queue(&self, queue: &[u8]) -> Vec<u8> {
+        [queue, self.retries(queue).dead_letter_suffix.as_bytes()].concat()
+    }
+
+    fn rule(&self, queue: &[u8]) -> Option<&QueueRule> {
+        self.queues.iter().find(|rule| rule.pattern.matches(queue))
+    }
+
+    fn retries(&self, queue: &[u8]) -> &Retries {
+        self.rule(queue).map_or(&self.base, |rule| &rule.retries)
+    }
+
+    fn holds_dead_letters(&self, queue: &[u8]) -> bool {
+        iter::once(&self.base)
+            .chain(self.queues.iter().map(|rule| &rule.retries))
+            .filter_map(|retries| queue.strip_suffix(retries.dead_letter_suffix.as_bytes()))
+            .any(|source| self.dead_letter_queue(source) == queue)
+    }
+}
+
+impl Policy {
+    pub fn classify(&self, requeue: bool, had_trouble: bool) -> Cause {
+        if had_trouble {
+            Cause::Patient
+        } else if requeue || self.retries.on_reject == OnReject::Retry {
+            Cause::Quick
+        } else {
+            Cause::Rejected
+        }
+    }
+
+    /// When riprap must let go of a message that the broker delivered at `received`.
+    pub fn hold_ends(&self, received: Instant) -> Option<Instant> {
+        self.max_hold.map(|max_hold| received + max_hold)
+    }
+
+    pub fn dead_letter_queue(&self) -> Vec<u8> {
+        [&self.queue, self.retries.dead_letter_suffix.as_bytes()].concat()
+    }
+}

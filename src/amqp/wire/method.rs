@@ -1,0 +1,162 @@
+//! The methods that riprap reads or writes. All others pass as bytes.
+
+use super::fields::{Reader, Writer};
+use super::{Kind, Malformed, Table, frame};
+use crate::net::Buffer;
+
+/// The bits of each method's `flags`.
+pub mod flag {
+    pub mod declare {
+        pub const PASSIVE: u8 = 1;
+        pub const DURABLE: u8 = 2;
+        pub const EXCLUSIVE: u8 = 4;
+        pub const AUTO_DELETE: u8 = 8;
+        pub const NO_WAIT: u8 = 16;
+    }
+    pub mod delete {
+        pub const NO_WAIT: u8 = 4;
+    }
+    pub mod consume {
+        pub const NO_ACK: u8 = 2;
+        pub const EXCLUSIVE: u8 = 4;
+        pub const NO_WAIT: u8 = 8;
+    }
+    pub mod publish {
+        pub const MANDATORY: u8 = 1;
+    }
+    pub mod nack {
+        pub const MULTIPLE: u8 = 1;
+        pub const REQUEUE: u8 = 2;
+    }
+}
+
+/// A method's lone bit takes a whole byte.
+impl Reader<'_> {
+    fn bool(&mut self) -> Result<bool, Malformed> {
+        Ok(self.u8()? & 1 == 1)
+    }
+}
+
+impl Writer {
+    fn bool(&mut self, bit: bool) {
+        self.u8(bit.into());
+    }
+}
+
+macro_rules! field {
+    (name) => { &'a [u8] };
+    (bytes) => { &'a [u8] };
+    (table) => { Table<'a> };
+    ($plain:ident) => { $plain };
+}
+
+/// Each field's kind is the name of the method that reads it and of the one that writes it.
+macro_rules! methods {
+    ($($class:literal $id:literal $name:ident $({ $($field:ident: $kind:ident),* })?;)*) => {
+        /// Not `Debug`, since some hold passwords.
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub enum Method<'a> {
+            $($name $({ $($field: field!($kind)),* })?,)*
+            Other { class: u16, id: u16, fields: &'a [u8] },
+        }
+
+        impl<'a> Method<'a> {
+            #[inline]
+            pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
+                let mut reader = Reader(payload);
+                let method = match (reader.u16()?, reader.u16()?) {
+                    $(($class, $id) => Self::$name $({ $($field: reader.$kind()?),* })?,)*
+                    (class, id) => return Ok(Self::Other { class, id, fields: reader.0 }),
+                };
+                reader.end()?;
+                Ok(method)
+            }
+
+            /// Writes it as a frame.
+            pub fn write(self, channel: u16, out: &mut Buffer) {
+                let mut writer = Writer::default();
+                match self {
+                    $(Self::$name $({ $($field),* })? => {
+                        writer.u16($class);
+                        writer.u16($id);
+                        $($(writer.$kind($field);)*)?
+                    })*
+                    Self::Other { class, id, fields } => {
+                        writer.u16(class);
+                        writer.u16(id);
+                        writer.raw(fields);
+                    }
+                }
+                frame::write(out, Kind::Method, channel, &writer.0);
+            }
+        }
+    };
+}
+
+methods! {
+    10 10 Start { major: u8, minor: u8, properties: table, mechanisms: bytes, locales: bytes };
+    10 11 StartOk { properties: table, mechanism: name, response: bytes, locale: name };
+    10 20 Secure { challenge: bytes };
+    10 21 SecureOk { response: bytes };
+    10 30 Tune { channel_max: u16, frame_max: u32, heartbeat: u16 };
+    10 31 TuneOk { channel_max: u16, frame_max: u32, heartbeat: u16 };
+    10 40 Open { vhost: name, reserved: name, insist: bool };
+    10 41 OpenOk { reserved: name };
+    10 50 Close { code: u16, text: name, class: u16, id: u16 };
+    10 51 CloseOk;
+    10 60 Blocked { reason: name };
+    10 61 Unblocked;
+    10 70 UpdateSecret { secret: bytes, reason: name };
+
+    20 10 ChannelOpen { reserved: name };
+    20 11 ChannelOpenOk { reserved: bytes };
+    20 40 ChannelClose { code: u16, text: name, class: u16, id: u16 };
+    20 41 ChannelCloseOk;
+
+    50 10 Declare { ticket: u16, queue: name, flags: u8, arguments: table };
+    50 11 DeclareOk { queue: name, messages: u32, consumers: u32 };
+    50 30 Purge { ticket: u16, queue: name, no_wait: bool };
+    50 31 PurgeOk { messages: u32 };
+    50 40 Delete { ticket: u16, queue: name, flags: u8 };
+    50 41 DeleteOk { messages: u32 };
+
+    60 10 Qos { size: u32, count: u16, global: bool };
+    60 11 QosOk;
+    60 20 Consume { ticket: u16, queue: name, consumer: name, flags: u8, arguments: table };
+    60 21 ConsumeOk { consumer: name };
+    60 30 Cancel { consumer: name, no_wait: bool };
+    60 31 CancelOk { consumer: name };
+    60 40 Publish { ticket: u16, exchange: name, routing_key: name, flags: u8 };
+    60 50 Return { code: u16, text: name, exchange: name, routing_key: name };
+    60 60 Deliver { consumer: name, tag: u64, redelivered: bool, exchange: name, routing_key: name };
+    60 70 Get { ticket: u16, queue: name, no_ack: bool };
+    60 71 GetOk { tag: u64, redelivered: bool, exchange: name, routing_key: name, messages: u32 };
+    60 72 GetEmpty { reserved: name };
+    60 80 Ack { tag: u64, multiple: bool };
+    60 90 Reject { tag: u64, requeue: bool };
+    60 100 RecoverAsync { requeue: bool };
+    60 110 Recover { requeue: bool };
+    60 111 RecoverOk;
+    60 120 Nack { tag: u64, flags: u8 };
+
+    85 10 ConfirmSelect { no_wait: bool };
+    85 11 ConfirmSelectOk;
+
+    90 10 TxSelect;
+    90 20 TxCommit;
+    90 30 TxRollback;
+}
+
+impl<'a> Method<'a> {
+    /// A `connection.close` that blames no method.
+    pub fn close(code: u16, text: &'a str) -> Self {
+        let fits = |&end: &usize| text.is_char_boundary(end);
+        let end = (0..=super::MAX_NAME).rfind(fits).unwrap_or_default();
+        Self::Close {
+            code,
+            text: text.get(..end).unwrap_or_default().as_bytes(),
+            class: 0,
+            id: 0,
+        }
+    }
+}

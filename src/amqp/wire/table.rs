@@ -1,0 +1,162 @@
+//! Field tables. A nested one is skipped by its length, so reading one never recurses.
+
+use std::iter;
+
+use super::Malformed;
+use super::fields::{Reader, Writer};
+
+pub(super) const MAX_DEPTH: usize = 128;
+/// Each level of nesting takes at least a type and a length.
+const LEVEL_SIZE: usize = 5;
+
+/// A table's entries, without its length.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Table<'a>(pub &'a [u8]);
+
+/// A value's type, as RabbitMQ letters them, and its bytes without any length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value<'a> {
+    pub kind: u8,
+    pub bytes: &'a [u8],
+}
+
+/// Reads `bytes` to their end, or to the first error.
+fn items<'a, T>(
+    bytes: &'a [u8],
+    read: impl Fn(&mut Reader<'a>) -> Result<T, Malformed>,
+) -> impl Iterator<Item = Result<T, Malformed>> {
+    let mut reader = Reader(bytes);
+    iter::from_fn(move || {
+        (!reader.0.is_empty()).then(|| read(&mut reader).inspect_err(|_| reader.0 = &[]))
+    })
+}
+
+impl<'a> Table<'a> {
+    pub fn entries(self) -> impl Iterator<Item = Result<(&'a [u8], Value<'a>), Malformed>> {
+        items(self.0, |reader| Ok((reader.name()?, Value::read(reader)?)))
+    }
+
+    pub fn get(self, key: &str) -> Option<Value<'a>> {
+        let mut entries = self.entries().flatten();
+        entries.find_map(|(name, value)| (name == key.as_bytes()).then_some(value))
+    }
+
+    /// Refuses nesting that could overflow the stack of whoever decodes it next.
+    #[inline]
+    pub fn check_depth(self) -> Result<(), Malformed> {
+        Value::from(self).check_depth(MAX_DEPTH)
+    }
+
+    /// A copy that lacks the entries called `keys`.
+    pub fn without(self, keys: &[&str]) -> Result<TableBuf, Malformed> {
+        let mut copy = TableBuf::default();
+        for entry in self.entries() {
+            let (name, value) = entry?;
+            if !keys.iter().any(|key| key.as_bytes() == name) {
+                copy.push(name, value);
+            }
+        }
+        Ok(copy)
+    }
+}
+
+impl<'a> Value<'a> {
+    pub const TRUE: Self = Self {
+        kind: b't',
+        bytes: &[1],
+    };
+
+    pub fn string(bytes: &'a [u8]) -> Self {
+        Self { kind: b'S', bytes }
+    }
+
+    fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let kind = reader.u8()?;
+        let bytes = match kind {
+            b'S' | b'x' | b'A' | b'F' => reader.bytes(),
+            b'V' => reader.take(0),
+            b't' | b'b' | b'B' => reader.take(1),
+            b's' | b'u' | b'U' => reader.take(2),
+            b'I' | b'i' | b'f' => reader.take(4),
+            b'D' => reader.take(5),
+            b'l' | b'L' | b'd' | b'T' => reader.take(8),
+            other => Err(Malformed::ValueType(other)),
+        }?;
+        Ok(Self { kind, bytes })
+    }
+
+    pub fn is_true(self) -> bool {
+        self.kind == b't' && self.bytes != [0]
+    }
+
+    pub fn as_string(self) -> Option<&'a [u8]> {
+        matches!(self.kind, b'S' | b'x').then_some(self.bytes)
+    }
+
+    pub fn as_table(self) -> Option<Table<'a>> {
+        (self.kind == b'F').then_some(Table(self.bytes))
+    }
+
+    /// The number in an integer or a timestamp.
+    pub fn as_integer(self) -> Option<i128> {
+        let sign = match self.kind {
+            b'b' | b's' | b'U' | b'I' | b'l' | b'L' => -i128::from(self.bytes.first()? >> 7),
+            b'B' | b'u' | b'i' | b'T' => 0,
+            _ => return None,
+        };
+        let append = |number: i128, &byte: &u8| number << 8 | i128::from(byte);
+        Some(self.bytes.iter().fold(sign, append))
+    }
+
+    /// An array's values. Anything else has none.
+    pub fn elements(self) -> impl Iterator<Item = Self> {
+        let bytes = if self.kind == b'A' { self.bytes } else { &[] };
+        items(bytes, Self::read).flatten()
+    }
+
+    fn check_depth(self, levels: usize) -> Result<(), Malformed> {
+        if !matches!(self.kind, b'A' | b'F') || self.bytes.len() / LEVEL_SIZE < levels {
+            return Ok(());
+        }
+        let levels = levels.checked_sub(1).ok_or(Malformed::TooDeep)?;
+        let entries = self.as_table().unwrap_or_default().entries().flatten();
+        (self.elements().chain(entries.map(|(_, value)| value)))
+            .try_for_each(|value| value.check_depth(levels))
+    }
+}
+
+impl<'a> From<Table<'a>> for Value<'a> {
+    fn from(Table(bytes): Table<'a>) -> Self {
+        Self { kind: b'F', bytes }
+    }
+}
+
+/// A table under construction.
+#[derive(Default)]
+pub struct TableBuf(Writer);
+
+impl TableBuf {
+    pub fn push(&mut self, key: impl AsRef<[u8]>, Value { kind, bytes }: Value<'_>) {
+        self.0.name(key.as_ref());
+        self.0.u8(kind);
+        match kind {
+            b'S' | b'x' | b'A' | b'F' => self.0.bytes(bytes),
+            _ => self.0.raw(bytes),
+        }
+    }
+
+    /// As a signed 32-bit integer, the type that every client reads alike.
+    pub fn push_count(&mut self, key: &str, count: u32) {
+        let bytes = &i32::try_from(count).unwrap_or(i32::MAX).to_be_bytes();
+        self.push(key, Value { kind: b'I', bytes });
+    }
+
+    pub fn push_timestamp(&mut self, key: &str, seconds: u64) {
+        let bytes = &seconds.to_be_bytes();
+        self.push(key, Value { kind: b'T', bytes });
+    }
+
+    pub fn as_table(&self) -> Table<'_> {
+        Table(&self.0.0)
+    }
+}

@@ -1,0 +1,277 @@
+//! `riprap dlq`: counts, shows, replays and purges parked messages.
+
+mod peek;
+mod progress;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use progress::Progress;
+
+use super::failure::Failure;
+use crate::amqp::broker::{Connection, Dialler, Error, Options, Url};
+use crate::amqp::parking::Replay;
+use crate::amqp::wire::{MAX_NAME, code};
+use crate::config::{Retries, ServerTls, TlsMode};
+
+const BLOCKED_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Print how many messages are parked
+    Count(Target),
+    /// Show the oldest parked messages, and leave them there
+    Peek {
+        #[command(flatten)]
+        target: Target,
+        /// Show at most this many
+        #[arg(long, value_name = "N", default_value_t = 10)]
+        limit: u32,
+    },
+    /// Move the parked messages back to their queue
+    Replay {
+        #[command(flatten)]
+        target: Target,
+        /// Move at most this many
+        #[arg(long, value_name = "N")]
+        limit: Option<u32>,
+        /// Leave the parked copies where they are
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Delete the parked messages
+    Purge {
+        #[command(flatten)]
+        target: Target,
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The queue that the messages came from
+    #[arg(value_parser = queue_name)]
+    queue: String,
+    /// The broker, or riprap, as amqp://USER:PASSWORD@HOST:PORT/VHOST or amqps://…
+    #[arg(long, env = "RIPRAP_DLQ_URL", hide_env_values = true)]
+    url: String,
+    /// The dead-letter queue, if it is not QUEUE.dlq
+    #[arg(long, value_name = "QUEUE", value_parser = queue_name)]
+    from: Option<String>,
+    /// The certificates to trust for amqps, in place of the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn queue_name(name: &str) -> Result<String, String> {
+    match name.len() {
+        1..=MAX_NAME => Ok(name.to_owned()),
+        _ => Err(format!("a queue's name has 1 to {MAX_NAME} bytes")),
+    }
+}
+
+pub fn dlq(action: &Action) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(|error| Failure::runtime("start", error))?;
+    let outcome = runtime.block_on(act(action));
+    // Dropping it would wait for name look-ups, which may never return.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn act(action: &Action) -> Result<(), Failure> {
+    let (Action::Count(target)
+    | Action::Peek { target, .. }
+    | Action::Replay { target, .. }
+    | Action::Purge { target, .. }) = action;
+    let name = target.dead_letter_queue()?;
+    if matches!(action, Action::Replay { .. }) && name == target.queue {
+        return Err(Failure::settings(
+            "--from is QUEUE itself; name its dead-letter queue",
+        ));
+    }
+    let mut queue = DeadLetters {
+        connection: target.connect().await?,
+        name,
+        count: 0,
+        target,
+    };
+    let outcome = async {
+        queue.count().await?;
+        match *action {
+            Action::Count(_) => target.report("count", queue.count, queue.count.to_string()),
+            Action::Peek { limit, .. } => queue.peek(limit).await,
+            Action::Replay { limit, keep, .. } => queue.replay(limit, keep).await,
+            Action::Purge { yes, .. } => queue.purge(yes).await,
+        }
+    };
+    let outcome = outcome.await;
+    // The answer to the close shows that the broker has had every ack.
+    let closed = queue.connection.close().await;
+    outcome.and(closed.map_err(|error| Failure::runtime("close the connection", error)))
+}
+
+impl Target {
+    fn dead_letter_queue(&self) -> Result<String, Failure> {
+        let usual = || format!("{}{}", self.queue, Retries::default().dead_letter_suffix);
+        queue_name(&self.from.clone().unwrap_or_else(usual)).map_err(Failure::settings)
+    }
+
+    async fn connect(&self) -> Result<Connection, Failure> {
+        // Not parsed by clap, whose errors quote the value.
+        let url: Url = (self.url.parse())
+            .map_err(|why| Failure::settings(format!("the URL is not valid; {why}")))?;
+        if self.ca.is_some() && !url.is_tls {
+            return Err(Failure::settings(
+                "--ca needs a URL that starts with amqps://",
+            ));
+        }
+        let mode = if url.is_tls {
+            TlsMode::VerifyFull
+        } else {
+            TlsMode::Disable
+        };
+        let tls = ServerTls {
+            mode,
+            ca: self.ca.clone(),
+        };
+        let dialler = Dialler::new(vec![url.address], &tls).map_err(Failure::settings)?;
+        let options = Options {
+            name: "riprap dlq",
+            patience: BLOCKED_PATIENCE,
+            on_blocked: Box::new(|why| note(&format!("waiting: {why}\n"))),
+        };
+        let opened = Connection::open(&dialler, &url.login, options).await;
+        opened.map_err(|error| Failure::runtime("connect", error))
+    }
+
+    fn report(&self, key: &str, count: u32, sentence: String) -> Result<(), Failure> {
+        print(&if self.json {
+            format!("{{\"{key}\": {count}}}\n")
+        } else {
+            sentence + "\n"
+        })
+    }
+}
+
+struct DeadLetters<'a> {
+    connection: Connection,
+    name: String,
+    /// How many were there at the start.
+    count: u32,
+    target: &'a Target,
+}
+
+impl DeadLetters<'_> {
+    async fn count(&mut self) -> Result<(), Failure> {
+        match self.connection.count(self.name.as_bytes()).await {
+            Ok(count) => self.count = count,
+            // riprap declares it only for the first message that it parks.
+            Err(Error::Refused {
+                code: code::NOT_FOUND,
+                text,
+            }) if self.target.from.is_none() && text.contains("no queue") => {
+                note(&format!(
+                    "{} does not exist, so nothing is parked there\n",
+                    self.name
+                ));
+            }
+            Err(error) => return Err(self.failure(error)),
+        }
+        Ok(())
+    }
+
+    async fn peek(&mut self, limit: u32) -> Result<(), Failure> {
+        let mut shown = Vec::new();
+        for _ in 0..limit.min(self.count) {
+            match self.connection.get(self.name.as_bytes()).await {
+                Ok(Some((_, message))) if self.target.json => shown.push(peek::json(&message)),
+                Ok(Some((_, message))) => print(&peek::lines(&message))?,
+                Ok(None) => break,
+                Err(error) => return Err(self.failure(error)),
+            }
+        }
+        if self.target.json {
+            print(&format!("{:#}\n", serde_json::Value::from(shown)))?;
+        }
+        Ok(())
+    }
+
+    async fn replay(&mut self, limit: Option<u32>, keep: bool) -> Result<(), Failure> {
+        let (from, to) = (&self.name, &self.target.queue);
+        let mut replay = Replay {
+            from: from.as_bytes(),
+            to: to.as_bytes(),
+            keep,
+            remaining: self.count.min(limit.unwrap_or(u32::MAX)),
+            replayed: 0,
+        };
+        let mut progress = Progress::new(replay.remaining);
+        let mut outcome = Ok(());
+        while replay.remaining > 0 && outcome.is_ok() {
+            outcome = replay.step(&mut self.connection).await;
+            progress.show(replay.replayed);
+        }
+        drop(progress);
+        let sentence = format!(
+            "Replayed {} from {from} to {to}.",
+            messages(replay.replayed)
+        );
+        self.target.report("replayed", replay.replayed, sentence)?;
+        outcome.map_err(|error| Failure::runtime(format!("replay the rest to {to}"), error))
+    }
+
+    async fn purge(&mut self, yes: bool) -> Result<(), Failure> {
+        let mut purged = 0;
+        if self.count > 0 {
+            if !yes
+                && !confirm(&format!(
+                    "Delete {} in {}?",
+                    messages(self.count),
+                    self.name
+                ))
+            {
+                return Err(Failure::runtime(
+                    "purge",
+                    "it was not confirmed; answer y, or pass --yes",
+                ));
+            }
+            let outcome = self.connection.purge(self.name.as_bytes()).await;
+            purged =
+                outcome.map_err(|error| Failure::runtime(format!("purge {}", self.name), error))?;
+        }
+        let sentence = format!("Purged {} from {}.", messages(purged), self.name);
+        self.target.report("purged", purged, sentence)
+    }
+
+    fn failure(&self, error: Error) -> Failure {
+        Failure::runtime(format!("read {}", self.name), error)
+    }
+}
+
+fn messages(count: u32) -> String {
+    format!("{count} message{}", if count == 1 { "" } else { "s" })
+}
+
+fn confirm(question: &str) -> bool {
+    note(&format!("{question} [y/N] "));
+    let answer = io::stdin().lines().next().and_then(Result::ok);
+    answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+fn print(text: &str) -> Result<(), Failure> {
+    Failure::of_printing(io::stdout().write_all(text.as_bytes()))
+}
+
+/// For a person. Losing it must not stop the work.
+fn note(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}

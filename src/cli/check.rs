@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 
 use super::failure::Failure;
 use super::sources::{Gateways, Sources, unserved};
-use crate::config::{Amqp, Deployment, Effective, Settings};
+use crate::config::{Deployment, Effective, Settings};
 
 /// Sources line up after the settings that are no longer than this.
 const SOURCE_COLUMN: usize = 52;
@@ -41,8 +41,11 @@ fn print(out: &mut impl Write, settings: &Settings, deployment: Deployment) -> i
         )?;
     }
     writeln!(out)?;
-    for schedule in settings.amqp.iter().flat_map(Amqp::schedules) {
-        writeln!(out, "schedule: {schedule}")?;
+    if let Some(amqp) = &settings.amqp {
+        for schedule in amqp.schedules() {
+            writeln!(out, "schedule: {schedule}")?;
+        }
+        writeln!(out)?;
     }
     for warning in unserved(settings) {
         writeln!(out, "warning: {warning}")?;

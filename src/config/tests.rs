@@ -46,7 +46,7 @@ fn the_shipped_file_lists_every_default() {
     let shipped = load(include_str!("../../proxy.toml")).unwrap();
     assert_eq!(
         values(&shipped),
-        values(&load("[postgres]\n[admin]").unwrap())
+        values(&load("[postgres]\n[amqp]\n[admin]").unwrap())
     );
     let unlisted = shipped
         .effective
@@ -58,6 +58,7 @@ fn the_shipped_file_lists_every_default() {
             "runtime.shutdown_delay",
             "runtime.shutdown_timeout",
             "postgres.auth.auth_query",
+            "amqp.outage_timeout",
             "admin.peers"
         ],
         "only an example, and keys that have no effect yet, are left out"

@@ -14,8 +14,8 @@ pub struct Meters {
     parked: [Counter; 3],
 }
 
-impl Meters {
-    pub fn new() -> Self {
+impl Default for Meters {
+    fn default() -> Self {
         Self {
             clients: gauge!("riprap_amqp_clients"),
             deliveries: counter!("riprap_amqp_deliveries_total"),
@@ -28,7 +28,9 @@ impl Meters {
                 .map(|cause| counter!("riprap_amqp_parked_total", "reason" => cause.name())),
         }
     }
+}
 
+impl Meters {
     pub fn retried(&self, tier: Cause) {
         if let Some(counter) = self.retries.get(tier as usize) {
             counter.increment(1);

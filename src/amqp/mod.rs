@@ -11,4 +11,5 @@ pub mod retry;
 pub mod wire;
 
 pub use gateway::Gateway;
-pub use message::Message;
+pub use message::{Message, Origin};
+pub use meters::Meters;

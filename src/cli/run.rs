@@ -76,6 +76,10 @@ async fn serve(settings: &Settings, gateways: Gateways, metrics: Metrics) -> Res
     if let Some((amqp, gateway)) = settings.amqp.as_ref().zip(gateways.amqp) {
         services.spawn(gateway.serve(listen("amqp", amqp.listen)?));
     }
+    services.spawn(gateways.health.keep_probing());
+    for forwarder in gateways.forwarders {
+        services.spawn(forwarder.serve());
+    }
     // Last, so that `/readyz` answers only once clients can connect.
     if let Some(admin) = &settings.admin {
         services.spawn(admin::serve(listen("admin", admin.listen)?, metrics));

@@ -2,9 +2,11 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::failure::Failure;
 use crate::config::{Flag, Inputs, Settings};
+use crate::forward::Forwarder;
 use crate::health::Health;
 use crate::{amqp, postgres};
 
@@ -40,6 +42,7 @@ impl Sources {
         let settings = Settings::load(&inputs).map_err(Failure::settings)?;
         if settings.postgres.is_none()
             && settings.amqp.is_none()
+            && settings.forward.is_empty()
             && settings.admin.is_none()
             && unserved(&settings).next().is_none()
         {
@@ -55,18 +58,26 @@ impl Sources {
 pub struct Gateways {
     pub postgres: Option<postgres::Gateway>,
     pub amqp: Option<amqp::Gateway>,
+    pub forwarders: Vec<Forwarder>,
+    pub health: Arc<Health>,
 }
 
 impl Gateways {
     /// Reads the certificates and the users file.
     pub fn new(settings: &Settings) -> Result<Self, Failure> {
-        let health = Health::new();
+        let health = Health::of(&settings.dependencies).map_err(Failure::settings)?;
+        let forwarders =
+            (settings.forward.iter()).map(|it| Forwarder::new(it, settings, health.clone()));
         let postgres =
             (settings.postgres.as_ref()).map(|it| postgres::Gateway::new(it, health.clone()));
-        let amqp = (settings.amqp.as_ref()).map(|it| amqp::Gateway::new(it, health));
+        let amqp = (settings.amqp.as_ref()).map(|it| amqp::Gateway::new(it, health.clone()));
         Ok(Self {
             postgres: postgres.transpose().map_err(Failure::settings)?,
             amqp: amqp.transpose().map_err(Failure::settings)?,
+            forwarders: forwarders
+                .collect::<Result<_, _>>()
+                .map_err(Failure::settings)?,
+            health,
         })
     }
 }
@@ -79,8 +90,6 @@ pub fn unserved(settings: &Settings) -> impl Iterator<Item = String> {
             (settings.amqp.iter().flat_map(|amqp| &amqp.queues))
                 .any(|rule| !rule.depends_on.is_empty()),
         ),
-        ("[dependencies]", !settings.dependencies.is_empty()),
-        ("[[forward]]", !settings.forward.is_empty()),
         ("[[recovery]]", !settings.recovery.is_empty()),
     ]
     .into_iter()

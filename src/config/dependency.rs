@@ -1,6 +1,7 @@
 //! `[dependencies.NAME]`: an HTTP service that consumers need, and its breaker.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::read::Section;
@@ -17,6 +18,7 @@ pub struct Dependency {
     pub successes_to_close: usize,
     pub bearer_token: Option<Secret>,
     pub transient_body: Option<String>,
+    pub ca: Option<PathBuf>,
 }
 
 impl Dependency {
@@ -43,6 +45,7 @@ impl Dependency {
             successes_to_close: section.positive("successes_to_close", 2),
             bearer_token: section.secret("bearer_token"),
             transient_body: section.optional("transient_body"),
+            ca: section.optional("ca"),
         };
         section.ensure(
             dependency.min_results <= dependency.window,

@@ -1,5 +1,7 @@
 //! `[[forward]]`: a queue whose messages are posted to an HTTP endpoint.
 
+use std::path::PathBuf;
+
 use super::dependency::ensure_defined;
 use super::read::Section;
 use super::values::server_url;
@@ -8,6 +10,7 @@ use super::{HttpUrl, Secret};
 #[derive(Clone, Debug)]
 pub struct Forward {
     pub url: Secret,
+    pub ca: Option<PathBuf>,
     pub queue: String,
     pub to: HttpUrl,
     pub dependency: Option<String>,
@@ -19,6 +22,7 @@ impl Forward {
     pub(super) fn read(section: &mut Section, dependencies: &[&str]) -> Self {
         let forward = Self {
             url: server_url(section, ["amqp://", "amqps://"]),
+            ca: section.optional("ca"),
             queue: section.required("queue"),
             to: section.required("to"),
             dependency: section.optional("dependency"),

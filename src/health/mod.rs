@@ -1,5 +1,7 @@
 //! What riprap knows about the health of the things it depends on. The protocols meet here.
 
+mod dependency;
+mod endpoint;
 mod events;
 mod trouble;
 
@@ -8,24 +10,75 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use dependency::Dependency;
+pub use endpoint::{Answer, Endpoint, EndpointError};
 use events::Events;
 pub use events::{Event, EventKind};
 use parking_lot::Mutex;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 use trouble::Trouble;
 
+use crate::config;
 use crate::resilience::Breaker;
+
+/// The dependency that is riprap's own Postgres.
+const POSTGRES: &str = "postgres";
 
 #[derive(Default)]
 pub struct Health {
     events: Events,
     trouble: Mutex<Trouble>,
     breakers: Mutex<BTreeMap<String, Breaker>>,
+    dependencies: BTreeMap<String, Dependency>,
+    changes: watch::Sender<()>,
 }
 
 impl Health {
     pub fn new() -> Arc<Self> {
         Arc::default()
+    }
+
+    /// Reads the files that the dependencies name, and opens no socket.
+    pub fn of(
+        dependencies: &BTreeMap<String, config::Dependency>,
+    ) -> Result<Arc<Self>, EndpointError> {
+        let watch = |(name, settings): (&String, _)| Ok((name.clone(), Dependency::new(settings)?));
+        let dependencies = dependencies
+            .iter()
+            .map(watch)
+            .collect::<Result<_, EndpointError>>()?;
+        Ok(Arc::new(Self {
+            dependencies,
+            ..Self::default()
+        }))
+    }
+
+    /// Whether a dependency's breaker is open. That of `postgres` is while a cluster is unreachable.
+    pub fn is_open(&self, name: &str) -> bool {
+        self.dependencies.get(name).map_or_else(
+            || name == POSTGRES && self.has_outage(),
+            Dependency::is_open,
+        )
+    }
+
+    /// Whether an HTTP dependency's latest result was a failure, though its breaker may not be open yet.
+    pub fn is_doubtful(&self, name: &str) -> bool {
+        self.dependencies
+            .get(name)
+            .is_some_and(Dependency::is_doubtful)
+    }
+
+    /// Whether an HTTP dependency failed, or was open, at any moment from `since` on.
+    /// [`Self::troubled`] answers for Postgres.
+    pub fn failed_since(&self, name: &str, since: Instant) -> bool {
+        self.dependencies
+            .get(name)
+            .is_some_and(|dependency| dependency.failed_since(since))
+    }
+
+    /// Changes whenever a breaker opens or closes.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     /// Logs an event, counts it and hands it to subscribers.
@@ -45,6 +98,7 @@ impl Health {
         }
         metrics::gauge!("riprap_postgres_up", "cluster" => name.to_owned())
             .set(u8::from(!breaker.is_down()));
+        self.changes.send_replace(());
     }
 
     /// Notes that a Postgres client at `address` was sent a transient signal.

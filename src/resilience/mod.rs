@@ -2,6 +2,8 @@
 
 mod backoff;
 mod breaker;
+mod ring;
 
 pub use backoff::{Backoff, jitter};
 pub use breaker::Breaker;
+pub use ring::{Ring, Thresholds};

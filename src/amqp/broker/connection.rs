@@ -10,7 +10,7 @@ use crate::amqp::wire::method::flag;
 use crate::amqp::wire::{Header, Kind, Malformed, Method, Table, TableBuf, Value};
 use crate::amqp::wire::{code, frame, text};
 
-const CHANNEL: u16 = 1;
+pub(super) const CHANNEL: u16 = 1;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -33,7 +33,7 @@ pub enum Fate {
 }
 
 pub struct Connection {
-    talk: Conversation,
+    pub(super) talk: Conversation,
     options: Options,
     frame_limit: usize,
     /// The numbers of the latest publish, and of the latest whose fate was given.
@@ -284,7 +284,7 @@ impl Connection {
     }
 
     /// Waits for the next frame, and deals with those that the broker may send at any time.
-    async fn advance(&mut self) -> Result<(), Error> {
+    pub(super) async fn advance(&mut self) -> Result<(), Error> {
         loop {
             let patience = self
                 .blocked
@@ -321,6 +321,7 @@ fn properties(name: &str) -> TableBuf {
     let mut capabilities = TableBuf::default();
     capabilities.push("authentication_failure_close", Value::TRUE);
     capabilities.push("connection.blocked", Value::TRUE);
+    capabilities.push("consumer_cancel_notify", Value::TRUE);
     let mut properties = TableBuf::default();
     properties.push("product", Value::string(b"riprap"));
     properties.push(

@@ -4,6 +4,7 @@ mod connection;
 mod conversation;
 mod dial;
 mod login;
+mod subscription;
 mod url;
 
 use std::io;
@@ -12,6 +13,7 @@ pub use connection::{Connection, Fate, Options};
 pub use conversation::Conversation;
 pub use dial::{Dialler, KEEPALIVE};
 pub use login::Login;
+pub use subscription::Subscription;
 pub use url::Url;
 
 use super::wire::Malformed;

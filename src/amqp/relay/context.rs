@@ -35,7 +35,7 @@ impl Commons {
             rules: Rules::new(settings),
             catalog: Catalog::default(),
             memory: Memory::new(settings.max_memory.0),
-            meters: Arc::new(Meters::new()),
+            meters: Arc::default(),
             health,
         }
     }

@@ -85,6 +85,10 @@ impl<'a> Value<'a> {
         Ok(Self { kind, bytes })
     }
 
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
     pub fn is_true(self) -> bool {
         self.kind == b't' && self.bytes != [0]
     }

@@ -1,6 +1,6 @@
 //! Text that never prints, and is wiped when dropped.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use zeroize::Zeroizing;
@@ -8,11 +8,21 @@ use zeroize::Zeroizing;
 use crate::config::read::{Node, Setting};
 
 #[derive(Clone, Default)]
-pub struct Secret(Zeroizing<String>);
+pub struct Secret {
+    text: Zeroizing<String>,
+    file: Option<PathBuf>,
+}
 
 impl Secret {
     pub fn expose(&self) -> &str {
-        &self.0
+        &self.text
+    }
+
+    /// Reads its file again, if it has one. A file that is being replaced leaves it as it was.
+    pub fn refresh(&mut self) {
+        if let Some(Ok(fresh)) = self.file.as_deref().map(Self::from_file) {
+            *self = fresh;
+        }
     }
 
     /// Drops what editors and `echo` add: a byte-order mark and line ends. Spaces may be meant.
@@ -29,14 +39,20 @@ impl Secret {
             secret if secret.contains(['\n', '\r', '\0']) => {
                 Err("put only the secret in that file, on one line".into())
             }
-            secret => Ok(secret.to_owned().into()),
+            secret => Ok(Self {
+                text: secret.to_owned().into(),
+                file: Some(path.into()),
+            }),
         }
     }
 }
 
 impl From<String> for Secret {
     fn from(text: String) -> Self {
-        Self(Zeroizing::new(text))
+        Self {
+            text: text.into(),
+            file: None,
+        }
     }
 }
 

@@ -1,0 +1,177 @@
+//! Calling an HTTP service, and reading what its answer means.
+
+use std::error::Error;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use reqwest::header::RETRY_AFTER;
+use reqwest::redirect::Policy;
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+
+use crate::config::{self, HttpUrl, Secret, ServerTls, TlsMode};
+use crate::net::tls::{self, TlsError};
+
+/// For an endpoint with no dependency to give it one.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// How much of an answer is read.
+const MAX_BODY: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum EndpointError {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("cannot set up the HTTP client: {0}")]
+    Client(#[from] reqwest::Error),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Done,
+    /// The service is in trouble.
+    Transient {
+        why: String,
+        retry_after: Option<Duration>,
+    },
+    /// Any other 5xx: it may be this request that the service cannot handle.
+    Failed(StatusCode),
+    Unauthorized,
+    /// Any other 3xx or 4xx, which says nothing about the service's health.
+    Refused(StatusCode),
+}
+
+pub struct Endpoint {
+    client: Client,
+    url: String,
+    token: Mutex<Option<Secret>>,
+    transient_body: Option<String>,
+}
+
+impl Endpoint {
+    pub fn new(
+        url: &HttpUrl,
+        dependency: Option<&config::Dependency>,
+    ) -> Result<Self, EndpointError> {
+        // Plain HTTP must not need the system's root certificates, which a small image may lack.
+        let mode = if url.0.scheme_str() == Some("https") {
+            TlsMode::VerifyFull
+        } else {
+            TlsMode::Require
+        };
+        let trust = ServerTls {
+            mode,
+            ca: dependency.and_then(|it| it.ca.clone()),
+        };
+        let mut client = Client::builder()
+            .redirect(Policy::none())
+            .no_proxy()
+            .user_agent("riprap");
+        if let Some(connector) = tls::connector(&trust, b"")? {
+            client =
+                client.tls_backend_preconfigured(rustls::ClientConfig::clone(connector.config()));
+        }
+        if let Some(timeout) = dependency.map_or(Some(TIMEOUT), |it| it.timeout.get()) {
+            client = client.timeout(timeout);
+        }
+        Ok(Self {
+            client: client.build()?,
+            url: url.0.to_string(),
+            token: Mutex::new(dependency.and_then(|it| it.bearer_token.clone())),
+            transient_body: dependency.and_then(|it| it.transient_body.clone()),
+        })
+    }
+
+    /// The bearer token, as its file has it now.
+    pub fn token(&self) -> Option<Secret> {
+        let mut token = self.token.lock();
+        token.iter_mut().for_each(Secret::refresh);
+        token.clone()
+    }
+
+    pub fn request(&self, method: Method, token: Option<&Secret>) -> RequestBuilder {
+        let request = self.client.request(method, &self.url);
+        match token {
+            Some(token) => request.bearer_auth(token.expose()),
+            None => request,
+        }
+    }
+
+    pub async fn call(&self, request: RequestBuilder) -> Answer {
+        let answer = async { self.read(request.send().await?).await };
+        answer.await.unwrap_or_else(|error| {
+            // The URL may hold a key, and the innermost error is the one that names the cause.
+            let error = error.without_url();
+            let cause =
+                std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+            Answer::Transient {
+                why: cause.map(ToString::to_string).unwrap_or_default(),
+                retry_after: None,
+            }
+        })
+    }
+
+    async fn read(&self, mut response: Response) -> reqwest::Result<Answer> {
+        let status = response.status();
+        let retry_after = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| delay(value.to_str().ok()?, SystemTime::now()));
+        let transient = |why| Answer::Transient { why, retry_after };
+        // Reading to the end also lets the connection be used again.
+        let mut body = Vec::new();
+        while body.len() < MAX_BODY {
+            match response.chunk().await {
+                Ok(Some(chunk)) => body.extend(chunk),
+                Err(error) if status.is_success() && self.transient_body.is_some() => {
+                    return Err(error);
+                }
+                _ => break,
+            }
+        }
+        let has_marker = |marker: &String| memchr::memmem::find(&body, marker.as_bytes()).is_some();
+        Ok(match status.as_u16() {
+            200..300 if self.transient_body.as_ref().is_some_and(has_marker) => {
+                transient(format!("{status}, with transient_body"))
+            }
+            200..300 => Answer::Done,
+            408 | 429 | 502..=504 => transient(status.to_string()),
+            401 => Answer::Unauthorized,
+            500.. => Answer::Failed(status),
+            _ => Answer::Refused(status),
+        })
+    }
+}
+
+/// A `Retry-After` is a number of seconds or a date.
+fn delay(value: &str, now: SystemTime) -> Option<Duration> {
+    let until_date = || {
+        httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(now)
+            .ok()
+    };
+    value
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until_date)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let values = [
+            "7",
+            "Thu, 01 Jan 1970 00:01:00 GMT",
+            "Thu, 01 Jan 1970 00:00:01 GMT",
+            "soon",
+        ];
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(10);
+        assert_eq!(
+            values.map(|value| delay(value, now).map(|it| it.as_secs())),
+            [Some(7), Some(50), None, None]
+        );
+    }
+}

@@ -12,4 +12,3 @@ pub mod wire;
 
 pub use gateway::Gateway;
 pub use message::{Message, Origin};
-pub use meters::Meters;

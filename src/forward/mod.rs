@@ -15,7 +15,6 @@ use fastrand::Rng;
 use post::Poster;
 use shift::Shift;
 
-use crate::amqp::Meters;
 use crate::amqp::broker::{self, Dialler, Login, Options, Subscription, Url};
 use crate::amqp::parking::Site;
 use crate::amqp::retry::{Policy, QueueKind, Rules};

@@ -193,7 +193,7 @@ impl Relay<'_> {
         let debt = self.server.owed.front().ok_or_else(unexpected)?;
         let (is_clients, settles) = (debt.purpose.is_clients(), debt.ends.is_settled_by(tag));
         match tag {
-            READY if !settles => return Err(unexpected()),
+            READY if !settles || self.server.visit.copying => return Err(unexpected()),
             COMMAND_COMPLETE if is_clients => self.completed(body),
             PARAMETER_DESCRIPTION => body.clone_into(&mut self.server.incoming.types),
             // Had more been sent, there would be no telling which of its Syncs the server ignores.

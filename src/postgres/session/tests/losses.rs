@@ -378,3 +378,14 @@ fn a_lost_read_whose_text_was_too_large_to_keep_is_unknown() {
         ("08R07/unknown ZI", vec![1002])
     );
 }
+
+#[test]
+fn a_server_that_is_ready_inside_a_copy_is_not_used_again() {
+    let mut rig = Rig::new();
+    rig.ask(query("COPY t FROM STDIN"));
+    rig.server().babble(b"Z\0\0\0\x05I");
+    assert_eq!(
+        (&*rig.hear(), rig.closings.len()),
+        ("40001/transaction ZI", 1)
+    );
+}

@@ -247,7 +247,7 @@ async fn no_secret_is_printed_even_from_a_broken_line() {
 #[tokio::test]
 async fn check_advises_and_run_logs_the_same_as_plain_text() {
     let setup = Setup::new(
-        "query_timeout = '5s'\n[dependencies.billing]\nprobe = 'http://127.0.0.1:1'\n[admin]\nlisten = '127.0.0.1:0'",
+        "query_timeout = '5s'\n[[recovery]]\nname = 'jobs'\nurl = 'postgres://a@127.0.0.1:1/a'\nfind = 'SELECT 1'\nclaim = 'SELECT $1 FOR UPDATE'\nfix = 'SELECT $1'\n[admin]\nlisten = '127.0.0.1:0'",
     );
     let checked =
         succeed(
@@ -267,7 +267,7 @@ async fn check_advises_and_run_logs_the_same_as_plain_text() {
         .await;
     for words in [
         ["lock_timeout (10s)", "query_timeout (5s)"],
-        ["[dependencies]", "does not serve"],
+        ["[[recovery]]", "does not serve"],
     ] {
         assert_has(&checked, &words);
         assert_has(&log, &words);

@@ -105,19 +105,14 @@ impl Findings {
     /// Any setting at all may change.
     pub fn unknown_setting(&mut self) {
         self.pin(Pin::UnknownSetting);
-        self.may_set_anything();
-    }
-
-    pub fn set_parameter(&mut self, index: u16) {
-        self.change(SettingChange::SetParameter(index));
-        self.may_set_anything();
-    }
-
-    fn may_set_anything(&mut self) {
         let effects = self.effects();
         effects.sets_query_timeout = true;
         effects.sets_idle_timeout = true;
         effects.sets_parser = true;
+    }
+
+    pub fn set_parameter(&mut self, index: u16) {
+        self.change(SettingChange::SetParameter(index));
     }
 
     pub fn reset_all(&mut self) {

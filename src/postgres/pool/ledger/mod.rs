@@ -19,6 +19,9 @@ use crate::resilience::Breaker;
 /// So that a returning server is not stampeded.
 const DIALS_PER_CLUSTER: usize = 12;
 
+/// How much longer than its own a pool lets another's waiter wait, under `max_total_connections`.
+const UNFAIR: Duration = Duration::from_millis(250);
+
 pub type PoolId = u64;
 
 /// What the ledger needs to know of a connection.
@@ -354,7 +357,8 @@ impl<C: Pooled, W> Ledger<C, W> {
     }
 
     /// Whether a connection that `pool` could use again should make way for another pool's. Moving
-    /// one costs a login, so it goes only to an older waiter of a pool that has none or far fewer.
+    /// one costs a login, so it goes only to an older waiter of a pool that has none or far fewer,
+    /// or to one that is much older.
     fn is_owed_elsewhere(&self, pool: PoolId, now: Instant) -> bool {
         let (Some(own), true) = (
             self.books.get(&pool),
@@ -373,11 +377,12 @@ impl<C: Pooled, W> Ledger<C, W> {
         others
             .filter(|other| other.wanted_dials(now) > 0)
             .any(|other| {
-                let is_older = other
+                let lead = other
                     .waiters
                     .front()
-                    .is_some_and(|(_, want)| want.since <= next.since);
-                is_older && (other.counted == 0 || other.counted + 1 < own.counted)
+                    .and_then(|(_, want)| next.since.checked_duration_since(want.since));
+                let has_too_few = other.counted == 0 || other.counted + 1 < own.counted;
+                lead.is_some_and(|lead| has_too_few || lead >= UNFAIR)
             })
     }
 }

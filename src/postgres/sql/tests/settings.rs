@@ -162,10 +162,7 @@ fn set_config_is_found_wherever_it_runs() {
     );
     check(&[
         ("select set_config('a', NULL::text, false)", "-a"),
-        (
-            "select set_config($2::text, $1, false)",
-            "$1 query idle parser",
-        ),
+        ("select set_config($2::text, $1, false)", "$1"),
     ]);
 }
 

@@ -72,8 +72,8 @@ async fn pgbench_balances_its_books_in_every_mode() {
 async fn dump_and_restore_copy_a_database_faithfully() {
     let source = Database::shared().await;
     source.run(SHOP).await;
-    // A leader and three workers each pin a connection, and pins never take the last one.
-    let riprap = Riprap::start(&source, "max_connections = 5").await;
+    // One for the leader and each of three workers.
+    let riprap = Riprap::start(&source, "max_connections = 4").await;
     let original = dump(&source.direct()).await;
     assert!(
         dump(&source.via(&riprap)).await == original,

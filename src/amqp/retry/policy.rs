@@ -50,8 +50,7 @@ impl Rules {
         })
     }
 
-    /// The name of the queue in which `queue`'s messages are parked.
-    pub fn dead_letter_queue(&self, queue: &[u8]) -> Vec<u8> {
+    fn dead_letter_queue(&self, queue: &[u8]) -> Vec<u8> {
         [queue, self.retries(queue).dead_letter_suffix.as_bytes()].concat()
     }
 

@@ -1,0 +1,321 @@
+//! The relay on given time. A test plays both peers, and reads what each is sent as short lines.
+
+mod endings;
+mod retries;
+mod settling;
+mod simulation;
+mod windows;
+
+use std::fs;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::{Capabilities, Commons, Relay, Terms, Ticket};
+use crate::amqp::parking::{Job, Outcome};
+use crate::amqp::retry::ATTEMPT_HEADER;
+use crate::amqp::wire::method::flag;
+use crate::amqp::wire::{Frame, Header, Kind, Method, Table, frame, text};
+use crate::config::{Inputs, Settings};
+use crate::health::Health;
+use crate::net::Buffer;
+use crate::resilience::Breaker;
+
+const CLIENT: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
+const FRAME_LIMIT: usize = 4096;
+const NOTHING: [&str; 0] = [];
+
+/// A relay with channel 1 open. Pauses have no jitter.
+struct Bench {
+    relay: Relay,
+    commons: Arc<Commons>,
+    now: Instant,
+    /// The broker's latest delivery tag, and its latest tag for the consumer.
+    delivered: u64,
+    window: Vec<u8>,
+}
+
+impl Bench {
+    fn new(settings: &str) -> Self {
+        Self::with_heartbeat(settings, 0)
+    }
+
+    fn with_heartbeat(settings: &str, seconds: u16) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(
+            &file,
+            format!("[amqp]\npatient.jitter = 0\nquick.jitter = 0\n{settings}"),
+        )
+        .unwrap();
+        let inputs = Inputs {
+            file: Some(file.path().into()),
+            environment: Default::default(),
+            flags: Vec::new(),
+        };
+        let settings = Settings::load(&inputs).unwrap().amqp.unwrap();
+        let commons = Arc::new(Commons::new(&settings, Health::new()));
+        let terms = Terms {
+            id: 1,
+            address: CLIENT,
+            login: Arc::default(),
+            capabilities: Capabilities {
+                blocked: true,
+                cancel: true,
+            },
+            frame_limit: FRAME_LIMIT,
+            client_heartbeat: seconds,
+            broker_heartbeat: seconds,
+        };
+        let now = Instant::now();
+        let relay = Relay::new(terms, commons.clone(), Rng::with_seed(1), now);
+        let mut bench = Self {
+            relay,
+            commons,
+            now,
+            delivered: 0,
+            window: Vec::new(),
+        };
+        bench.open();
+        bench
+    }
+
+    /// With a consumer `c` on the queue `q`.
+    fn consuming(settings: &str, prefetch: u16) -> Self {
+        let mut bench = Self::new(settings);
+        bench.qos(prefetch, false);
+        bench.consume("q", 0);
+        bench.forget();
+        bench
+    }
+
+    fn open(&mut self) {
+        self.client(Method::ChannelOpen { reserved: b"" });
+        self.broker(Method::ChannelOpenOk { reserved: b"" });
+        self.delivered = 0;
+        self.forget();
+    }
+
+    fn qos(&mut self, count: u16, global: bool) {
+        self.client(Method::Qos {
+            size: 0,
+            count,
+            global,
+        });
+        self.broker(Method::QosOk);
+    }
+
+    fn declare(&mut self, flags: u8, arguments: Table<'_>) {
+        self.client(Method::Declare {
+            ticket: 0,
+            queue: b"q",
+            flags,
+            arguments,
+        });
+        self.broker(Method::DeclareOk {
+            queue: b"q",
+            messages: 0,
+            consumers: 0,
+        });
+    }
+
+    fn consume(&mut self, queue: &str, flags: u8) {
+        let (queue, arguments) = (queue.as_bytes(), Table::default());
+        self.client(Method::Consume {
+            ticket: 0,
+            queue,
+            consumer: b"c",
+            flags,
+            arguments,
+        });
+        self.broker(Method::ConsumeOk { consumer: b"c" });
+        self.window = b"c".to_vec();
+    }
+
+    fn client(&mut self, method: Method<'_>) {
+        self.relay.client_sent(&bytes(method), self.now);
+    }
+
+    fn broker(&mut self, method: Method<'_>) {
+        self.relay.broker_sent(&bytes(method), self.now);
+    }
+
+    /// The frames of the broker's next delivery.
+    fn delivery(&mut self, body: &str, redelivered: bool) -> Buffer {
+        self.delivered += 1;
+        let mut frames = bytes(Method::Deliver {
+            consumer: &self.window,
+            tag: self.delivered,
+            redelivered,
+            exchange: b"x",
+            routing_key: b"k",
+        });
+        frames.push(&content(body));
+        frames
+    }
+
+    fn deliver(&mut self, body: &str) {
+        let frames = self.delivery(body, false);
+        self.relay.broker_sent(&frames, self.now);
+    }
+
+    fn ack(&mut self, tag: u64) {
+        self.client(Method::Ack {
+            tag,
+            multiple: false,
+        });
+    }
+
+    fn fail(&mut self, tag: u64, requeue: bool) {
+        self.client(Method::Reject { tag, requeue });
+    }
+
+    /// Ticks only when the relay asks to be, so that a missed deadline shows.
+    fn pass(&mut self, seconds: f64) {
+        let end = self.now + Duration::from_secs_f64(seconds);
+        while let Some(deadline) = self.relay.deadline().filter(|&deadline| deadline <= end) {
+            self.now = self.now.max(deadline);
+            self.relay.tick(self.now);
+        }
+        self.now = end;
+    }
+
+    fn set_postgres(&mut self, is_up: bool) {
+        let since = self.now;
+        let breaker = if is_up {
+            Breaker::Up { since }
+        } else {
+            Breaker::Down { since }
+        };
+        self.commons.health.cluster_changed("db", breaker, since);
+    }
+
+    fn job(&mut self) -> Job<Ticket> {
+        self.relay.next_job().expect("nothing is being parked")
+    }
+
+    fn report(&mut self, job: &Job<Ticket>, outcome: Outcome) {
+        self.relay.parking_reported(job.ticket, outcome, self.now);
+    }
+
+    fn client_gets(&mut self) -> Vec<String> {
+        let sent = std::mem::take(self.relay.to_client());
+        self.relay.client_read(self.now);
+        lines(&sent)
+    }
+
+    fn broker_gets(&mut self) -> Vec<String> {
+        let sent = std::mem::take(self.relay.to_broker());
+        for frame in frames(&sent) {
+            if let Ok(Method::Consume { consumer, .. }) = Method::parse(frame.payload) {
+                self.window = consumer.to_vec();
+            }
+        }
+        lines(&sent)
+    }
+
+    fn forget(&mut self) {
+        self.client_gets();
+        self.broker_gets();
+    }
+}
+
+fn bytes(method: Method<'_>) -> Buffer {
+    let is_connections = matches!(
+        method,
+        Method::Close { .. } | Method::CloseOk | Method::Blocked { .. }
+    );
+    let mut bytes = Buffer::default();
+    method.write((!is_connections).into(), &mut bytes);
+    bytes
+}
+
+fn content(body: &str) -> Buffer {
+    let (mut header, mut bytes) = (Header::default(), Buffer::default());
+    header.body_size = body.len() as u64;
+    frame::write_content(
+        &mut bytes,
+        1,
+        &header.encode(),
+        body.as_bytes(),
+        FRAME_LIMIT,
+    );
+    bytes
+}
+
+fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
+    std::iter::from_fn(move || {
+        let frame = Frame::parse(bytes, FRAME_LIMIT).unwrap()?;
+        bytes = &bytes[frame.bytes.len()..];
+        Some(frame)
+    })
+}
+
+/// A line for each method, with its content: `deliver 3 #2 body` is a second attempt under tag 3.
+fn lines(bytes: &[u8]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for frame in frames(bytes) {
+        let more = match frame.kind {
+            Kind::Method => {
+                lines.push(line(Method::parse(frame.payload).unwrap()));
+                continue;
+            }
+            Kind::Heartbeat => {
+                lines.push("heartbeat".to_owned());
+                continue;
+            }
+            Kind::Header => match Header::parse(frame.payload)
+                .unwrap()
+                .headers()
+                .get(ATTEMPT_HEADER)
+            {
+                Some(attempt) => format!(" #{} ", attempt.as_integer().unwrap()),
+                None => " ".to_owned(),
+            },
+            Kind::Body => text(frame.payload).into_owned(),
+        };
+        lines.last_mut().unwrap().push_str(&more);
+    }
+    lines
+}
+
+fn line(method: Method<'_>) -> String {
+    let name = |tag: &[u8]| match text(tag).rsplit_once('-') {
+        Some((_, window)) => format!("window {window}"),
+        None => text(tag).into_owned(),
+    };
+    let up_to = |multiple| if multiple { ".." } else { "" };
+    match method {
+        Method::Deliver {
+            consumer: b"c",
+            tag,
+            ..
+        } => format!("deliver {tag}"),
+        Method::GetOk { tag, .. } => format!("get-ok {tag}"),
+        Method::Ack { tag, multiple } => format!("ack {}{tag}", up_to(multiple)),
+        Method::Reject { tag, requeue: true }
+        | Method::Nack {
+            tag,
+            flags: flag::nack::REQUEUE,
+        } => {
+            format!("requeue {tag}")
+        }
+        Method::Reject { tag, .. } | Method::Nack { tag, flags: 0 } => format!("reject {tag}"),
+        Method::Consume { consumer, .. } => format!("consume {}", name(consumer)),
+        Method::Cancel { consumer, .. } => format!("cancel {}", name(consumer)),
+        Method::CancelOk { consumer } => format!("cancel-ok {}", name(consumer)),
+        Method::Qos {
+            count,
+            global: true,
+            ..
+        } => format!("global qos {count}"),
+        Method::Qos { count, .. } => format!("qos {count}"),
+        Method::Close { code, .. } => format!("close {code}"),
+        Method::ChannelClose { text: why, .. } => format!("channel.close {}", text(why)),
+        Method::CloseOk => "close-ok".into(),
+        Method::Publish { .. } => "publish".into(),
+        Method::Recover { .. } => "recover".into(),
+        _ => "other".into(),
+    }
+}

@@ -82,17 +82,10 @@ impl Gateways {
     }
 }
 
-/// A warning for each section that is set and that this version only validates.
+/// A warning, if a section is set that this version only validates.
 pub fn unserved(settings: &Settings) -> impl Iterator<Item = String> {
-    [
-        (
-            "depends_on",
-            (settings.amqp.iter().flat_map(|amqp| &amqp.queues))
-                .any(|rule| !rule.depends_on.is_empty()),
-        ),
-        ("[[recovery]]", !settings.recovery.is_empty()),
-    ]
-    .into_iter()
-    .filter(|&(_, is_set)| is_set)
-    .map(|(section, _)| format!("{section} is set, but this version of riprap does not serve it"))
+    let warning = "[[recovery]] is set, but this version of riprap does not serve it";
+    (!settings.recovery.is_empty())
+        .then(|| warning.to_owned())
+        .into_iter()
 }

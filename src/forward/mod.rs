@@ -57,8 +57,7 @@ pub struct Forwarder {
     policy: Arc<Policy>,
     concurrency: usize,
     order_by: Option<String>,
-    /// All the dependencies whose outage pauses it.
-    depends_on: Vec<String>,
+
     login: Arc<Login>,
     site: Site,
 }
@@ -83,10 +82,11 @@ impl Forwarder {
     ) -> Result<Self, Fault> {
         let amqp = settings.amqp.clone().unwrap_or_default();
         let queue = forward.queue.as_bytes();
-        let policy = Rules::new(&amqp)
+        let mut policy = Rules::new(&amqp)
             .policy(queue, QueueKind::default())
             .ok_or(Fault::Untouched)?;
-        let rule = amqp.queues.iter().find(|rule| rule.pattern.matches(queue));
+
+        policy.depends_on.extend(forward.dependency.clone());
         let url: Url = forward.url.expose().parse().map_err(Fault::Url)?;
         let mode = if url.is_tls {
             TlsMode::VerifyFull
@@ -112,12 +112,7 @@ impl Forwarder {
             policy: Arc::new(policy),
             concurrency: forward.concurrency,
             order_by: forward.order_by.clone(),
-            depends_on: forward
-                .dependency
-                .iter()
-                .chain(rule.iter().flat_map(|rule| &rule.depends_on))
-                .cloned()
-                .collect(),
+
             login: Arc::new(url.login),
             site: Site {
                 dialler: Arc::new(dialler),
@@ -181,7 +176,8 @@ impl Forwarder {
     }
 
     fn is_paused(&self) -> bool {
-        self.depends_on
+        self.policy
+            .depends_on
             .iter()
             .any(|name| self.site.health.is_open(name))
             || self.poster.awaits_token()

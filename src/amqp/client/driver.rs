@@ -3,10 +3,13 @@
 
 use std::io::ErrorKind;
 use std::mem;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_stream::Stream as _;
+use tokio_stream::wrappers::WatchStream;
 
 use crate::amqp::broker::Conversation;
 use crate::amqp::meters::Counted;
@@ -19,6 +22,7 @@ pub(super) struct Driver {
     client: Option<Stream>,
     broker: Option<Stream>,
     alarm: Alarm,
+    health_changes: WatchStream<()>,
     /// Started for the first message to park.
     parker: Option<Parker<Ticket>>,
     site: Site,
@@ -43,6 +47,7 @@ impl Driver {
             client: Some(client),
             broker: Some(broker),
             alarm: Alarm::default(),
+            health_changes: WatchStream::from_changes(site.health.changes()),
             parker: None,
             _seat: (seat, Counted::new(&site.meters.clients)),
             site,
@@ -51,6 +56,9 @@ impl Driver {
 
     /// Ready when both sides have ended.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Poll::Ready(Some(())) = Pin::new(&mut self.health_changes).poll_next(cx) {
+            self.relay.health_changed(Instant::now());
+        }
         loop {
             let now = Instant::now();
             let mut moved = self.read_client(cx, now);

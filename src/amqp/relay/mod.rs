@@ -133,6 +133,13 @@ impl Relay {
         }
     }
 
+    /// A dependency's breaker has opened or closed.
+    pub fn health_changed(&mut self, now: Instant) {
+        self.cx.now = now;
+        self.stirred.extend(self.channels.keys());
+        self.advance();
+    }
+
     /// When [`Self::tick`] is next needed.
     pub fn deadline(&self) -> Option<Instant> {
         let client = self.client_pulse.deadline().filter(|_| self.has_client());

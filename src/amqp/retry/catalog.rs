@@ -17,6 +17,8 @@ pub struct QueueKind {
     pub lifetime: Lifetime,
     pub is_stream: bool,
     pub is_single_active: bool,
+    /// It is deleted once it has had no consumer for a while.
+    pub expires: bool,
     pub has_dead_letter_exchange: bool,
 }
 
@@ -43,6 +45,7 @@ impl QueueKind {
             is_stream: string("x-queue-type") == Some(b"stream"),
             is_single_active: (arguments.get("x-single-active-consumer"))
                 .is_some_and(Value::is_true),
+            expires: arguments.get("x-expires").is_some(),
             has_dead_letter_exchange: string("x-dead-letter-exchange").is_some(),
         }
     }

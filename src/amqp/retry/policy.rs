@@ -1,10 +1,12 @@
 //! Which queues riprap retries for, and on what terms.
 
 use std::iter;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::{Cause, Lifetime, QueueKind};
 use crate::config::{self, OnReject, QueueRule, Retries};
+use crate::health::Health;
 
 /// The broker keeps these names for server-named queues and direct reply-to.
 const RESERVED_PREFIX: &[u8] = b"amq.";
@@ -19,6 +21,7 @@ pub struct Policy {
     pub queue: Box<[u8]>,
     pub kind: QueueKind,
     pub ordered: bool,
+    pub depends_on: Vec<String>,
     pub retries: Retries,
     max_hold: Option<Duration>,
 }
@@ -45,6 +48,7 @@ impl Rules {
             queue: queue.into(),
             kind,
             ordered: rule.is_some_and(|rule| rule.ordered),
+            depends_on: rule.map(|rule| rule.depends_on.clone()).unwrap_or_default(),
             retries: self.retries(queue).clone(),
             max_hold: self.max_hold,
         })
@@ -71,6 +75,13 @@ impl Rules {
 }
 
 impl Policy {
+    /// Whether the surroundings of a consumer at `address` were in trouble at any moment from `since` on.
+    pub fn had_trouble(&self, health: &Health, address: IpAddr, since: Instant) -> bool {
+        let has_failed =
+            |name: &String| health.failed_since(name, since) || health.is_doubtful(name);
+        health.troubled(address, since) || self.depends_on.iter().any(has_failed)
+    }
+
     pub fn classify(&self, requeue: bool, had_trouble: bool) -> Cause {
         if had_trouble {
             Cause::Patient

@@ -17,7 +17,7 @@ pub(super) struct Aside {
 }
 
 pub(super) enum Stage {
-    /// It came when the client had no room.
+    /// It came when the client had no room, or failed while its consumer was paused.
     Early,
     Pausing(Failure),
     /// Its pause is over, but the client has no room.

@@ -1,11 +1,11 @@
 //! Starting and ending consumers, and making way for their queues past messages that wait.
 
-use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{iter, mem};
 
 use super::aside::Stage;
-use super::consumers::{Consumer, ConsumerId, Load, Window};
+use super::consumers::{Consumer, ConsumerId, Flow, Load, Window};
 use super::{Asker, Channel, Context};
 use crate::amqp::wire::method::flag;
 use crate::amqp::wire::{Method, Table};
@@ -77,8 +77,11 @@ impl Channel {
             prefetch,
             policy: policy.map(Arc::new),
             cancel: None,
+            flow: Flow::Flowing,
             load: Load::default(),
         });
+        // The broker is asked even so, since only it can refuse a consumer.
+        self.follow_dependencies(cx);
     }
 
     pub(super) fn cancel(&mut self, tag: &[u8], no_wait: bool, cx: &mut Context) {
@@ -171,14 +174,14 @@ impl Channel {
             .sum();
         let is_blocked = self.prefetch.would_rise(waiting)
             || self.consumers.iter().any(Consumer::wants_fresh_window);
-        if is_blocked && cx.commons.health.has_outage() {
-            return Some(cx.now + OUTAGE_RECHECK);
+        let is_held_back = is_blocked && cx.commons.health.has_outage();
+        if !is_held_back {
+            self.prefetch.make_up_for(waiting, &mut self.uplink, cx);
         }
-        self.prefetch.make_up_for(waiting, &mut self.uplink, cx);
         for consumer in self
             .consumers
             .iter_mut()
-            .filter(|it| it.wants_fresh_window())
+            .filter(|it| it.has_caught_up() || (it.wants_fresh_window() && !is_held_back))
         {
             let Some(policy) = &consumer.policy else {
                 continue;
@@ -186,6 +189,7 @@ impl Channel {
             let old = consumer.broker_tag().into_owned();
             consumer.window.number += 1;
             consumer.load.clogging = 0;
+            let had_window = mem::replace(&mut consumer.flow, Flow::Flowing) == Flow::Flowing;
             // The new one first: a queue that is left without consumers may delete itself.
             let consume = Method::Consume {
                 ticket: 0,
@@ -196,14 +200,16 @@ impl Channel {
             };
             self.prefetch
                 .consume(consume, consumer.prefetch, &mut self.uplink, cx);
-            self.uplink.send(
-                Method::Cancel {
-                    consumer: &old,
-                    no_wait: true,
-                },
-                cx,
-            );
+            if had_window {
+                self.uplink.send(
+                    Method::Cancel {
+                        consumer: &old,
+                        no_wait: true,
+                    },
+                    cx,
+                );
+            }
         }
-        None
+        is_held_back.then(|| cx.now + OUTAGE_RECHECK)
     }
 }

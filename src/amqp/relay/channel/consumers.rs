@@ -46,7 +46,17 @@ pub(super) struct Consumer {
     pub policy: Option<Arc<Policy>>,
     /// Who is to hear that it has been cancelled, once that is asked for.
     pub cancel: Option<Asker>,
+    pub flow: Flow,
     pub load: Load,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flow {
+    Flowing,
+    /// A dependency is down, and it has no window at the broker.
+    Paused,
+    /// It gets what was set aside meanwhile, and then a new window.
+    CatchingUp,
 }
 
 /// Where a consumer's unsettled deliveries are.
@@ -79,7 +89,10 @@ impl Consumer {
     /// Without a policy it has only one window, which the broker keeps to.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.policy.is_none() || self.prefetch == 0 || self.load.held < self.prefetch.into()
+        self.flow != Flow::Paused
+            && (self.policy.is_none()
+                || self.prefetch == 0
+                || self.load.held < self.prefetch.into())
     }
 
     /// How many failed messages its queue may flow past.
@@ -104,7 +117,8 @@ impl Consumer {
             failed,
             clogging,
         } = &self.load;
-        self.prefetch != 0
+        self.flow == Flow::Flowing
+            && self.prefetch != 0
             && *clogging > 0
             && *held == 0
             && ready.is_empty()
@@ -159,6 +173,11 @@ impl Consumers {
     pub fn is_consuming(&mut self, window: Option<Window>) -> bool {
         self.of(window)
             .is_some_and(|consumer| consumer.cancel.is_none())
+    }
+
+    pub fn is_paused(&mut self, window: Option<Window>) -> bool {
+        self.of(window)
+            .is_some_and(|consumer| consumer.flow == Flow::Paused)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Consumer> {

@@ -11,6 +11,7 @@ mod consume;
 mod consumers;
 mod declares;
 mod deliver;
+mod depend;
 mod held;
 mod prefetch;
 mod retry;
@@ -62,6 +63,8 @@ pub(super) struct Channel {
     held: Held,
     aside: Timetable<BrokerTag, Aside>,
     consumers: Consumers,
+    /// Some consumer may be paused, or not yet flowing again.
+    has_stopped_consumers: bool,
     prefetch: Prefetch,
     confirms: Confirms,
     declares: Declares,
@@ -83,6 +86,7 @@ impl Channel {
             held: Held::default(),
             aside: Timetable::default(),
             consumers: Consumers::default(),
+            has_stopped_consumers: false,
             prefetch: Prefetch::default(),
             confirms: Confirms::default(),
             declares: Declares::default(),
@@ -99,7 +103,10 @@ impl Channel {
     /// Whether [`Self::advance`] would have nothing to do, as it never has while nothing fails.
     #[inline]
     pub fn is_at_rest(&self) -> bool {
-        matches!(self.phase, Phase::Open) && self.aside.is_empty() && !self.prefetch.is_raised()
+        matches!(self.phase, Phase::Open)
+            && self.aside.is_empty()
+            && !self.prefetch.is_raised()
+            && !self.has_stopped_consumers
     }
 
     /// Does the channel's own work, and says when it has more.
@@ -107,6 +114,7 @@ impl Channel {
         if !matches!(self.phase, Phase::Open) {
             return self.advance_close(cx);
         }
+        self.follow_dependencies(cx);
         self.expire(cx);
         self.hand_out_ready(cx);
         let recheck = self.make_way(cx);

@@ -44,16 +44,23 @@ impl Channel {
             return self.requeue(delivery.tag, cx);
         }
         delivery.message.take_if(|message| !message.is_whole());
-        let had_trouble = cx
-            .commons
-            .health
-            .troubled(cx.terms.address, delivery.handed);
+        self.follow_dependencies(cx);
+        if self.consumers.is_paused(delivery.window) {
+            return self.excuse(delivery, cx);
+        }
+        let had_trouble = policy.had_trouble(&cx.commons.health, cx.terms.address, delivery.handed);
         let cause = policy.classify(requeue, had_trouble);
         let failure = Failure { cause, requeue };
         match delivery.attempts.retry(cause, &policy.retries, &mut cx.rng) {
             Some(pause) => self.pause(delivery, failure, pause, cx),
             None => self.give_up(delivery, failure, cx),
         }
+    }
+
+    /// Spends no attempt. The client gets the message again once its consumer is no longer paused.
+    fn excuse(&mut self, delivery: Delivery, cx: &Context) {
+        let until = delivery.hold_ends();
+        self.set_aside(delivery, Stage::Early, until, cx);
     }
 
     fn pause(&mut self, delivery: Delivery, failure: Failure, pause: Duration, cx: &mut Context) {
@@ -73,6 +80,18 @@ impl Channel {
         let Some(policy) = delivery.policy.clone() else {
             return self.requeue(delivery.tag, cx);
         };
+        // An outage can use up a message's retries before it has opened the breaker.
+        if self.consumers.is_paused(delivery.window)
+            || policy
+                .depends_on
+                .iter()
+                .any(|name| cx.commons.health.is_doubtful(name))
+        {
+            return match delivery.hold_ends() {
+                Some(end) if end <= cx.now => self.requeue(delivery.tag, cx),
+                _ => self.pause(delivery, failure, policy.retries.patient.max_pause, cx),
+            };
+        }
         if !failure.requeue && is_rejected_safely(&delivery, &policy, cx) {
             return (self.uplink).send(
                 Settlement::Reject { requeue: false }.method(delivery.tag),

@@ -1,0 +1,57 @@
+//! Pausing a consumer while something that its queue `depends_on` is down.
+//!
+//! A paused consumer is cancelled at the broker, and what it has been sent stays set aside.
+
+use super::consumers::{Consumer, Flow};
+use super::{Channel, Context};
+use crate::amqp::wire::Method;
+use crate::amqp::wire::method::flag;
+
+impl Channel {
+    /// Brings each consumer into line with its dependencies' breakers.
+    pub(super) fn follow_dependencies(&mut self, cx: &mut Context) {
+        self.has_stopped_consumers = false;
+        for consumer in self.consumers.iter_mut().filter(|it| it.cancel.is_none()) {
+            match (consumer.flow, consumer.must_pause(cx)) {
+                (Flow::Flowing, false) => continue,
+                (Flow::Flowing, true) => {
+                    consumer.flow = Flow::Paused;
+                    self.uplink.send(
+                        Method::Cancel {
+                            consumer: &consumer.broker_tag(),
+                            no_wait: true,
+                        },
+                        cx,
+                    );
+                }
+                (_, true) => consumer.flow = Flow::Paused,
+                (_, false) => consumer.flow = Flow::CatchingUp,
+            }
+            self.has_stopped_consumers = true;
+        }
+    }
+}
+
+impl Consumer {
+    /// An exclusive consumer could lose its place to a cancel, and an expiring queue its life.
+    pub fn must_pause(&self, cx: &Context) -> bool {
+        self.policy.as_ref().is_some_and(|policy| {
+            policy
+                .depends_on
+                .iter()
+                .any(|name| cx.commons.health.is_open(name))
+                && !policy.kind.expires
+                && self.flags & flag::consume::EXCLUSIVE == 0
+        })
+    }
+
+    /// Whether a new window could neither overtake what it has nor add to a backlog.
+    pub fn has_caught_up(&self) -> bool {
+        let load = &self.load;
+        self.flow == Flow::CatchingUp
+            && self.cancel.is_none()
+            && load.ready.is_empty()
+            && load.failed <= self.max_waiting()
+            && (load.held == 0 || self.max_waiting() > 0)
+    }
+}

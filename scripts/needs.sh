@@ -19,6 +19,14 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
 }
 
+install_without_service() {
+    install_packages "$1"
+    say "Only its programs are wanted, so the service that it came with is stopped and disabled"
+    # Where the package could not start it, as in a container, stopping it may fail.
+    as_root service "$1" stop || true
+    as_root update-rc.d "$1" disable || as_root systemctl disable "$1"
+}
+
 # need PROGRAM PACKAGE...
 need() {
     command -v "$1" >/dev/null || install_packages "${@:2}"
@@ -46,13 +54,29 @@ need_postgres() {
 need_pgbouncer() {
     PGBOUNCER=${PGBOUNCER:-$(PATH=$PATH:/usr/sbin command -v pgbouncer || true)}
     if [[ -z $PGBOUNCER ]]; then
-        install_packages pgbouncer
-        say "Stopping and disabling the service that it came with, which would take port 6432"
-        as_root service pgbouncer stop
-        as_root update-rc.d pgbouncer disable
+        install_without_service pgbouncer
         PGBOUNCER=/usr/sbin/pgbouncer
     fi
     export PGBOUNCER
+}
+
+# Sets RABBIT_BIN, unless the caller has.
+need_rabbitmq() {
+    if [[ -z ${RABBIT_BIN:-} ]]; then
+        RABBIT_BIN=/usr/lib/rabbitmq/bin
+        [[ -e $RABBIT_BIN/rabbitmq-server ]] || install_without_service rabbitmq-server
+    fi
+    export RABBIT_BIN
+}
+
+# Sets HAPROXY, unless the caller has.
+need_haproxy() {
+    HAPROXY=${HAPROXY:-$(PATH=$PATH:/usr/sbin command -v haproxy || true)}
+    if [[ -z $HAPROXY ]]; then
+        install_without_service haproxy
+        HAPROXY=/usr/sbin/haproxy
+    fi
+    export HAPROXY
 }
 
 need_rust() {

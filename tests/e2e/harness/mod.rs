@@ -9,6 +9,7 @@
 //! assert_eq!(client.value("SELECT 1").await, "1");
 //! ```
 
+pub mod amqp;
 mod certificate;
 mod database;
 pub mod frontend;

@@ -15,7 +15,7 @@ use super::process::{read_log, show_on_failure};
 use super::{Folder, Process, eventually, wait_until, within};
 
 pub struct Riprap {
-    /// Where it serves Postgres clients.
+    /// Where it serves clients: of Postgres, unless it was started with [`Riprap::amqp`].
     pub address: SocketAddr,
     pub admin: SocketAddr,
     pub process: Process,
@@ -30,8 +30,19 @@ impl Riprap {
     }
 
     pub async fn cluster(servers: &[SocketAddr], settings: &str) -> Self {
+        Self::serving("postgres", servers, settings).await
+    }
+
+    /// Runs riprap in front of a broker. `settings` continues the table `[amqp]`.
+    pub async fn amqp(broker: impl Into<SocketAddr>, settings: &str) -> Self {
+        Self::serving("amqp", &[broker.into()], settings).await
+    }
+
+    async fn serving(service: &str, servers: &[SocketAddr], settings: &str) -> Self {
         let log = Log(Folder::new());
-        let file = log.0.write("proxy.toml", with_defaults(servers, settings));
+        let file = log
+            .0
+            .write("proxy.toml", with_defaults(service, servers, settings));
         let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
         command
             .args(["run", "--config"])
@@ -49,7 +60,7 @@ impl Riprap {
             })
             .await
         };
-        let (address, admin) = (listening("postgres").await, listening("admin").await);
+        let (address, admin) = (listening(service).await, listening("admin").await);
         Self {
             address,
             admin,
@@ -192,15 +203,15 @@ impl Drop for Log {
     }
 }
 
-fn with_defaults(servers: &[SocketAddr], settings: &str) -> String {
-    let mut file: Table = format!("[postgres]\n{settings}").parse().unwrap();
+fn with_defaults(service: &str, servers: &[SocketAddr], settings: &str) -> String {
+    let mut file: Table = format!("[{service}]\n{settings}").parse().unwrap();
     let servers: Vec<_> = servers.iter().map(SocketAddr::to_string).collect();
     let defaults: [(_, _, toml::Value); 5] = [
         ("runtime", "log_format", "json".into()),
         ("runtime", "workers", 2.into()),
         ("admin", "listen", "127.0.0.1:0".into()),
-        ("postgres", "listen", "127.0.0.1:0".into()),
-        ("postgres", "servers", servers.into()),
+        (service, "listen", "127.0.0.1:0".into()),
+        (service, "servers", servers.into()),
     ];
     for (table, key, value) in defaults {
         let table = file.entry(table).or_insert(Table::new().into());

@@ -1,0 +1,123 @@
+//! `max_hold` and `max_memory`.
+
+use std::time::{Duration, Instant};
+
+use super::on_both_kinds;
+use super::stage::{ENDLESS_PAUSE, Stage, assert_parked_as};
+use crate::harness::amqp::{Kind, Message, Verdict};
+use crate::harness::wait_until;
+
+#[tokio::test]
+async fn max_hold_takes_nothing_from_the_client_and_a_failure_past_it_is_parked() {
+    let stage = Stage::new("max_hold = '200ms'").await;
+    stage.queue.put(["slow", "slow and failing"]).await;
+    let mut client = stage.consumer(2).await;
+    let (slow, failing) = (client.delivery().await, client.delivery().await);
+    client.assert_quiet(Duration::from_millis(600)).await;
+    assert_eq!(stage.queue.ready().await, 0);
+    client.settle(&slow, Verdict::Ack).await;
+    client.settle(&failing, Verdict::Requeue).await;
+    let copy = stage.only_parked(client).await;
+    assert_eq!(copy.body(), "slow and failing");
+    assert_parked_as(&copy, "quick", 1);
+}
+
+#[tokio::test]
+async fn max_hold_runs_from_the_brokers_delivery_and_not_from_each_retry() {
+    let schedule = "quick = { retries = 10000, first_pause = '20ms', max_pause = '20ms' }";
+    let stage = Stage::new(&format!("max_hold = '1s'\n{schedule}")).await;
+    stage.queue.put(["poison"]).await;
+    let began = Instant::now();
+    let mut client = stage.consumer(1).await;
+    wait_until("the message to be parked", async || {
+        if let Some(delivery) = client.delivery_within(Duration::from_millis(50)).await {
+            client.settle(&delivery, Verdict::Requeue).await;
+        }
+        stage.queue.parked().ready().await > 0
+    })
+    .await;
+    assert!(began.elapsed() >= Duration::from_millis(900));
+}
+
+#[tokio::test]
+async fn a_pause_does_not_keep_a_message_past_max_hold() {
+    let stage = Stage::new(&format!("max_hold = '500ms'\n{ENDLESS_PAUSE}")).await;
+    stage.queue.put(["poison"]).await;
+    let mut client = stage.consumer(1).await;
+    client.take(Verdict::Requeue).await;
+    // Whether by another delivery or by parking, it must leave before the broker's own timeout.
+    wait_until("the wait to end", async || {
+        client
+            .delivery_within(Duration::from_millis(50))
+            .await
+            .is_some()
+            || stage.queue.parked().ready().await > 0
+    })
+    .await;
+}
+
+on_both_kinds!(a_body_past_max_memory_is_requeued_once_and_then_kept);
+async fn a_body_past_max_memory_is_requeued_once_and_then_kept(kind: Kind) {
+    let settings = "max_memory = '16KiB'\nquick = { first_pause = '200ms', max_pause = '200ms' }";
+    let stage = Stage::of(kind, settings).await;
+    let body = vec![7; 200_000];
+    stage.queue.put([Message::persistent(body.clone())]).await;
+    let mut client = stage.consumer(1).await;
+    let first = client.delivery().await;
+    let failed_at = Instant::now();
+    client.settle(&first, Verdict::Requeue).await;
+
+    let again = client.take_many(4, Verdict::Requeue).await;
+    assert!(again[0].at - failed_at >= Duration::from_millis(160));
+    for (delivery, attempt) in again.iter().zip(1..) {
+        assert_eq!((delivery.redelivered, delivery.attempt()), (true, attempt));
+        assert!(delivery.message.body == body);
+    }
+    assert!(stage.only_parked(client).await.body == body);
+}
+
+#[tokio::test]
+async fn a_reject_past_max_memory_is_not_lost() {
+    let stage = Stage::new("max_memory = '16KiB'").await;
+    stage
+        .queue
+        .put([Message::persistent(vec![7; 200_000])])
+        .await;
+    let mut client = stage.consumer(1).await;
+    assert!(client.take_many(2, Verdict::Reject).await[1].redelivered);
+    assert_eq!(stage.only_parked(client).await.body.len(), 200_000);
+}
+
+#[tokio::test]
+async fn settled_messages_give_their_memory_back() {
+    let stage = Stage::new("max_memory = '1MiB'").await;
+    let message = Message::persistent(vec![7; 200_000]);
+    for round in 0..8 {
+        stage.queue.put([message.clone(), message.clone()]).await;
+        let mut client = stage.consumer(0).await;
+        client.take_many(2, Verdict::Requeue).await;
+        for verdict in [Verdict::Ack, Verdict::Reject] {
+            assert_eq!(client.take(verdict).await.attempt(), 2, "in round {round}");
+        }
+        client.close().await;
+    }
+}
+
+#[tokio::test]
+async fn a_consumer_that_acks_nothing_costs_no_more_than_max_memory() {
+    let stage = Stage::new("max_memory = '4MiB'").await;
+    stage
+        .queue
+        .put((0..100).map(|_| Message::bare(vec![7; 1 << 20])))
+        .await;
+    let before = stage.riprap.peak_rss_mb();
+    let mut client = stage.consumer(0).await;
+    // While the client does not read, the rest must wait at the broker.
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    for _ in 0..100 {
+        client.delivery().await;
+    }
+    let growth = stage.riprap.peak_rss_mb() - before;
+    assert!(growth < 40, "grew by {growth} MB");
+    stage.queue.delete().await;
+}

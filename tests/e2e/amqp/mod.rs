@@ -1,0 +1,56 @@
+//! AMQP against a real RabbitMQ: the relay, retries, parking, `riprap dlq` and real clients.
+
+mod alarms;
+mod bad_input;
+mod clients;
+mod command;
+mod connections;
+mod dlq;
+mod heartbeats;
+mod kills;
+mod limits;
+mod metrics;
+mod parked_copy;
+mod parking;
+mod passthrough;
+mod prefetch;
+mod replay;
+mod retries;
+mod settling;
+mod stage;
+mod trouble;
+mod untouched;
+
+/// Makes a test of `$check` for each of its cases.
+macro_rules! cases {
+    ($check:ident: $($test:ident = $case:expr),+ $(,)?) => {
+        mod $check {
+            #[allow(unused_imports)]
+            use super::*;
+            $(#[tokio::test]
+            async fn $test() {
+                super::$check($case).await;
+            })+
+        }
+    };
+}
+use cases;
+
+macro_rules! on_both_kinds {
+    ($check:ident) => {
+        crate::amqp::cases!($check:
+            classic = crate::harness::amqp::Kind::Classic,
+            quorum = crate::harness::amqp::Kind::Quorum);
+    };
+}
+use on_both_kinds;
+
+/// The direct case shows that what `$check` expects is what the broker does.
+macro_rules! direct_and_relayed {
+    ($check:ident) => {
+        crate::amqp::cases!($check:
+            direct = &crate::amqp::stage::Path::direct().await,
+            relayed = &crate::amqp::stage::Path::relayed("").await);
+    };
+}
+use direct_and_relayed;

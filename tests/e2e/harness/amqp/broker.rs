@@ -1,0 +1,301 @@
+//! A private RabbitMQ node that a test may stop, crash and start again.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, iter};
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio::time::sleep;
+
+use super::Login;
+use crate::harness::process::{read_log, show_on_failure};
+use crate::harness::{Certificate, Folder, Port, Process, run, wait_until};
+
+/// Booting takes about 6 s of CPU, which a busy machine stretches past the usual patience.
+const BOOT_PATIENCE: Duration = Duration::from_secs(120);
+
+/// A second virtual host, whose name needs escaping in a URL.
+pub const OTHER_HOST: &str = "shop/eu";
+
+/// The users of every broker.
+#[derive(Clone, Copy, Debug)]
+pub enum User {
+    App,
+    Other,
+    /// May read and write everything, but declare only names without a dot: not `orders.dlq`.
+    Limited,
+}
+
+impl User {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::App => "app",
+            Self::Other => "other",
+            Self::Limited => "limited",
+        }
+    }
+
+    pub fn password(self) -> String {
+        format!("secret-of-{}", self.name())
+    }
+
+    fn may_configure(self) -> &'static str {
+        match self {
+            Self::App | Self::Other => ".*",
+            Self::Limited => "^[^.]*$",
+        }
+    }
+}
+
+pub struct Broker {
+    // These two come first, so that they have ended by the time the folder goes.
+    node: Option<Process>,
+    port_mapper: Option<Process>,
+    folder: Folder,
+    ports: Ports,
+    /// What its TLS port shows, for 127.0.0.1.
+    pub certificate: Certificate,
+}
+
+struct Ports {
+    plain: Port,
+    tls: Port,
+    distribution: Port,
+    mapper: Port,
+}
+
+impl Broker {
+    /// The broker for all tests that do not disturb it.
+    pub async fn shared() -> &'static Self {
+        static SHARED: OnceCell<Broker> = OnceCell::const_new();
+        SHARED.get_or_init(|| Self::with("")).await
+    }
+
+    /// A broker with these lines added to its `rabbitmq.conf`.
+    pub async fn with(settings: &str) -> Self {
+        let mut broker = Self {
+            node: None,
+            port_mapper: None,
+            folder: Folder::new(),
+            ports: Ports {
+                plain: Port::reserve(),
+                tls: Port::reserve(),
+                distribution: Port::reserve(),
+                mapper: Port::reserve(),
+            },
+            certificate: Certificate::new("127.0.0.1"),
+        };
+        broker.configure(settings);
+        broker.start_port_mapper().await;
+        broker.start().await;
+        broker
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.ports.plain.address()
+    }
+
+    pub fn tls_address(&self) -> SocketAddr {
+        self.ports.tls.address()
+    }
+
+    /// [`User::App`], straight to the broker.
+    pub fn login(&self) -> Login {
+        Login::new(self.address())
+    }
+
+    pub fn log(&self) -> String {
+        read_log(&self.log_path())
+    }
+
+    /// Starts a stopped broker, and waits until it takes logins.
+    pub async fn start(&mut self) {
+        assert!(self.node.is_none(), "the broker is already running");
+        let mut command = self.command(rabbit_bin().join("rabbitmq-server"));
+        let mut node = Process::spawn(&mut command, &self.log_path(), Signal::SIGKILL);
+        let began = Instant::now();
+        while !self.is_serving().await {
+            assert_eq!(node.status(), None, "RabbitMQ did not start");
+            assert!(
+                began.elapsed() < BOOT_PATIENCE,
+                "RabbitMQ is still starting"
+            );
+            sleep(Duration::from_millis(50)).await;
+        }
+        self.node = Some(node);
+    }
+
+    /// A clean shutdown, which the broker announces to its clients.
+    pub async fn stop(&mut self) {
+        self.end(Signal::SIGTERM).await;
+    }
+
+    pub async fn crash(&mut self) {
+        self.end(Signal::SIGKILL).await;
+    }
+
+    /// Runs `rabbitmqctl`, which takes a second of CPU.
+    pub async fn control(&self, arguments: &[&str]) -> String {
+        // It is an Erlang node too, and would otherwise pick a port of its own.
+        let port = Port::reserve();
+        let number = port.address().port().to_string();
+        run(self
+            .command(rabbit_bin().join("rabbitmqctl"))
+            .env("RABBITMQ_CTL_DIST_PORT_MIN", &number)
+            .env("RABBITMQ_CTL_DIST_PORT_MAX", &number)
+            .args(arguments))
+        .await
+    }
+
+    async fn end(&mut self, signal: Signal) {
+        let mut node = self.node.take().expect("a running broker");
+        node.signal(signal);
+        node.exit().await;
+    }
+
+    async fn is_serving(&self) -> bool {
+        listens(self.tls_address()).await
+            && listens(self.address()).await
+            && self.login().attempt().await.is_ok()
+    }
+
+    /// Left to itself, Erlang starts one that outlives it and that the whole machine shares.
+    async fn start_port_mapper(&mut self) {
+        let address = self.ports.mapper.address();
+        let mut command = self.command("epmd".into());
+        command.args([
+            "-address",
+            "127.0.0.1",
+            "-port",
+            &address.port().to_string(),
+        ]);
+        self.port_mapper = Some(Process::spawn(
+            &mut command,
+            &self.log_path(),
+            Signal::SIGKILL,
+        ));
+        wait_until("epmd to listen", async || listens(address).await).await;
+    }
+
+    fn configure(&self, settings: &str) {
+        let write = |name, contents: &str| self.folder.write(name, contents).display().to_string();
+        let file = format!(
+            "listeners.tcp.1 = {}
+listeners.ssl.1 = {}
+ssl_options.cacertfile = {}
+ssl_options.certfile = {}
+ssl_options.keyfile = {}
+load_definitions = {}
+max_message_size = 134217728
+log.console = true
+log.file = false
+{settings}
+",
+            self.address(),
+            self.tls_address(),
+            write("ca.crt", &self.certificate.ca_pem),
+            write("server.crt", &self.certificate.cert_pem),
+            write("server.key", &self.certificate.key_pem),
+            write("definitions.json", &definitions()),
+        );
+        write("rabbitmq.conf", &file);
+        write("plugins", "[].");
+    }
+
+    fn command(&self, program: PathBuf) -> Command {
+        let home = self.folder.path();
+        let number = |port: &Port| port.address().port().to_string();
+        // A build from conda keeps its own Erlang in the same folder.
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let path = iter::once(rabbit_bin()).chain(env::split_paths(&inherited));
+        let mut command = Command::new(program);
+        command
+            .current_dir(home)
+            .env_clear()
+            .env("PATH", env::join_paths(path).unwrap())
+            .env("HOME", home)
+            .env("LANG", "C.UTF-8")
+            .env("ERL_EPMD_ADDRESS", "127.0.0.1")
+            .env("ERL_EPMD_PORT", number(&self.ports.mapper))
+            .env(
+                "ERL_AFLAGS",
+                "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+            )
+            .env(
+                "RABBITMQ_NODENAME",
+                format!("n{}@localhost", number(&self.ports.plain)),
+            )
+            .env("RABBITMQ_DIST_PORT", number(&self.ports.distribution))
+            .env("RABBITMQ_MNESIA_BASE", home.join("data"))
+            .env("RABBITMQ_LOG_BASE", home)
+            .env("RABBITMQ_PID_FILE", home.join("pid"))
+            .env("RABBITMQ_CONFIG_FILE", home.join("rabbitmq.conf"))
+            .env(
+                "RABBITMQ_ADVANCED_CONFIG_FILE",
+                home.join("advanced.config"),
+            )
+            .env("RABBITMQ_CONF_ENV_FILE", home.join("rabbitmq-env.conf"))
+            .env("RABBITMQ_ENABLED_PLUGINS_FILE", home.join("plugins"))
+            // The script then becomes the node instead of its parent, so a signal reaches the node.
+            .env("RABBITMQ_ALLOW_INPUT", "1")
+            // Schedulers that spin while they wait would starve the other tests.
+            .env(
+                "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS",
+                "-noinput +B +sbwt none +sbwtdcpu none +sbwtdio none +stbt u",
+            );
+        command
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.folder.path().join("output")
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        show_on_failure(&format!("RabbitMQ at {}", self.address()), &self.log_path());
+    }
+}
+
+impl From<&Broker> for SocketAddr {
+    fn from(broker: &Broker) -> Self {
+        broker.address()
+    }
+}
+
+/// `RABBIT_BIN`, or else Debian's folder: its scripts on the path insist on the system's node.
+fn rabbit_bin() -> PathBuf {
+    let bin = PathBuf::from(env::var_os("RABBIT_BIN").unwrap_or("/usr/lib/rabbitmq/bin".into()));
+    assert!(
+        bin.join("rabbitmq-server").exists(),
+        "{bin:?} holds no rabbitmq-server: run scripts/test, or set RABBIT_BIN"
+    );
+    std::path::absolute(bin).unwrap()
+}
+
+async fn listens(address: SocketAddr) -> bool {
+    TcpStream::connect(address).await.is_ok()
+}
+
+fn definitions() -> String {
+    let (users, hosts) = ([User::App, User::Other, User::Limited], ["/", OTHER_HOST]);
+    let account =
+        |user: User| json!({"name": user.name(), "password": user.password(), "tags": ""});
+    let grant = |user: User, host| {
+        json!({
+            "user": user.name(), "vhost": host,
+            "configure": user.may_configure(), "write": ".*", "read": ".*",
+        })
+    };
+    json!({
+        "users": users.map(account),
+        "vhosts": hosts.map(|name| json!({"name": name})),
+        "permissions": hosts.map(|host| users.map(|user| grant(user, host))).concat(),
+    })
+    .to_string()
+}

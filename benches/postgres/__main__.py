@@ -1,45 +1,17 @@
 """Runs pgbench direct, through PgBouncer and through riprap, in interleaved rounds."""
 
-import argparse
 import os
 import sys
 from dataclasses import replace
 
+from common import report
+from common.options import arguments
 from rig import PgBouncer, Postgres, Riprap, open_rig
 
-from . import report
 from .pgbench import Target, create_tables, measure
 from .rows import ROWS, Needs, Row
 
 POOL_SIZE = 16
-
-
-def positive(text: str) -> int:
-    if not text.isdigit() or int(text) == 0:
-        raise argparse.ArgumentTypeError("write a whole number above 0")
-    return int(text)
-
-
-def arguments() -> argparse.Namespace:
-    names = [row.name for row in ROWS]
-    parser = argparse.ArgumentParser(
-        prog="benches/run",
-        description=__doc__,
-        epilog="RIPRAP_BIN, PGBOUNCER and PG_BIN (a folder) choose other builds.",
-    )
-    parser.add_argument(
-        "--rows",
-        nargs="+",
-        choices=names,
-        default=names,
-        metavar="ROW",
-        help=f"of {', '.join(names)}",
-    )
-    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
-    parser.add_argument(
-        "--seconds", type=positive, default=5, help="measured in each run; default: %(default)s"
-    )
-    return parser.parse_args()
 
 
 def unable(row: Row, pgbouncer: PgBouncer) -> str | None:
@@ -50,7 +22,9 @@ def unable(row: Row, pgbouncer: PgBouncer) -> str | None:
 
 
 def main() -> None:
-    args = arguments()
+    args = arguments(
+        "postgres", __doc__, [row.name for row in ROWS], "PGBOUNCER and PG_BIN (a folder)"
+    )
     rows = [row for row in ROWS if row.name in args.rows]
     with open_rig() as rig:
         postgres = Postgres(
@@ -84,7 +58,7 @@ def main() -> None:
             # So that no target always runs first.
             targets.append(targets.pop(0))
 
-        print(f"\n{report.medians(results)}\n\n{report.ratios(results)}\n")
+        print(f"\n{report.medians(results)}\n\n{report.ratios(results, 'PgBouncer')}\n")
         for row in rows:
             if why := unable(row, pgbouncer):
                 print(f"{row.name}: {why}.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
+from common.report import Sample
 from rig import PATIENCE, Endpoint, RigError, Server, output_of, pg_program, wait_until
 
 from .rows import Row
@@ -30,15 +31,6 @@ class Target:
 
     def read(self) -> Reading:
         return Reading(time.time(), self.proxy.cpu_seconds() if self.proxy else 0)
-
-
-@dataclass(frozen=True)
-class Sample:
-    tps: float
-    p50_ms: float
-    p99_ms: float
-    # The proxy's, for each transaction.
-    cpu_us: float
 
 
 def create_tables(endpoint: Endpoint) -> None:

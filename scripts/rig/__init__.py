@@ -2,13 +2,16 @@
 
 from .postgres import Endpoint, Postgres, pg_program
 from .process import PATIENCE, Rig, RigError, Server, open_rig, output_of, wait_until
-from .proxies import PgBouncer, Riprap
+from .proxies import HaProxy, PgBouncer, Riprap
+from .rabbitmq import RabbitMq
 
 __all__ = [
     "PATIENCE",
     "Endpoint",
+    "HaProxy",
     "PgBouncer",
     "Postgres",
+    "RabbitMq",
     "Rig",
     "RigError",
     "Riprap",

@@ -65,14 +65,20 @@ def open_rig() -> Iterator[Rig]:
 class Server:
     """A process that serves a port of its own until the rig closes."""
 
+    stop_signal = signal.SIGINT
+
     def __init__(self, rig: Rig, name: str) -> None:
         self.rig = rig
         self.name = name
         self.port = rig.reserve_port()
+        self.log = rig.folder / f"{name}.log"
 
     def launch(self, command: Command, user: str | None) -> None:
-        log = self.rig.folder / f"{self.name}.log"
-        with log.open("ab") as output:
+        self.spawn(command, user)
+        self.wait()
+
+    def spawn(self, command: Command, user: str | None) -> None:
+        with self.log.open("ab") as output:
             # In a session of its own, so that Ctrl-C leaves the order of stopping to the rig.
             self.process = subprocess.Popen(
                 command,
@@ -83,10 +89,12 @@ class Server:
                 user=user,
                 start_new_session=True,
             )
-        self.rig.cleanup.callback(stop, self.process)
+        self.rig.cleanup.callback(stop, self.process, self.stop_signal)
+
+    def wait(self) -> None:
         wait_until(f"{self.name} to start", lambda: self.process.poll() is not None or self.ready())
         if self.process.returncode is not None:
-            raise RigError(f"{self.name} did not start:\n{log.read_text(errors='replace')}")
+            raise RigError(f"{self.name} did not start:\n{self.log.read_text(errors='replace')}")
 
     def ready(self) -> bool:
         with socket.socket() as probe:
@@ -120,8 +128,8 @@ def living_children(parent: int) -> list[int]:
     return children
 
 
-def stop(process: subprocess.Popen[bytes]) -> None:
-    process.send_signal(signal.SIGINT)
+def stop(process: subprocess.Popen[bytes], ending: signal.Signals) -> None:
+    process.send_signal(ending)
     try:
         process.wait(timeout=10)
     except subprocess.TimeoutExpired:
@@ -136,12 +144,12 @@ def output_of(command: Command, user: str | None = None) -> str:
     return done.stdout.strip()
 
 
-def wait_until(what: str, condition: Callable[[], bool]) -> None:
+def wait_until(what: str, condition: Callable[[], bool], pause: float = 0.02) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         if time.monotonic() > deadline:
             raise RigError(f"waited {PATIENCE} s in vain for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 def program(variable: str) -> Path:

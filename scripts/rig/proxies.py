@@ -1,32 +1,37 @@
-"""riprap and PgBouncer, each with one worker and no TLS toward the server."""
+"""riprap, PgBouncer and HAProxy, each with one worker and no TLS toward the server."""
 
 import json
 import re
 
 from .postgres import USER, Postgres
 from .process import HOST, SERVER_USER, Rig, RigError, Server, output_of, program
+from .rabbitmq import RabbitMq
 
 
 class Riprap(Server):
-    """`settings` are keys of [postgres]."""
+    """`settings` are keys of [postgres] or [amqp], whichever `server` speaks."""
 
-    def __init__(self, rig: Rig, postgres: Postgres, **settings: str | int) -> None:
+    def __init__(self, rig: Rig, server: Postgres | RabbitMq, **settings: str | int) -> None:
         super().__init__(rig, "riprap")
+        table = "postgres" if isinstance(server, Postgres) else "amqp"
         admin = f"{HOST}:{rig.reserve_port()}"
         self.metrics_url = f"http://{admin}/metrics"
         keys = {
             "runtime.workers": 1,
             "admin.listen": admin,
-            "postgres.listen": f"{HOST}:{self.port}",
-            "postgres.servers": [f"{HOST}:{postgres.port}"],
-            "postgres.server_tls.mode": "disable",
-            **{f"postgres.{key}": value for key, value in settings.items()},
+            f"{table}.listen": f"{HOST}:{self.port}",
+            f"{table}.servers": [f"{HOST}:{server.port}"],
+            f"{table}.server_tls.mode": "disable",
+            **{f"{table}.{key}": value for key, value in settings.items()},
         }
         text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
         self.launch([program("RIPRAP_BIN"), "run", "--config", rig.write("proxy.toml", text)], None)
 
     def version(self) -> str:
-        return output_of([program("RIPRAP_BIN"), "--version"]).split()[-1]
+        return self.command("--version").split()[-1]
+
+    def command(self, *arguments: str) -> str:
+        return output_of([program("RIPRAP_BIN"), *arguments])
 
 
 class PgBouncer(Server):
@@ -64,3 +69,27 @@ class PgBouncer(Server):
         if found is None:
             raise RigError("PGBOUNCER names a program that is not PgBouncer")
         return found[1]
+
+
+class HaProxy(Server):
+    """A TCP relay, which copies bytes and understands none of them."""
+
+    def __init__(self, rig: Rig, server: Server) -> None:
+        super().__init__(rig, "haproxy")
+        lines = [
+            "global",
+            "nbthread 1",
+            "maxconn 100",
+            # At its default of 16 kB, it would spend four times the calls on a large body.
+            "tune.bufsize 65536",
+            "listen relay",
+            "mode tcp",
+            *(f"timeout {side} 1h" for side in ("connect", "client", "server")),
+            f"bind {HOST}:{self.port}",
+            f"server only {HOST}:{server.port}",
+        ]
+        file = rig.write("haproxy.cfg", "\n".join(lines) + "\n")
+        self.launch([program("HAPROXY"), "-db", "-f", file], None)
+
+    def version(self) -> str:
+        return output_of([program("HAPROXY"), "-v"]).split()[2]

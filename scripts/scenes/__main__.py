@@ -1,4 +1,4 @@
-"""Shows five kinds of trouble on a private Postgres, direct beside riprap."""
+"""Shows six kinds of trouble on a private Postgres and RabbitMQ, direct beside riprap."""
 
 import argparse
 import signal
@@ -6,16 +6,18 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from rig import Postgres, Riprap, open_rig
+from rig import Postgres, RabbitMq, Riprap, open_rig
+from rig.amqp import amqp_url
 
 from .client import Client
 from .crash import crash
 from .crowd import crowd
+from .poison import SCHEDULE, poison
 from .stage import Side, Stage
 from .waits import abandoned_transaction, runaway_query, stuck_lock
 
 # Each one's docstring is its heading.
-SCENES = [stuck_lock, runaway_query, abandoned_transaction, crowd, crash]
+SCENES = [stuck_lock, runaway_query, abandoned_transaction, crowd, crash, poison]
 
 BOUNDS = {"lock_timeout": "1s", "query_timeout": "2s", "idle_in_transaction_timeout": "2s"}
 
@@ -26,26 +28,30 @@ SCHEMA = """
 """
 
 
-def set_stage(postgres: Postgres, riprap: Riprap) -> Stage:
+def make_sides(postgres: Postgres, riprap: Riprap) -> list[Side]:
     sides = []
     for name, port in ("direct", postgres.port), ("riprap", riprap.port):
         server = postgres.create_database(name)
         with closing(Client(server)) as client:
             client.query(SCHEMA)
         sides.append(Side(name, replace(server, port=port), server))
-    return Stage(postgres, sides)
+    return sides
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
-    parser.add_argument("--stay", action="store_true", help="leave both running until Ctrl-C")
+    parser.add_argument("--stay", action="store_true", help="leave everything running until Ctrl-C")
     stay = parser.parse_args().stay
 
     start = time.monotonic()
     with open_rig() as rig:
+        # It boots while the first scenes play.
+        broker = RabbitMq(rig)
         postgres = Postgres(rig, "password", max_connections=100)
         riprap = Riprap(rig, postgres, **BOUNDS)
-        stage = set_stage(postgres, riprap)
+        stage = Stage(
+            postgres, make_sides(postgres, riprap), broker, Riprap(rig, broker, **SCHEDULE)
+        )
         print(f"Postgres {postgres.version()}, and riprap {riprap.version()} with short bounds:")
         print(", ".join(f"{key} = {value}" for key, value in BOUNDS.items()))
         for number, scene in enumerate(SCENES, 1):
@@ -58,9 +64,11 @@ def main() -> None:
         print(f"\nThat took {time.monotonic() - start:.0f} s.")
         if stay:
             side = stage.sides[-1]
-            print("\nBoth stay up until Ctrl-C.")
+            print("\nEverything stays up until Ctrl-C.")
             print(f"   riprap   psql {side.endpoint.url}")
             print(f"   direct   psql {side.server.url}")
+            print(f"   riprap   {amqp_url(stage.broker_proxy.port)}")
+            print(f"   direct   {amqp_url(broker.port)}")
             print(f"   metrics  {riprap.metrics_url}")
             signal.pause()
 

@@ -1,4 +1,4 @@
-"""What every scene has: the server, the two ways to it, and a way to show both results."""
+"""What every scene has: the servers, the two ways to each, and a way to show both results."""
 
 import textwrap
 from collections.abc import Callable, Iterable
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from rig import Endpoint, Postgres
+from rig import Endpoint, Postgres, RabbitMq, Riprap
 
 WIDTH = 100
 
@@ -28,6 +28,8 @@ class Side:
 class Stage:
     postgres: Postgres
     sides: list[Side]
+    broker: RabbitMq
+    broker_proxy: Riprap
 
     def show(self, results: Iterable[list[str]]) -> None:
         for side, lines in zip(self.sides, results, strict=True):

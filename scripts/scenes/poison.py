@@ -1,0 +1,55 @@
+"""One message that a consumer cannot handle, ahead of good ones, and its replay after the fix."""
+
+import time
+from collections import Counter
+from contextlib import closing, suppress
+
+from rig.amqp import Connection, ack, amqp_url, publish, requeue
+
+from .stage import Stage, at_once
+
+SCHEDULE = {"quick.first_pause": "200ms"}
+GOOD = 100
+SECONDS = 3
+
+
+def poison(stage: Stage) -> None:
+    """A poison message ahead of 100 good ones, for a consumer that requeues what it fails."""
+    stage.broker.wait()
+    direct, riprap = at_once(
+        consume, [("direct", stage.broker.port), ("orders", stage.broker_proxy.port)]
+    )
+    stage.show([direct, riprap + replay(stage, "orders")])
+
+
+def consume(side: tuple[str, int]) -> list[str]:
+    queue, port = side
+    seen: Counter[bytes] = Counter()
+    with closing(Connection(port)) as client, suppress(TimeoutError):
+        client.declare(queue)
+        client.consume(queue, prefetch=1)
+        client.send(b"".join(publish(queue, body, True) for body in [b"poison"] + [b"good"] * GOOD))
+        deadline = time.monotonic() + SECONDS
+        while (left := deadline - time.monotonic()) > 0:
+            client.socket.settimeout(left)
+            delivery = client.delivery()
+            seen[delivery.body] += 1
+            client.send(ack(delivery.tag) if delivery.body == b"good" else requeue(delivery.tag))
+    bad, good = seen[b"poison"], seen[b"good"]
+    return [f"in {SECONDS} s it was delivered {bad:,} times, and {good} good ones were handled"]
+
+
+def replay(stage: Stage, queue: str) -> list[str]:
+    def dlq(action: str) -> str:
+        output = stage.broker_proxy.command(
+            "dlq", action, queue, "--url", amqp_url(stage.broker.port)
+        )
+        return f"`riprap dlq {action} {queue}`: {output}"
+
+    lines = [dlq("count"), dlq("replay")]
+    with closing(Connection(stage.broker_proxy.port)) as client:
+        client.consume(queue, prefetch=1)
+        delivery = client.delivery()
+        client.send(ack(delivery.tag))
+        client.cancel()
+    return [*lines, f"a mended consumer then handled {delivery.body.decode()!r}"]

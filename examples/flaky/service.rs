@@ -51,29 +51,16 @@ async fn work(State(status): Shared) -> StatusCode {
 }
 
 async fn health(State(status): Shared) -> StatusCode {
-    if happens(status.lock().chances.transient) {
-        StatusCode::SERVICE_UNAVAILABLE
-    } else {
-        StatusCode::OK
-    }
+    if happens(status.lock().chances.transient) { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
 }
 
 async fn status(State(status): Shared) -> Json<Status> {
     Json(*status.lock())
 }
 
-async fn set_chances(
-    State(status): Shared,
-    Json(chances): Json<Chances>,
-) -> (StatusCode, &'static str) {
-    if ![chances.transient, chances.permanent]
-        .iter()
-        .all(|chance| (0.0..=1.0).contains(chance))
-    {
-        return (
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "a chance is a number from 0 to 1\n",
-        );
+async fn set_chances(State(status): Shared, Json(chances): Json<Chances>) -> (StatusCode, &'static str) {
+    if ![chances.transient, chances.permanent].iter().all(|chance| (0.0..=1.0).contains(chance)) {
+        return (StatusCode::UNPROCESSABLE_ENTITY, "a chance is a number from 0 to 1\n");
     }
     status.lock().chances = chances;
     (StatusCode::OK, "ok\n")

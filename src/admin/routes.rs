@@ -15,16 +15,10 @@ pub fn router(metrics: Metrics) -> Router {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get("ready\n"))
         .route("/metrics", get(scrape))
-        .fallback((
-            StatusCode::NOT_FOUND,
-            "not found; try /healthz, /readyz or /metrics\n",
-        ))
+        .fallback((StatusCode::NOT_FOUND, "not found; try /healthz, /readyz or /metrics\n"))
         .with_state(metrics)
 }
 
 async fn scrape(State(metrics): State<Metrics>) -> impl IntoResponse {
-    (
-        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        metrics.render(),
-    )
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render())
 }

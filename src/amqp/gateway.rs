@@ -34,10 +34,7 @@ impl Gateway {
         Ok(Self(Arc::new(Shared {
             acceptor: acceptor.transpose()?,
             site: Site {
-                dialler: Arc::new(Dialler::new(
-                    settings.servers.clone(),
-                    &settings.server_tls,
-                )?),
+                dialler: Arc::new(Dialler::new(settings.servers.clone(), &settings.server_tls)?),
                 health,
                 meters: commons.meters.clone(),
             },
@@ -48,8 +45,7 @@ impl Gateway {
     }
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
-        let serve =
-            |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
+        let serve = |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
         tokio::select! {
             never = net::accept(listener, serve) => never,
             never = self.sample() => never,

@@ -73,12 +73,7 @@ impl Message {
             bytes.extend_from_slice(part);
             bytes.len()
         });
-        Self {
-            bytes,
-            starts,
-            body_size,
-            _share: share,
-        }
+        Self { bytes, starts, body_size, _share: share }
     }
 
     pub fn extend(&mut self, body: &[u8]) {
@@ -90,10 +85,7 @@ impl Message {
     }
 
     pub fn origin(&self) -> Origin<'_> {
-        Origin {
-            exchange: &self.bytes[..self.starts[0]],
-            routing_key: &self.bytes[self.starts[0]..self.starts[1]],
-        }
+        Origin { exchange: &self.bytes[..self.starts[0]], routing_key: &self.bytes[self.starts[0]..self.starts[1]] }
     }
 
     pub fn header(&self) -> &[u8] {

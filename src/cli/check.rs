@@ -25,20 +25,14 @@ pub struct Args {
 pub fn check(args: &Args) -> Result<(), Failure> {
     let settings = args.sources.load()?;
     Gateways::new(&settings)?;
-    let deployment = Deployment {
-        client_timeout: args.client_timeout.map(Into::into),
-        replicas: args.replicas.map(Into::into),
-    };
+    let deployment =
+        Deployment { client_timeout: args.client_timeout.map(Into::into), replicas: args.replicas.map(Into::into) };
     Failure::of_printing(print(&mut io::stdout().lock(), &settings, deployment))
 }
 
 fn print(out: &mut impl Write, settings: &Settings, deployment: Deployment) -> io::Result<()> {
     for Effective { key, value, source } in &settings.effective {
-        writeln!(
-            out,
-            "{:SOURCE_COLUMN$} # {source}",
-            format!("{key} = {value}")
-        )?;
+        writeln!(out, "{:SOURCE_COLUMN$} # {source}", format!("{key} = {value}"))?;
     }
     writeln!(out)?;
     if let Some(amqp) = &settings.amqp {

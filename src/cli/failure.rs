@@ -12,25 +12,17 @@ pub struct Failure {
 impl Failure {
     /// Running it again will not help until the settings change.
     pub fn settings(cause: impl Display) -> Self {
-        Self {
-            code: 2,
-            message: cause.to_string(),
-        }
+        Self { code: 2, message: cause.to_string() }
     }
 
     pub fn runtime(action: impl Display, cause: impl Display) -> Self {
-        Self {
-            code: 1,
-            message: format!("cannot {action}: {cause}"),
-        }
+        Self { code: 1, message: format!("cannot {action}: {cause}") }
     }
 
     /// A reader that has seen enough, such as `head`, is no failure.
     pub fn of_printing(outcome: io::Result<()>) -> Result<(), Self> {
         match outcome {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                Err(Self::runtime("print", error))
-            }
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Self::runtime("print", error)),
             _ => Ok(()),
         }
     }

@@ -8,9 +8,7 @@ use tracing_subscriber::EnvFilter;
 use crate::config::LogFormat;
 
 pub fn install(format: LogFormat) {
-    let filter = EnvFilter::builder()
-        .with_default_directive(Level::INFO.into())
-        .from_env_lossy();
+    let filter = EnvFilter::builder().with_default_directive(Level::INFO.into()).from_env_lossy();
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
@@ -18,9 +16,6 @@ pub fn install(format: LogFormat) {
         .log_internal_errors(false);
     match format {
         LogFormat::Json => logs.json().flatten_event(true).init(),
-        LogFormat::Text => logs
-            .with_target(false)
-            .with_ansi(io::stderr().is_terminal())
-            .init(),
+        LogFormat::Text => logs.with_target(false).with_ansi(io::stderr().is_terminal()).init(),
     }
 }

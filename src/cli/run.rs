@@ -37,10 +37,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         .map_or(1, NonZeroUsize::get);
     let open_files = rlimit::increase_nofile_limit(u64::MAX)
         .map_err(|error| Failure::runtime("raise the limit on open files", error))?;
-    info!(
-        version = env!("CARGO_PKG_VERSION"),
-        workers, open_files, "starting"
-    );
+    info!(version = env!("CARGO_PKG_VERSION"), workers, open_files, "starting");
     for warning in unserved(&settings).chain(settings.advice(Deployment::default())) {
         warn!("{warning}");
     }
@@ -56,10 +53,7 @@ fn runtime(workers: usize) -> io::Result<Runtime> {
     match workers {
         // With no other thread to steal from or wake, each task costs less.
         1 => Builder::new_current_thread().enable_all().build(),
-        _ => Builder::new_multi_thread()
-            .worker_threads(workers)
-            .enable_all()
-            .build(),
+        _ => Builder::new_multi_thread().worker_threads(workers).enable_all().build(),
     }
 }
 
@@ -95,8 +89,7 @@ async fn serve(settings: &Settings, gateways: Gateways, metrics: Metrics) -> Res
 }
 
 fn listen(service: &str, address: SocketAddr) -> Result<TcpListener, Failure> {
-    let failure =
-        |error| Failure::runtime(format!("listen on {address} ({service}.listen)"), error);
+    let failure = |error| Failure::runtime(format!("listen on {address} ({service}.listen)"), error);
     let listener = net::listen(address).map_err(failure)?;
     let address = listener.local_addr().map_err(failure)?;
     info!(service = %service, %address, "listening");

@@ -27,9 +27,7 @@ pub struct Sources {
 
 impl Sources {
     pub fn load(&self) -> Result<Settings, Failure> {
-        let flag = |name, key, value: &Option<String>| {
-            value.clone().map(|value| Flag { name, key, value })
-        };
+        let flag = |name, key, value: &Option<String>| value.clone().map(|value| Flag { name, key, value });
         let flags = [
             flag("--postgres", &["postgres", "servers"], &self.postgres),
             flag("--amqp", &["amqp", "servers"], &self.amqp),
@@ -66,17 +64,13 @@ impl Gateways {
     /// Reads the certificates and the users file.
     pub fn new(settings: &Settings) -> Result<Self, Failure> {
         let health = Health::of(&settings.dependencies).map_err(Failure::settings)?;
-        let forwarders =
-            (settings.forward.iter()).map(|it| Forwarder::new(it, settings, health.clone()));
-        let postgres =
-            (settings.postgres.as_ref()).map(|it| postgres::Gateway::new(it, health.clone()));
+        let forwarders = (settings.forward.iter()).map(|it| Forwarder::new(it, settings, health.clone()));
+        let postgres = (settings.postgres.as_ref()).map(|it| postgres::Gateway::new(it, health.clone()));
         let amqp = (settings.amqp.as_ref()).map(|it| amqp::Gateway::new(it, health.clone()));
         Ok(Self {
             postgres: postgres.transpose().map_err(Failure::settings)?,
             amqp: amqp.transpose().map_err(Failure::settings)?,
-            forwarders: forwarders
-                .collect::<Result<_, _>>()
-                .map_err(Failure::settings)?,
+            forwarders: forwarders.collect::<Result<_, _>>().map_err(Failure::settings)?,
             health,
         })
     }
@@ -85,7 +79,5 @@ impl Gateways {
 /// A warning, if a section is set that this version only validates.
 pub fn unserved(settings: &Settings) -> impl Iterator<Item = String> {
     let warning = "[[recovery]] is set, but this version of riprap does not serve it";
-    (!settings.recovery.is_empty())
-        .then(|| warning.to_owned())
-        .into_iter()
+    (!settings.recovery.is_empty()).then(|| warning.to_owned()).into_iter()
 }

@@ -23,35 +23,21 @@ impl Settings {
         if let Some(postgres) = &self.postgres {
             let routes = routes(postgres);
             advise(&mut advice, &routes, lock_timeout);
-            advise(&mut advice, &routes, |route| {
-                client_timeout(route, deployment.client_timeout?)
-            });
-            advise(&mut advice, &routes, |route| {
-                replicas(route, postgres.max_total_connections, deployment.replicas?)
-            });
+            advise(&mut advice, &routes, |route| client_timeout(route, deployment.client_timeout?));
+            advise(&mut advice, &routes, |route| replicas(route, postgres.max_total_connections, deployment.replicas?));
         }
         if let Some(amqp) = &self.amqp {
             let queues = queues(amqp);
-            advise(&mut advice, &queues, |retries| {
-                max_hold(&retries.patient, amqp.max_hold.get()?)
-            });
-            advise(&mut advice, &queues, |retries| {
-                jitter("patient", &retries.patient)
-            });
-            advise(&mut advice, &queues, |retries| {
-                jitter("quick", &retries.quick)
-            });
+            advise(&mut advice, &queues, |retries| max_hold(&retries.patient, amqp.max_hold.get()?));
+            advise(&mut advice, &queues, |retries| jitter("patient", &retries.patient));
+            advise(&mut advice, &queues, |retries| jitter("quick", &retries.quick));
         }
         advice
     }
 }
 
 /// Applies `rule` to a section and its overrides, without repeating what they inherit.
-fn advise<T>(
-    advice: &mut Vec<String>,
-    scopes: &[(String, T)],
-    rule: impl Fn(&T) -> Option<String>,
-) {
+fn advise<T>(advice: &mut Vec<String>, scopes: &[(String, T)], rule: impl Fn(&T) -> Option<String>) {
     let inherited = scopes.first().and_then(|(_, base)| rule(base));
     for (index, (key, scope)) in scopes.iter().enumerate() {
         let own = rule(scope).filter(|text| index == 0 || Some(text) != inherited.as_ref());
@@ -62,17 +48,12 @@ fn advise<T>(
 fn routes(postgres: &Postgres) -> Vec<(String, Route)> {
     let rules = (postgres.routes.iter().enumerate())
         .map(|(index, rule)| (format!("postgres.routes[{index}]"), rule.over(postgres)));
-    iter::once(("postgres".to_owned(), postgres.unrouted()))
-        .chain(rules)
-        .collect()
+    iter::once(("postgres".to_owned(), postgres.unrouted())).chain(rules).collect()
 }
 
 fn queues(amqp: &Amqp) -> Vec<(String, &Retries)> {
-    let rules = (amqp.queues.iter().enumerate())
-        .map(|(index, rule)| (format!("amqp.queues[{index}]"), &rule.retries));
-    iter::once(("amqp".to_owned(), &amqp.retries))
-        .chain(rules)
-        .collect()
+    let rules = (amqp.queues.iter().enumerate()).map(|(index, rule)| (format!("amqp.queues[{index}]"), &rule.retries));
+    iter::once(("amqp".to_owned(), &amqp.retries)).chain(rules).collect()
 }
 
 fn lock_timeout(route: &Route) -> Option<String> {
@@ -85,15 +66,7 @@ fn lock_timeout(route: &Route) -> Option<String> {
 }
 
 fn client_timeout(route: &Route, patience: Duration) -> Option<String> {
-    let longest = || {
-        Some(
-            route
-                .connect_timeout
-                .get()?
-                .max(route.outage_timeout.get()?)
-                + route.query_timeout.get()?,
-        )
-    };
+    let longest = || Some(route.connect_timeout.get()?.max(route.outage_timeout.get()?) + route.query_timeout.get()?);
     let wait = match longest() {
         Some(longest) if longest < patience => return None,
         Some(longest) => format!("up to {}", format_duration(longest)),
@@ -107,11 +80,7 @@ fn client_timeout(route: &Route, patience: Duration) -> Option<String> {
 
 fn replicas(route: &Route, max_total_connections: usize, replicas: usize) -> Option<String> {
     let (key, each, scope) = match max_total_connections {
-        0 => (
-            "max_connections",
-            route.max_connections,
-            " for each user and database",
-        ),
+        0 => ("max_connections", route.max_connections, " for each user and database"),
         total => ("max_total_connections", total, ""),
     };
     if each == 0 {
@@ -137,6 +106,8 @@ fn max_hold(patient: &Tier, max_hold: Duration) -> Option<String> {
 
 fn jitter(name: &str, tier: &Tier) -> Option<String> {
     (tier.jitter == 0.0 && tier.retries > 0).then(|| {
-        format!("the {name} schedule has no jitter, so messages that fail together return together; set its jitter to 0.2")
+        format!(
+            "the {name} schedule has no jitter, so messages that fail together return together; set its jitter to 0.2"
+        )
     })
 }

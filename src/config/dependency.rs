@@ -23,15 +23,8 @@ pub struct Dependency {
 
 impl Dependency {
     pub(super) fn read_all(section: &mut Section) -> BTreeMap<String, Self> {
-        section.ensure(
-            !section.has("postgres"),
-            "postgres",
-            "that name means riprap's own cluster; choose another",
-        );
-        section
-            .names()
-            .map(|name| (name.to_owned(), section.section(name, Self::read)))
-            .collect()
+        section.ensure(!section.has("postgres"), "postgres", "that name means riprap's own cluster; choose another");
+        section.names().map(|name| (name.to_owned(), section.section(name, Self::read))).collect()
     }
 
     fn read(section: &mut Section) -> Self {

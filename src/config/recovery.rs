@@ -48,11 +48,7 @@ impl Recovery {
             "add FOR UPDATE, or two replicas could both recover one job",
         );
         for (key, sql) in [("claim", &recovery.claim), ("fix", &recovery.fix)] {
-            section.ensure(
-                sql.contains("$1"),
-                key,
-                "write $1 where the first column of find goes",
-            );
+            section.ensure(sql.contains("$1"), key, "write $1 where the first column of find goes");
         }
         recovery
     }
@@ -60,9 +56,7 @@ impl Recovery {
 
 fn locks_its_row(claim: &str) -> bool {
     let claim = claim.to_ascii_uppercase();
-    let words: Vec<_> = claim
-        .split(|c: char| !c.is_alphanumeric() && c != '_')
-        .filter(|word| !word.is_empty())
-        .collect();
+    let words: Vec<_> =
+        claim.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
     words.windows(2).any(|pair| pair == ["FOR", "UPDATE"])
 }

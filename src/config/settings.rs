@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use super::read::Section;
-use super::{
-    Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime,
-};
+use super::{Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -24,10 +22,7 @@ pub struct Settings {
 impl Settings {
     pub fn load(inputs: &Inputs) -> Result<Self, Error> {
         let (settings, effective) = Section::read_root(&inputs.merge()?, Self::read)?;
-        Ok(Self {
-            effective,
-            ..settings
-        })
+        Ok(Self { effective, ..settings })
     }
 
     fn read(root: &mut Section) -> Self {
@@ -39,54 +34,24 @@ impl Settings {
         names.extend(postgres.is_some().then_some("postgres"));
         let amqp = root.optional_section("amqp", |section| {
             let amqp = Amqp::read(section, &names);
-            ensure_free(
-                section,
-                amqp.listen,
-                "postgres",
-                postgres.as_ref().map(|other| other.listen),
-            );
+            ensure_free(section, amqp.listen, "postgres", postgres.as_ref().map(|other| other.listen));
             amqp
         });
         let recovery = Recovery::read_all(root);
         let admin = root.optional_section("admin", |section| {
             let admin = Admin::read(section);
-            ensure_free(
-                section,
-                admin.listen,
-                "postgres",
-                postgres.as_ref().map(|other| other.listen),
-            );
-            ensure_free(
-                section,
-                admin.listen,
-                "amqp",
-                amqp.as_ref().map(|other| other.listen),
-            );
+            ensure_free(section, admin.listen, "postgres", postgres.as_ref().map(|other| other.listen));
+            ensure_free(section, admin.listen, "amqp", amqp.as_ref().map(|other| other.listen));
             admin
         });
-        Self {
-            runtime,
-            postgres,
-            amqp,
-            dependencies,
-            forward,
-            recovery,
-            admin,
-            effective: Vec::new(),
-        }
+        Self { runtime, postgres, amqp, dependencies, forward, recovery, admin, effective: Vec::new() }
     }
 }
 
 fn ensure_free(section: &mut Section, listen: SocketAddr, owner: &str, taken: Option<SocketAddr>) {
     let clashes = taken.is_some_and(|taken| {
-        let overlap = listen.ip() == taken.ip()
-            || listen.ip().is_unspecified()
-            || taken.ip().is_unspecified();
+        let overlap = listen.ip() == taken.ip() || listen.ip().is_unspecified() || taken.ip().is_unspecified();
         overlap && listen.port() == taken.port() && listen.port() != 0
     });
-    section.ensure(
-        !clashes,
-        "listen",
-        format!("{owner}.listen has that port; choose another"),
-    );
+    section.ensure(!clashes, "listen", format!("{owner}.listen has that port; choose another"));
 }

@@ -12,10 +12,7 @@ fn load_with(files: &[(&str, &str)], environment: &[(&str, &str)]) -> Result<Set
     }
     let inputs = Inputs {
         file: Some(folder.path().join("proxy.toml")),
-        environment: environment
-            .iter()
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect(),
+        environment: environment.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         flags: Vec::new(),
     };
     let prefix = format!("{}/", folder.path().display());
@@ -27,31 +24,18 @@ fn load(file: &str) -> Result<Settings, String> {
 }
 
 fn postgres(keys: &str) -> Postgres {
-    load(&format!("[postgres]\n{keys}"))
-        .unwrap()
-        .postgres
-        .unwrap()
+    load(&format!("[postgres]\n{keys}")).unwrap().postgres.unwrap()
 }
 
 fn values(settings: &Settings) -> Vec<(&str, &str)> {
-    settings
-        .effective
-        .iter()
-        .map(|setting| (&*setting.key, &*setting.value))
-        .collect()
+    settings.effective.iter().map(|setting| (&*setting.key, &*setting.value)).collect()
 }
 
 #[test]
 fn the_shipped_file_lists_every_default() {
     let shipped = load(include_str!("../../proxy.toml")).unwrap();
-    assert_eq!(
-        values(&shipped),
-        values(&load("[postgres]\n[amqp]\n[admin]").unwrap())
-    );
-    let unlisted = shipped
-        .effective
-        .iter()
-        .filter(|setting| setting.source == Source::Default);
+    assert_eq!(values(&shipped), values(&load("[postgres]\n[amqp]\n[admin]").unwrap()));
+    let unlisted = shipped.effective.iter().filter(|setting| setting.source == Source::Default);
     assert_eq!(
         unlisted.map(|setting| &*setting.key).collect::<Vec<_>>(),
         [
@@ -94,11 +78,7 @@ fn durations_have_units_and_zero_is_off() {
         ("0", None),
     ] {
         let timeout = postgres(&format!("lock_timeout = {written}")).lock_timeout;
-        assert_eq!(
-            timeout.get(),
-            millis.map(Duration::from_millis),
-            "{written}"
-        );
+        assert_eq!(timeout.get(), millis.map(Duration::from_millis), "{written}");
     }
 }
 
@@ -116,10 +96,7 @@ fn the_first_matching_route_overrides_only_what_it_sets() {
         mode = "session""#,
     );
     let first = Route {
-        servers: vec![Address {
-            host: "::1".into(),
-            port: 5433,
-        }],
+        servers: vec![Address { host: "::1".into(), port: 5433 }],
         connect_timeout: Timeout::from_secs(3),
         outage_timeout: Timeout::from_secs(3),
         ..postgres.unrouted()
@@ -133,31 +110,17 @@ fn the_first_matching_route_overrides_only_what_it_sets() {
 #[test]
 fn a_set_outage_timeout_does_not_follow_a_routes_connect_timeout() {
     let postgres = postgres("outage_timeout = '1m'\n[[postgres.routes]]\nconnect_timeout = '3s'");
-    assert_eq!(
-        postgres.route(b"app", b"app").outage_timeout,
-        Timeout::from_secs(60)
-    );
+    assert_eq!(postgres.route(b"app", b"app").outage_timeout, Timeout::from_secs(60));
 }
 
 #[test]
 fn a_secret_comes_from_the_stronger_of_its_two_keys() {
     let token = |file, environment: &[_]| {
         let files = [("proxy.toml", file), ("token", "\u{feff}in a file \r\n")];
-        load_with(&files, environment)
-            .map(|settings| settings.admin.unwrap().token.unwrap().expose().to_owned())
+        load_with(&files, environment).map(|settings| settings.admin.unwrap().token.unwrap().expose().to_owned())
     };
-    assert_eq!(
-        token("admin.token_file = 'token'", &[]).unwrap(),
-        "in a file "
-    );
-    assert_eq!(
-        token(
-            "admin.token_file = 'gone'",
-            &[("RIPRAP_ADMIN__TOKEN", "123")]
-        )
-        .unwrap(),
-        "123"
-    );
+    assert_eq!(token("admin.token_file = 'token'", &[]).unwrap(), "in a file ");
+    assert_eq!(token("admin.token_file = 'gone'", &[("RIPRAP_ADMIN__TOKEN", "123")]).unwrap(), "123");
     let both = token("admin = { token = 'x', token_file = 'token' }", &[]).unwrap_err();
     assert!(both.contains("keep only one"), "{both}");
 }
@@ -165,10 +128,7 @@ fn a_secret_comes_from_the_stronger_of_its_two_keys() {
 #[test]
 fn every_problem_is_reported_once_with_its_key_place_and_fix() {
     let file = "[postgres]\nlock_timout = '1s'\n\n[[postgres.routes]]\nquery_timeout = 30\n[[postgres.routes]]";
-    let environment = [
-        ("RIPRAP_POSTGRES__MODE", "transaction"),
-        ("RIPRAP_POSTGRES__LOCK_TIMEOUT", "25d"),
-    ];
+    let environment = [("RIPRAP_POSTGRES__MODE", "transaction"), ("RIPRAP_POSTGRES__LOCK_TIMEOUT", "25d")];
     let errors = load_with(&[("proxy.toml", file)], &environment).unwrap_err();
     assert_eq!(
         errors.lines().collect::<Vec<_>>(),
@@ -188,23 +148,14 @@ fn nonsense_is_refused() {
     for (file, expected) in [
         ("postgres = 'db:5432'", "it is a section"),
         ("postgress.mode = 'auto'", "did you mean postgres?"),
-        (
-            "postgres.pool_size = 5",
-            "the keys here are listen, servers",
-        ),
+        ("postgres.pool_size = 5", "the keys here are listen, servers"),
         ("postgres.listen = ':6432'", "an IP address and a port"),
         ("postgres.servers = 'db:5432'", "write a list"),
         ("postgres.servers = []", "at least one server"),
-        (
-            "postgres.servers = ['db:1', 'db']",
-            "item 2: write HOST:PORT",
-        ),
+        ("postgres.servers = ['db:1', 'db']", "item 2: write HOST:PORT"),
         ("postgres.servers = ['::1:5432']", "write HOST:PORT"),
         ("postgres.servers = ['db:0']", "a port from 1"),
-        (
-            "postgres.servers = ['localhost:6432']",
-            "riprap itself listens",
-        ),
+        ("postgres.servers = ['localhost:6432']", "riprap itself listens"),
         ("postgres.listen = '0.0.0.0:5432'", "riprap itself listens"),
         ("postgres.mode =\u{a0}'auto'", "no-break space"),
         ("postgres.mode = “auto”", "curly quotes"),
@@ -226,14 +177,8 @@ fn nonsense_is_refused() {
         ("postgres.server_tls.mode = 'verify-ca'", "needs ca"),
         ("postgres.signals.unavailable = '08r07'", "capital letters"),
         ("postgres.signals.unavailable = '01000'", "not errors"),
-        (
-            "postgres.signals.unavailble = '08006'",
-            "did you mean unavailable?",
-        ),
-        (
-            "postgres = {}\nadmin.listen = '0.0.0.0:6432'",
-            "postgres.listen has that port",
-        ),
+        ("postgres.signals.unavailble = '08006'", "did you mean unavailable?"),
+        ("postgres = {}\nadmin.listen = '0.0.0.0:6432'", "postgres.listen has that port"),
         ("admin.token_file = 'gone'", "cannot read that file"),
         ("runtime.workers = 5000", "from 0 to 1024"),
         ("amqp.max_memory = 256", "with its unit"),
@@ -242,41 +187,17 @@ fn nonsense_is_refused() {
         ("amqp.quick.multiplier = nan", "write a number"),
         ("amqp.quick.first_pause = 0", "cannot be off"),
         ("amqp.quick.first_pause = '1m'", "under first_pause"),
-        (
-            "amqp.queues = [{ ordered = true }]",
-            "match (proxy.toml:1): it is missing",
-        ),
-        (
-            "amqp.queues = [{ match = '*', depends_on = ['postgres'] }]",
-            "no dependency is defined",
-        ),
+        ("amqp.queues = [{ ordered = true }]", "match (proxy.toml:1): it is missing"),
+        ("amqp.queues = [{ match = '*', depends_on = ['postgres'] }]", "no dependency is defined"),
         ("dependencies.a.probe = 'tcp://a'", "starts with http://"),
-        (
-            "dependencies.a = { probe = 'http://a', window = 2 }",
-            "could never open",
-        ),
-        (
-            "dependencies.postgres.probe = 'http://a'",
-            "riprap's own cluster",
-        ),
-        (
-            "forward = [{ queue = 'q', to = 'http://a' }]",
-            "starts with amqp://",
-        ),
-        (
-            &format!("recovery = [{{ {SWEEP}, claim = 'SELECT $1' }}]"),
-            "add FOR UPDATE",
-        ),
-        (
-            &format!("recovery = [{{ {SWEEP}, {CLAIM} }}, {{ {SWEEP}, {CLAIM} }}]"),
-            "has that name",
-        ),
+        ("dependencies.a = { probe = 'http://a', window = 2 }", "could never open"),
+        ("dependencies.postgres.probe = 'http://a'", "riprap's own cluster"),
+        ("forward = [{ queue = 'q', to = 'http://a' }]", "starts with amqp://"),
+        (&format!("recovery = [{{ {SWEEP}, claim = 'SELECT $1' }}]"), "add FOR UPDATE"),
+        (&format!("recovery = [{{ {SWEEP}, {CLAIM} }}, {{ {SWEEP}, {CLAIM} }}]"), "has that name"),
     ] {
         let error = load(file).expect_err(file);
-        assert!(
-            error.contains(expected) && error.lines().count() == 1,
-            "{file}\n{error}"
-        );
+        assert!(error.contains(expected) && error.lines().count() == 1, "{file}\n{error}");
     }
 }
 
@@ -308,79 +229,32 @@ fn sections_for_queues_and_sweeps_are_read() {
     assert_eq!(settings.recovery[0].every, Duration::from_secs(60));
     let amqp = settings.amqp.unwrap();
     assert_eq!(amqp.max_memory, ByteSize(1_000_000_000));
-    assert_eq!(
-        amqp.queues[0].retries.quick.total(),
-        Duration::from_secs(1 + 2 + 3 + 3 + 3)
-    );
-    assert_eq!(
-        amqp.retries.patient.total(),
-        Duration::from_secs(63 + 6 * 60)
-    );
+    assert_eq!(amqp.queues[0].retries.quick.total(), Duration::from_secs(1 + 2 + 3 + 3 + 3));
+    assert_eq!(amqp.retries.patient.total(), Duration::from_secs(63 + 6 * 60));
 }
 
 #[test]
 fn advice_names_each_conflict_once_where_it_is_made() {
     let advice = |file, deployment| load(file).unwrap().advice(deployment);
     let unknown = Deployment::default();
-    let timeout = |seconds| Deployment {
-        client_timeout: Some(Duration::from_secs(seconds)),
-        ..unknown
-    };
-    let replicas = |count| Deployment {
-        replicas: Some(count),
-        ..unknown
-    };
+    let timeout = |seconds| Deployment { client_timeout: Some(Duration::from_secs(seconds)), ..unknown };
+    let replicas = |count| Deployment { replicas: Some(count), ..unknown };
 
     for deployment in [unknown, timeout(46), replicas(4)] {
         assert_eq!(advice("[postgres]\n[amqp]", deployment), [""; 0]);
     }
     assert_eq!(advice("postgres.query_timeout = 0", unknown), [""; 0]);
     for (file, deployment, expected) in [
-        (
-            "postgres = { query_timeout = '10s', routes = [{}] }",
-            unknown,
-            "postgres: lock_timeout (10s)",
-        ),
-        (
-            "postgres.routes = [{ query_timeout = '5s' }]",
-            unknown,
-            "postgres.routes[0]: lock_timeout",
-        ),
-        (
-            "[postgres]",
-            timeout(45),
-            "postgres: a statement can wait up to 45s",
-        ),
-        (
-            "postgres.query_timeout = 0",
-            timeout(45),
-            "postgres: a statement can wait without limit",
-        ),
-        (
-            "[postgres]",
-            replicas(5),
-            "postgres: 5 replicas can open 100 connections for each",
-        ),
-        (
-            "postgres.max_total_connections = 50",
-            replicas(2),
-            "postgres: 2 replicas can open 100 connections,",
-        ),
-        (
-            "amqp.max_hold = '5m'",
-            unknown,
-            "amqp: the patient schedule (7m 3s)",
-        ),
-        (
-            "amqp.queues = [{ match = 'a', quick.jitter = 0 }]",
-            unknown,
-            "amqp.queues[0]: the quick schedule has no",
-        ),
+        ("postgres = { query_timeout = '10s', routes = [{}] }", unknown, "postgres: lock_timeout (10s)"),
+        ("postgres.routes = [{ query_timeout = '5s' }]", unknown, "postgres.routes[0]: lock_timeout"),
+        ("[postgres]", timeout(45), "postgres: a statement can wait up to 45s"),
+        ("postgres.query_timeout = 0", timeout(45), "postgres: a statement can wait without limit"),
+        ("[postgres]", replicas(5), "postgres: 5 replicas can open 100 connections for each"),
+        ("postgres.max_total_connections = 50", replicas(2), "postgres: 2 replicas can open 100 connections,"),
+        ("amqp.max_hold = '5m'", unknown, "amqp: the patient schedule (7m 3s)"),
+        ("amqp.queues = [{ match = 'a', quick.jitter = 0 }]", unknown, "amqp.queues[0]: the quick schedule has no"),
     ] {
         let advice = advice(file, deployment);
-        assert!(
-            matches!(&advice[..], [one] if one.starts_with(expected)),
-            "{file}\n{advice:?}"
-        );
+        assert!(matches!(&advice[..], [one] if one.starts_with(expected)), "{file}\n{advice:?}");
     }
 }

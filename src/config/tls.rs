@@ -40,39 +40,21 @@ choice!(TlsMode {
 impl ListenerTls {
     /// For Postgres, where each client asks for TLS or does not.
     pub(super) fn read_negotiated(section: &mut Section) -> Self {
-        Self {
-            require: section.or("require", false),
-            ..Self::read_implicit(section)
-        }
+        Self { require: section.or("require", false), ..Self::read_implicit(section) }
     }
 
     /// For AMQP, where a port with a certificate speaks nothing but TLS.
     pub(super) fn read_implicit(section: &mut Section) -> Self {
         let (cert, key) = (section.optional("cert"), section.optional("key"));
-        section.ensure(
-            section.has("key") || !section.has("cert"),
-            "key",
-            "cert needs its private key; add it",
-        );
-        section.ensure(
-            section.has("cert") || !section.has("key"),
-            "cert",
-            "key needs its certificate; add it",
-        );
-        Self {
-            require: cert.is_some(),
-            cert,
-            key,
-        }
+        section.ensure(section.has("key") || !section.has("cert"), "key", "cert needs its private key; add it");
+        section.ensure(section.has("cert") || !section.has("key"), "cert", "key needs its certificate; add it");
+        Self { require: cert.is_some(), cert, key }
     }
 }
 
 impl ServerTls {
     pub(super) fn read(section: &mut Section, default: TlsMode) -> Self {
-        let tls = Self {
-            mode: section.or("mode", default),
-            ca: section.optional("ca"),
-        };
+        let tls = Self { mode: section.or("mode", default), ca: section.optional("ca") };
         // Anyone can get a certificate from a public authority, so without the name it proves nothing.
         section.ensure(
             tls.mode != TlsMode::VerifyCa || section.has("ca"),

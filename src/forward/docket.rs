@@ -78,17 +78,7 @@ enum Stage {
 impl Docket {
     pub fn new(policy: Arc<Policy>, concurrency: usize, rng: Rng) -> Self {
         let (entries, lanes, ready) = Default::default();
-        Self {
-            policy,
-            concurrency,
-            entries,
-            lanes,
-            ready,
-            held: 0,
-            posting: 0,
-            is_overdue: false,
-            rng,
-        }
+        Self { policy, concurrency, entries, lanes, ready, held: 0, posting: 0, is_overdue: false, rng }
     }
 
     pub fn delivered(&mut self, tag: u64, message: Message, key: Key, now: Instant) {
@@ -100,13 +90,8 @@ impl Docket {
         self.ready.extend(is_first.then_some(tag));
         self.held += 1;
         let hold_ends = self.policy.hold_ends(now);
-        let entry = Entry {
-            message: Arc::new(message),
-            key,
-            attempts: Attempts::default(),
-            hold_ends,
-            stage: Stage::Waiting,
-        };
+        let entry =
+            Entry { message: Arc::new(message), key, attempts: Attempts::default(), hold_ends, stage: Stage::Waiting };
         self.entries.insert(tag, entry, hold_ends);
     }
 
@@ -118,29 +103,17 @@ impl Docket {
         let (stage, pause) = match verdict {
             Verdict::Done => (Stage::Done, Duration::ZERO),
             Verdict::Excused => (Stage::Pausing(None), retries.patient.first_pause),
-            Verdict::Failed { cause, retry_after } => {
-                match entry.attempts.retry(cause, retries, &mut self.rng) {
-                    Some(pause) => (
-                        Stage::Pausing(Some(cause)),
-                        pause.max(
-                            retry_after
-                                .unwrap_or_default()
-                                .min(retries.patient.max_pause),
-                        ),
-                    ),
-                    None => (Stage::GivenUp(cause), Duration::ZERO),
-                }
-            }
+            Verdict::Failed { cause, retry_after } => match entry.attempts.retry(cause, retries, &mut self.rng) {
+                Some(pause) => (
+                    Stage::Pausing(Some(cause)),
+                    pause.max(retry_after.unwrap_or_default().min(retries.patient.max_pause)),
+                ),
+                None => (Stage::GivenUp(cause), Duration::ZERO),
+            },
         };
-        let due = entry
-            .hold_ends
-            .map_or(now + pause, |end| end.min(now + pause));
+        let due = entry.hold_ends.map_or(now + pause, |end| end.min(now + pause));
         self.file(tag, entry, stage, Some(due));
-        if let Stage::Pausing(cause) = stage {
-            cause
-        } else {
-            None
-        }
+        if let Stage::Pausing(cause) = stage { cause } else { None }
     }
 
     /// The end of an [`Order::Park`].
@@ -154,10 +127,7 @@ impl Docket {
     pub fn next_order(&mut self, is_paused: bool, now: Instant) -> Option<Order> {
         while let Some(tag) = self.entries.first_due(now) {
             let entry = self.entries.remove(tag)?;
-            let (hold_ends, is_past_hold) = (
-                entry.hold_ends,
-                entry.hold_ends.is_some_and(|end| end <= now),
-            );
+            let (hold_ends, is_past_hold) = (entry.hold_ends, entry.hold_ends.is_some_and(|end| end <= now));
             match entry.stage {
                 Stage::Done => return Some(self.finish(tag, &entry)),
                 Stage::GivenUp(cause) if !is_paused => {
@@ -203,21 +173,14 @@ impl Docket {
     }
 
     fn park(&mut self, tag: u64, entry: Entry, cause: Cause, now: Instant) -> Order {
-        let (post, until) = (
-            self.post(tag, &entry),
-            entry.hold_ends.map(|end| end.max(now + PARKING_GRACE)),
-        );
+        let (post, until) = (self.post(tag, &entry), entry.hold_ends.map(|end| end.max(now + PARKING_GRACE)));
         self.file(tag, entry, Stage::Parking, until);
         Order::Park(post, cause)
     }
 
     fn finish(&mut self, tag: u64, entry: &Entry) -> Order {
         self.held -= 1;
-        if let Some((key, lane)) = entry
-            .key
-            .as_ref()
-            .and_then(|key| Some((key, self.lanes.get_mut(key)?)))
-        {
+        if let Some((key, lane)) = entry.key.as_ref().and_then(|key| Some((key, self.lanes.get_mut(key)?))) {
             lane.pop_front();
             match lane.front() {
                 Some(next) => self.ready.insert(*next),
@@ -228,12 +191,7 @@ impl Docket {
     }
 
     fn post(&self, tag: u64, entry: &Entry) -> Post {
-        Post {
-            tag,
-            message: entry.message.clone(),
-            policy: self.policy.clone(),
-            attempts: entry.attempts,
-        }
+        Post { tag, message: entry.message.clone(), policy: self.policy.clone(), attempts: entry.attempts }
     }
 
     fn file(&mut self, tag: u64, entry: Entry, stage: Stage, due: Option<Instant>) {
@@ -249,49 +207,32 @@ mod tests {
     use crate::config;
 
     fn docket(concurrency: usize, seed: u64) -> Docket {
-        let policy = Rules::new(&config::Amqp::default())
-            .policy(b"q", QueueKind::default())
-            .unwrap();
+        let policy = Rules::new(&config::Amqp::default()).policy(b"q", QueueKind::default()).unwrap();
         Docket::new(Arc::new(policy), concurrency, Rng::with_seed(seed))
     }
 
     fn deliver(docket: &mut Docket, tag: u64, key: Option<u8>, now: Instant) {
-        let message = Message::new(
-            Origin {
-                exchange: b"",
-                routing_key: b"q",
-            },
-            b"",
-            0,
-            None,
-        );
+        let message = Message::new(Origin { exchange: b"", routing_key: b"q" }, b"", 0, None);
         docket.delivered(tag, message, key.map(|key| [key].into()), now);
     }
 
     #[test]
     fn each_key_keeps_its_order_and_nothing_is_acked_before_it_is_safe() {
         for seed in 0..300 {
-            let (mut rng, mut docket, mut now) =
-                (Rng::with_seed(seed), docket(3, seed), Instant::now());
+            let (mut rng, mut docket, mut now) = (Rng::with_seed(seed), docket(3, seed), Instant::now());
             let keys: Vec<_> = (0..20).map(|_| rng.bool().then(|| rng.u8(..3))).collect();
-            (0..)
-                .zip(&keys)
-                .for_each(|(tag, key)| deliver(&mut docket, tag, *key, now));
+            (0..).zip(&keys).for_each(|(tag, key)| deliver(&mut docket, tag, *key, now));
             let (mut flying, mut safe, mut acked) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
             while docket.held() > 0 {
                 let is_paused = rng.u8(..4) == 0;
                 match docket.next_order(is_paused, now) {
                     Some(Order::Post(Post { tag, .. })) => {
                         let key = keys[tag as usize];
-                        assert!((0..tag).all(|older| key.is_none()
-                            || keys[older as usize] != key
-                            || acked.contains(&older)));
                         assert!(
-                            !is_paused
-                                && flying.len() < 3
-                                && !flying.contains(&tag)
-                                && !safe.contains(&tag)
+                            (0..tag)
+                                .all(|older| key.is_none() || keys[older as usize] != key || acked.contains(&older))
                         );
+                        assert!(!is_paused && flying.len() < 3 && !flying.contains(&tag) && !safe.contains(&tag));
                         flying.push(tag);
                     }
                     Some(Order::Park(Post { tag, .. }, _)) => {
@@ -302,10 +243,7 @@ mod tests {
                     None if flying.is_empty() => now += Duration::from_millis(500),
                     None => {
                         let tag = flying.swap_remove(rng.usize(..flying.len()));
-                        let failed = |cause| Verdict::Failed {
-                            cause,
-                            retry_after: None,
-                        };
+                        let failed = |cause| Verdict::Failed { cause, retry_after: None };
                         let verdicts = [
                             Verdict::Done,
                             Verdict::Excused,
@@ -329,23 +267,10 @@ mod tests {
         for is_paused in [false, true] {
             let (mut docket, start) = (docket(1, 0), Instant::now());
             deliver(&mut docket, 1, None, start);
-            assert!(matches!(
-                docket.next_order(false, start),
-                Some(Order::Post(_))
-            ));
+            assert!(matches!(docket.next_order(false, start), Some(Order::Post(_))));
             let late = start + Duration::from_secs(20 * 60);
-            docket.posted(
-                1,
-                Verdict::Failed {
-                    cause: Cause::Patient,
-                    retry_after: None,
-                },
-                late,
-            );
-            let is_parked = matches!(
-                docket.next_order(is_paused, late),
-                Some(Order::Park(_, Cause::Patient))
-            );
+            docket.posted(1, Verdict::Failed { cause: Cause::Patient, retry_after: None }, late);
+            let is_parked = matches!(docket.next_order(is_paused, late), Some(Order::Park(_, Cause::Patient)));
             assert_eq!((is_parked, docket.is_spent()), (!is_paused, is_paused));
         }
     }
@@ -358,10 +283,7 @@ mod tests {
             docket.next_order(false, start);
             docket.posted(
                 1,
-                Verdict::Failed {
-                    cause: Cause::Patient,
-                    retry_after: Some(Duration::from_secs(asked)),
-                },
+                Verdict::Failed { cause: Cause::Patient, retry_after: Some(Duration::from_secs(asked)) },
                 start,
             );
             assert_eq!(docket.deadline(), Some(start + Duration::from_secs(waited)));

@@ -24,12 +24,8 @@ use crate::net::tls::TlsError;
 use crate::resilience::Backoff;
 
 /// With its jitter, a pause before the broker is dialled again is at most 1 s.
-const REDIAL: Backoff = Backoff {
-    first: Duration::from_millis(100),
-    max: Duration::from_millis(800),
-    multiplier: 2.0,
-    jitter: 0.25,
-};
+const REDIAL: Backoff =
+    Backoff { first: Duration::from_millis(100), max: Duration::from_millis(800), multiplier: 2.0, jitter: 0.25 };
 
 #[derive(Debug, thiserror::Error)]
 #[error("the forward of queue {queue:?}: {fault}")]
@@ -64,49 +60,21 @@ pub struct Forwarder {
 
 impl Forwarder {
     /// Reads the files that the settings name, and opens no socket.
-    pub fn new(
-        forward: &config::Forward,
-        settings: &Settings,
-        health: Arc<Health>,
-    ) -> Result<Self, SetupError> {
-        Self::set_up(forward, settings, health).map_err(|fault| SetupError {
-            queue: forward.queue.clone(),
-            fault,
-        })
+    pub fn new(forward: &config::Forward, settings: &Settings, health: Arc<Health>) -> Result<Self, SetupError> {
+        Self::set_up(forward, settings, health).map_err(|fault| SetupError { queue: forward.queue.clone(), fault })
     }
 
-    fn set_up(
-        forward: &config::Forward,
-        settings: &Settings,
-        health: Arc<Health>,
-    ) -> Result<Self, Fault> {
+    fn set_up(forward: &config::Forward, settings: &Settings, health: Arc<Health>) -> Result<Self, Fault> {
         let amqp = settings.amqp.clone().unwrap_or_default();
         let queue = forward.queue.as_bytes();
-        let mut policy = Rules::new(&amqp)
-            .policy(queue, QueueKind::default())
-            .ok_or(Fault::Untouched)?;
+        let mut policy = Rules::new(&amqp).policy(queue, QueueKind::default()).ok_or(Fault::Untouched)?;
 
         policy.depends_on.extend(forward.dependency.clone());
         let url: Url = forward.url.expose().parse().map_err(Fault::Url)?;
-        let mode = if url.is_tls {
-            TlsMode::VerifyFull
-        } else {
-            TlsMode::Disable
-        };
-        let dialler = Dialler::new(
-            vec![url.address],
-            &ServerTls {
-                mode,
-                ca: forward.ca.clone(),
-            },
-        )?;
-        let endpoint = Endpoint::new(
-            &forward.to,
-            forward
-                .dependency
-                .as_ref()
-                .and_then(|name| settings.dependencies.get(name)),
-        )?;
+        let mode = if url.is_tls { TlsMode::VerifyFull } else { TlsMode::Disable };
+        let dialler = Dialler::new(vec![url.address], &ServerTls { mode, ca: forward.ca.clone() })?;
+        let endpoint =
+            Endpoint::new(&forward.to, forward.dependency.as_ref().and_then(|name| settings.dependencies.get(name)))?;
         Ok(Self {
             poster: Arc::new(Poster::new(endpoint, forward, health.clone())),
             policy: Arc::new(policy),
@@ -114,11 +82,7 @@ impl Forwarder {
             order_by: forward.order_by.clone(),
 
             login: Arc::new(url.login),
-            site: Site {
-                dialler: Arc::new(dialler),
-                health,
-                meters: Arc::default(),
-            },
+            site: Site { dialler: Arc::new(dialler), health, meters: Arc::default() },
         })
     }
 
@@ -128,8 +92,7 @@ impl Forwarder {
             let outcome = match self.subscribe().await {
                 Ok(subscription) => {
                     if trouble.take().is_some() {
-                        self.poster
-                            .raise(EventKind::ConnectionRestored, "forwarding again".into());
+                        self.poster.raise(EventKind::ConnectionRestored, "forwarding again".into());
                     }
                     failures = 0;
                     Shift::new(&self, subscription).work().await
@@ -143,10 +106,7 @@ impl Forwarder {
                 EventKind::ConnectionFailed
             };
             if trouble.replace(kind) != Some(kind) {
-                self.poster.raise(
-                    kind,
-                    format!("cannot consume, and will keep trying: {error}"),
-                );
+                self.poster.raise(kind, format!("cannot consume, and will keep trying: {error}"));
             }
             tokio::time::sleep(REDIAL.pause(failures, &mut rng)).await;
             failures = failures.saturating_add(1);
@@ -154,32 +114,15 @@ impl Forwarder {
     }
 
     async fn subscribe(&self) -> Result<Subscription, broker::Error> {
-        let options = Options {
-            name: "riprap forward",
-            patience: Duration::ZERO,
-            on_blocked: Box::new(drop),
-        };
+        let options = Options { name: "riprap forward", patience: Duration::ZERO, on_blocked: Box::new(drop) };
         let connection = broker::Connection::open(&self.site.dialler, &self.login, options).await?;
         // Messages that wait must not take the places of those that could be posted.
-        let prefetch = if self.policy.ordered {
-            1
-        } else {
-            self.concurrency
-                .saturating_add(self.policy.retries.max_waiting)
-        };
-        Subscription::new(
-            connection,
-            &self.policy.queue,
-            prefetch.try_into().unwrap_or(u16::MAX),
-        )
-        .await
+        let prefetch =
+            if self.policy.ordered { 1 } else { self.concurrency.saturating_add(self.policy.retries.max_waiting) };
+        Subscription::new(connection, &self.policy.queue, prefetch.try_into().unwrap_or(u16::MAX)).await
     }
 
     fn is_paused(&self) -> bool {
-        self.policy
-            .depends_on
-            .iter()
-            .any(|name| self.site.health.is_open(name))
-            || self.poster.awaits_token()
+        self.policy.depends_on.iter().any(|name| self.site.health.is_open(name)) || self.poster.awaits_token()
     }
 }

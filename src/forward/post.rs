@@ -36,46 +36,22 @@ pub(super) struct Poster {
 impl Poster {
     pub fn new(endpoint: Endpoint, forward: &config::Forward, health: Arc<Health>) -> Self {
         let (queue, dependency) = (forward.queue.clone(), forward.dependency.clone());
-        Self {
-            endpoint,
-            queue,
-            dependency,
-            health,
-            refused_token: Mutex::default(),
-        }
+        Self { endpoint, queue, dependency, health, refused_token: Mutex::default() }
     }
 
     pub async fn post(&self, post: Post) -> Verdict {
         let token = self.endpoint.token();
-        let mut request = self
-            .endpoint
-            .request(Method::POST, token.as_ref())
-            .header(ATTEMPT_HEADER, post.attempts.deliveries());
+        let mut request =
+            self.endpoint.request(Method::POST, token.as_ref()).header(ATTEMPT_HEADER, post.attempts.deliveries());
         let properties = Header::parse(post.message.header()).unwrap_or_default();
-        for (value, name) in HEADERS
-            .iter()
-            .filter_map(|(property, name)| Some((properties.get(*property)?, *name)))
-        {
+        for (value, name) in HEADERS.iter().filter_map(|(property, name)| Some((properties.get(*property)?, *name))) {
             request = request.header(name, percent_encode(value, ESCAPED).to_string());
         }
-        let answer = self
-            .endpoint
-            .call(request.body(post.message.body().to_vec()))
-            .await;
-        tracing::debug!(
-            queue = self.queue,
-            attempt = post.attempts.deliveries(),
-            ?answer,
-            "posted a message"
-        );
+        let answer = self.endpoint.call(request.body(post.message.body().to_vec())).await;
+        tracing::debug!(queue = self.queue, attempt = post.attempts.deliveries(), ?answer, "posted a message");
 
-        let was_open = self
-            .dependency
-            .as_ref()
-            .is_some_and(|name| self.health.is_open(name));
-        self.dependency
-            .iter()
-            .for_each(|name| self.health.answered(name, &answer));
+        let was_open = self.dependency.as_ref().is_some_and(|name| self.health.is_open(name));
+        self.dependency.iter().for_each(|name| self.health.answered(name, &answer));
         let (cause, retry_after) = match answer {
             Answer::Done => return Verdict::Done,
             Answer::Unauthorized => {
@@ -88,9 +64,11 @@ impl Poster {
             Answer::Refused(_) => (Cause::Rejected, None),
         };
         // An outage can use up a message's retries before it has outweighed the good results in the ring.
-        if let Some(name) = self.dependency.as_ref().filter(|_| {
-            post.attempts.is_spent(cause, &post.policy.retries) && cause != Cause::Rejected
-        }) && (self.health.is_open(name) || self.health.probe(name).await)
+        if let Some(name) = self
+            .dependency
+            .as_ref()
+            .filter(|_| post.attempts.is_spent(cause, &post.policy.retries) && cause != Cause::Rejected)
+            && (self.health.is_open(name) || self.health.probe(name).await)
         {
             return Verdict::Excused;
         }
@@ -102,20 +80,15 @@ impl Poster {
         let mut refused = self.refused_token.lock();
         refused.take_if(|(token, until)| {
             *until <= Instant::now()
-                || self.endpoint.token().as_ref().map(Secret::expose)
-                    != token.as_ref().map(Secret::expose)
+                || self.endpoint.token().as_ref().map(Secret::expose) != token.as_ref().map(Secret::expose)
         });
         refused.is_some()
     }
 
     fn refuse_token(&self, token: Option<Secret>) {
-        if self
-            .refused_token
-            .lock()
-            .replace((token, Instant::now() + TOKEN_REST))
-            .is_none()
-        {
-            let message = "the endpoint answered 401, so forwarding stops until the bearer token changes or a minute has passed";
+        if self.refused_token.lock().replace((token, Instant::now() + TOKEN_REST)).is_none() {
+            let message =
+                "the endpoint answered 401, so forwarding stops until the bearer token changes or a minute has passed";
             self.raise(EventKind::Error, message.into());
         }
     }

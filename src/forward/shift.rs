@@ -30,13 +30,7 @@ pub(super) struct Shift<'a> {
 impl<'a> Shift<'a> {
     pub fn new(forwarder: &'a Forwarder, subscription: Subscription) -> Self {
         let docket = Docket::new(forwarder.policy.clone(), forwarder.concurrency, Rng::new());
-        Self {
-            forwarder,
-            subscription,
-            docket,
-            posts: JoinSet::new(),
-            parker: Parker::spawn(forwarder.site.clone()),
-        }
+        Self { forwarder, subscription, docket, posts: JoinSet::new(), parker: Parker::spawn(forwarder.site.clone()) }
     }
 
     /// Ends well if the messages had to go back at `max_hold`.
@@ -67,12 +61,7 @@ impl<'a> Shift<'a> {
                 // Each new consumer has a prefetch of its own, so a flapping dependency would pile messages up.
                 self.subscription.resume();
             }
-            let deadline = self
-                .docket
-                .deadline()
-                .into_iter()
-                .chain(is_paused.then(|| now + RECHECK))
-                .min();
+            let deadline = self.docket.deadline().into_iter().chain(is_paused.then(|| now + RECHECK)).min();
             tokio::select! {
                 delivery = self.subscription.next() => {
                     let (tag, message) = delivery?;
@@ -100,16 +89,12 @@ impl<'a> Shift<'a> {
             Order::Post(post) => {
                 let poster = self.forwarder.poster.clone();
                 self.forwarder.site.meters.deliveries.increment(1);
-                self.posts
-                    .spawn(async move { (post.tag, poster.post(post).await) });
+                self.posts.spawn(async move { (post.tag, poster.post(post).await) });
             }
             Order::Park(post, cause) => self.parker.park(Job {
                 ticket: post.tag,
                 message: Arc::downgrade(&post.message),
-                verdict: format::Verdict {
-                    cause,
-                    deliveries: post.attempts.deliveries(),
-                },
+                verdict: format::Verdict { cause, deliveries: post.attempts.deliveries() },
                 policy: post.policy,
                 login: self.forwarder.login.clone(),
             }),
@@ -120,16 +105,9 @@ impl<'a> Shift<'a> {
 /// What `order_by` names in a message. One that lacks it is in no order.
 fn key(message: &Message, name: &str) -> Key {
     if name == "routing_key" {
-        return Some(
-            format::first_origin(message.origin(), message.header())
-                .routing_key
-                .into(),
-        );
+        return Some(format::first_origin(message.origin(), message.header()).routing_key.into());
     }
     let value = Header::parse(message.header()).ok()?.headers().get(name)?;
     // Libraries give the same number different widths.
-    Some(value.as_integer().map_or_else(
-        || value.bytes().into(),
-        |number| number.to_string().as_bytes().into(),
-    ))
+    Some(value.as_integer().map_or_else(|| value.bytes().into(), |number| number.to_string().as_bytes().into()))
 }

@@ -33,31 +33,10 @@ struct State {
 
 impl Dependency {
     pub fn new(settings: &config::Dependency) -> Result<Self, EndpointError> {
-        let &config::Dependency {
-            window,
-            min_results,
-            failure_ratio,
-            successes_to_close,
-            interval,
-            ..
-        } = settings;
-        let ring = Ring::new(Thresholds {
-            window,
-            min_results,
-            failure_ratio,
-            successes_to_close,
-        });
-        let state = Mutex::new(State {
-            ring,
-            latest: None,
-            troubled: None,
-            is_mute: false,
-        });
-        Ok(Self {
-            probe: Endpoint::new(&settings.probe, Some(settings))?,
-            interval,
-            state,
-        })
+        let &config::Dependency { window, min_results, failure_ratio, successes_to_close, interval, .. } = settings;
+        let ring = Ring::new(Thresholds { window, min_results, failure_ratio, successes_to_close });
+        let state = Mutex::new(State { ring, latest: None, troubled: None, is_mute: false });
+        Ok(Self { probe: Endpoint::new(&settings.probe, Some(settings))?, interval, state })
     }
 
     pub fn is_open(&self) -> bool {
@@ -89,10 +68,7 @@ impl Health {
         let Some(Dependency { probe, state, .. }) = self.dependencies.get(name) else {
             return false;
         };
-        let result = match probe
-            .call(probe.request(Method::GET, probe.token().as_ref()))
-            .await
-        {
+        let result = match probe.call(probe.request(Method::GET, probe.token().as_ref())).await {
             Answer::Done => Ok(None),
             Answer::Transient { why, .. } => Ok(Some(why)),
             Answer::Failed(status) => Ok(Some(status.to_string())),
@@ -131,10 +107,7 @@ impl Health {
         loop {
             let news = {
                 let state = dependency.state.lock();
-                state
-                    .latest
-                    .map(|(at, _)| at)
-                    .filter(|at| Some(*at) > last_heard && !state.ring.is_open())
+                state.latest.map(|(at, _)| at).filter(|at| Some(*at) > last_heard && !state.ring.is_open())
             };
             if news.is_none() {
                 self.probe(&name).await;
@@ -156,19 +129,10 @@ impl Health {
         if !state.ring.record(failure.is_some(), is_probe) {
             return;
         }
-        gauge!("riprap_dependency_up", "dependency" => name.to_owned())
-            .set(u8::from(failure.is_none()));
+        gauge!("riprap_dependency_up", "dependency" => name.to_owned()).set(u8::from(failure.is_none()));
         match failure {
-            Some(why) => self.raise(
-                EventKind::ConnectionFailed,
-                name,
-                format!("its breaker has opened: {why}"),
-            ),
-            None => self.raise(
-                EventKind::ConnectionRestored,
-                name,
-                "its breaker has closed".into(),
-            ),
+            Some(why) => self.raise(EventKind::ConnectionFailed, name, format!("its breaker has opened: {why}")),
+            None => self.raise(EventKind::ConnectionRestored, name, "its breaker has closed".into()),
         }
         drop(state);
         self.changes.send_replace(());

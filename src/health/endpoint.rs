@@ -47,27 +47,13 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(
-        url: &HttpUrl,
-        dependency: Option<&config::Dependency>,
-    ) -> Result<Self, EndpointError> {
+    pub fn new(url: &HttpUrl, dependency: Option<&config::Dependency>) -> Result<Self, EndpointError> {
         // Plain HTTP must not need the system's root certificates, which a small image may lack.
-        let mode = if url.0.scheme_str() == Some("https") {
-            TlsMode::VerifyFull
-        } else {
-            TlsMode::Require
-        };
-        let trust = ServerTls {
-            mode,
-            ca: dependency.and_then(|it| it.ca.clone()),
-        };
-        let mut client = Client::builder()
-            .redirect(Policy::none())
-            .no_proxy()
-            .user_agent("riprap");
+        let mode = if url.0.scheme_str() == Some("https") { TlsMode::VerifyFull } else { TlsMode::Require };
+        let trust = ServerTls { mode, ca: dependency.and_then(|it| it.ca.clone()) };
+        let mut client = Client::builder().redirect(Policy::none()).no_proxy().user_agent("riprap");
         if let Some(connector) = tls::connector(&trust, b"")? {
-            client =
-                client.tls_backend_preconfigured(rustls::ClientConfig::clone(connector.config()));
+            client = client.tls_backend_preconfigured(rustls::ClientConfig::clone(connector.config()));
         }
         if let Some(timeout) = dependency.map_or(Some(TIMEOUT), |it| it.timeout.get()) {
             client = client.timeout(timeout);
@@ -100,21 +86,15 @@ impl Endpoint {
         answer.await.unwrap_or_else(|error| {
             // The URL may hold a key, and the innermost error is the one that names the cause.
             let error = error.without_url();
-            let cause =
-                std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-            Answer::Transient {
-                why: cause.map(ToString::to_string).unwrap_or_default(),
-                retry_after: None,
-            }
+            let cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+            Answer::Transient { why: cause.map(ToString::to_string).unwrap_or_default(), retry_after: None }
         })
     }
 
     async fn read(&self, mut response: Response) -> reqwest::Result<Answer> {
         let status = response.status();
-        let retry_after = response
-            .headers()
-            .get(RETRY_AFTER)
-            .and_then(|value| delay(value.to_str().ok()?, SystemTime::now()));
+        let retry_after =
+            response.headers().get(RETRY_AFTER).and_then(|value| delay(value.to_str().ok()?, SystemTime::now()));
         let transient = |why| Answer::Transient { why, retry_after };
         // Reading to the end also lets the connection be used again.
         let mut body = Vec::new();
@@ -143,17 +123,8 @@ impl Endpoint {
 
 /// A `Retry-After` is a number of seconds or a date.
 fn delay(value: &str, now: SystemTime) -> Option<Duration> {
-    let until_date = || {
-        httpdate::parse_http_date(value)
-            .ok()?
-            .duration_since(now)
-            .ok()
-    };
-    value
-        .parse()
-        .ok()
-        .map(Duration::from_secs)
-        .or_else(until_date)
+    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(now).ok();
+    value.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 #[cfg(test)]
@@ -162,16 +133,8 @@ mod tests {
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
-        let values = [
-            "7",
-            "Thu, 01 Jan 1970 00:01:00 GMT",
-            "Thu, 01 Jan 1970 00:00:01 GMT",
-            "soon",
-        ];
+        let values = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "Thu, 01 Jan 1970 00:00:01 GMT", "soon"];
         let now = SystemTime::UNIX_EPOCH + Duration::from_secs(10);
-        assert_eq!(
-            values.map(|value| delay(value, now).map(|it| it.as_secs())),
-            [Some(7), Some(50), None, None]
-        );
+        assert_eq!(values.map(|value| delay(value, now).map(|it| it.as_secs())), [Some(7), Some(50), None, None]);
     }
 }

@@ -58,12 +58,7 @@ impl Events {
         }
         metrics::counter!("riprap_events_total", "event" => event).increment(1);
         // Sending fails only when nobody listens.
-        let _ = self.0.send(Event {
-            kind,
-            at: SystemTime::now(),
-            subject: subject.to_owned(),
-            message,
-        });
+        let _ = self.0.send(Event { kind, at: SystemTime::now(), subject: subject.to_owned(), message });
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Event> {

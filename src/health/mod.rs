@@ -39,41 +39,26 @@ impl Health {
     }
 
     /// Reads the files that the dependencies name, and opens no socket.
-    pub fn of(
-        dependencies: &BTreeMap<String, config::Dependency>,
-    ) -> Result<Arc<Self>, EndpointError> {
+    pub fn of(dependencies: &BTreeMap<String, config::Dependency>) -> Result<Arc<Self>, EndpointError> {
         let watch = |(name, settings): (&String, _)| Ok((name.clone(), Dependency::new(settings)?));
-        let dependencies = dependencies
-            .iter()
-            .map(watch)
-            .collect::<Result<_, EndpointError>>()?;
-        Ok(Arc::new(Self {
-            dependencies,
-            ..Self::default()
-        }))
+        let dependencies = dependencies.iter().map(watch).collect::<Result<_, EndpointError>>()?;
+        Ok(Arc::new(Self { dependencies, ..Self::default() }))
     }
 
     /// Whether a dependency's breaker is open. That of `postgres` is while a cluster is unreachable.
     pub fn is_open(&self, name: &str) -> bool {
-        self.dependencies.get(name).map_or_else(
-            || name == POSTGRES && self.has_outage(),
-            Dependency::is_open,
-        )
+        self.dependencies.get(name).map_or_else(|| name == POSTGRES && self.has_outage(), Dependency::is_open)
     }
 
     /// Whether an HTTP dependency's latest result was a failure, though its breaker may not be open yet.
     pub fn is_doubtful(&self, name: &str) -> bool {
-        self.dependencies
-            .get(name)
-            .is_some_and(Dependency::is_doubtful)
+        self.dependencies.get(name).is_some_and(Dependency::is_doubtful)
     }
 
     /// Whether an HTTP dependency failed, or was open, at any moment from `since` on.
     /// [`Self::troubled`] answers for Postgres.
     pub fn failed_since(&self, name: &str, since: Instant) -> bool {
-        self.dependencies
-            .get(name)
-            .is_some_and(|dependency| dependency.failed_since(since))
+        self.dependencies.get(name).is_some_and(|dependency| dependency.failed_since(since))
     }
 
     /// Changes whenever a breaker opens or closes.
@@ -96,8 +81,7 @@ impl Health {
         if before.is_some_and(Breaker::is_down) {
             self.trouble.lock().for_everyone(now);
         }
-        metrics::gauge!("riprap_postgres_up", "cluster" => name.to_owned())
-            .set(u8::from(!breaker.is_down()));
+        metrics::gauge!("riprap_postgres_up", "cluster" => name.to_owned()).set(u8::from(!breaker.is_down()));
         self.changes.send_replace(());
     }
 
@@ -108,20 +92,12 @@ impl Health {
 
     /// Whether a Postgres cluster is unreachable now.
     pub fn has_outage(&self) -> bool {
-        self.breakers
-            .lock()
-            .values()
-            .any(|breaker| breaker.is_down())
+        self.breakers.lock().values().any(|breaker| breaker.is_down())
     }
 
     /// Whether Postgres was unreachable, or sent `address` a signal, at any moment from `since` on.
     pub fn troubled(&self, address: IpAddr, since: Instant) -> bool {
-        self.has_outage()
-            || self
-                .trouble
-                .lock()
-                .latest(address)
-                .is_some_and(|latest| latest >= since)
+        self.has_outage() || self.trouble.lock().latest(address).is_some_and(|latest| latest >= since)
     }
 }
 

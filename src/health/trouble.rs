@@ -28,9 +28,6 @@ impl Trouble {
     }
 
     pub fn latest(&self, address: IpAddr) -> Option<Instant> {
-        self.addresses
-            .get(&address.to_canonical())
-            .copied()
-            .max(self.everyone)
+        self.addresses.get(&address.to_canonical()).copied().max(self.everyone)
     }
 }

@@ -22,12 +22,8 @@ impl Alarm {
             Some((set_for, sleep)) if *set_for <= deadline => sleep.is_elapsed(),
             _ => {
                 // Without this, a task that has used up its turn would not register the timer.
-                let (_, sleep) = self
-                    .0
-                    .insert((deadline, Box::pin(sleep_until(deadline.into()))));
-                std::pin::pin!(tokio::task::unconstrained(sleep))
-                    .poll(cx)
-                    .is_ready()
+                let (_, sleep) = self.0.insert((deadline, Box::pin(sleep_until(deadline.into()))));
+                std::pin::pin!(tokio::task::unconstrained(sleep)).poll(cx).is_ready()
             }
         };
         if rang {

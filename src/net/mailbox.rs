@@ -16,13 +16,8 @@ pub struct Mailbox<T> {
 impl<T> Mailbox<T> {
     /// A mailbox that wakes the calling task.
     pub async fn new() -> Arc<Self> {
-        let owner =
-            std::future::poll_fn(|cx: &mut Context<'_>| Poll::Ready(cx.waker().clone())).await;
-        Arc::new(Self {
-            letter: Mutex::new(None),
-            has_letter: AtomicBool::new(false),
-            owner,
-        })
+        let owner = std::future::poll_fn(|cx: &mut Context<'_>| Poll::Ready(cx.waker().clone())).await;
+        Arc::new(Self { letter: Mutex::new(None), has_letter: AtomicBool::new(false), owner })
     }
 
     /// Replaces any letter that has not been taken.
@@ -35,8 +30,7 @@ impl<T> Mailbox<T> {
 
     #[inline]
     pub fn take(&self) -> Option<T> {
-        let has_letter = self.has_letter.load(Ordering::Relaxed)
-            && self.has_letter.swap(false, Ordering::Acquire);
+        let has_letter = self.has_letter.load(Ordering::Relaxed) && self.has_letter.swap(false, Ordering::Acquire);
         has_letter.then(|| self.letter.lock().take()).flatten()
     }
 

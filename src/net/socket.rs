@@ -13,20 +13,14 @@ const BACKLOG: u32 = 4096;
 const PROBES: u32 = 3;
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
-    } else {
-        TcpSocket::new_v6()
-    }?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
 
 pub async fn resolve(server: Address) -> io::Result<Vec<SocketAddr>> {
-    Ok(tokio::net::lookup_host((server.host, server.port))
-        .await?
-        .collect())
+    Ok(tokio::net::lookup_host((server.host, server.port)).await?.collect())
 }
 
 /// Sends small writes at once, and gives up on a dead peer after twice `keepalive`: one period of
@@ -43,9 +37,7 @@ pub fn tune(stream: &TcpStream, keepalive: Option<Duration>) -> io::Result<()> {
 /// As [`tune`], for a peer that may rightly read nothing for a long time: unsent data has no deadline.
 pub fn tune_for_stalls(stream: &TcpStream, keepalive: Duration) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let probes = TcpKeepalive::new()
-        .with_time(whole(keepalive))
-        .with_interval(whole(keepalive / PROBES));
+    let probes = TcpKeepalive::new().with_time(whole(keepalive)).with_interval(whole(keepalive / PROBES));
     SockRef::from(stream).set_tcp_keepalive(&probes.with_retries(PROBES))
 }
 

@@ -46,11 +46,7 @@ impl Stream {
 
     /// Reads once and lends the bytes to `take`. The end of the stream is an error.
     #[inline]
-    pub fn poll_receive(
-        &mut self,
-        cx: &mut Context<'_>,
-        take: impl FnOnce(&[u8]),
-    ) -> Poll<io::Result<()>> {
+    pub fn poll_receive(&mut self, cx: &mut Context<'_>, take: impl FnOnce(&[u8])) -> Poll<io::Result<()>> {
         SCRATCH.with_borrow_mut(|scratch| {
             let mut read = ReadBuf::new(scratch);
             ready!(Pin::new(self).poll_read(cx, &mut read))?;
@@ -64,11 +60,7 @@ impl Stream {
 
     /// Writes as much of `pending` as the peer takes, and is ready once all of it has left.
     #[inline]
-    pub fn poll_send(
-        &mut self,
-        cx: &mut Context<'_>,
-        pending: &mut Buffer,
-    ) -> Poll<io::Result<()>> {
+    pub fn poll_send(&mut self, cx: &mut Context<'_>, pending: &mut Buffer) -> Poll<io::Result<()>> {
         while !pending.is_empty() {
             match ready!(Pin::new(&mut *self).poll_write(cx, pending))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -76,9 +68,7 @@ impl Stream {
             }
         }
         match self {
-            Self::Tls(stream) if stream.get_ref().1.wants_write() => {
-                Pin::new(stream).poll_flush(cx)
-            }
+            Self::Tls(stream) if stream.get_ref().1.wants_write() => Pin::new(stream).poll_flush(cx),
             _ => Poll::Ready(Ok(())),
         }
     }
@@ -107,9 +97,7 @@ impl Stream {
         let mut seen = 0;
         let mut open = tokio::io::AsyncWriteExt::shutdown(self).await.is_ok();
         while open && seen <= limit {
-            open = std::future::poll_fn(|cx| self.poll_receive(cx, |bytes| seen += bytes.len()))
-                .await
-                .is_ok();
+            open = std::future::poll_fn(|cx| self.poll_receive(cx, |bytes| seen += bytes.len())).await.is_ok();
         }
     }
 }
@@ -125,22 +113,14 @@ macro_rules! either {
 
 impl AsyncRead for Stream {
     #[inline]
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        into: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         either!(self.poll_read(cx, into))
     }
 }
 
 impl AsyncWrite for Stream {
     #[inline]
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         either!(self.poll_write(cx, bytes))
     }
 

@@ -30,26 +30,14 @@ impl Gateway {
         let acceptor = tls::acceptor(&settings.tls, ALPN)?;
         let allows_plain = matches!(settings.server_tls.mode, TlsMode::Disable | TlsMode::Prefer);
         let dialler = Dialler::new(tls::connector(&settings.server_tls, ALPN)?, allows_plain);
-        let users = settings
-            .auth
-            .users_file
-            .as_deref()
-            .map(UsersFile::load)
-            .transpose()?;
-        Ok(Self(Arc::new(Shared::new(
-            settings.clone(),
-            acceptor,
-            dialler,
-            users,
-            health,
-        ))))
+        let users = settings.auth.users_file.as_deref().map(UsersFile::load).transpose()?;
+        Ok(Self(Arc::new(Shared::new(settings.clone(), acceptor, dialler, users, health))))
     }
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         // So that the cluster's metrics exist before its first client does.
         self.0.pools(&self.0.settings.unrouted());
-        let serve =
-            |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
+        let serve = |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
         net::accept(listener, serve).await
     }
 }

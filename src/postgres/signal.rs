@@ -76,55 +76,29 @@ impl Reason {
 
 impl Signal {
     fn new(reason: Reason, scope: Scope, code: SqlState, message: &str, hint: &str) -> Self {
-        Self {
-            reason,
-            scope,
-            notice: Notice::error(code, message).with(Notice::HINT, hint),
-        }
+        Self { reason, scope, notice: Notice::error(code, message).with(Notice::HINT, hint) }
     }
 
     pub fn pool_timeout() -> Self {
         let message = "no server connection became free within riprap's connect_timeout";
         let hint = "Nothing was sent to the server. Try again, or raise max_connections.";
-        Self::new(
-            Reason::PoolTimeout,
-            Scope::Statement,
-            SqlState::TOO_MANY_CONNECTIONS,
-            message,
-            hint,
-        )
+        Self::new(Reason::PoolTimeout, Scope::Statement, SqlState::TOO_MANY_CONNECTIONS, message, hint)
     }
 
     pub fn unavailable() -> Self {
         let message = "riprap found no Postgres server available in time";
         let hint = "Nothing was sent to the server. Try again.";
-        Self::new(
-            Reason::Unavailable,
-            Scope::Statement,
-            SqlState::UNABLE_TO_CONNECT,
-            message,
-            hint,
-        )
+        Self::new(Reason::Unavailable, Scope::Statement, SqlState::UNABLE_TO_CONNECT, message, hint)
     }
 
     pub fn pin_limit() -> Self {
-        let message =
-            "this statement needs a server connection of its own, and riprap has none to spare";
+        let message = "this statement needs a server connection of its own, and riprap has none to spare";
         let hint = "The statement did not run. Try again, or raise max_connections.";
-        Self::new(
-            Reason::PinLimit,
-            Scope::Statement,
-            SqlState::TOO_MANY_CONNECTIONS,
-            message,
-            hint,
-        )
+        Self::new(Reason::PinLimit, Scope::Statement, SqlState::TOO_MANY_CONNECTIONS, message, hint)
     }
 
     pub fn too_many_clients() -> Self {
-        let (reason, hint) = (
-            Reason::Condition("too_many_connections"),
-            "Try again, or raise max_clients.",
-        );
+        let (reason, hint) = (Reason::Condition("too_many_connections"), "Try again, or raise max_clients.");
         Self::new(
             reason,
             Scope::Connection,
@@ -137,39 +111,19 @@ impl Signal {
     pub fn transaction_lost() -> Self {
         let message = "the transaction was lost with its server session, and was rolled back";
         let hint = "Roll back, and run the whole transaction again.";
-        Self::new(
-            Reason::TransactionLost,
-            Scope::Transaction,
-            SqlState::SERIALIZATION_FAILURE,
-            message,
-            hint,
-        )
+        Self::new(Reason::TransactionLost, Scope::Transaction, SqlState::SERIALIZATION_FAILURE, message, hint)
     }
 
     pub fn outcome_unknown() -> Self {
         let message = "the server's answer was lost, so the outcome of this request is unknown";
         let hint = "It may have committed, or may yet. Only a unique key makes a retry safe.";
-        Self::new(
-            Reason::OutcomeUnknown,
-            Scope::Unknown,
-            SqlState::OUTCOME_UNKNOWN,
-            message,
-            hint,
-        )
+        Self::new(Reason::OutcomeUnknown, Scope::Unknown, SqlState::OUTCOME_UNKNOWN, message, hint)
     }
 
     pub fn session_lost() -> Self {
         let message = "the server session that held this client's state was lost";
-        let hint =
-            "Connect again. A commit or a lone write that was under way may have taken effect.";
-        Self::new(
-            Reason::SessionLost,
-            Scope::Connection,
-            SqlState::CONNECTION_FAILURE,
-            message,
-            hint,
-        )
-        .fatal()
+        let hint = "Connect again. A commit or a lone write that was under way may have taken effect.";
+        Self::new(Reason::SessionLost, Scope::Connection, SqlState::CONNECTION_FAILURE, message, hint).fatal()
     }
 
     /// The signal in a server's error, if it is transient. `cancelled` says that riprap relayed a cancel.
@@ -192,11 +146,7 @@ impl Signal {
             }
             _ => return None,
         };
-        Some(Self {
-            reason,
-            scope: Scope::Transaction,
-            notice,
-        })
+        Some(Self { reason, scope: Scope::Transaction, notice })
     }
 
     /// Puts what caused it in the detail field.
@@ -217,9 +167,7 @@ impl Signal {
     /// As it is sent to a client that is not logged in yet.
     pub fn at_login(mut self) -> Self {
         if self.reason == Reason::Unavailable {
-            self.notice = self
-                .notice
-                .with(Notice::CODE, SqlState::CANNOT_CONNECT_NOW.0);
+            self.notice = self.notice.with(Notice::CODE, SqlState::CANNOT_CONNECT_NOW.0);
         }
         self.fatal()
     }
@@ -232,11 +180,7 @@ impl Signal {
             }
             self.notice = self.notice.with(Notice::CODE, code.as_str());
         }
-        let label = format!(
-            "[riprap retry={} reason={}]",
-            self.scope.name(),
-            self.reason.name()
-        );
+        let label = format!("[riprap retry={} reason={}]", self.scope.name(), self.reason.name());
         self.notice.append(Notice::HINT, label.as_bytes())
     }
 }
@@ -246,11 +190,7 @@ impl Signal {
 fn is_timeout(notice: &Notice, cancelled: bool) -> bool {
     let english = notice.says("canceling ");
     notice.field(Notice::ROUTINE) == b"ProcessInterrupts"
-        && if english {
-            notice.says("statement timeout")
-        } else {
-            !cancelled
-        }
+        && if english { notice.says("statement timeout") } else { !cancelled }
 }
 
 /// Any error that riprap itself gives a client.
@@ -290,12 +230,8 @@ mod tests {
 
     #[test]
     fn only_a_timeout_among_cancels_is_a_signal() {
-        let is_signal =
-            |message, cancelled| Signal::classify(&interrupted(message), cancelled).is_some();
-        assert!(is_signal(
-            "canceling statement due to statement timeout",
-            true
-        ));
+        let is_signal = |message, cancelled| Signal::classify(&interrupted(message), cancelled).is_some();
+        assert!(is_signal("canceling statement due to statement timeout", true));
         assert!(!is_signal("canceling statement due to user request", false));
         assert!(is_signal("storniere Anfrage", false));
         assert!(!is_signal("storniere Anfrage", true));
@@ -304,25 +240,17 @@ mod tests {
     #[test]
     fn a_changed_code_keeps_the_original_and_the_label_ends_the_hint() {
         let codes = Codes([("deadlock_detected".into(), "40001".into())].into());
-        let deadlock = Notice::error(SqlState(*b"40P01"), "deadlock detected")
-            .with(Notice::HINT, "See the log.");
+        let deadlock = Notice::error(SqlState(*b"40P01"), "deadlock detected").with(Notice::HINT, "See the log.");
         let sent = Signal::classify(&deadlock, false).unwrap().render(&codes);
         assert_eq!(sent.code(), SqlState::SERIALIZATION_FAILURE);
         assert_eq!(sent.field(Notice::DETAIL), b"40P01: deadlock detected");
-        assert_eq!(
-            sent.field(Notice::HINT),
-            b"See the log. [riprap retry=transaction reason=deadlock_detected]"
-        );
+        assert_eq!(sent.field(Notice::HINT), b"See the log. [riprap retry=transaction reason=deadlock_detected]");
     }
 
     #[test]
     fn a_cause_never_reads_like_a_dead_socket() {
-        let signal = Signal::outcome_unknown()
-            .because("57P01: terminating connection due to administrator command");
+        let signal = Signal::outcome_unknown().because("57P01: terminating connection due to administrator command");
         let detail = b"57P01: ending the session due to administrator command";
-        assert_eq!(
-            signal.render(&Codes::default()).field(Notice::DETAIL),
-            detail
-        );
+        assert_eq!(signal.render(&Codes::default()).field(Notice::DETAIL), detail);
     }
 }

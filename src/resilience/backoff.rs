@@ -18,11 +18,7 @@ impl Backoff {
     /// The pause after `failures` earlier pauses.
     pub fn pause(&self, failures: u32, rng: &mut Rng) -> Duration {
         let grown = self.first.as_secs_f64() * self.multiplier.powf(f64::from(failures));
-        jitter(
-            Duration::from_secs_f64(grown.min(self.max.as_secs_f64())),
-            self.jitter,
-            rng,
-        )
+        jitter(Duration::from_secs_f64(grown.min(self.max.as_secs_f64())), self.jitter, rng)
     }
 }
 
@@ -35,12 +31,8 @@ pub fn jitter(duration: Duration, share: f64, rng: &mut Rng) -> Duration {
 mod tests {
     use super::*;
 
-    const DOUBLING: Backoff = Backoff {
-        first: Duration::from_secs(1),
-        max: Duration::from_secs(10),
-        multiplier: 2.0,
-        jitter: 0.0,
-    };
+    const DOUBLING: Backoff =
+        Backoff { first: Duration::from_secs(1), max: Duration::from_secs(10), multiplier: 2.0, jitter: 0.0 };
 
     #[test]
     fn pauses_grow_to_the_longest_and_stay_there() {
@@ -52,13 +44,8 @@ mod tests {
     #[test]
     fn jitter_fills_its_range_and_never_leaves_it() {
         let mut rng = Rng::with_seed(1);
-        let backoff = Backoff {
-            jitter: 0.2,
-            ..DOUBLING
-        };
-        let pauses: Vec<_> = (0..1000)
-            .map(|_| backoff.pause(0, &mut rng).as_millis())
-            .collect();
+        let backoff = Backoff { jitter: 0.2, ..DOUBLING };
+        let pauses: Vec<_> = (0..1000).map(|_| backoff.pause(0, &mut rng).as_millis()).collect();
         assert!((800..810).contains(pauses.iter().min().unwrap()));
         assert!((1190..=1200).contains(pauses.iter().max().unwrap()));
     }

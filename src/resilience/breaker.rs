@@ -42,12 +42,7 @@ impl Breaker {
 
     /// When a wait that began at `began` must end. A wait has `budget` while the dependency is
     /// up, and gets it afresh after an outage, though never more than one of each in all.
-    pub fn deadline(
-        self,
-        began: Instant,
-        budget: Option<Duration>,
-        patience: Option<Duration>,
-    ) -> Option<Instant> {
+    pub fn deadline(self, began: Instant, budget: Option<Duration>, patience: Option<Duration>) -> Option<Instant> {
         let Self::Up { since } = self else {
             return self.opens_at(patience);
         };
@@ -73,24 +68,14 @@ mod tests {
         assert_eq!(breaker.opens_at(Some(seconds(5))), Some(start + seconds(6)));
         assert_eq!(breaker.opens_at(None), None);
         assert_eq!(breaker.succeeded(start + seconds(4)), Some(seconds(3)));
-        assert!(
-            !breaker.failed(start + seconds(3)),
-            "begun before the recovery"
-        );
+        assert!(!breaker.failed(start + seconds(3)), "begun before the recovery");
     }
 
     #[test]
     fn a_flapping_dependency_cannot_extend_a_wait_for_ever() {
         let start = Instant::now();
-        let deadline = |up| {
-            Breaker::Up {
-                since: start + seconds(up),
-            }
-            .deadline(start, Some(seconds(2)), Some(seconds(10)))
-        };
-        assert_eq!(
-            [0, 4, 100].map(deadline),
-            [2, 6, 12].map(|n| Some(start + seconds(n)))
-        );
+        let deadline =
+            |up| Breaker::Up { since: start + seconds(up) }.deadline(start, Some(seconds(2)), Some(seconds(10)));
+        assert_eq!([0, 4, 100].map(deadline), [2, 6, 12].map(|n| Some(start + seconds(n))));
     }
 }

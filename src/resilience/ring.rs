@@ -32,13 +32,7 @@ enum State {
 
 impl Ring {
     pub fn new(thresholds: Thresholds) -> Self {
-        Self {
-            thresholds,
-            state: State::Closed {
-                results: VecDeque::new(),
-                failures: 0,
-            },
-        }
+        Self { thresholds, state: State::Closed { results: VecDeque::new(), failures: 0 } }
     }
 
     pub fn is_open(&self) -> bool {
@@ -63,9 +57,7 @@ impl Ring {
             // A request that ends now began before the breaker opened.
             State::Open { .. } if !is_probe => {}
             State::Open { good_probes } if failed => *good_probes = 0,
-            State::Open { good_probes } if *good_probes + 1 < limits.successes_to_close => {
-                *good_probes += 1
-            }
+            State::Open { good_probes } if *good_probes + 1 < limits.successes_to_close => *good_probes += 1,
             State::Open { .. } => *self = Self::new(limits),
         }
         self.is_open() != was_open
@@ -78,12 +70,7 @@ mod tests {
 
     /// `x` and `.` are a request's failure and success, `X` and `o` a probe's. `!` marks each change.
     fn play(results: &str) -> String {
-        let mut ring = Ring::new(Thresholds {
-            window: 4,
-            min_results: 3,
-            failure_ratio: 0.5,
-            successes_to_close: 2,
-        });
+        let mut ring = Ring::new(Thresholds { window: 4, min_results: 3, failure_ratio: 0.5, successes_to_close: 2 });
         let step = |result| match ring.record("xX".contains(result), "Xo".contains(result)) {
             true => format!("{result}!"),
             false => format!("{result}"),

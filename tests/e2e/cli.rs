@@ -22,13 +22,9 @@ struct Setup {
 impl Setup {
     /// `settings` continues the table `[postgres]`, at line 4.
     fn new(settings: &str) -> Self {
-        let setup = Self {
-            folder: Folder::new(),
-            server: Port::reserve(),
-        };
+        let setup = Self { folder: Folder::new(), server: Port::reserve() };
         let server = setup.server.address();
-        let file =
-            format!("[postgres]\nlisten = '127.0.0.1:0'\nservers = ['{server}']\n{settings}");
+        let file = format!("[postgres]\nlisten = '127.0.0.1:0'\nservers = ['{server}']\n{settings}");
         setup.folder.write("proxy.toml", file);
         setup
     }
@@ -44,10 +40,7 @@ impl Setup {
         let log = self.folder.write("log", "");
         let mut process = Process::spawn(command, &log, Signal::SIGKILL);
         let read = || fs::read_to_string(&log).unwrap();
-        wait_until(ready, async || {
-            read().contains(ready) || process.status().is_some()
-        })
-        .await;
+        wait_until(ready, async || read().contains(ready) || process.status().is_some()).await;
         assert_eq!(process.status(), None, "{}", read());
         read()
     }
@@ -85,9 +78,7 @@ async fn succeed(command: &mut Command) -> String {
 
 #[track_caller]
 fn assert_has(output: &str, words: &[&str]) {
-    let found = output
-        .lines()
-        .any(|line| words.iter().all(|word| line.contains(word)));
+    let found = output.lines().any(|line| words.iter().all(|word| line.contains(word)));
     assert!(found, "no line has {words:?} in:\n{output}");
 }
 
@@ -101,32 +92,11 @@ async fn a_flag_beats_the_environment_which_beats_the_file_which_beats_the_defau
         .env("RIPRAP_POSTGRES__QUERY_TIMEOUT", "3s")
         .env("RIPRAP_PORT", "tcp://127.0.0.1:6432");
     let output = succeed(&mut check).await;
-    assert_has(
-        &output,
-        &[
-            r#"postgres.servers = ["flag:1", "[::1]:2"]"#,
-            "# --postgres",
-        ],
-    );
-    assert_has(
-        &output,
-        &[
-            r#"postgres.query_timeout = "3s""#,
-            "# $RIPRAP_POSTGRES__QUERY_TIMEOUT",
-        ],
-    );
-    assert_has(
-        &output,
-        &[r#"postgres.lock_timeout = "1s""#, "proxy.toml:4"],
-    );
-    assert_has(
-        &output,
-        &[r#"postgres.connect_timeout = "15s""#, "# default"],
-    );
-    assert!(
-        !output.contains("admin.") && !output.contains("amqp."),
-        "{output}"
-    );
+    assert_has(&output, &[r#"postgres.servers = ["flag:1", "[::1]:2"]"#, "# --postgres"]);
+    assert_has(&output, &[r#"postgres.query_timeout = "3s""#, "# $RIPRAP_POSTGRES__QUERY_TIMEOUT"]);
+    assert_has(&output, &[r#"postgres.lock_timeout = "1s""#, "proxy.toml:4"]);
+    assert_has(&output, &[r#"postgres.connect_timeout = "15s""#, "# default"]);
+    assert!(!output.contains("admin.") && !output.contains("amqp."), "{output}");
 }
 
 #[tokio::test]
@@ -135,15 +105,9 @@ async fn the_shipped_file_passes_without_advice_however_it_was_saved() {
     let shipped = include_str!("../../proxy.toml");
     setup.folder.write("proxy.toml", shipped);
     let output = succeed(&mut setup.command("check")).await;
-    assert!(
-        output.ends_with("\n\nThe settings are valid.\n"),
-        "{output}"
-    );
+    assert!(output.ends_with("\n\nThe settings are valid.\n"), "{output}");
 
-    setup.folder.write(
-        "proxy.toml",
-        format!("\u{feff}{}", shipped.replace('\n', " \r\n")),
-    );
+    setup.folder.write("proxy.toml", format!("\u{feff}{}", shipped.replace('\n', " \r\n")));
     assert_eq!(succeed(&mut setup.command("check")).await, output);
 }
 
@@ -153,14 +117,8 @@ async fn bad_usage_exits_2_and_says_what_to_do() {
         (&[][..], "Usage:"),
         (&["serve"], "Usage:"),
         (&["run"], "pass --postgres HOST:PORT"),
-        (
-            &["check", "--postgres", "db"],
-            "(--postgres): item 1: write HOST:PORT",
-        ),
-        (
-            &["check", "--config", "/nowhere/proxy.toml"],
-            "/nowhere/proxy.toml",
-        ),
+        (&["check", "--postgres", "db"], "(--postgres): item 1: write HOST:PORT"),
+        (&["check", "--config", "/nowhere/proxy.toml"], "/nowhere/proxy.toml"),
     ] {
         let (code, output) = finish(&mut riprap(args)).await;
         assert_eq!(code, 2, "{output}");
@@ -170,21 +128,9 @@ async fn bad_usage_exits_2_and_says_what_to_do() {
 
 #[tokio::test]
 async fn bad_settings_stop_both_commands_with_key_place_and_fix() {
-    let output = Setup::new("lock_timout = '1s'\nquery_timeout = 30")
-        .refusal()
-        .await;
-    assert_has(
-        &output,
-        &[
-            "postgres.lock_timout",
-            "proxy.toml:4",
-            "did you mean lock_timeout?",
-        ],
-    );
-    assert_has(
-        &output,
-        &["postgres.query_timeout", "proxy.toml:5", r#""30s""#],
-    );
+    let output = Setup::new("lock_timout = '1s'\nquery_timeout = 30").refusal().await;
+    assert_has(&output, &["postgres.lock_timout", "proxy.toml:4", "did you mean lock_timeout?"]);
+    assert_has(&output, &["postgres.query_timeout", "proxy.toml:5", r#""30s""#]);
 }
 
 #[tokio::test]
@@ -192,20 +138,12 @@ async fn files_that_would_stop_run_fail_check() {
     for (settings, culprit) in [
         ("tls = { cert = 'gone.crt', key = 'good.key' }", "gone.crt"),
         ("tls = { cert = 'junk', key = 'good.key' }", "junk"),
-        (
-            "server_tls = { mode = 'verify-full', ca = 'gone.crt' }",
-            "gone.crt",
-        ),
-        (
-            "auth = { method = 'scram', users_file = 'gone.txt' }",
-            "gone.txt",
-        ),
+        ("server_tls = { mode = 'verify-full', ca = 'gone.crt' }", "gone.crt"),
+        ("auth = { method = 'scram', users_file = 'gone.txt' }", "gone.txt"),
         ("auth = { method = 'scram', users_file = 'junk' }", "junk"),
     ] {
         let setup = Setup::new(settings);
-        setup
-            .folder
-            .write("good.key", Certificate::new("localhost").key_pem);
+        setup.folder.write("good.key", Certificate::new("localhost").key_pem);
         setup.folder.write("junk", SECRET);
         let output = setup.refusal().await;
         assert_has(&output, &["error:", culprit]);
@@ -225,9 +163,7 @@ async fn relative_paths_start_from_the_settings_file() {
 
 #[tokio::test]
 async fn no_secret_is_printed_even_from_a_broken_line() {
-    let setup = Setup::new(
-        "auth = { auth_user = 'a', auth_password = 'hunter2' }\n[admin]\ntoken_file = 'token'",
-    );
+    let setup = Setup::new("auth = { auth_user = 'a', auth_password = 'hunter2' }\n[admin]\ntoken_file = 'token'");
     setup.folder.write("token", "hunter2\n");
     let mut output = succeed(&mut setup.command("check")).await;
     assert_has(&output, &["postgres.auth.auth_password", "<hidden>"]);
@@ -249,26 +185,12 @@ async fn check_advises_and_run_logs_the_same_as_plain_text() {
     let setup = Setup::new(
         "query_timeout = '5s'\n[[recovery]]\nname = 'jobs'\nurl = 'postgres://a@127.0.0.1:1/a'\nfind = 'SELECT 1'\nclaim = 'SELECT $1 FOR UPDATE'\nfix = 'SELECT $1'\n[admin]\nlisten = '127.0.0.1:0'",
     );
-    let checked =
-        succeed(
-            setup
-                .command("check")
-                .args(["--replicas", "5", "--client-timeout", "10s"]),
-        )
-        .await;
-    assert_has(
-        &checked,
-        &["advice:", "5 replicas can open 100 connections"],
-    );
+    let checked = succeed(setup.command("check").args(["--replicas", "5", "--client-timeout", "10s"])).await;
+    assert_has(&checked, &["advice:", "5 replicas can open 100 connections"]);
     assert_has(&checked, &["advice:", "up to 20s", "give up after 10s"]);
 
-    let log = setup
-        .log_until(&mut setup.command("run"), "service=admin")
-        .await;
-    for words in [
-        ["lock_timeout (10s)", "query_timeout (5s)"],
-        ["[[recovery]]", "does not serve"],
-    ] {
+    let log = setup.log_until(&mut setup.command("run"), "service=admin").await;
+    for words in [["lock_timeout (10s)", "query_timeout (5s)"], ["[[recovery]]", "does not serve"]] {
         assert_has(&checked, &words);
         assert_has(&log, &words);
     }
@@ -278,9 +200,7 @@ async fn check_advises_and_run_logs_the_same_as_plain_text() {
 #[tokio::test]
 async fn rust_log_sets_the_level() {
     let setup = Setup::new("query_timeout = '5s'");
-    let log = setup
-        .log_until(setup.command("run").env("RUST_LOG", "warn"), "WARN")
-        .await;
+    let log = setup.log_until(setup.command("run").env("RUST_LOG", "warn"), "WARN").await;
     assert!(!log.contains("starting"), "{log}");
 }
 
@@ -289,11 +209,7 @@ async fn run_raises_its_limit_on_open_files() {
     let setup = Setup::new("");
     let mut shell = Command::new("sh");
     shell
-        .args([
-            "-c",
-            r#"ulimit -Sn 64 && ulimit -Hn 512 && exec "$@""#,
-            "sh",
-        ])
+        .args(["-c", r#"ulimit -Sn 64 && ulimit -Hn 512 && exec "$@""#, "sh"])
         .arg(env!("CARGO_BIN_EXE_riprap"))
         .args(setup.command("run").get_args())
         .env_remove("RUST_LOG");
@@ -304,10 +220,7 @@ async fn run_raises_its_limit_on_open_files() {
 async fn a_port_in_use_exits_1_and_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    for (variable, key) in [
-        ("RIPRAP_POSTGRES__LISTEN", "postgres.listen"),
-        ("RIPRAP_ADMIN__LISTEN", "admin.listen"),
-    ] {
+    for (variable, key) in [("RIPRAP_POSTGRES__LISTEN", "postgres.listen"), ("RIPRAP_ADMIN__LISTEN", "admin.listen")] {
         let (code, output) = finish(Setup::new("").command("run").env(variable, &address)).await;
         assert_eq!(code, 1, "{output}");
         assert_has(&output, &["error:", key, &address]);
@@ -318,14 +231,8 @@ async fn a_port_in_use_exits_1_and_is_named() {
 async fn it_is_healthy_with_its_server_down_and_stops_cleanly() {
     let server = Port::reserve();
     for (workers, signal) in [(1, Signal::SIGTERM), (2, Signal::SIGINT)] {
-        let mut riprap =
-            Riprap::start(server.address(), &format!("[runtime]\nworkers = {workers}")).await;
-        for (path, status) in [
-            ("/healthz", 200),
-            ("/readyz", 200),
-            ("/metrics", 200),
-            ("/other", 404),
-        ] {
+        let mut riprap = Riprap::start(server.address(), &format!("[runtime]\nworkers = {workers}")).await;
+        for (path, status) in [("/healthz", 200), ("/readyz", 200), ("/metrics", 200), ("/other", 404)] {
             assert_eq!(riprap.get(path).await.0, status, "{path}");
         }
         riprap.process.signal(signal);
@@ -339,18 +246,10 @@ async fn stalled_http_clients_are_dropped() {
     let riprap = Riprap::start(server.address(), "").await;
     let silent = TcpStream::connect(riprap.admin).await.unwrap();
     let mut halfway = TcpStream::connect(riprap.admin).await.unwrap();
-    halfway
-        .write_all(b"GET /healthz HTTP/1.1\r\n")
-        .await
-        .unwrap();
+    halfway.write_all(b"GET /healthz HTTP/1.1\r\n").await.unwrap();
     assert_eq!(riprap.get("/healthz").await.0, 200);
     for mut client in [silent, halfway] {
-        assert_eq!(
-            within("riprap to hang up", client.read(&mut [0]))
-                .await
-                .unwrap(),
-            0
-        );
+        assert_eq!(within("riprap to hang up", client.read(&mut [0])).await.unwrap(), 0);
     }
 }
 
@@ -358,28 +257,13 @@ async fn stalled_http_clients_are_dropped() {
 async fn every_metric_is_documented_and_times_have_buckets() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, r#"query_timeout = "1s""#).await;
-    db.via(&riprap)
-        .wire()
-        .await
-        .query("SELECT pg_sleep(60)")
-        .await;
-    riprap
-        .wait_for_metric("riprap_postgres_signals_total", &[], 1.0)
-        .await;
+    db.via(&riprap).wire().await.query("SELECT pg_sleep(60)").await;
+    riprap.wait_for_metric("riprap_postgres_signals_total", &[], 1.0).await;
 
     let scrape = riprap.metrics().await.0;
-    assert_has(
-        &scrape,
-        &["riprap_postgres_wait_seconds_bucket", r#"le="0.001""#],
-    );
-    for declared in scrape
-        .lines()
-        .filter_map(|line| line.strip_prefix("# TYPE "))
-    {
+    assert_has(&scrape, &["riprap_postgres_wait_seconds_bucket", r#"le="0.001""#]);
+    for declared in scrape.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let (name, kind) = declared.split_once(' ').unwrap();
-        assert_has(
-            include_str!("../../docs/monitoring.md"),
-            &[&format!("| `{name}` | {kind} |")],
-        );
+        assert_has(include_str!("../../docs/monitoring.md"), &[&format!("| `{name}` | {kind} |")]);
     }
 }

@@ -55,12 +55,8 @@ impl Connection {
         connection.log_in(login).await?;
         // A broker cannot split a header frame, so it sends one whole whatever was agreed.
         connection.talk.limit = frame::LARGEST;
-        connection
-            .ask(Method::ChannelOpen { reserved: b"" })
-            .await?;
-        connection
-            .ask(Method::ConfirmSelect { no_wait: false })
-            .await?;
+        connection.ask(Method::ChannelOpen { reserved: b"" }).await?;
+        connection.ask(Method::ConfirmSelect { no_wait: false }).await?;
         Ok(connection)
     }
 
@@ -77,31 +73,14 @@ impl Connection {
         loop {
             match self.answer().await? {
                 Method::Secure { .. } => {
-                    let response = responses
-                        .next()
-                        .ok_or(Malformed::Expected("no challenge"))?;
+                    let response = responses.next().ok_or(Malformed::Expected("no challenge"))?;
                     self.talk.say(0, Method::SecureOk { response });
                 }
-                Method::Tune {
-                    channel_max,
-                    frame_max,
-                    ..
-                } => {
+                Method::Tune { channel_max, frame_max, .. } => {
                     self.frame_limit = frame::limit(frame_max);
                     // Every wait here has a deadline of its own, so no heartbeats are needed.
-                    self.talk.say(
-                        0,
-                        Method::TuneOk {
-                            channel_max,
-                            frame_max,
-                            heartbeat: 0,
-                        },
-                    );
-                    let open = Method::Open {
-                        vhost: &login.vhost,
-                        reserved: b"",
-                        insist: false,
-                    };
+                    self.talk.say(0, Method::TuneOk { channel_max, frame_max, heartbeat: 0 });
+                    let open = Method::Open { vhost: &login.vhost, reserved: b"", insist: false };
                     self.talk.say(0, open);
                 }
                 Method::OpenOk { .. } => return Ok(()),
@@ -112,9 +91,7 @@ impl Connection {
 
     /// Declares a durable queue.
     pub async fn declare(&mut self, queue: &[u8]) -> Result<(), Error> {
-        self.declare_as(queue, flag::declare::DURABLE)
-            .await
-            .map(drop)
+        self.declare_as(queue, flag::declare::DURABLE).await.map(drop)
     }
 
     /// How many messages are ready in a queue, which must exist.
@@ -124,29 +101,14 @@ impl Connection {
 
     async fn declare_as(&mut self, queue: &[u8], flags: u8) -> Result<u32, Error> {
         let arguments = Table::default();
-        match self
-            .ask(Method::Declare {
-                ticket: 0,
-                queue,
-                flags,
-                arguments,
-            })
-            .await?
-        {
+        match self.ask(Method::Declare { ticket: 0, queue, flags, arguments }).await? {
             Method::DeclareOk { messages, .. } => Ok(messages),
             _ => Err(Malformed::Expected("queue.declare-ok").into()),
         }
     }
 
     pub async fn purge(&mut self, queue: &[u8]) -> Result<u32, Error> {
-        match self
-            .ask(Method::Purge {
-                ticket: 0,
-                queue,
-                no_wait: false,
-            })
-            .await?
-        {
+        match self.ask(Method::Purge { ticket: 0, queue, no_wait: false }).await? {
             Method::PurgeOk { messages } => Ok(messages),
             _ => Err(Malformed::Expected("queue.purge-ok").into()),
         }
@@ -154,25 +116,13 @@ impl Connection {
 
     /// A queue's next message and its tag. Unless acked, it goes back when the connection ends.
     pub async fn get(&mut self, queue: &[u8]) -> Result<Option<(u64, Message)>, Error> {
-        let get = Method::Get {
-            ticket: 0,
-            queue,
-            no_ack: false,
-        };
+        let get = Method::Get { ticket: 0, queue, no_ack: false };
         let (tag, exchange, routing_key) = match self.ask(get).await? {
-            Method::GetOk {
-                tag,
-                exchange,
-                routing_key,
-                ..
-            } => (tag, exchange.to_vec(), routing_key.to_vec()),
+            Method::GetOk { tag, exchange, routing_key, .. } => (tag, exchange.to_vec(), routing_key.to_vec()),
             Method::GetEmpty { .. } => return Ok(None),
             _ => return Err(Malformed::Expected("basic.get-ok").into()),
         };
-        let origin = Origin {
-            exchange: &exchange,
-            routing_key: &routing_key,
-        };
+        let origin = Origin { exchange: &exchange, routing_key: &routing_key };
         let header = self.content(Kind::Header).await?;
         let mut message = Message::new(origin, header, Header::body_size(header)?, None);
         while !message.is_whole() {
@@ -182,13 +132,7 @@ impl Connection {
     }
 
     pub fn ack(&mut self, tag: u64) {
-        self.talk.say(
-            CHANNEL,
-            Method::Ack {
-                tag,
-                multiple: false,
-            },
-        );
+        self.talk.say(CHANNEL, Method::Ack { tag, multiple: false });
     }
 
     /// Queues a mandatory message for `queue` alone. It leaves during [`Self::fates`].
@@ -197,22 +141,8 @@ impl Connection {
             return Err(Error::HeaderTooLarge(self.frame_limit));
         }
         let flags = flag::publish::MANDATORY;
-        self.talk.say(
-            CHANNEL,
-            Method::Publish {
-                ticket: 0,
-                exchange: b"",
-                routing_key: queue,
-                flags,
-            },
-        );
-        frame::write_content(
-            &mut self.talk.outbox,
-            CHANNEL,
-            header,
-            body,
-            self.frame_limit,
-        );
+        self.talk.say(CHANNEL, Method::Publish { ticket: 0, exchange: b"", routing_key: queue, flags });
+        frame::write_content(&mut self.talk.outbox, CHANNEL, header, body, self.frame_limit);
         self.published += 1;
         Ok(())
     }
@@ -231,9 +161,7 @@ impl Connection {
             }
             let (tag, multiple, outcome) = match self.talk.method()? {
                 Method::Ack { tag, multiple } => (tag, multiple, acked),
-                Method::Nack { tag, flags } => {
-                    (tag, flags & flag::nack::MULTIPLE != 0, Fate::Nacked)
-                }
+                Method::Nack { tag, flags } => (tag, flags & flag::nack::MULTIPLE != 0, Fate::Nacked),
                 Method::Return { .. } => {
                     acked = Fate::Returned;
                     continue;
@@ -260,9 +188,7 @@ impl Connection {
                 }
             }
         };
-        timeout(CLOSE_TIMEOUT, answer)
-            .await
-            .unwrap_or(Err(Error::Silent))
+        timeout(CLOSE_TIMEOUT, answer).await.unwrap_or(Err(Error::Silent))
     }
 
     async fn ask(&mut self, method: Method<'_>) -> Result<Method<'_>, Error> {
@@ -286,17 +212,12 @@ impl Connection {
     /// Waits for the next frame, and deals with those that the broker may send at any time.
     pub(super) async fn advance(&mut self) -> Result<(), Error> {
         loop {
-            let patience = self
-                .blocked
-                .as_ref()
-                .map_or(ANSWER_TIMEOUT, |_| self.options.patience);
+            let patience = self.blocked.as_ref().map_or(ANSWER_TIMEOUT, |_| self.options.patience);
             let outcome = timeout(patience, self.talk.advance()).await;
             outcome.map_err(|_| self.blocked.clone().map_or(Error::Silent, Error::Blocked))??;
             let (code, why, channel, reply) = match self.talk.method() {
                 Ok(Method::Close { code, text, .. }) => (code, text, 0, Method::CloseOk),
-                Ok(Method::ChannelClose { code, text, .. }) => {
-                    (code, text, CHANNEL, Method::ChannelCloseOk)
-                }
+                Ok(Method::ChannelClose { code, text, .. }) => (code, text, CHANNEL, Method::ChannelCloseOk),
                 Ok(Method::Blocked { reason }) => {
                     let reason = self.blocked.insert(text(reason).into_owned());
                     (self.options.on_blocked)(Error::Blocked(reason.clone()));
@@ -324,10 +245,7 @@ fn properties(name: &str) -> TableBuf {
     capabilities.push("consumer_cancel_notify", Value::TRUE);
     let mut properties = TableBuf::default();
     properties.push("product", Value::string(b"riprap"));
-    properties.push(
-        "version",
-        Value::string(env!("CARGO_PKG_VERSION").as_bytes()),
-    );
+    properties.push("version", Value::string(env!("CARGO_PKG_VERSION").as_bytes()));
     properties.push("connection_name", Value::string(name.as_bytes()));
     properties.push("capabilities", capabilities.as_table().into());
     properties

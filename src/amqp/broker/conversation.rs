@@ -21,13 +21,7 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn new(stream: Stream) -> Self {
-        Self {
-            stream,
-            inbox: Buffer::default(),
-            lent: 0,
-            outbox: Buffer::default(),
-            limit: frame::USUAL_MAX,
-        }
+        Self { stream, inbox: Buffer::default(), lent: 0, outbox: Buffer::default(), limit: frame::USUAL_MAX }
     }
 
     /// Queues a method. It leaves while an answer is awaited.

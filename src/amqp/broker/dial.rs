@@ -29,21 +29,14 @@ pub struct Dialler {
 
 impl Dialler {
     pub fn new(servers: Vec<Address>, tls: &ServerTls) -> Result<Self, TlsError> {
-        Ok(Self {
-            servers,
-            tls: tls::connector(tls, b"")?,
-            latest: AtomicUsize::new(0),
-        })
+        Ok(Self { servers, tls: tls::connector(tls, b"")?, latest: AtomicUsize::new(0) })
     }
 
     /// Tries each server once. The conversation's current frame is `connection.start`.
     pub async fn dial(&self) -> Result<Conversation, Error> {
         let mut failures = Vec::new();
         let servers = self.servers.iter().enumerate().cycle();
-        for (index, server) in servers
-            .skip(self.latest.load(Relaxed))
-            .take(self.servers.len())
-        {
+        for (index, server) in servers.skip(self.latest.load(Relaxed)).take(self.servers.len()) {
             match self.dial_server(server).await {
                 Ok(talk) => {
                     self.latest.store(index, Relaxed);
@@ -53,9 +46,7 @@ impl Dialler {
             }
         }
         let failures = failures.join("; ");
-        Err(Error::Unreachable(format!(
-            "no broker can be reached ({failures})"
-        )))
+        Err(Error::Unreachable(format!("no broker can be reached ({failures})")))
     }
 
     async fn dial_server(&self, server: &Address) -> Result<Conversation, String> {
@@ -92,9 +83,7 @@ impl Dialler {
         talk.outbox.push(GREETING);
         match talk.next_method().await {
             Ok(Method::Start { .. }) => Ok(talk),
-            _ => Err(
-                "it did not answer in AMQP 0-9-1; check its port, and whether it wants TLS".into(),
-            ),
+            _ => Err("it did not answer in AMQP 0-9-1; check its port, and whether it wants TLS".into()),
         }
     }
 }

@@ -27,21 +27,13 @@ pub struct Subscription {
 
 enum Incoming {
     Nothing,
-    Announced {
-        tag: u64,
-        exchange: Vec<u8>,
-        routing_key: Vec<u8>,
-    },
+    Announced { tag: u64, exchange: Vec<u8>, routing_key: Vec<u8> },
     Body(u64, Message),
 }
 
 impl Subscription {
     /// It starts paused. The queue must exist.
-    pub async fn new(
-        mut connection: Connection,
-        queue: &[u8],
-        prefetch: u16,
-    ) -> Result<Self, Error> {
+    pub async fn new(mut connection: Connection, queue: &[u8], prefetch: u16) -> Result<Self, Error> {
         connection.count(queue).await?;
         let (incoming, heard) = (Incoming::Nothing, Instant::now());
         let mut subscription = Self {
@@ -61,10 +53,7 @@ impl Subscription {
     pub fn resume(&mut self) {
         if self.consumer.is_none() {
             self.consumers += 1;
-            let consumer = self
-                .consumer
-                .insert(format!("riprap.forward-{}", self.consumers))
-                .as_bytes();
+            let consumer = self.consumer.insert(format!("riprap.forward-{}", self.consumers)).as_bytes();
             let consume = Method::Consume {
                 ticket: 0,
                 queue: &self.queue,
@@ -79,13 +68,7 @@ impl Subscription {
     /// What has been delivered stays unacknowledged, and what is on its way still comes.
     pub fn pause(&mut self) {
         if let Some(consumer) = self.consumer.take() {
-            self.connection.talk.say(
-                CHANNEL,
-                Method::Cancel {
-                    consumer: consumer.as_bytes(),
-                    no_wait: true,
-                },
-            );
+            self.connection.talk.say(CHANNEL, Method::Cancel { consumer: consumer.as_bytes(), no_wait: true });
         }
     }
 
@@ -122,70 +105,30 @@ impl Subscription {
     fn take_frame(&mut self) -> Result<Incoming, Error> {
         let talk = &self.connection.talk;
         let frame = talk.frame()?;
-        Ok(
-            match (
-                std::mem::replace(&mut self.incoming, Incoming::Nothing),
-                frame.kind,
-            ) {
-                (Incoming::Nothing, Kind::Method) => match talk.method()? {
-                    Method::Deliver {
-                        tag,
-                        exchange,
-                        routing_key,
-                        ..
-                    } => Incoming::Announced {
-                        tag,
-                        exchange: exchange.into(),
-                        routing_key: routing_key.into(),
-                    },
-                    Method::Cancel { .. } => {
-                        let text = "NOT_FOUND - the queue was deleted, or its node was lost".into();
-                        return Err(Error::Refused {
-                            code: code::NOT_FOUND,
-                            text,
-                        });
-                    }
-                    _ => Incoming::Nothing,
-                },
-                (
-                    Incoming::Announced {
-                        tag,
-                        exchange,
-                        routing_key,
-                    },
-                    Kind::Header,
-                ) => {
-                    let origin = Origin {
-                        exchange: &exchange,
-                        routing_key: &routing_key,
-                    };
-                    Incoming::Body(
-                        tag,
-                        Message::new(
-                            origin,
-                            frame.payload,
-                            Header::body_size(frame.payload)?,
-                            None,
-                        ),
-                    )
+        Ok(match (std::mem::replace(&mut self.incoming, Incoming::Nothing), frame.kind) {
+            (Incoming::Nothing, Kind::Method) => match talk.method()? {
+                Method::Deliver { tag, exchange, routing_key, .. } => {
+                    Incoming::Announced { tag, exchange: exchange.into(), routing_key: routing_key.into() }
                 }
-                (Incoming::Body(tag, mut message), Kind::Body) => {
-                    message.extend(frame.payload);
-                    Incoming::Body(tag, message)
+                Method::Cancel { .. } => {
+                    let text = "NOT_FOUND - the queue was deleted, or its node was lost".into();
+                    return Err(Error::Refused { code: code::NOT_FOUND, text });
                 }
-                _ => return Err(Malformed::Expected("another kind of frame").into()),
+                _ => Incoming::Nothing,
             },
-        )
+            (Incoming::Announced { tag, exchange, routing_key }, Kind::Header) => {
+                let origin = Origin { exchange: &exchange, routing_key: &routing_key };
+                Incoming::Body(tag, Message::new(origin, frame.payload, Header::body_size(frame.payload)?, None))
+            }
+            (Incoming::Body(tag, mut message), Kind::Body) => {
+                message.extend(frame.payload);
+                Incoming::Body(tag, message)
+            }
+            _ => return Err(Malformed::Expected("another kind of frame").into()),
+        })
     }
 
     fn set_prefetch(&mut self) {
-        self.connection.talk.say(
-            CHANNEL,
-            Method::Qos {
-                size: 0,
-                count: self.prefetch,
-                global: false,
-            },
-        );
+        self.connection.talk.say(CHANNEL, Method::Qos { size: 0, count: self.prefetch, global: false });
     }
 }

@@ -21,8 +21,7 @@ impl FromStr for Url {
     fn from_str(url: &str) -> Result<Self, Self::Err> {
         const SHAPE: &str = "write amqp://USER:PASSWORD@HOST:PORT/VHOST, or amqps://…, \
                              with any / ? or @ inside a part percent-encoded";
-        let (is_tls, port, rest) = match url.trim_start_matches('\u{feff}').trim().split_once("://")
-        {
+        let (is_tls, port, rest) = match url.trim_start_matches('\u{feff}').trim().split_once("://") {
             Some(("amqp", rest)) => (false, 5672, rest),
             Some(("amqps", rest)) => (true, 5671, rest),
             _ => return Err(SHAPE),
@@ -30,9 +29,7 @@ impl FromStr for Url {
         // The query holds other libraries' options.
         let rest = rest.split_once('?').map_or(rest, |(rest, _)| rest);
         let (authority, vhost) = rest.split_once('/').unwrap_or((rest, ""));
-        let (account, host) = authority
-            .rsplit_once('@')
-            .unwrap_or(("guest:guest", authority));
+        let (account, host) = authority.rsplit_once('@').unwrap_or(("guest:guest", authority));
         let (user, password) = account.split_once(':').unwrap_or((account, ""));
         let decode = |part| percent_decode_str(part).collect::<Vec<u8>>();
         // Otherwise a password with a bare slash would be quoted as a host that cannot be reached.
@@ -62,10 +59,7 @@ mod tests {
         };
         assert_eq!(read("amqp://mq\n"), r"mq:5672 \x00guest\x00guest /");
         assert_eq!(read("amqps://a:b@[::1]/"), r"[::1]:5671 \x00a\x00b /");
-        assert_eq!(
-            read("amqp://a:p%40%2f:@mq:1/%2fv?heartbeat=5"),
-            r"mq:1 \x00a\x00p@/: /v"
-        );
+        assert_eq!(read("amqp://a:p%40%2f:@mq:1/%2fv?heartbeat=5"), r"mq:1 \x00a\x00p@/: /v");
         for bad in ["mq:5672", "http://mq", "amqp://a:1/2@mq", "amqp://mq:x"] {
             assert!(bad.parse::<Url>().is_err(), "{bad}");
         }

@@ -82,11 +82,7 @@ impl Driver {
     }
 
     fn read_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let Some(client) = self
-            .client
-            .as_mut()
-            .filter(|_| self.relay.wants_client_bytes())
-        else {
+        let Some(client) = self.client.as_mut().filter(|_| self.relay.wants_client_bytes()) else {
             return false;
         };
         let read = client.poll_receive(cx, |bytes| self.relay.client_sent(bytes, now));
@@ -97,11 +93,7 @@ impl Driver {
     }
 
     fn read_broker(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let Some(broker) = self
-            .broker
-            .as_mut()
-            .filter(|_| self.relay.wants_broker_bytes())
-        else {
+        let Some(broker) = self.broker.as_mut().filter(|_| self.relay.wants_broker_bytes()) else {
             return false;
         };
         let read = broker.poll_receive(cx, |bytes| self.relay.broker_sent(bytes, now));
@@ -133,14 +125,10 @@ impl Driver {
 
     fn park(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         while let Some(job) = self.relay.next_job() {
-            (self
-                .parker
-                .get_or_insert_with(|| Parker::spawn(self.site.clone())))
-            .park(job);
+            (self.parker.get_or_insert_with(|| Parker::spawn(self.site.clone()))).park(job);
         }
         let mut moved = false;
-        while let Some((ticket, outcome)) = self.parker.as_mut().and_then(|it| it.poll_outcome(cx))
-        {
+        while let Some((ticket, outcome)) = self.parker.as_mut().and_then(|it| it.poll_outcome(cx)) {
             self.relay.parking_reported(ticket, outcome, now);
             moved = true;
         }

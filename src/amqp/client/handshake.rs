@@ -24,10 +24,7 @@ pub(super) struct Agreement {
 }
 
 /// Starts at the broker's `connection.start`. A refusal is passed on.
-pub(super) async fn relay(
-    client: &mut Conversation,
-    broker: &mut Conversation,
-) -> Result<Agreement, Error> {
+pub(super) async fn relay(client: &mut Conversation, broker: &mut Conversation) -> Result<Agreement, Error> {
     let mut agreement = Agreement::default();
     loop {
         client.outbox.push(broker.frame()?.bytes);
@@ -39,9 +36,7 @@ pub(super) async fn relay(
                 agreement.open(client.next_method().await?, broker)?;
             }
             Method::OpenOk { .. } if agreement.frame_limit != 0 => return Ok(agreement),
-            Method::Close {
-                code, text: why, ..
-            } => {
+            Method::Close { code, text: why, .. } => {
                 let text = text(why).into_owned();
                 broker.say(0, Method::CloseOk);
                 await_close_ok(client).await;
@@ -55,25 +50,13 @@ pub(super) async fn relay(
 
 impl Agreement {
     fn start(&mut self, answer: Method<'_>, broker: &mut Conversation) -> Result<(), Malformed> {
-        let Method::StartOk {
-            properties,
-            mechanism,
-            response,
-            locale,
-        } = answer
-        else {
+        let Method::StartOk { properties, mechanism, response, locale } = answer else {
             return Err(Malformed::Expected("connection.start-ok"));
         };
         properties.check_depth()?;
-        let theirs = properties
-            .get(CAPABILITIES)
-            .and_then(Value::as_table)
-            .unwrap_or_default();
+        let theirs = properties.get(CAPABILITIES).and_then(Value::as_table).unwrap_or_default();
         let has = |capability| theirs.get(capability).is_some_and(Value::is_true);
-        self.capabilities = Capabilities {
-            blocked: has(BLOCKED),
-            cancel: has(CANCEL),
-        };
+        self.capabilities = Capabilities { blocked: has(BLOCKED), cancel: has(CANCEL) };
         self.login.mechanism = mechanism.to_vec();
         self.login.responses.push(response.to_vec().into());
 
@@ -83,15 +66,7 @@ impl Agreement {
         let mut properties = properties.without(&[CAPABILITIES])?;
         properties.push(CAPABILITIES, ours.as_table().into());
         let properties = properties.as_table();
-        broker.say(
-            0,
-            Method::StartOk {
-                properties,
-                mechanism,
-                response,
-                locale,
-            },
-        );
+        broker.say(0, Method::StartOk { properties, mechanism, response, locale });
         Ok(())
     }
 
@@ -106,18 +81,8 @@ impl Agreement {
         }
     }
 
-    fn tune(
-        &mut self,
-        answer: Method<'_>,
-        offered: u16,
-        broker: &mut Conversation,
-    ) -> Result<(), Malformed> {
-        let Method::TuneOk {
-            channel_max,
-            frame_max,
-            heartbeat,
-        } = answer
-        else {
+    fn tune(&mut self, answer: Method<'_>, offered: u16, broker: &mut Conversation) -> Result<(), Malformed> {
+        let Method::TuneOk { channel_max, frame_max, heartbeat } = answer else {
             return Err(Malformed::Expected("connection.tune-ok"));
         };
         self.frame_limit = frame::limit(frame_max);
@@ -125,14 +90,7 @@ impl Agreement {
         // A client turns heartbeats off because it cannot send them. riprap can.
         let heartbeat = if heartbeat == 0 { offered } else { heartbeat };
         self.broker_heartbeat = heartbeat;
-        broker.say(
-            0,
-            Method::TuneOk {
-                channel_max,
-                frame_max,
-                heartbeat,
-            },
-        );
+        broker.say(0, Method::TuneOk { channel_max, frame_max, heartbeat });
         Ok(())
     }
 
@@ -161,14 +119,7 @@ pub(super) async fn refuse(client: &mut Conversation, code: u16, why: &str) -> R
     client.say(0, start);
     client.advance().await?;
     let frame_max = frame::USUAL_MAX as u32;
-    client.say(
-        0,
-        Method::Tune {
-            channel_max: 2047,
-            frame_max,
-            heartbeat: 0,
-        },
-    );
+    client.say(0, Method::Tune { channel_max: 2047, frame_max, heartbeat: 0 });
     client.advance().await?;
     client.advance().await?;
     client.say(0, Method::close(code, why));

@@ -22,22 +22,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Some older libraries ask for 0-9 and speak 0-9-1, which RabbitMQ allows.
 const OLD_GREETING: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
 
-pub(super) async fn log_in(
-    shared: &Shared,
-    socket: TcpStream,
-    address: IpAddr,
-) -> Option<Box<Driver>> {
-    let (mut client, greeting) = timeout(PATIENCE, greet(shared, socket, address))
-        .await
-        .ok()??;
+pub(super) async fn log_in(shared: &Shared, socket: TcpStream, address: IpAddr) -> Option<Box<Driver>> {
+    let (mut client, greeting) = timeout(PATIENCE, greet(shared, socket, address)).await.ok()??;
     if ![GREETING, OLD_GREETING].contains(&&greeting) {
         client.outbox.push(GREETING);
         client.farewell().await;
         return None;
     }
     let Ok(seat) = shared.seats.clone().try_acquire_owned() else {
-        let why =
-            "NOT_ALLOWED - riprap has as many clients as amqp.max_clients allows; try again later";
+        let why = "NOT_ALLOWED - riprap has as many clients as amqp.max_clients allows; try again later";
         return refuse(client, address, code::NOT_ALLOWED, why).await;
     };
     let mut broker = match shared.site.dialler.dial().await {
@@ -47,26 +40,21 @@ pub(super) async fn log_in(
             return refuse(client, address, code::CONNECTION_FORCED, &why).await;
         }
     };
-    let Agreement {
-        login,
-        capabilities,
-        frame_limit,
-        client_heartbeat,
-        broker_heartbeat,
-    } = match timeout(PATIENCE, handshake::relay(&mut client, &mut broker)).await {
-        Ok(Ok(agreement)) => agreement,
-        outcome => {
-            let error = outcome.ok().and_then(Result::err).unwrap_or(Error::Silent);
-            if let Error::Malformed(malformed) = error {
-                let (code, why) = malformed.reply();
-                client.say(0, Method::close(code, &why));
+    let Agreement { login, capabilities, frame_limit, client_heartbeat, broker_heartbeat } =
+        match timeout(PATIENCE, handshake::relay(&mut client, &mut broker)).await {
+            Ok(Ok(agreement)) => agreement,
+            outcome => {
+                let error = outcome.ok().and_then(Result::err).unwrap_or(Error::Silent);
+                if let Error::Malformed(malformed) = error {
+                    let (code, why) = malformed.reply();
+                    client.say(0, Method::close(code, &why));
+                }
+                tracing::debug!(%address, ?error, "an AMQP login failed");
+                drop(seat);
+                tokio::join!(client.farewell(), broker.farewell());
+                return None;
             }
-            tracing::debug!(%address, ?error, "an AMQP login failed");
-            drop(seat);
-            tokio::join!(client.farewell(), broker.farewell());
-            return None;
-        }
-    };
+        };
     let terms = Terms {
         id: shared.next_id.fetch_add(1, Relaxed),
         address,
@@ -77,26 +65,15 @@ pub(super) async fn log_in(
         broker_heartbeat,
     };
     let relay = Relay::new(terms, shared.commons.clone(), Rng::new(), Instant::now());
-    Some(Driver::new(
-        relay,
-        client,
-        broker,
-        shared.site.clone(),
-        seat,
-    ))
+    Some(Driver::new(relay, client, broker, shared.site.clone(), seat))
 }
 
-async fn greet(
-    shared: &Shared,
-    socket: TcpStream,
-    address: IpAddr,
-) -> Option<(Conversation, [u8; 8])> {
+async fn greet(shared: &Shared, socket: TcpStream, address: IpAddr) -> Option<(Conversation, [u8; 8])> {
     net::tune_for_stalls(&socket, KEEPALIVE).ok()?;
     let stream = match &shared.acceptor {
         None => Stream::Plain(socket),
         Some(acceptor) => {
-            let failed =
-                |error: &_| tracing::debug!(%address, %error, "an AMQP client's TLS failed");
+            let failed = |error: &_| tracing::debug!(%address, %error, "an AMQP client's TLS failed");
             Stream::tls(acceptor.accept(socket).await.inspect_err(failed).ok()?)
         }
     };

@@ -25,12 +25,7 @@ pub struct Shared {
 }
 
 /// Serves one connection. `stranger` is held until it is logged in or gone.
-pub async fn serve(
-    shared: Arc<Shared>,
-    socket: TcpStream,
-    address: IpAddr,
-    stranger: OwnedSemaphorePermit,
-) {
+pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, stranger: OwnedSemaphorePermit) {
     // Boxed, so that an idle client's task is no larger than its driver.
     let driver = Box::pin(login::log_in(&shared, socket, address)).await;
     drop(stranger);

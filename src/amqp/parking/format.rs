@@ -28,17 +28,8 @@ pub struct Verdict {
 }
 
 /// The header frame of the copy of a message from `queue`.
-pub fn parked(
-    message: &Message,
-    queue: &[u8],
-    verdict: Verdict,
-    at: SystemTime,
-) -> Result<Vec<u8>, Malformed> {
-    let (header, mut headers) = copy(
-        Header::parse(message.header())?,
-        queue,
-        message.origin().into(),
-    )?;
+pub fn parked(message: &Message, queue: &[u8], verdict: Verdict, at: SystemTime) -> Result<Vec<u8>, Malformed> {
+    let (header, mut headers) = copy(Header::parse(message.header())?, queue, message.origin().into())?;
     let since_epoch = at.duration_since(SystemTime::UNIX_EPOCH);
     headers.push_count(ATTEMPTS, verdict.deliveries);
     headers.push(REASON, Value::string(verdict.cause.name().as_bytes()));
@@ -76,10 +67,7 @@ pub fn has_died_in(message: &Message, queue: &[u8]) -> bool {
 }
 
 fn death_in<'a>(headers: Table<'a>, queue: &[u8]) -> Option<Table<'a>> {
-    let mut deaths = headers
-        .get("x-death")?
-        .elements()
-        .filter_map(Value::as_table);
+    let mut deaths = headers.get("x-death")?.elements().filter_map(Value::as_table);
     deaths.find(|death| death.get("queue").and_then(Value::as_string) == Some(queue))
 }
 
@@ -89,10 +77,7 @@ fn recorded_origin(headers: Table<'_>) -> Option<Origin<'_>> {
 
 fn origin<'a>(exchange: Value<'a>, routing_key: Value<'a>) -> Option<Origin<'a>> {
     let name = |value: Value<'a>| value.as_string().filter(|name| name.len() <= MAX_NAME);
-    Some(Origin {
-        exchange: name(exchange)?,
-        routing_key: name(routing_key)?,
-    })
+    Some(Origin { exchange: name(exchange)?, routing_key: name(routing_key)? })
 }
 
 /// Makes a message safe to publish again: persistent, and with nothing that would expire it, have
@@ -105,22 +90,10 @@ fn copy<'a>(
     header.replace(Property::DeliveryMode, Some(PERSISTENT));
     let cc = header.headers().get("CC");
     let mut take = |property| header.replace(property, None).map(Value::string);
-    let moved = [
-        (EXPIRATION, take(Property::Expiration)),
-        (USER_ID, take(Property::UserId)),
-        (CC, cc),
-    ];
+    let moved = [(EXPIRATION, take(Property::Expiration)), (USER_ID, take(Property::UserId)), (CC, cc)];
     let moved = moved.iter().filter_map(|&(key, value)| Some((key, value?)));
 
-    let mut stale = vec![
-        FORMAT,
-        QUEUE,
-        EXCHANGE,
-        ROUTING_KEY,
-        ATTEMPTS,
-        REASON,
-        FAILED_AT,
-    ];
+    let mut stale = vec![FORMAT, QUEUE, EXCHANGE, ROUTING_KEY, ATTEMPTS, REASON, FAILED_AT];
     stale.extend([ATTEMPT_HEADER, "CC", "BCC"]);
     stale.extend(moved.clone().map(|(key, _)| key));
     let mut headers = header.headers().without(&stale)?;

@@ -20,12 +20,8 @@ use crate::health::{EventKind, Health};
 use crate::net::until;
 use crate::resilience::Backoff;
 
-const BACKOFF: Backoff = Backoff {
-    first: Duration::from_millis(250),
-    max: Duration::from_secs(5),
-    multiplier: 2.0,
-    jitter: 0.2,
-};
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(250), max: Duration::from_secs(5), multiplier: 2.0, jitter: 0.2 };
 /// The connection is closed after this long without work.
 const IDLE: Duration = Duration::from_secs(10);
 /// Publishing again under an alarm would only add copies, so the wait for it to clear is long.
@@ -68,13 +64,7 @@ impl<T: Copy + Send + Sync + 'static> Parker<T> {
     pub fn spawn(site: Site) -> Self {
         let (jobs, inbox) = unbounded_channel();
         let (outbox, outcomes) = unbounded_channel();
-        let task = Task {
-            site,
-            outbox,
-            lanes: BTreeMap::new(),
-            connection: None,
-            rng: Rng::new(),
-        };
+        let task = Task { site, outbox, lanes: BTreeMap::new(), connection: None, rng: Rng::new() };
         tokio::spawn(task.run(inbox));
         Self { jobs, outcomes }
     }
@@ -123,8 +113,8 @@ impl<T: Copy> Task<T> {
     async fn run(mut self, mut inbox: UnboundedReceiver<(Job<T>, SystemTime)>) {
         let owner = self.outbox.clone();
         loop {
-            let next = (self.lanes.iter().map(|(name, lane)| (lane.due, name)).min())
-                .map(|(due, name)| (due, name.clone()));
+            let next =
+                (self.lanes.iter().map(|(name, lane)| (lane.due, name)).min()).map(|(due, name)| (due, name.clone()));
             let idle = self.connection.as_ref().map(|_| Instant::now() + IDLE);
             match until(next.as_ref().map(|(due, _)| *due).or(idle), inbox.recv()).await {
                 Some(Some(job)) => self.admit(job),
@@ -143,12 +133,8 @@ impl<T: Copy> Task<T> {
 
     fn admit(&mut self, job: (Job<T>, SystemTime)) {
         let lane = self.lanes.entry(job.0.policy.dead_letter_queue());
-        let lane = lane.or_insert_with(|| Lane {
-            jobs: VecDeque::new(),
-            due: Instant::now(),
-            failures: 0,
-            is_proven: false,
-        });
+        let lane =
+            lane.or_insert_with(|| Lane { jobs: VecDeque::new(), due: Instant::now(), failures: 0, is_proven: false });
         lane.jobs.push_back(job);
     }
 
@@ -157,9 +143,7 @@ impl<T: Copy> Task<T> {
             return;
         };
         lane.jobs.retain(|(job, _)| job.message.strong_count() > 0);
-        let Some((login, policy)) =
-            (lane.jobs.back()).map(|(job, _)| (job.login.clone(), job.policy.clone()))
-        else {
+        let Some((login, policy)) = (lane.jobs.back()).map(|(job, _)| (job.login.clone(), job.policy.clone())) else {
             return;
         };
         let outcome = self.store(&name, &mut lane, &login).await;
@@ -181,12 +165,7 @@ impl<T: Copy> Task<T> {
     }
 
     /// Parks a batch from the front of the lane, and takes out each job that is done.
-    async fn store(
-        &mut self,
-        name: &[u8],
-        lane: &mut Lane<T>,
-        login: &Login,
-    ) -> Result<(), Failure> {
+    async fn store(&mut self, name: &[u8], lane: &mut Lane<T>, login: &Login) -> Result<(), Failure> {
         if name.len() > MAX_NAME {
             return Err(Failure::NameTooLong);
         }
@@ -228,10 +207,9 @@ impl<T: Copy> Task<T> {
         let name = policy.dead_letter_queue();
         let name = text(&name);
         let remedy = match failure {
-            Failure::Broker(Error::Refused {
-                code: code::ACCESS_REFUSED,
-                text: why,
-            }) if !why.contains("Login was refused") => {
+            Failure::Broker(Error::Refused { code: code::ACCESS_REFUSED, text: why })
+                if !why.contains("Login was refused") =>
+            {
                 let user = login.user().map_or("the client's user".into(), text);
                 format!(
                     "; in virtual host {}, grant {user} write permission on amq.default, and \
@@ -263,22 +241,14 @@ async fn connect(site: &Site, login: &Login) -> Result<Connection, Error> {
         name: "riprap parking",
         patience: BLOCKED_PATIENCE,
         on_blocked: Box::new(move |why| {
-            health.raise(
-                EventKind::Error,
-                "amqp",
-                format!("parking must wait: {why}"),
-            );
+            health.raise(EventKind::Error, "amqp", format!("parking must wait: {why}"));
         }),
     };
     Connection::open(&site.dialler, login, options).await
 }
 
 /// Publishes the lane's first jobs, and gives their fates in order.
-async fn send<T>(
-    connection: &mut Connection,
-    name: &[u8],
-    lane: &Lane<T>,
-) -> Result<Vec<Fate>, Error> {
+async fn send<T>(connection: &mut Connection, name: &[u8], lane: &Lane<T>) -> Result<Vec<Fate>, Error> {
     let mut bytes = 0;
     let most = if lane.is_proven { BATCH } else { 1 };
     for (index, (job, at)) in lane.jobs.iter().take(most).enumerate() {
@@ -287,9 +257,7 @@ async fn send<T>(
         };
         bytes += message.body().len();
         let header = format::parked(&message, &job.policy.queue, job.verdict, *at);
-        match (header.map_err(Error::from))
-            .and_then(|it| connection.publish(name, &it, message.body()))
-        {
+        match (header.map_err(Error::from)).and_then(|it| connection.publish(name, &it, message.body())) {
             Ok(()) => {}
             Err(error) if index == 0 => return Err(error),
             // It fails by itself when its turn comes.

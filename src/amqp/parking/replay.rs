@@ -40,8 +40,7 @@ impl Replay<'_> {
         // Only now, so that no confirm comes between a get and its answer.
         for (_, message) in &batch {
             let header = format::replayed(message, self.to).map_err(Error::from);
-            let sent =
-                header.and_then(|header| connection.publish(self.to, &header, message.body()));
+            let sent = header.and_then(|header| connection.publish(self.to, &header, message.body()));
             if let Err(error) = sent {
                 failure = Some(error.into());
                 break;

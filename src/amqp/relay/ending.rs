@@ -139,9 +139,7 @@ impl Relay {
 
     pub(super) fn ending_deadline(&self) -> Option<Instant> {
         match (self.client, &self.broker) {
-            (ClientSide::Dismissed { until }, _) | (_, &BrokerSide::Closing { until }) => {
-                Some(until)
-            }
+            (ClientSide::Dismissed { until }, _) | (_, &BrokerSide::Closing { until }) => Some(until),
             _ => None,
         }
     }
@@ -152,8 +150,7 @@ impl Relay {
             BrokerSide::Draining { close } if !self.channels.values().any(Channel::is_draining) => {
                 match close {
                     Some(close) => self.cx.to_broker.push(close),
-                    None => Method::close(code::SUCCESS, "the client left")
-                        .write(0, &mut self.cx.to_broker),
+                    None => Method::close(code::SUCCESS, "the client left").write(0, &mut self.cx.to_broker),
                 }
                 let until = now + BROKER_PATIENCE;
                 self.broker = BrokerSide::Closing { until };

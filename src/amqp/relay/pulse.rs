@@ -16,11 +16,7 @@ pub(super) struct Pulse {
 
 impl Pulse {
     pub fn new(seconds: u16, now: Instant) -> Self {
-        Self {
-            beat: (seconds != 0).then(|| Duration::from_secs(seconds.into()) / 2),
-            heard: now,
-            spoke: now,
-        }
+        Self { beat: (seconds != 0).then(|| Duration::from_secs(seconds.into()) / 2), heard: now, spoke: now }
     }
 
     pub fn heard(&mut self, now: Instant) {

@@ -59,12 +59,8 @@ impl Attempts {
         if *spent as usize >= tier.retries {
             return None;
         }
-        let backoff = Backoff {
-            first: tier.first_pause,
-            max: tier.max_pause,
-            multiplier: tier.multiplier,
-            jitter: tier.jitter,
-        };
+        let backoff =
+            Backoff { first: tier.first_pause, max: tier.max_pause, multiplier: tier.multiplier, jitter: tier.jitter };
         *spent += 1;
         Some(backoff.pause(*spent - 1, rng))
     }

@@ -43,8 +43,7 @@ impl QueueKind {
                 Lifetime::Lasting
             },
             is_stream: string("x-queue-type") == Some(b"stream"),
-            is_single_active: (arguments.get("x-single-active-consumer"))
-                .is_some_and(Value::is_true),
+            is_single_active: (arguments.get("x-single-active-consumer")).is_some_and(Value::is_true),
             expires: arguments.get("x-expires").is_some(),
             has_dead_letter_exchange: string("x-dead-letter-exchange").is_some(),
         }

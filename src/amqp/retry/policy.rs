@@ -28,11 +28,7 @@ pub struct Policy {
 
 impl Rules {
     pub fn new(settings: &config::Amqp) -> Self {
-        Self {
-            base: settings.retries.clone(),
-            queues: settings.queues.clone(),
-            max_hold: settings.max_hold.get(),
-        }
+        Self { base: settings.retries.clone(), queues: settings.queues.clone(), max_hold: settings.max_hold.get() }
     }
 
     /// `None` for a queue that riprap leaves alone.
@@ -77,8 +73,7 @@ impl Rules {
 impl Policy {
     /// Whether the surroundings of a consumer at `address` were in trouble at any moment from `since` on.
     pub fn had_trouble(&self, health: &Health, address: IpAddr, since: Instant) -> bool {
-        let has_failed =
-            |name: &String| health.failed_since(name, since) || health.is_doubtful(name);
+        let has_failed = |name: &String| health.failed_since(name, since) || health.is_doubtful(name);
         health.troubled(address, since) || self.depends_on.iter().any(has_failed)
     }
 

@@ -10,10 +10,7 @@ pub struct Timetable<K, V> {
 
 impl<K, V> Default for Timetable<K, V> {
     fn default() -> Self {
-        Self {
-            entries: BTreeMap::new(),
-            times: BTreeSet::new(),
-        }
+        Self { entries: BTreeMap::new(), times: BTreeSet::new() }
     }
 }
 

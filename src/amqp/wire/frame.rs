@@ -44,12 +44,7 @@ impl<'a> Frame<'a> {
             return Ok(None);
         };
         match bytes.get(HEAD..) {
-            Some([payload @ .., END]) => Ok(Some(Self {
-                kind,
-                channel,
-                payload,
-                bytes,
-            })),
+            Some([payload @ .., END]) => Ok(Some(Self { kind, channel, payload, bytes })),
             _ => Err(Malformed::FrameEnd),
         }
     }

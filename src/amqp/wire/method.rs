@@ -152,11 +152,6 @@ impl<'a> Method<'a> {
     pub fn close(code: u16, text: &'a str) -> Self {
         let fits = |&end: &usize| text.is_char_boundary(end);
         let end = (0..=super::MAX_NAME).rfind(fits).unwrap_or_default();
-        Self::Close {
-            code,
-            text: text.get(..end).unwrap_or_default().as_bytes(),
-            class: 0,
-            id: 0,
-        }
+        Self::Close { code, text: text.get(..end).unwrap_or_default().as_bytes(), class: 0, id: 0 }
     }
 }

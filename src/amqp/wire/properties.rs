@@ -66,10 +66,7 @@ impl<'a> Header<'a> {
     pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader(payload);
         let _class_and_weight = reader.u32()?;
-        let mut header = Self {
-            body_size: reader.u64()?,
-            ..Self::default()
-        };
+        let mut header = Self { body_size: reader.u64()?, ..Self::default() };
         let flags = reader.u16()?;
         for property in Property::ALL {
             if flags & property.flag() != 0 {

@@ -26,9 +26,7 @@ fn items<'a, T>(
     read: impl Fn(&mut Reader<'a>) -> Result<T, Malformed>,
 ) -> impl Iterator<Item = Result<T, Malformed>> {
     let mut reader = Reader(bytes);
-    iter::from_fn(move || {
-        (!reader.0.is_empty()).then(|| read(&mut reader).inspect_err(|_| reader.0 = &[]))
-    })
+    iter::from_fn(move || (!reader.0.is_empty()).then(|| read(&mut reader).inspect_err(|_| reader.0 = &[])))
 }
 
 impl<'a> Table<'a> {
@@ -61,10 +59,7 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Value<'a> {
-    pub const TRUE: Self = Self {
-        kind: b't',
-        bytes: &[1],
-    };
+    pub const TRUE: Self = Self { kind: b't', bytes: &[1] };
 
     pub fn string(bytes: &'a [u8]) -> Self {
         Self { kind: b'S', bytes }
@@ -124,8 +119,7 @@ impl<'a> Value<'a> {
         }
         let levels = levels.checked_sub(1).ok_or(Malformed::TooDeep)?;
         let entries = self.as_table().unwrap_or_default().entries().flatten();
-        (self.elements().chain(entries.map(|(_, value)| value)))
-            .try_for_each(|value| value.check_depth(levels))
+        (self.elements().chain(entries.map(|(_, value)| value))).try_for_each(|value| value.check_depth(levels))
     }
 }
 

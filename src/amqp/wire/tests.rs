@@ -14,16 +14,11 @@ use super::*;
 use crate::net::Buffer;
 
 fn encode(frame: &AMQPFrame) -> Vec<u8> {
-    gen_frame(frame)(WriteContext::from(Vec::new()))
-        .unwrap()
-        .write
+    gen_frame(frame)(WriteContext::from(Vec::new())).unwrap().write
 }
 
 fn payload(bytes: &[u8]) -> &[u8] {
-    Frame::parse(bytes, frame::LARGEST)
-        .unwrap()
-        .unwrap()
-        .payload
+    Frame::parse(bytes, frame::LARGEST).unwrap().unwrap().payload
 }
 
 fn name() -> impl Strategy<Value = ShortString> {
@@ -47,8 +42,7 @@ fn table() -> impl Strategy<Value = FieldTable> {
         any::<i64>().prop_map(AMQPValue::LongLongInt),
         (-1e9f32..1e9).prop_map(AMQPValue::Float),
         (-1e9f64..1e9).prop_map(AMQPValue::Double),
-        any::<(u8, u32)>()
-            .prop_map(|(scale, value)| AMQPValue::DecimalValue(DecimalValue { scale, value })),
+        any::<(u8, u32)>().prop_map(|(scale, value)| AMQPValue::DecimalValue(DecimalValue { scale, value })),
         any::<u64>().prop_map(AMQPValue::Timestamp),
         bytes().prop_map(|bytes| AMQPValue::LongString(bytes.into())),
         bytes().prop_map(|bytes| AMQPValue::ByteArray(bytes.into())),
@@ -80,8 +74,7 @@ fn agrees(ours: Value<'_>, theirs: &AMQPValue) -> bool {
         AMQPValue::FieldTable(table) => tables_agree(ours.as_table().unwrap(), table),
         AMQPValue::FieldArray(values) => {
             ours.elements().count() == values.as_slice().len()
-                && (ours.elements().zip(values.as_slice()))
-                    .all(|(ours, theirs)| agrees(ours, theirs))
+                && (ours.elements().zip(values.as_slice())).all(|(ours, theirs)| agrees(ours, theirs))
         }
         _ => ours.as_integer().is_none() && ours.as_string().is_none(),
     }
@@ -89,8 +82,7 @@ fn agrees(ours: Value<'_>, theirs: &AMQPValue) -> bool {
 
 fn tables_agree(ours: Table<'_>, theirs: &FieldTable) -> bool {
     ours.entries().map(Result::unwrap).count() == theirs.inner().len()
-        && (theirs.inner().iter())
-            .all(|(key, value)| agrees(ours.get(key.as_str()).unwrap(), value))
+        && (theirs.inner().iter()).all(|(key, value)| agrees(ours.get(key.as_str()).unwrap(), value))
 }
 
 fn properties() -> impl Strategy<Value = BasicProperties> {
@@ -114,25 +106,14 @@ fn properties() -> impl Strategy<Value = BasicProperties> {
             all = name.into_iter().fold(all, set);
         }
         all = headers.into_iter().fold(all, BasicProperties::with_headers);
-        all = mode
-            .into_iter()
-            .fold(all, BasicProperties::with_delivery_mode);
-        all = priority
-            .into_iter()
-            .fold(all, BasicProperties::with_priority);
+        all = mode.into_iter().fold(all, BasicProperties::with_delivery_mode);
+        all = priority.into_iter().fold(all, BasicProperties::with_priority);
         time.into_iter().fold(all, BasicProperties::with_timestamp)
     })
 }
 
 fn header_frame(body_size: u64, properties: BasicProperties) -> AMQPFrame {
-    AMQPFrame::Header(
-        1,
-        AMQPContentHeader {
-            class_id: 60,
-            body_size,
-            properties,
-        },
-    )
+    AMQPFrame::Header(1, AMQPContentHeader { class_id: 60, body_size, properties })
 }
 
 fn bit(is_set: bool, flag: u8) -> u8 {
@@ -285,13 +266,7 @@ proptest! {
 fn a_bad_frame_is_refused_as_soon_as_it_shows() {
     let parse = |bytes: &[u8]| Frame::parse(bytes, 4096).map(|_| ());
     assert_eq!(parse(b"GET / H"), Err(Malformed::FrameType(b'G')));
-    assert_eq!(
-        parse(&[3, 0, 1, 0, 0, 16, 1]),
-        Err(Malformed::FrameSize {
-            size: 4097,
-            limit: 4096
-        })
-    );
+    assert_eq!(parse(&[3, 0, 1, 0, 0, 16, 1]), Err(Malformed::FrameSize { size: 4097, limit: 4096 }));
     assert_eq!(parse(&[8, 0, 0, 0, 0, 0, 0, 0]), Err(Malformed::FrameEnd));
 }
 
@@ -303,8 +278,5 @@ fn nesting_is_refused_past_its_limit_without_being_followed() {
     };
     assert_eq!(Table(&nested(128)).check_depth(), Ok(()));
     assert_eq!(Table(&nested(129)).check_depth(), Err(Malformed::TooDeep));
-    assert_eq!(
-        Table(&nested(200_000)).check_depth(),
-        Err(Malformed::TooDeep)
-    );
+    assert_eq!(Table(&nested(200_000)).check_depth(), Err(Malformed::TooDeep));
 }

@@ -77,9 +77,7 @@ fn queue_name(name: &str) -> Result<String, String> {
 }
 
 pub fn dlq(action: &Action) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Failure::runtime("start", error))?;
     let outcome = runtime.block_on(act(action));
     // Dropping it would wait for name look-ups, which may never return.
@@ -94,16 +92,9 @@ async fn act(action: &Action) -> Result<(), Failure> {
     | Action::Purge { target, .. }) = action;
     let name = target.dead_letter_queue()?;
     if matches!(action, Action::Replay { .. }) && name == target.queue {
-        return Err(Failure::settings(
-            "--from is QUEUE itself; name its dead-letter queue",
-        ));
+        return Err(Failure::settings("--from is QUEUE itself; name its dead-letter queue"));
     }
-    let mut queue = DeadLetters {
-        connection: target.connect().await?,
-        name,
-        count: 0,
-        target,
-    };
+    let mut queue = DeadLetters { connection: target.connect().await?, name, count: 0, target };
     let outcome = async {
         queue.count().await?;
         match *action {
@@ -127,22 +118,12 @@ impl Target {
 
     async fn connect(&self) -> Result<Connection, Failure> {
         // Not parsed by clap, whose errors quote the value.
-        let url: Url = (self.url.parse())
-            .map_err(|why| Failure::settings(format!("the URL is not valid; {why}")))?;
+        let url: Url = (self.url.parse()).map_err(|why| Failure::settings(format!("the URL is not valid; {why}")))?;
         if self.ca.is_some() && !url.is_tls {
-            return Err(Failure::settings(
-                "--ca needs a URL that starts with amqps://",
-            ));
+            return Err(Failure::settings("--ca needs a URL that starts with amqps://"));
         }
-        let mode = if url.is_tls {
-            TlsMode::VerifyFull
-        } else {
-            TlsMode::Disable
-        };
-        let tls = ServerTls {
-            mode,
-            ca: self.ca.clone(),
-        };
+        let mode = if url.is_tls { TlsMode::VerifyFull } else { TlsMode::Disable };
+        let tls = ServerTls { mode, ca: self.ca.clone() };
         let dialler = Dialler::new(vec![url.address], &tls).map_err(Failure::settings)?;
         let options = Options {
             name: "riprap dlq",
@@ -154,11 +135,7 @@ impl Target {
     }
 
     fn report(&self, key: &str, count: u32, sentence: String) -> Result<(), Failure> {
-        print(&if self.json {
-            format!("{{\"{key}\": {count}}}\n")
-        } else {
-            sentence + "\n"
-        })
+        print(&if self.json { format!("{{\"{key}\": {count}}}\n") } else { sentence + "\n" })
     }
 }
 
@@ -175,14 +152,10 @@ impl DeadLetters<'_> {
         match self.connection.count(self.name.as_bytes()).await {
             Ok(count) => self.count = count,
             // riprap declares it only for the first message that it parks.
-            Err(Error::Refused {
-                code: code::NOT_FOUND,
-                text,
-            }) if self.target.from.is_none() && text.contains("no queue") => {
-                note(&format!(
-                    "{} does not exist, so nothing is parked there\n",
-                    self.name
-                ));
+            Err(Error::Refused { code: code::NOT_FOUND, text })
+                if self.target.from.is_none() && text.contains("no queue") =>
+            {
+                note(&format!("{} does not exist, so nothing is parked there\n", self.name));
             }
             Err(error) => return Err(self.failure(error)),
         }
@@ -221,10 +194,7 @@ impl DeadLetters<'_> {
             progress.show(replay.replayed);
         }
         drop(progress);
-        let sentence = format!(
-            "Replayed {} from {from} to {to}.",
-            messages(replay.replayed)
-        );
+        let sentence = format!("Replayed {} from {from} to {to}.", messages(replay.replayed));
         self.target.report("replayed", replay.replayed, sentence)?;
         outcome.map_err(|error| Failure::runtime(format!("replay the rest to {to}"), error))
     }
@@ -232,21 +202,11 @@ impl DeadLetters<'_> {
     async fn purge(&mut self, yes: bool) -> Result<(), Failure> {
         let mut purged = 0;
         if self.count > 0 {
-            if !yes
-                && !confirm(&format!(
-                    "Delete {} in {}?",
-                    messages(self.count),
-                    self.name
-                ))
-            {
-                return Err(Failure::runtime(
-                    "purge",
-                    "it was not confirmed; answer y, or pass --yes",
-                ));
+            if !yes && !confirm(&format!("Delete {} in {}?", messages(self.count), self.name)) {
+                return Err(Failure::runtime("purge", "it was not confirmed; answer y, or pass --yes"));
             }
             let outcome = self.connection.purge(self.name.as_bytes()).await;
-            purged =
-                outcome.map_err(|error| Failure::runtime(format!("purge {}", self.name), error))?;
+            purged = outcome.map_err(|error| Failure::runtime(format!("purge {}", self.name), error))?;
         }
         let sentence = format!("Purged {} from {}.", messages(purged), self.name);
         self.target.report("purged", purged, sentence)

@@ -29,17 +29,11 @@ pub fn json(message: &Message) -> Json {
     let header = Header::parse(message.header()).unwrap_or_default();
     let mut fields: Map<_, _> = summary(&header).collect();
     fields.insert("properties".into(), properties(&header).collect());
-    fields.insert(
-        "headers".into(),
-        table(header.headers(), MAX_DEPTH).collect(),
-    );
+    fields.insert("headers".into(), table(header.headers(), MAX_DEPTH).collect());
     fields.insert("size".into(), message.body().len().into());
     match str::from_utf8(message.body()) {
         Ok(body) => fields.insert("body".into(), body.into()),
-        Err(_) => fields.insert(
-            "body_base64".into(),
-            BASE64_STANDARD.encode(message.body()).into(),
-        ),
+        Err(_) => fields.insert("body_base64".into(), BASE64_STANDARD.encode(message.body()).into()),
     };
     fields.into()
 }
@@ -47,8 +41,7 @@ pub fn json(message: &Message) -> Json {
 /// Whatever the message holds is escaped, so that it cannot drive the terminal.
 pub fn lines(message: &Message) -> String {
     let header = Header::parse(message.header()).unwrap_or_default();
-    let others = table(header.headers(), MAX_DEPTH)
-        .filter(|(name, _)| !SUMMARY.iter().any(|(_, shown)| shown == name));
+    let others = table(header.headers(), MAX_DEPTH).filter(|(name, _)| !SUMMARY.iter().any(|(_, shown)| shown == name));
     let body = message.body();
     let preview = text(body.get(..PREVIEW).unwrap_or(body));
     let more = if body.len() > PREVIEW { "…" } else { "" };
@@ -57,29 +50,21 @@ pub fn lines(message: &Message) -> String {
             Json::String(string) => (name, string),
             other => (name, other.to_string()),
         })
-        .chain([
-            ("size".into(), body.len().to_string()),
-            ("body".into(), format!("{preview}{more}")),
-        ]);
+        .chain([("size".into(), body.len().to_string()), ("body".into(), format!("{preview}{more}"))]);
     let lines = fields.map(|(name, value)| format!("{:16} {}\n", escape(&name), escape(&value)));
     lines.chain(["\n".to_owned()]).collect()
 }
 
 fn escape(text: &str) -> String {
     let escape = |c: char| {
-        if c.is_control() {
-            c.escape_default().to_string()
-        } else {
-            c.into()
-        }
+        if c.is_control() { c.escape_default().to_string() } else { c.into() }
     };
     text.chars().map(escape).collect()
 }
 
 fn summary(header: &Header<'_>) -> impl Iterator<Item = (String, Json)> {
     let headers = header.headers();
-    (SUMMARY.into_iter())
-        .filter_map(move |(name, key)| Some((name.into(), value(headers.get(key)?, 1))))
+    (SUMMARY.into_iter()).filter_map(move |(name, key)| Some((name.into(), value(headers.get(key)?, 1))))
 }
 
 fn properties(header: &Header<'_>) -> impl Iterator<Item = (String, Json)> {
@@ -110,9 +95,7 @@ fn value(it: Value<'_>, depth: usize) -> Json {
     let Some(depth) = depth.checked_sub(1) else {
         return Json::Null;
     };
-    let unsigned = it
-        .as_integer()
-        .and_then(|number| u64::try_from(number).ok());
+    let unsigned = it.as_integer().and_then(|number| u64::try_from(number).ok());
     match (it.kind, unsigned) {
         (b'T', Some(seconds @ ..=YEAR_9999)) => {
             let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);

@@ -15,11 +15,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total: u32) -> Self {
-        Self {
-            total,
-            is_terminal: io::stderr().is_terminal(),
-            shown: None,
-        }
+        Self { total, is_terminal: io::stderr().is_terminal(), shown: None }
     }
 
     pub fn show(&mut self, done: u32) {

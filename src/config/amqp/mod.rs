@@ -31,10 +31,7 @@ impl Amqp {
     pub(super) fn read(section: &mut Section, dependencies: &[&str]) -> Self {
         let amqp = Self {
             listen: section.or("listen", ([127, 0, 0, 1], 5673).into()),
-            servers: section.or(
-                "servers",
-                vec![SocketAddr::from(([127, 0, 0, 1], 5672)).into()],
-            ),
+            servers: section.or("servers", vec![SocketAddr::from(([127, 0, 0, 1], 5672)).into()]),
             outage_timeout: section.or("outage_timeout", Timeout::from_secs(60)),
             max_clients: section.or("max_clients", 10_000),
             max_memory: section.or("max_memory", ByteSize(256 << 20)),
@@ -45,9 +42,7 @@ impl Amqp {
             queues: Vec::new(),
         };
         ensure_servers(section, &amqp.servers, amqp.listen);
-        let queues = section.repeated("queues", |rule| {
-            QueueRule::read(rule, &amqp.retries, dependencies)
-        });
+        let queues = section.repeated("queues", |rule| QueueRule::read(rule, &amqp.retries, dependencies));
         Self { queues, ..amqp }
     }
 
@@ -57,9 +52,7 @@ impl Amqp {
         let base = tiers(&self.retries);
         let mut lines = Vec::from(base.map(|(name, tier)| format!("amqp.{name}: {tier}")));
         for (index, rule) in self.queues.iter().enumerate() {
-            let own = tiers(&rule.retries)
-                .into_iter()
-                .filter(|it| !base.contains(it));
+            let own = tiers(&rule.retries).into_iter().filter(|it| !base.contains(it));
             lines.extend(own.map(|(name, tier)| format!("amqp.queues[{index}].{name}: {tier}")));
         }
         lines

@@ -28,11 +28,7 @@ impl Tier {
         jitter: 0.2,
     };
 
-    pub const QUICK: Self = Self {
-        retries: 3,
-        max_pause: Duration::from_secs(10),
-        ..Self::PATIENT
-    };
+    pub const QUICK: Self = Self { retries: 3, max_pause: Duration::from_secs(10), ..Self::PATIENT };
 
     pub(super) fn read(section: &mut Section, base: Self) -> Self {
         let tier = Self {
@@ -42,11 +38,7 @@ impl Tier {
             multiplier: section.within("multiplier", base.multiplier, 1.0..=100.0),
             jitter: section.within("jitter", base.jitter, 0.0..=1.0),
         };
-        section.ensure(
-            tier.first_pause <= tier.max_pause,
-            "max_pause",
-            "it is under first_pause; raise it",
-        );
+        section.ensure(tier.first_pause <= tier.max_pause, "max_pause", "it is under first_pause; raise it");
         tier
     }
 
@@ -66,20 +58,14 @@ impl fmt::Display for Tier {
         if self.retries == 0 {
             return f.write_str("no retries");
         }
-        let show =
-            |pause: Duration| format_duration(Duration::from_millis(pause.as_millis() as u64));
-        let mut pauses: Vec<_> =
-            (self.pauses().take(MAX_SHOWN).map(|it| show(it).to_string())).collect();
+        let show = |pause: Duration| format_duration(Duration::from_millis(pause.as_millis() as u64));
+        let mut pauses: Vec<_> = (self.pauses().take(MAX_SHOWN).map(|it| show(it).to_string())).collect();
         pauses.extend((self.retries > MAX_SHOWN).then(|| "…".to_owned()));
         write!(
             f,
             "{} {}, after {} (each ±{:.0}%); {} in total",
             self.retries,
-            if self.retries == 1 {
-                "retry"
-            } else {
-                "retries"
-            },
+            if self.retries == 1 { "retry" } else { "retries" },
             pauses.join(", "),
             self.jitter * 100.0,
             show(self.total()),

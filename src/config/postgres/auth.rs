@@ -42,9 +42,7 @@ impl Auth {
             auth_query: section.or("auth_query", AUTH_QUERY.to_owned()),
         };
         section.ensure(
-            auth.method != AuthMethod::Scram
-                || section.has("users_file")
-                || section.has("auth_user"),
+            auth.method != AuthMethod::Scram || section.has("users_file") || section.has("auth_user"),
             "method",
             "scram needs the users' verifiers; add users_file or auth_user",
         );
@@ -53,11 +51,7 @@ impl Auth {
             "auth_user",
             "auth_password needs its user; add it",
         );
-        section.ensure(
-            auth.auth_query.contains("$1"),
-            "auth_query",
-            "write $1 where the user's name goes",
-        );
+        section.ensure(auth.auth_query.contains("$1"), "auth_query", "write $1 where the user's name goes");
         auth
     }
 }

@@ -49,15 +49,11 @@ impl Postgres {
         let listen = section.or("listen", ([127, 0, 0, 1], 6432).into());
         let postgres = Self {
             listen,
-            servers: section.or(
-                "servers",
-                vec![SocketAddr::from(([127, 0, 0, 1], 5432)).into()],
-            ),
+            servers: section.or("servers", vec![SocketAddr::from(([127, 0, 0, 1], 5432)).into()]),
             target: section.or("target", Target::Primary),
             mode: section.or("mode", Mode::Auto),
             lock_timeout: section.or("lock_timeout", Timeout::from_secs(10)),
-            idle_in_transaction_timeout: section
-                .or("idle_in_transaction_timeout", Timeout::from_secs(60)),
+            idle_in_transaction_timeout: section.or("idle_in_transaction_timeout", Timeout::from_secs(60)),
             query_timeout: section.or("query_timeout", Timeout::from_secs(30)),
             connect_timeout: section.or("connect_timeout", Timeout::from_secs(15)),
             outage_timeout: section.optional("outage_timeout"),
@@ -78,10 +74,7 @@ impl Postgres {
         };
         // Such a name would match no call, and the state would reach other clients unnoticed.
         section.ensure(
-            !postgres
-                .pin_on
-                .iter()
-                .any(|name| name.contains(['(', ',', '*'])),
+            !postgres.pin_on.iter().any(|name| name.contains(['(', ',', '*'])),
             "pin_on",
             r#"list each function's bare name, with no parentheses or pattern: ["set_tenant"]"#,
         );

@@ -54,17 +54,11 @@ impl Route {
         }
         for (key, timeout) in [
             ("lock_timeout", self.lock_timeout),
-            (
-                "idle_in_transaction_timeout",
-                self.idle_in_transaction_timeout,
-            ),
+            ("idle_in_transaction_timeout", self.idle_in_transaction_timeout),
             ("query_timeout", self.query_timeout),
         ] {
             if section.has(key) && timeout.get() > Some(LONGEST_INJECTED) {
-                section.reject(
-                    key,
-                    r#"Postgres takes at most 2147483647 ms; write up to "24d", or 0 for off"#,
-                );
+                section.reject(key, r#"Postgres takes at most 2147483647 ms; write up to "24d", or 0 for off"#);
             }
         }
     }
@@ -118,15 +112,10 @@ impl RouteRule {
             target: self.target.unwrap_or(base.target),
             mode: self.mode.unwrap_or(base.mode),
             lock_timeout: self.lock_timeout.unwrap_or(base.lock_timeout),
-            idle_in_transaction_timeout: self
-                .idle_in_transaction_timeout
-                .unwrap_or(base.idle_in_transaction_timeout),
+            idle_in_transaction_timeout: self.idle_in_transaction_timeout.unwrap_or(base.idle_in_transaction_timeout),
             query_timeout: self.query_timeout.unwrap_or(base.query_timeout),
             connect_timeout,
-            outage_timeout: self
-                .outage_timeout
-                .or(base.outage_timeout)
-                .unwrap_or(connect_timeout),
+            outage_timeout: self.outage_timeout.or(base.outage_timeout).unwrap_or(connect_timeout),
             keepalive: self.keepalive.unwrap_or(base.keepalive),
             max_connections: self.max_connections.unwrap_or(base.max_connections),
         }

@@ -26,17 +26,12 @@ pub fn read(section: &mut Section) -> BTreeMap<String, String> {
     let overridden = |reason: &str| {
         let code: String = section.optional(reason)?;
         section.ensure(
-            code.len() == 5
-                && code
-                    .bytes()
-                    .all(|b| b.is_ascii_digit() || b.is_ascii_uppercase()),
+            code.len() == 5 && code.bytes().all(|b| b.is_ascii_digit() || b.is_ascii_uppercase()),
             reason,
             r#"write a SQLSTATE of five digits or capital letters, such as "08007""#,
         );
         section.ensure(
-            !["00", "01", "02"]
-                .iter()
-                .any(|class| code.starts_with(class)),
+            !["00", "01", "02"].iter().any(|class| code.starts_with(class)),
             reason,
             "classes 00, 01 and 02 are not errors; write a SQLSTATE of another class",
         );

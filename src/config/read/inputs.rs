@@ -30,26 +30,18 @@ impl Inputs {
         for (name, value) in &self.environment {
             let name = name.to_string_lossy();
             // Kubernetes injects RIPRAP_PORT and the like, which have no double underscore.
-            let Some(key) = name
-                .strip_prefix("RIPRAP_")
-                .filter(|key| key.contains("__"))
-            else {
+            let Some(key) = name.strip_prefix("RIPRAP_").filter(|key| key.contains("__")) else {
                 continue;
             };
             let key = key.to_ascii_lowercase();
             let node = Node {
-                value: value
-                    .to_str()
-                    .map_or(Value::NotUtf8, |text| Value::Untyped(text.to_owned())),
+                value: value.to_str().map_or(Value::NotUtf8, |text| Value::Untyped(text.to_owned())),
                 source: Source::Environment(name.to_string()),
             };
             overlay(&mut root, &key.split("__").collect::<Vec<_>>(), node);
         }
         for flag in &self.flags {
-            let node = Node {
-                value: Value::Untyped(flag.value.clone()),
-                source: Source::Flag(flag.name),
-            };
+            let node = Node { value: Value::Untyped(flag.value.clone()), source: Source::Flag(flag.name) };
             overlay(&mut root, flag.key, node);
         }
         Ok(root)

@@ -35,10 +35,7 @@ pub struct Section<'a> {
 static EMPTY: Table = Table::new();
 
 impl<'a> Section<'a> {
-    pub fn read_root<T>(
-        root: &Table,
-        read: impl FnOnce(&mut Section) -> T,
-    ) -> Result<(T, Vec<Effective>), Error> {
+    pub fn read_root<T>(root: &Table, read: impl FnOnce(&mut Section) -> T) -> Result<(T, Vec<Effective>), Error> {
         let mut findings = Findings::default();
         let value = Section::new(String::new(), root, &Source::Default, &mut findings).read(read);
         if findings.problems.is_empty() {
@@ -50,28 +47,11 @@ impl<'a> Section<'a> {
 
     /// What `read` makes of an empty section, so that each default is written once.
     pub fn defaults<T>(read: impl FnOnce(&mut Section) -> T) -> T {
-        Section::new(
-            String::new(),
-            &EMPTY,
-            &Source::Default,
-            &mut Findings::default(),
-        )
-        .read(read)
+        Section::new(String::new(), &EMPTY, &Source::Default, &mut Findings::default()).read(read)
     }
 
-    fn new(
-        path: String,
-        entries: &'a Table,
-        source: &'a Source,
-        findings: &'a mut Findings,
-    ) -> Self {
-        Self {
-            path,
-            entries,
-            source,
-            known: Vec::new(),
-            findings,
-        }
+    fn new(path: String, entries: &'a Table, source: &'a Source, findings: &'a mut Findings) -> Self {
+        Self { path, entries, source, known: Vec::new(), findings }
     }
 
     fn read<T>(mut self, read: impl FnOnce(&mut Section) -> T) -> T {
@@ -102,18 +82,9 @@ impl<'a> Section<'a> {
         })
     }
 
-    pub fn within<T: Setting + PartialOrd>(
-        &mut self,
-        key: &str,
-        default: T,
-        range: RangeInclusive<T>,
-    ) -> T {
+    pub fn within<T: Setting + PartialOrd>(&mut self, key: &str, default: T, range: RangeInclusive<T>) -> T {
         let value = self.or(key, default);
-        let fix = format!(
-            "write a value from {} to {}",
-            range.start().show(),
-            range.end().show()
-        );
+        let fix = format!("write a value from {} to {}", range.start().show(), range.end().show());
         self.ensure(range.contains(&value), key, fix);
         value
     }
@@ -126,31 +97,20 @@ impl<'a> Section<'a> {
 
     pub fn required<T: Setting + Default>(&mut self, key: &str) -> T {
         let value = self.optional(key);
-        self.ensure(
-            value.is_some(),
-            key,
-            "it is missing and has no default; add it",
-        );
+        self.ensure(value.is_some(), key, "it is missing and has no default; add it");
         value.unwrap_or_default()
     }
 
     /// Reads `key`, or the file that `key_file` names: whichever has the stronger source.
     pub fn secret(&mut self, key: &str) -> Option<Secret> {
         let file_key = format!("{key}_file");
-        let [inline, in_file] =
-            [key, &file_key].map(|key| self.take(key).map(|node| node.source.precedence()));
+        let [inline, in_file] = [key, &file_key].map(|key| self.take(key).map(|node| node.source.precedence()));
         if inline >= in_file {
-            self.ensure(
-                in_file.is_none() || inline > in_file,
-                key,
-                format!("{file_key} is set too; keep only one"),
-            );
+            self.ensure(in_file.is_none() || inline > in_file, key, format!("{file_key} is set too; keep only one"));
             return self.optional(key);
         }
         let path: PathBuf = self.optional(&file_key)?;
-        Secret::from_file(&path)
-            .map_err(|fix| self.reject(&file_key, fix))
-            .ok()
+        Secret::from_file(&path).map_err(|fix| self.reject(&file_key, fix)).ok()
     }
 
     /// Whether anyone wrote `key`, even wrongly.
@@ -165,11 +125,7 @@ impl<'a> Section<'a> {
     }
 
     /// A section that is off when absent.
-    pub fn optional_section<T>(
-        &mut self,
-        key: &str,
-        read: impl FnOnce(&mut Section) -> T,
-    ) -> Option<T> {
+    pub fn optional_section<T>(&mut self, key: &str, read: impl FnOnce(&mut Section) -> T) -> Option<T> {
         let node = self.take(key)?;
         Some(self.child(self.name(key), Some(node), read))
     }
@@ -183,10 +139,7 @@ impl<'a> Section<'a> {
                 .map(|(index, item)| self.child(format!("{name}[{index}]"), Some(item), &mut read))
                 .collect(),
             Some(_) => {
-                self.reject(
-                    key,
-                    format!("write each one in the file, under [[{name}]] with double brackets"),
-                );
+                self.reject(key, format!("write each one in the file, under [[{name}]] with double brackets"));
                 Vec::new()
             }
         }
@@ -215,45 +168,22 @@ impl<'a> Section<'a> {
 
     /// Keeps only a key's first problem: the rest follow from it.
     pub fn reject(&mut self, key: &str, fix: impl Display) {
-        let place = self
-            .entries
-            .get(key)
-            .map_or(self.source, |node| &node.source)
-            .clone();
+        let place = self.entries.get(key).map_or(self.source, |node| &node.source).clone();
         let key = self.name(key);
-        if !self
-            .findings
-            .problems
-            .iter()
-            .any(|problem| problem.key == key)
-        {
-            self.findings.problems.push(Problem {
-                key,
-                place,
-                fix: fix.to_string(),
-            });
+        if !self.findings.problems.iter().any(|problem| problem.key == key) {
+            self.findings.problems.push(Problem { key, place, fix: fix.to_string() });
         }
     }
 
-    fn child<T>(
-        &mut self,
-        path: String,
-        node: Option<&Node>,
-        read: impl FnOnce(&mut Section) -> T,
-    ) -> T {
+    fn child<T>(&mut self, path: String, node: Option<&Node>, read: impl FnOnce(&mut Section) -> T) -> T {
         match node {
             None => Section::new(path, &EMPTY, self.source, self.findings).read(read),
-            Some(Node {
-                value: Value::Table(entries),
-                source,
-            }) => Section::new(path, entries, source, self.findings).read(read),
+            Some(Node { value: Value::Table(entries), source }) => {
+                Section::new(path, entries, source, self.findings).read(read)
+            }
             Some(Node { source, .. }) => {
                 let fix = format!("it is a section, not a value; write its keys under [{path}]");
-                self.findings.problems.push(Problem {
-                    key: path,
-                    place: source.clone(),
-                    fix,
-                });
+                self.findings.problems.push(Problem { key: path, place: source.clone(), fix });
                 Self::defaults(read)
             }
         }
@@ -267,11 +197,7 @@ impl<'a> Section<'a> {
     }
 
     fn record(&mut self, key: &str, value: &impl Setting, source: &Source) {
-        let effective = Effective {
-            key: self.name(key),
-            value: value.show(),
-            source: source.clone(),
-        };
+        let effective = Effective { key: self.name(key), value: value.show(), source: source.clone() };
         self.findings.effective.push(effective);
     }
 
@@ -286,12 +212,7 @@ impl<'a> Section<'a> {
 fn unknown_key(key: &str, known: &[String]) -> String {
     let key = key.to_ascii_lowercase();
     let nearest = (known.iter())
-        .map(|candidate| {
-            (
-                strsim::normalized_damerau_levenshtein(&key, candidate),
-                candidate,
-            )
-        })
+        .map(|candidate| (strsim::normalized_damerau_levenshtein(&key, candidate), candidate))
         .max_by(|a, b| a.0.total_cmp(&b.0));
     match nearest {
         Some((likeness, candidate)) if likeness >= 0.65 => {

@@ -15,9 +15,7 @@ pub trait Setting: Sized {
 
 impl Setting for bool {
     fn parse(node: &Node) -> Result<Self, String> {
-        let flag = node
-            .bare()
-            .and_then(|text| text.to_ascii_lowercase().parse().ok());
+        let flag = node.bare().and_then(|text| text.to_ascii_lowercase().parse().ok());
         flag.ok_or_else(|| "write true or false, without quotes".into())
     }
 
@@ -32,12 +30,7 @@ impl Setting for usize {
         let number = node.bare().and_then(|text| text.parse::<u32>().ok());
         number
             .and_then(|number| number.try_into().ok())
-            .ok_or_else(|| {
-                format!(
-                    "write a whole number from 0 to {}, without quotes",
-                    u32::MAX
-                )
-            })
+            .ok_or_else(|| format!("write a whole number from 0 to {}, without quotes", u32::MAX))
     }
 
     fn show(&self) -> String {
@@ -48,9 +41,7 @@ impl Setting for usize {
 impl Setting for f64 {
     fn parse(node: &Node) -> Result<Self, String> {
         let number = node.bare().and_then(|text| text.parse::<f64>().ok());
-        number
-            .filter(|number| number.is_finite())
-            .ok_or_else(|| "write a number such as 0.5, without quotes".into())
+        number.filter(|number| number.is_finite()).ok_or_else(|| "write a number such as 0.5, without quotes".into())
     }
 
     fn show(&self) -> String {
@@ -109,25 +100,17 @@ impl<T: Setting> Setting for Vec<T> {
             Value::Untyped(text) => {
                 split = (text.split(',').map(str::trim))
                     .filter(|item| !item.is_empty())
-                    .map(|item| Node {
-                        value: Value::Untyped(item.to_owned()),
-                        source: node.source.clone(),
-                    })
+                    .map(|item| Node { value: Value::Untyped(item.to_owned()), source: node.source.clone() })
                     .collect();
                 &split
             }
             _ => return Err(r#"write a list, in brackets: ["…", "…"]"#.into()),
         };
-        (items.iter().zip(1..))
-            .map(|(item, nth)| T::parse(item).map_err(|fix| format!("item {nth}: {fix}")))
-            .collect()
+        (items.iter().zip(1..)).map(|(item, nth)| T::parse(item).map_err(|fix| format!("item {nth}: {fix}"))).collect()
     }
 
     fn show(&self) -> String {
-        format!(
-            "[{}]",
-            self.iter().map(T::show).collect::<Vec<_>>().join(", ")
-        )
+        format!("[{}]", self.iter().map(T::show).collect::<Vec<_>>().join(", "))
     }
 }
 

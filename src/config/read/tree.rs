@@ -79,10 +79,7 @@ pub fn overlay(table: &mut Table, path: &[&str], node: Node) {
         [key] => drop(table.insert((*key).to_owned(), node)),
         [key, rest @ ..] => {
             let (mut section, source) = match table.remove(*key) {
-                Some(Node {
-                    value: Value::Table(section),
-                    source,
-                }) => (section, source),
+                Some(Node { value: Value::Table(section), source }) => (section, source),
                 _ => (Table::new(), node.source.clone()),
             };
             overlay(&mut section, rest, node);

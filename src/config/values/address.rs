@@ -21,18 +21,13 @@ impl Address {
             host => host.parse::<IpAddr>(),
         };
         self.port == listen.port()
-            && ip.is_ok_and(|ip| {
-                ip == listen.ip() || ip.is_loopback() && listen.ip().is_unspecified()
-            })
+            && ip.is_ok_and(|ip| ip == listen.ip() || ip.is_loopback() && listen.ip().is_unspecified())
     }
 }
 
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
-        Self {
-            host: address.ip().to_string(),
-            port: address.port(),
-        }
+        Self { host: address.ip().to_string(), port: address.port() }
     }
 }
 
@@ -45,25 +40,15 @@ impl FromStr for Address {
             return Err("write only HOST:PORT, not a URL");
         }
         let (host, port) = text.rsplit_once(':').ok_or(SHAPE)?;
-        let is_name = |host: &str| {
-            !host.is_empty()
-                && host
-                    .bytes()
-                    .all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
-        };
-        let host = match host
-            .strip_prefix('[')
-            .and_then(|host| host.strip_suffix(']'))
-        {
+        let is_name =
+            |host: &str| !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
             Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => ip,
             None if is_name(host) => host,
             _ => return Err(SHAPE),
         };
         match port.parse() {
-            Ok(port @ 1..) => Ok(Self {
-                host: host.to_owned(),
-                port,
-            }),
+            Ok(port @ 1..) => Ok(Self { host: host.to_owned(), port }),
             _ => Err("write a port from 1 to 65535 after the colon"),
         }
     }

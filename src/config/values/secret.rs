@@ -28,31 +28,20 @@ impl Secret {
     /// Drops what editors and `echo` add: a byte-order mark and line ends. Spaces may be meant.
     pub(in crate::config) fn from_file(path: &Path) -> Result<Self, String> {
         // The path is not quoted: it could be the secret itself, under the wrong key.
-        let text = Zeroizing::new(
-            fs::read_to_string(path).map_err(|error| format!("cannot read that file: {error}"))?,
-        );
-        match text
-            .trim_start_matches('\u{feff}')
-            .trim_matches(['\r', '\n'])
-        {
+        let text = Zeroizing::new(fs::read_to_string(path).map_err(|error| format!("cannot read that file: {error}"))?);
+        match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
             "" => Err("that file is empty; put the secret in it".into()),
             secret if secret.contains(['\n', '\r', '\0']) => {
                 Err("put only the secret in that file, on one line".into())
             }
-            secret => Ok(Self {
-                text: secret.to_owned().into(),
-                file: Some(path.into()),
-            }),
+            secret => Ok(Self { text: secret.to_owned().into(), file: Some(path.into()) }),
         }
     }
 }
 
 impl From<String> for Secret {
     fn from(text: String) -> Self {
-        Self {
-            text: text.into(),
-            file: None,
-        }
+        Self { text: text.into(), file: None }
     }
 }
 

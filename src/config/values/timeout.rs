@@ -68,9 +68,7 @@ fn duration(node: &Node) -> Result<Duration, String> {
     match text.parse::<f64>() {
         Ok(0.0) => return Ok(Duration::ZERO),
         Ok(number) if number.is_normal() && number > 0.0 => {
-            return Err(format!(
-                r#"a number needs a unit; write "{text}s" or "{text}ms""#
-            ));
+            return Err(format!(r#"a number needs a unit; write "{text}s" or "{text}ms""#));
         }
         _ => {}
     }
@@ -78,12 +76,8 @@ fn duration(node: &Node) -> Result<Duration, String> {
         // To humantime "10M" is ten months, which nobody who writes it means.
         Ok(_) if text.contains('M') => Err(r#"write minutes with a small m, as in "10m""#.into()),
         Ok(duration) if duration > LONGEST => Err(r#"write at most "365d", or 0 for off"#.into()),
-        Ok(duration) if duration.subsec_nanos() % 1_000_000 != 0 => {
-            Err("write whole milliseconds".into())
-        }
+        Ok(duration) if duration.subsec_nanos() % 1_000_000 != 0 => Err("write whole milliseconds".into()),
         Ok(duration) => Ok(duration),
-        Err(_) => {
-            Err(r#"write a duration such as "10s", "1m 30s" or "500ms", or 0 for off"#.into())
-        }
+        Err(_) => Err(r#"write a duration such as "10s", "1m 30s" or "500ms", or 0 for off"#.into()),
     }
 }

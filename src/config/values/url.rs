@@ -10,20 +10,11 @@ pub struct HttpUrl(pub Uri);
 
 impl Setting for HttpUrl {
     fn parse(node: &Node) -> Result<Self, String> {
-        let uri = node
-            .string()
-            .and_then(|text| text.trim().parse::<Uri>().ok());
+        let uri = node.string().and_then(|text| text.trim().parse::<Uri>().ok());
         match uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https"))) {
             None => Err("write a URL that starts with http:// or https://".into()),
-            Some(uri)
-                if uri
-                    .authority()
-                    .is_some_and(|authority| authority.as_str().contains('@')) =>
-            {
-                Err(
-                    "take the password out of the URL, and use the dependency's bearer_token"
-                        .into(),
-                )
+            Some(uri) if uri.authority().is_some_and(|authority| authority.as_str().contains('@')) => {
+                Err("take the password out of the URL, and use the dependency's bearer_token".into())
             }
             Some(uri) => Ok(Self(uri)),
         }
@@ -42,15 +33,9 @@ impl Setting for HttpUrl {
 /// Reads the section's `url` or `url_file`, which must start with one of `schemes`.
 pub fn server_url(section: &mut Section, schemes: [&str; 2]) -> Secret {
     let url = section.secret("url").unwrap_or_default();
-    let key = if section.has("url_file") && !section.has("url") {
-        "url_file"
-    } else {
-        "url"
-    };
+    let key = if section.has("url_file") && !section.has("url") { "url_file" } else { "url" };
     section.ensure(
-        schemes
-            .iter()
-            .any(|scheme| url.expose().starts_with(scheme)),
+        schemes.iter().any(|scheme| url.expose().starts_with(scheme)),
         key,
         format!("give a URL that starts with {}", schemes.join(" or ")),
     );

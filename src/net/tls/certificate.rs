@@ -33,28 +33,20 @@ impl<'a> Certificate<'a> {
     pub fn check_dates(&self, now: UnixTime) -> Result<(), Error> {
         let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
         match self.0.validity() {
-            dates if now < dates.not_before.timestamp() => {
-                Err(CertificateError::NotValidYet.into())
-            }
+            dates if now < dates.not_before.timestamp() => Err(CertificateError::NotValidYet.into()),
             dates if now > dates.not_after.timestamp() => Err(CertificateError::Expired.into()),
             _ => Ok(()),
         }
     }
 
     pub fn signed(&self, message: &[u8], signature: &[u8], algorithms: &Algorithms) -> bool {
-        RawPublicKeyEntity::try_from(&self.public_key()).is_ok_and(|key| {
-            algorithms
-                .iter()
-                .any(|&by| key.verify_signature(by, message, signature).is_ok())
-        })
+        RawPublicKeyEntity::try_from(&self.public_key())
+            .is_ok_and(|key| algorithms.iter().any(|&by| key.verify_signature(by, message, signature).is_ok()))
     }
 
     /// Whether this certificate signed `other`, and may do so for any name.
     pub fn issued_freely(&self, other: &Certificate<'_>, algorithms: &Algorithms) -> bool {
-        let (body, signature) = (
-            other.0.tbs_certificate.as_ref(),
-            &other.0.signature_value.data,
-        );
+        let (body, signature) = (other.0.tbs_certificate.as_ref(), &other.0.signature_value.data);
         (self.0.is_ca() || self.is_version_1())
             && matches!(self.0.name_constraints(), Ok(None))
             && self.0.subject().as_raw() == other.0.issuer().as_raw()
@@ -63,20 +55,15 @@ impl<'a> Certificate<'a> {
 
     /// The common name counts only where there are no alternative names (RFC 6125, 6.4.4).
     pub fn has_only_common_name(&self, server: &ServerName<'_>) -> bool {
-        let common = self
-            .0
-            .subject()
-            .iter_common_name()
-            .next()
-            .and_then(|cn| cn.as_str().ok());
+        let common = self.0.subject().iter_common_name().next().and_then(|cn| cn.as_str().ok());
         let (Some(common), Ok(None)) = (common, self.0.subject_alternative_name()) else {
             return false;
         };
         let host = server.to_str();
         match (common.strip_prefix("*."), server) {
-            (Some(domain), ServerName::DnsName(_)) => host
-                .split_once('.')
-                .is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
+            (Some(domain), ServerName::DnsName(_)) => {
+                host.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain))
+            }
             _ => host.eq_ignore_ascii_case(common),
         }
     }

@@ -112,10 +112,7 @@ fn identity(cert: &Path, key: &Path) -> Result<CertifiedKey, TlsError> {
     // rustls's own check of the pair refuses version 1 certificates.
     let leaf = chain.first().and_then(|der| Certificate::parse(der).ok());
     if leaf.as_ref().map(Certificate::public_key) != signer.public_key() {
-        return Err(TlsError::Mismatch {
-            cert: cert.into(),
-            key: key.into(),
-        });
+        return Err(TlsError::Mismatch { cert: cert.into(), key: key.into() });
     }
     Ok(CertifiedKey::new(chain, signer))
 }
@@ -123,9 +120,5 @@ fn identity(cert: &Path, key: &Path) -> Result<CertifiedKey, TlsError> {
 fn self_signed() -> Result<CertifiedKey, TlsError> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-    Ok(CertifiedKey::from_der(
-        vec![made.cert.into()],
-        key,
-        &provider(),
-    )?)
+    Ok(CertifiedKey::from_der(vec![made.cert.into()], key, &provider())?)
 }

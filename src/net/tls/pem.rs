@@ -31,12 +31,8 @@ pub fn signing_key(path: &Path) -> Result<Arc<dyn SigningKey>, TlsError> {
 /// A byte-order mark hides the section after it, and joining files puts marks in the middle.
 /// PEM is ASCII, so everything else can go.
 fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, TlsError> {
-    let mut text = fs::read(path)
-        .map(Zeroizing::new)
-        .map_err(|cause| TlsError::Unreadable {
-            path: path.into(),
-            cause,
-        })?;
+    let mut text =
+        fs::read(path).map(Zeroizing::new).map_err(|cause| TlsError::Unreadable { path: path.into(), cause })?;
     text.retain(u8::is_ascii);
     Ok(text)
 }

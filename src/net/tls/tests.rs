@@ -30,31 +30,20 @@ impl Pki {
 
     fn openssl(&self, arguments: &str) {
         let mut openssl = Command::new("openssl");
-        let output = openssl
-            .args(arguments.split_whitespace())
-            .current_dir(&self.0)
-            .output();
+        let output = openssl.args(arguments.split_whitespace()).current_dir(&self.0).output();
         let output = output.expect("these tests need the openssl command");
         assert!(output.status.success(), "{output:?}");
     }
 
     fn self_sign(&self, name: &str, common: &str) {
-        self.openssl(&format!(
-            "req -new -x509 -text {NEW_KEY} -subj /CN={common} -out {name}.crt -keyout {name}.key"
-        ));
+        self.openssl(&format!("req -new -x509 -text {NEW_KEY} -subj /CN={common} -out {name}.crt -keyout {name}.key"));
     }
 
     /// Without extensions, OpenSSL before 3.2 makes a version 1 certificate.
     fn issue(&self, name: &str, common: &str, issuer: &str, extensions: &str) {
         fs::write(self.path("ext", ""), extensions).unwrap();
-        let extensions = if extensions.is_empty() {
-            ""
-        } else {
-            "-extfile ext"
-        };
-        self.openssl(&format!(
-            "req -new {NEW_KEY} -subj /CN={common} -out csr -keyout {name}.key"
-        ));
+        let extensions = if extensions.is_empty() { "" } else { "-extfile ext" };
+        self.openssl(&format!("req -new {NEW_KEY} -subj /CN={common} -out csr -keyout {name}.key"));
         self.openssl(&format!(
             "x509 -req -in csr -CA {issuer}.crt -CAkey {issuer}.key -CAcreateserial \
              {extensions} -out {name}.crt"
@@ -65,21 +54,12 @@ impl Pki {
 
     fn listener(&self, cert: &str, key: &str) -> Result<TlsAcceptor, TlsError> {
         let (cert, key) = (Some(self.path(cert, "crt")), Some(self.path(key, "key")));
-        acceptor(
-            &ListenerTls {
-                require: false,
-                cert,
-                key,
-            },
-            ALPN,
-        )
+        acceptor(&ListenerTls { require: false, cert, key }, ALPN)
     }
 
     async fn connects(&self, server: &str, mode: TlsMode, ca: Option<&str>, host: &str) -> bool {
         let client = client(mode, ca.map(|ca| self.path(ca, "crt")), ALPN);
-        handshake(self.listener(server, server).unwrap(), client, host)
-            .await
-            .is_ok()
+        handshake(self.listener(server, server).unwrap(), client, host).await.is_ok()
     }
 }
 
@@ -88,11 +68,7 @@ fn client(mode: TlsMode, ca: Option<PathBuf>, alpn: &[u8]) -> TlsConnector {
 }
 
 /// Gives the protocol agreed on.
-async fn handshake(
-    server: TlsAcceptor,
-    client: TlsConnector,
-    host: &str,
-) -> io::Result<Option<Vec<u8>>> {
+async fn handshake(server: TlsAcceptor, client: TlsConnector, host: &str) -> io::Result<Option<Vec<u8>>> {
     let (near, far) = tokio::io::duplex(1 << 16);
     let host = ServerName::try_from(host.to_owned()).unwrap();
     let (stream, _) = tokio::try_join!(client.connect(host, near), server.accept(far))?;
@@ -101,15 +77,7 @@ async fn handshake(
 
 #[tokio::test]
 async fn self_signed_listener_serves_clients_with_its_protocol_or_none() {
-    let server = acceptor(
-        &ListenerTls {
-            require: false,
-            cert: None,
-            key: None,
-        },
-        ALPN,
-    )
-    .unwrap();
+    let server = acceptor(&ListenerTls { require: false, cert: None, key: None }, ALPN).unwrap();
     let offer = |alpn| handshake(server.clone(), client(Require, None, alpn), HOST);
     assert_eq!(offer(ALPN).await.unwrap().unwrap(), ALPN);
     assert_eq!(offer(b"").await.unwrap(), None);
@@ -118,28 +86,13 @@ async fn self_signed_listener_serves_clients_with_its_protocol_or_none() {
 
 #[tokio::test]
 async fn modes_check_what_libpq_checks() {
-    assert!(
-        connector(
-            &ServerTls {
-                mode: Disable,
-                ca: None
-            },
-            ALPN
-        )
-        .unwrap()
-        .is_none()
-    );
+    assert!(connector(&ServerTls { mode: Disable, ca: None }, ALPN).unwrap().is_none());
     let pki = Pki::new();
     pki.self_sign("namesake", "root");
     pki.self_sign("own", HOST);
     pki.issue("modern", "unused", "root", NAMED);
     pki.issue("old", HOST, "root", "");
-    pki.issue(
-        "wildcard",
-        "*.example.com",
-        "root",
-        "basicConstraints=CA:FALSE",
-    );
+    pki.issue("wildcard", "*.example.com", "root", "basicConstraints=CA:FALSE");
     pki.issue("middle", "middle", "root", AUTHORITY);
     pki.issue("chained", "unused", "middle", NAMED);
 
@@ -169,24 +122,12 @@ async fn modes_check_what_libpq_checks() {
 #[tokio::test]
 async fn common_name_never_overrides_alternative_names_or_constraints() {
     let pki = Pki::new();
-    pki.issue(
-        "other",
-        HOST,
-        "root",
-        "subjectAltName=DNS:other.example.com",
-    );
+    pki.issue("other", HOST, "root", "subjectAltName=DNS:other.example.com");
     let limited = format!("{AUTHORITY}\nnameConstraints=permitted;DNS:example.org");
     pki.issue("limited", "limited", "root", &limited);
     pki.issue("outside", HOST, "limited", "basicConstraints=CA:FALSE");
-    for (server, ca) in [
-        ("other", "root"),
-        ("outside", "root"),
-        ("outside", "limited"),
-    ] {
-        assert!(
-            !pki.connects(server, VerifyFull, Some(ca), HOST).await,
-            "{server} {ca}"
-        );
+    for (server, ca) in [("other", "root"), ("outside", "root"), ("outside", "limited")] {
+        assert!(!pki.connects(server, VerifyFull, Some(ca), HOST).await, "{server} {ca}");
     }
 }
 
@@ -196,18 +137,12 @@ fn listed_certificate_counts_only_between_its_dates() {
     let root = Pki::new();
     let root = root.path("root", "crt");
     let trust = Trust::Chain(Authorities::load(Some(&root)).unwrap());
-    let (der, host) = (
-        &pem::certificates(&root).unwrap()[0],
-        HOST.try_into().unwrap(),
-    );
+    let (der, host) = (&pem::certificates(&root).unwrap()[0], HOST.try_into().unwrap());
     let valid_at = |seconds| {
         let time = UnixTime::since_unix_epoch(std::time::Duration::from_secs(seconds));
         trust.verify_server_cert(der, &[], &host, &[], time).is_ok()
     };
-    assert_eq!(
-        [0, UnixTime::now().as_secs(), 1 << 40].map(valid_at),
-        [false, true, false]
-    );
+    assert_eq!([0, UnixTime::now().as_secs(), 1 << 40].map(valid_at), [false, true, false]);
 }
 
 #[tokio::test]
@@ -223,9 +158,7 @@ async fn server_must_hold_its_certificates_key() {
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
         let client = client(VerifyFull, Some(pki.path("root", "crt")), ALPN);
-        handshake(Arc::new(server).into(), client, HOST)
-            .await
-            .is_ok()
+        handshake(Arc::new(server).into(), client, HOST).await.is_ok()
     };
     for version in [&version::TLS12, &version::TLS13] {
         assert!(connects("old", version).await);
@@ -238,11 +171,7 @@ async fn files_saved_on_windows_work() {
     let pki = Pki::new();
     pki.issue("middle", "middle", "root", AUTHORITY);
     pki.issue("server", "unused", "middle", NAMED);
-    for path in [
-        pki.path("server", "crt"),
-        pki.path("server", "key"),
-        pki.path("root", "crt"),
-    ] {
+    for path in [pki.path("server", "crt"), pki.path("server", "key"), pki.path("root", "crt")] {
         let text = fs::read_to_string(&path).unwrap().replace('\n', "\r\n");
         fs::write(path, text.replace("-----BEGIN", "\u{feff}-----BEGIN")).unwrap();
     }

@@ -14,8 +14,7 @@ use rustls::{
 
 use super::{TlsError, certificate::Certificate, pem, provider};
 
-static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
-    LazyLock::new(|| provider().signature_verification_algorithms);
+static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| provider().signature_verification_algorithms);
 
 #[derive(Debug)]
 pub enum Trust {
@@ -39,16 +38,11 @@ impl Authorities {
             if roots.is_empty() {
                 return Err(TlsError::NoSystemRoots);
             }
-            return Ok(Self {
-                roots,
-                listed: Vec::new(),
-            });
+            return Ok(Self { roots, listed: Vec::new() });
         };
         let listed = pem::certificates(path)?;
         for der in &listed {
-            roots
-                .add(der.clone())
-                .map_err(|_| TlsError::Certificate(path.into()))?;
+            roots.add(der.clone()).map_err(|_| TlsError::Certificate(path.into()))?;
         }
         Ok(Self { roots, listed })
     }
@@ -64,22 +58,14 @@ impl Authorities {
             return leaf.check_dates(now);
         }
         let leaf = der.try_into()?;
-        verify_server_cert_signed_by_trust_anchor(
-            &leaf,
-            &self.roots,
-            intermediates,
-            now,
-            ALGORITHMS.all,
-        )
+        verify_server_cert_signed_by_trust_anchor(&leaf, &self.roots, intermediates, now, ALGORITHMS.all)
     }
 
     fn check_name(&self, der: &CertificateDer<'_>, server: &ServerName<'_>) -> Result<(), Error> {
         let leaf = Certificate::parse(der)?;
         // Name constraints are not checked against a common name, so it is believed only where
         // no intermediate could have had any.
-        if leaf.has_only_common_name(server)
-            && (self.listed.contains(der) || self.issued_directly(&leaf))
-        {
+        if leaf.has_only_common_name(server) && (self.listed.contains(der) || self.issued_directly(&leaf)) {
             return Ok(());
         }
         if leaf.is_version_1() {
@@ -89,10 +75,7 @@ impl Authorities {
     }
 
     fn issued_directly(&self, leaf: &Certificate<'_>) -> bool {
-        let mut listed = self
-            .listed
-            .iter()
-            .filter_map(|der| Certificate::parse(der).ok());
+        let mut listed = self.listed.iter().filter_map(|der| Certificate::parse(der).ok());
         listed.any(|issuer| issuer.issued_freely(leaf, ALGORITHMS.all))
     }
 }
@@ -124,10 +107,7 @@ impl ServerCertVerifier for Trust {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let leaf = Certificate::parse(leaf)?;
-        let mut offered = ALGORITHMS
-            .mapping
-            .iter()
-            .filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut offered = ALGORITHMS.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
         if offered.any(|(_, algorithms)| leaf.signed(message, signed.signature(), algorithms)) {
             Ok(HandshakeSignatureValid::assertion())
         } else {

@@ -34,8 +34,6 @@ impl PartialEq for Credential {
 /// Bytes that nobody can guess.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SystemRandom::new()
-        .fill(&mut bytes)
-        .expect("the operating system has no randomness to give");
+    SystemRandom::new().fill(&mut bytes).expect("the operating system has no randomness to give");
     bytes
 }

@@ -30,11 +30,7 @@ pub enum UsersFileError {
     #[error("cannot read the users file {}: {cause}; check `users_file`", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{}, line {line}: {fault}", path.display())]
-    BadLine {
-        path: PathBuf,
-        line: usize,
-        fault: Fault,
-    },
+    BadLine { path: PathBuf, line: usize, fault: Fault },
 }
 
 /// What is wrong with a line. None quotes it, since any part of a broken line may be a secret.
@@ -55,18 +51,10 @@ pub enum Fault {
 
 impl UsersFile {
     pub fn load(path: &Path) -> Result<Self, UsersFileError> {
-        let text =
-            fs::read(path)
-                .map(Zeroizing::new)
-                .map_err(|cause| UsersFileError::Unreadable {
-                    path: path.into(),
-                    cause,
-                })?;
-        Self::parse(&text).map_err(|(line, fault)| UsersFileError::BadLine {
-            path: path.into(),
-            line,
-            fault,
-        })
+        let text = fs::read(path)
+            .map(Zeroizing::new)
+            .map_err(|cause| UsersFileError::Unreadable { path: path.into(), cause })?;
+        Self::parse(&text).map_err(|(line, fault)| UsersFileError::BadLine { path: path.into(), line, fault })
     }
 
     pub fn get(&self, user: &[u8]) -> Option<&Entry> {
@@ -75,15 +63,10 @@ impl UsersFile {
 
     fn parse(text: &[u8]) -> Result<Self, (usize, Fault)> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let lines = text
-            .split(|&byte| byte == b'\n')
-            .flat_map(|line| line.trim_ascii().split(|&byte| byte == b'\r'));
-        let mut file = Self {
-            users: HashMap::new(),
-        };
+        let lines = text.split(|&byte| byte == b'\n').flat_map(|line| line.trim_ascii().split(|&byte| byte == b'\r'));
+        let mut file = Self { users: HashMap::new() };
         for (number, line) in (1..).zip(lines) {
-            file.add(line.trim_ascii())
-                .map_err(|fault| (number, fault))?;
+            file.add(line.trim_ascii()).map_err(|fault| (number, fault))?;
         }
         Ok(file)
     }
@@ -116,10 +99,7 @@ impl Entry {
     fn new(user: &[u8], secret: Zeroizing<Vec<u8>>) -> Result<Self, Fault> {
         if secret.starts_with(Verifier::PREFIX) {
             let verifier = Verifier::parse(&secret).ok_or(Fault::Verifier)?;
-            return Ok(Self {
-                verifier,
-                password: None,
-            });
+            return Ok(Self { verifier, password: None });
         }
         let is_md5 = |hash: &[u8]| hash.len() == 32 && hash.iter().all(u8::is_ascii_hexdigit);
         if secret.strip_prefix(b"md5").is_some_and(is_md5) {
@@ -127,10 +107,7 @@ impl Entry {
         }
         // Anyone can ask for the salt, so it must not depend on the password.
         let verifier = Verifier::from_password(&secret, &salt_for(user, b""));
-        Ok(Self {
-            verifier,
-            password: Some(secret),
-        })
+        Ok(Self { verifier, password: Some(secret) })
     }
 }
 

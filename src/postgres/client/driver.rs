@@ -109,10 +109,7 @@ impl Driver {
         if self.quiet.client || !self.session.wants_client_bytes() {
             return false;
         }
-        match self
-            .stream
-            .poll_receive(cx, |bytes| self.session.client_sent(bytes, now))
-        {
+        match self.stream.poll_receive(cx, |bytes| self.session.client_sent(bytes, now)) {
             Poll::Pending => self.quiet.client = true,
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(_)) => self.session.client_left(now),
@@ -122,17 +119,10 @@ impl Driver {
     }
 
     fn read_server(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let Some(link) = self
-            .link
-            .as_mut()
-            .filter(|_| !self.quiet.server && self.session.wants_server_bytes())
-        else {
+        let Some(link) = self.link.as_mut().filter(|_| !self.quiet.server && self.session.wants_server_bytes()) else {
             return false;
         };
-        match link
-            .stream
-            .poll_receive(cx, |bytes| self.session.server_sent(bytes, now))
-        {
+        match link.stream.poll_receive(cx, |bytes| self.session.server_sent(bytes, now)) {
             Poll::Pending => self.quiet.server = true,
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(_)) => self.session.server_left(now),
@@ -148,11 +138,7 @@ impl Driver {
             self.granted(grant, now);
             moved = true;
         }
-        if let Some(Poll::Ready(delivered)) = self
-            .cancelling
-            .as_mut()
-            .map(|cancel| cancel.as_mut().poll(cx))
-        {
+        if let Some(Poll::Ready(delivered)) = self.cancelling.as_mut().map(|cancel| cancel.as_mut().poll(cx)) {
             self.cancelling = None;
             self.session.cancel_ended(delivered, now);
             moved = true;
@@ -202,20 +188,12 @@ impl Driver {
         match grant {
             Ok(lease) if !self.session.is_waiting() => self.pool.release(lease, now),
             Ok(Lease { link, backend }) => {
-                self.pool
-                    .pools
-                    .meters
-                    .wait
-                    .record(now.saturating_duration_since(self.since));
+                self.pool.pools.meters.wait.record(now.saturating_duration_since(self.since));
                 (self.link, self.since, self.quiet.server) = (Some(link), now, false);
                 self.session.granted(backend, now);
             }
             Err(fault) => {
-                self.pool
-                    .pools
-                    .meters
-                    .wait
-                    .record(now.saturating_duration_since(self.since));
+                self.pool.pools.meters.wait.record(now.saturating_duration_since(self.since));
                 self.session.refused(*fault, now);
             }
         }
@@ -250,9 +228,7 @@ impl Driver {
                     link.close(closing);
                 }
             }
-            Action::Cancel => {
-                self.cancelling = self.link.as_ref().map(|link| Box::pin(link.cancel()) as _)
-            }
+            Action::Cancel => self.cancelling = self.link.as_ref().map(|link| Box::pin(link.cancel()) as _),
             Action::Vacate(database) => self.shared.vacate(&database),
             Action::Signalled(reason) => self.shared.signalled(self.address, reason),
             Action::Pinned(pins) => self.pinned(pins, now),
@@ -260,11 +236,7 @@ impl Driver {
     }
 
     fn take_link(&mut self, now: Instant) -> Option<Box<Link>> {
-        self.pool
-            .pools
-            .meters
-            .transaction
-            .record(now.saturating_duration_since(self.since));
+        self.pool.pools.meters.transaction.record(now.saturating_duration_since(self.since));
         (self.cancelling, self.cancel) = (None, None);
         if self.is_pinned {
             self.pinned(Pins::default(), now);
@@ -280,10 +252,7 @@ impl Driver {
             let reason = pins.iter().map(Reason::name).collect::<Vec<_>>().join(",");
             tracing::info!(%address, pid, user = &*text(&key.user), database = &*text(&key.database), reason, "pinned a client");
         }
-        match (
-            std::mem::replace(&mut self.is_pinned, !pins.is_empty()),
-            pins.is_empty(),
-        ) {
+        match (std::mem::replace(&mut self.is_pinned, !pins.is_empty()), pins.is_empty()) {
             (false, false) => self.pool.pinned(now),
             (true, true) => self.pool.unpinned(),
             _ => {}

@@ -27,10 +27,7 @@ pub(super) struct Exchange {
 impl Exchange {
     pub async fn password(&mut self) -> Result<Credential, Notice> {
         match self.ask(auth::CLEARTEXT, &[]).await?.split_last() {
-            Some((0, [])) => Err(Notice::fatal(
-                SqlState::INVALID_PASSWORD,
-                "empty password returned by client",
-            )),
+            Some((0, [])) => Err(Notice::fatal(SqlState::INVALID_PASSWORD, "empty password returned by client")),
             Some((0, password)) if !password.contains(&0) => Ok(Credential::password(password)),
             _ => Err(violation("invalid password packet")),
         }
@@ -41,19 +38,13 @@ impl Exchange {
             ScramError::WrongPassword => Notice::wrong_password(user),
             ScramError::Malformed(_) => violation(&error.to_string()),
         };
-        let answer = self
-            .ask(auth::SASL, &[auth::SCRAM, b"\0\0"].concat())
-            .await?;
+        let answer = self.ask(auth::SASL, &[auth::SCRAM, b"\0\0"].concat()).await?;
         let mut answer = Reader(&answer);
         let (Some(auth::SCRAM), Some(Some(first))) = (answer.string(), answer.value()) else {
-            return Err(violation(
-                "client selected an invalid SASL authentication mechanism",
-            ));
+            return Err(violation("client selected an invalid SASL authentication mechanism"));
         };
         let (challenge, question) = Challenge::new(verifier, first, random()).map_err(failure)?;
-        let (keys, signature) = challenge
-            .verify(&self.ask(auth::SASL_CONTINUE, &question).await?)
-            .map_err(failure)?;
+        let (keys, signature) = challenge.verify(&self.ask(auth::SASL_CONTINUE, &question).await?).map_err(failure)?;
         authentication(&mut self.out, auth::SASL_FINAL, &signature);
         Ok(keys)
     }
@@ -61,20 +52,13 @@ impl Exchange {
     async fn ask(&mut self, step: i32, data: &[u8]) -> Result<Zeroizing<Vec<u8>>, Notice> {
         authentication(&mut self.out, step, data);
         // libpq hangs up here when it has to prompt for the password.
-        let hung_up = |_| {
-            Notice::fatal(
-                SqlState::CONNECTION_FAILURE,
-                "the client hung up before it gave a password",
-            )
-        };
+        let hung_up = |_| Notice::fatal(SqlState::CONNECTION_FAILURE, "the client hung up before it gave a password");
         let ask = async {
             self.stream.send(&mut self.out).await.map_err(hung_up)?;
             let mut header = [0; HEADER];
             self.stream.read_exact(&mut header).await.map_err(hung_up)?;
             let Ok(Some((PASSWORD, length @ ..=MAX_ANSWER))) = measure(&header) else {
-                return Err(violation(&format!(
-                    "expected a password message of at most {MAX_ANSWER} bytes"
-                )));
+                return Err(violation(&format!("expected a password message of at most {MAX_ANSWER} bytes")));
             };
             let mut body = Zeroizing::new(vec![0; length - HEADER]);
             self.stream.read_exact(&mut body).await.map_err(hung_up)?;

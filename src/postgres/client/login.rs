@@ -32,56 +32,26 @@ pub(super) async fn log_in(
     address: IpAddr,
     stranger: OwnedSemaphorePermit,
 ) -> Option<Box<Driver>> {
-    let patience = shared
-        .settings
-        .connect_timeout
-        .get()
-        .unwrap_or(MOST_PATIENCE)
-        .clamp(LEAST_PATIENCE, MOST_PATIENCE);
+    let patience = shared.settings.connect_timeout.get().unwrap_or(MOST_PATIENCE).clamp(LEAST_PATIENCE, MOST_PATIENCE);
     socket.set_nodelay(true).ok()?;
-    let opened = timeout(patience, opening::open(socket, &shared.acceptor))
-        .await
-        .unwrap_or_else(|late| Err(late.into()));
-    let (stream, packet) = opened
-        .inspect_err(
-            |error| tracing::debug!(%address, %error, "a connection ended before it began"),
-        )
-        .ok()?;
-    let mut login = Login {
-        shared: &shared,
-        address,
-        exchange: Exchange {
-            stream,
-            out: Buffer::default(),
-            patience,
-        },
-    };
+    let opened =
+        timeout(patience, opening::open(socket, &shared.acceptor)).await.unwrap_or_else(|late| Err(late.into()));
+    let (stream, packet) =
+        opened.inspect_err(|error| tracing::debug!(%address, %error, "a connection ended before it began")).ok()?;
+    let mut login = Login { shared: &shared, address, exchange: Exchange { stream, out: Buffer::default(), patience } };
     let entry = match packet {
         Ok(Packet::Cancel(key)) => {
             shared.roster.cancel(key).await;
             // Over TLS, libpq takes a bare hang-up for a failure.
-            let _ = timeout(
-                patience,
-                tokio::io::AsyncWriteExt::shutdown(&mut login.exchange.stream),
-            )
-            .await;
+            let _ = timeout(patience, tokio::io::AsyncWriteExt::shutdown(&mut login.exchange.stream)).await;
             return None;
         }
         Ok(Packet::Startup(startup)) => login.enter(&startup).await,
-        Ok(Packet::Ssl | Packet::Gss) => {
-            Err(opening::violation("encryption has been negotiated already").into())
-        }
+        Ok(Packet::Ssl | Packet::Gss) => Err(opening::violation("encryption has been negotiated already").into()),
         Err(error) => Err(error.into()),
     };
-    let Exchange {
-        stream, mut out, ..
-    } = login.exchange;
-    let Entry {
-        seat,
-        pool,
-        settings,
-        admitted,
-    } = match entry {
+    let Exchange { stream, mut out, .. } = login.exchange;
+    let Entry { seat, pool, settings, admitted } = match entry {
         Ok(entry) => entry,
         Err(fault) => {
             refuse(&shared, address, fault, &mut out);
@@ -98,23 +68,10 @@ pub(super) async fn log_in(
         replication::relay(stream, out, *connection, &seat, &pool.pools.cluster.dialler).await;
         return None;
     }
-    let greeted = Greeted {
-        id: seat.id,
-        pid: seat.key.pid,
-        settings,
-        reported: admitted.greeting,
-    };
+    let greeted = Greeted { id: seat.id, pid: seat.key.pid, settings, reported: admitted.greeting };
     let mut session = Session::new(pool.terms.clone(), greeted, Instant::now());
     *session.to_client() = out;
-    Some(Driver::new(
-        session,
-        stream,
-        address,
-        seat,
-        pool,
-        Mailbox::new().await,
-        shared,
-    ))
+    Some(Driver::new(session, stream, address, seat, pool, Mailbox::new().await, shared))
 }
 
 fn refuse(shared: &Shared, address: IpAddr, fault: Fault, out: &mut Buffer) {
@@ -149,32 +106,18 @@ impl Login<'_> {
         let config = &self.shared.settings;
         startup.negotiate(&mut self.exchange.out);
         if config.tls.require && !self.exchange.stream.is_tls() {
-            return Err(unauthorized(
-                "riprap requires TLS here",
-                "Connect with sslmode=require.",
-            ));
+            return Err(unauthorized("riprap requires TLS here", "Connect with sslmode=require."));
         }
         let mut packet = Buffer::default();
         startup.write(&mut packet);
         if packet.len() > MAX_PACKET - 4 {
-            return Err(
-                opening::violation("the startup parameters are too long for the server").into(),
-            );
+            return Err(opening::violation("the startup parameters are too long for the server").into());
         }
-        let seat = self
-            .shared
-            .roster
-            .seat()
-            .await
-            .ok_or_else(Signal::too_many_clients)?;
+        let seat = self.shared.roster.seat().await.ok_or_else(Signal::too_many_clients)?;
 
         let route = config.route(&startup.user, &startup.database);
         let _ = net::tune(self.exchange.stream.tcp(), route.keepalive.get());
-        let key = PoolKey {
-            user: startup.user.clone(),
-            database: startup.database.clone(),
-            is_for_auth: false,
-        };
+        let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
         let pool = self.shared.pools(&route).pool(key, route);
         let settings = Settings::new(startup.settings.iter().cloned());
         let admitted = match config.auth.method {
@@ -182,20 +125,10 @@ impl Login<'_> {
             AuthMethod::Scram => self.scram(&pool, startup, &settings).await?,
         };
         tracing::debug!(address = %self.address, pid = seat.key.pid, user = &*text(&startup.user), "logged a client in");
-        Ok(Entry {
-            seat,
-            pool,
-            settings,
-            admitted,
-        })
+        Ok(Entry { seat, pool, settings, admitted })
     }
 
-    async fn pass_through(
-        &mut self,
-        pool: &Pool,
-        startup: &Startup,
-        settings: &Settings,
-    ) -> Result<Admitted, Fault> {
+    async fn pass_through(&mut self, pool: &Pool, startup: &Startup, settings: &Settings) -> Result<Admitted, Fault> {
         let config = &self.shared.settings;
         let mut outcome = pool.admit(startup, settings, &Credential::None).await;
         if matches!(outcome, Err(Denied::NeedsPassword)) {
@@ -209,14 +142,10 @@ impl Login<'_> {
                      or, on a network that you trust, set postgres.auth.allow_cleartext.",
                 ));
             }
-            outcome = pool
-                .admit(startup, settings, &self.exchange.password().await?)
-                .await;
+            outcome = pool.admit(startup, settings, &self.exchange.password().await?).await;
         }
         let admitted = outcome.map_err(|denied| denial(denied, startup))?;
-        if admitted.trusted
-            && !(config.listen.ip().to_canonical().is_loopback() || config.auth.allow_trust)
-        {
+        if admitted.trusted && !(config.listen.ip().to_canonical().is_loopback() || config.auth.allow_trust) {
             return Err(unauthorized(
                 "the server asks riprap for no password, so riprap cannot tell who is connecting",
                 "Have pg_hba.conf ask riprap's address for a password, or have riprap listen on loopback alone, \
@@ -226,19 +155,12 @@ impl Login<'_> {
         Ok(admitted)
     }
 
-    async fn scram(
-        &mut self,
-        pool: &Pool,
-        startup: &Startup,
-        settings: &Settings,
-    ) -> Result<Admitted, Fault> {
+    async fn scram(&mut self, pool: &Pool, startup: &Startup, settings: &Settings) -> Result<Admitted, Fault> {
         let (verifier, password) = lookup::secret(self.shared, pool).await?;
         let keys = self.exchange.scram(&startup.user, verifier.clone()).await?;
         *pool.verifier.lock() = Some(verifier);
         let credential = password.unwrap_or(Credential::Keys(keys));
-        pool.admit(startup, settings, &credential)
-            .await
-            .map_err(|denied| denial(denied, startup))
+        pool.admit(startup, settings, &credential).await.map_err(|denied| denial(denied, startup))
     }
 }
 
@@ -251,9 +173,5 @@ fn denial(denied: Denied, startup: &Startup) -> Fault {
 
 /// The ways out go in the message, which at login is all that many drivers show.
 fn unauthorized(message: &str, ways_out: &str) -> Fault {
-    Notice::fatal(
-        SqlState::INVALID_AUTHORIZATION,
-        format!("{message}. {ways_out}"),
-    )
-    .into()
+    Notice::fatal(SqlState::INVALID_AUTHORIZATION, format!("{message}. {ways_out}")).into()
 }

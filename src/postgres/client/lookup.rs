@@ -19,46 +19,26 @@ const AUTH_CONNECTIONS: usize = 2;
 
 /// The verifier of `pool`'s user, and its password if that is known too. A user who has no
 /// verifier gets one that no proof matches.
-pub(super) async fn secret(
-    shared: &Shared,
-    pool: &Pool,
-) -> Result<(Verifier, Option<Credential>), Fault> {
+pub(super) async fn secret(shared: &Shared, pool: &Pool) -> Result<(Verifier, Option<Credential>), Fault> {
     let user = &*pool.key.user;
     if let Some(entry) = shared.users.as_ref().and_then(|users| users.get(user)) {
-        return Ok((
-            entry.verifier.clone(),
-            entry.password.clone().map(Credential::Password),
-        ));
+        return Ok((entry.verifier.clone(), entry.password.clone().map(Credential::Password)));
     }
     let Some(auth_user) = &shared.settings.auth.auth_user else {
         // Salted as the file's plain-text entries are, so that it cannot be told from one.
         return Ok((Verifier::mock(user, b""), None));
     };
-    let key = PoolKey {
-        user: auth_user.as_bytes().into(),
-        database: pool.key.database.clone(),
-        is_for_auth: true,
-    };
-    let auth_pool = pool.pools.pool(
-        key,
-        crate::config::Route {
-            max_connections: AUTH_CONNECTIONS,
-            ..pool.route.clone()
-        },
-    );
+    let key = PoolKey { user: auth_user.as_bytes().into(), database: pool.key.database.clone(), is_for_auth: true };
+    let auth_pool =
+        pool.pools.pool(key, crate::config::Route { max_connections: AUTH_CONNECTIONS, ..pool.route.clone() });
     let password = shared.settings.auth.auth_password.as_ref();
-    auth_pool.configure(password.map_or(Credential::None, |password| {
-        Credential::password(password.expose().as_bytes())
-    }));
+    auth_pool
+        .configure(password.map_or(Credential::None, |password| Credential::password(password.expose().as_bytes())));
 
     // It is looked up at every login, so that a new password works at once. A task of its own
     // sees the query through, even if an outage has this login go on without it.
     let (remembered, mut breaker) = (pool.verifier.lock().clone(), pool.pools.cluster.watch());
-    let query = tokio::spawn(query(
-        auth_pool,
-        shared.settings.auth.auth_query.clone(),
-        user.into(),
-    ));
+    let query = tokio::spawn(query(auth_pool, shared.settings.auth.auth_query.clone(), user.into()));
     let outcome = tokio::select! {
         Ok(outcome) = query => outcome,
         true = async { breaker.wait_for(|breaker| breaker.is_down()).await.is_ok() }, if remembered.is_some() => {
@@ -67,9 +47,7 @@ pub(super) async fn secret(
         else => Err(Signal::unavailable().into()),
     };
     match (outcome, remembered) {
-        (Ok(Some(verifier)), _) | (Err(Fault::Transient(_)), Some(verifier)) => {
-            Ok((verifier, None))
-        }
+        (Ok(Some(verifier)), _) | (Err(Fault::Transient(_)), Some(verifier)) => Ok((verifier, None)),
         (Ok(None), _) => {
             *pool.verifier.lock() = None;
             Ok((Verifier::mock(user, &shared.mock_secret), None))
@@ -88,29 +66,17 @@ async fn query(pool: Arc<Pool>, sql: String, user: Box<[u8]>) -> Result<Option<V
     let since = Instant::now();
     // If the connection turns out to be dead, a new one gets a try.
     for opened_after in [None, Some(since)] {
-        let mut lease = match pool.acquire(
-            Want {
-                since,
-                opened_after,
-                client: 0,
-                settings: 0,
-            },
-            &grants,
-            Instant::now(),
-        ) {
-            Some(lease) => lease,
-            None => grants.next().await.map_err(|fault| *fault)?,
-        };
+        let mut lease =
+            match pool.acquire(Want { since, opened_after, client: 0, settings: 0 }, &grants, Instant::now()) {
+                Some(lease) => lease,
+                None => grants.next().await.map_err(|fault| *fault)?,
+            };
         let mut talk = Conversation::new(&mut lease.link.stream);
         frontend::parse(&mut talk.out, b"", sql.as_bytes(), NO_TYPES);
         frontend::bind(&mut talk.out, b"", b"", &frontend::one_parameter(&user), 0);
         frontend::execute(&mut talk.out, b"");
         talk.out.push(frontend::SYNC);
-        let deadline = pool
-            .route
-            .connect_timeout
-            .get()
-            .map(|budget| Instant::now() + budget);
+        let deadline = pool.route.connect_timeout.get().map(|budget| Instant::now() + budget);
         let rows = match until(deadline, talk.answer()).await {
             Some(Ok(rows)) if talk.end().is_ok() => rows,
             Some(_) => {

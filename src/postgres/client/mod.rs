@@ -20,12 +20,7 @@ use tokio::sync::OwnedSemaphorePermit;
 /// Serves one connection. `stranger` is held until it is logged in or gone.
 ///
 /// The brief steps are boxed, so that an idle client's task is no larger than its driver.
-pub async fn serve(
-    shared: Arc<Shared>,
-    socket: TcpStream,
-    address: IpAddr,
-    stranger: OwnedSemaphorePermit,
-) {
+pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, stranger: OwnedSemaphorePermit) {
     let Some(mut driver) = Box::pin(login::log_in(shared, socket, address, stranger)).await else {
         return;
     };

@@ -13,10 +13,7 @@ use crate::postgres::wire::{Notice, SqlState};
 /// Reads up to a startup or cancel packet, or the error that the peer is to be sent.
 ///
 /// It never reads ahead, so bytes sent in the clear cannot pass as encrypted ones.
-pub(super) async fn open(
-    socket: TcpStream,
-    acceptor: &TlsAcceptor,
-) -> io::Result<(Stream, Result<Packet, Notice>)> {
+pub(super) async fn open(socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<(Stream, Result<Packet, Notice>)> {
     let mut first = [0];
     if socket.peek(&mut first).await? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -26,9 +23,7 @@ pub(super) async fn open(
         if stream.get_ref().1.alpn_protocol() != Some(ALPN) {
             return Ok((
                 Stream::tls(stream),
-                Err(violation(
-                    "a direct TLS connection must ask for \"postgresql\" through ALPN",
-                )),
+                Err(violation("a direct TLS connection must ask for \"postgresql\" through ALPN")),
             ));
         }
         Stream::tls(stream)
@@ -42,9 +37,7 @@ pub(super) async fn open(
                 socket.write_all(b"S").await?;
                 Stream::tls(acceptor.accept(socket).await?)
             }
-            (Ok(Packet::Gss), Stream::Plain(mut socket))
-                if !std::mem::replace(&mut has_declined_gss, true) =>
-            {
+            (Ok(Packet::Gss), Stream::Plain(mut socket)) if !std::mem::replace(&mut has_declined_gss, true) => {
                 socket.write_all(b"N").await?;
                 Stream::Plain(socket)
             }

@@ -13,12 +13,7 @@ pub(super) async fn relay(
     seat: &Seat,
     dialler: &Dialler,
 ) {
-    let Connection {
-        stream: mut server,
-        peer,
-        key,
-        ..
-    } = connection;
+    let Connection { stream: mut server, peer, key, .. } = connection;
     let relay = async {
         client.send(&mut greeting).await?;
         tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER).await

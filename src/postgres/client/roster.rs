@@ -42,11 +42,7 @@ pub struct Seat {
 
 impl Roster {
     pub fn new(max_clients: usize) -> Self {
-        let max_clients = if max_clients == 0 {
-            usize::MAX
-        } else {
-            max_clients
-        };
+        let max_clients = if max_clients == 0 { usize::MAX } else { max_clients };
         Self {
             clients: Mutex::default(),
             max_clients,
@@ -62,18 +58,10 @@ impl Roster {
         while clients.len() < self.max_clients {
             let pid = fastrand::i32(PIDS);
             if let Entry::Vacant(place) = clients.entry(pid) {
-                place.insert(Listing {
-                    secret,
-                    cancels: cancels.clone(),
-                });
+                place.insert(Listing { secret, cancels: cancels.clone() });
                 self.gauge.increment(1);
                 let id = self.last_id.fetch_add(1, Ordering::Relaxed);
-                return Some(Seat {
-                    roster: self.clone(),
-                    id,
-                    key: CancelKey { pid, secret },
-                    cancels,
-                });
+                return Some(Seat { roster: self.clone(), id, key: CancelKey { pid, secret }, cancels });
             }
         }
         None
@@ -83,9 +71,7 @@ impl Roster {
     pub async fn cancel(&self, key: CancelKey) {
         let (request, ended) = oneshot::channel();
         match self.clients.lock().get(&key.pid) {
-            Some(listing) if bool::from(listing.secret.ct_eq(&key.secret)) => {
-                listing.cancels.put(request)
-            }
+            Some(listing) if bool::from(listing.secret.ct_eq(&key.secret)) => listing.cancels.put(request),
             _ => return,
         }
         let _ = ended.await;

@@ -56,19 +56,10 @@ impl Shared {
     /// The pools of the cluster that `route` leads to.
     pub fn pools(&self, route: &Route) -> Arc<Pools> {
         let start = || {
-            let cluster = Cluster::new(
-                route.servers.clone(),
-                route.target,
-                self.dialler.clone(),
-                self.health.clone(),
-            );
+            let cluster = Cluster::new(route.servers.clone(), route.target, self.dialler.clone(), self.health.clone());
             Pools::start(cluster, self.settings.clone(), self.codes.clone())
         };
-        self.clusters
-            .lock()
-            .entry((route.servers.clone(), route.target))
-            .or_insert_with(start)
-            .clone()
+        self.clusters.lock().entry((route.servers.clone(), route.target)).or_insert_with(start).clone()
     }
 
     /// Routes may list different servers and still reach the same one, so this asks all clusters.

@@ -39,35 +39,25 @@ impl Choice {
 
     /// Whether this is the server in use, with no restart since.
     pub fn is_current(&self, found: &Identity) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|current| found.started.is_none() || current.started == found.started)
+        self.0.as_ref().is_some_and(|current| found.started.is_none() || current.started == found.started)
     }
 
     /// Whether it was promoted after the server in use, so that no other need be waited for.
     pub fn is_promoted(&self, found: &Identity) -> bool {
-        self.timelines(found)
-            .is_some_and(|(current, found)| found > current)
+        self.timelines(found).is_some_and(|(current, found)| found > current)
     }
 
     /// The highest timeline, then the server in use, then the first listed. A timeline older than
     /// the one in use is never taken: writes there would be lost.
     pub fn best<'a>(&self, found: impl Iterator<Item = &'a Identity>) -> Option<usize> {
-        let eligible = found.enumerate().filter(|(_, found)| {
-            self.timelines(found)
-                .is_none_or(|(current, found)| found >= current)
-        });
+        let eligible = found
+            .enumerate()
+            .filter(|(_, found)| self.timelines(found).is_none_or(|(current, found)| found >= current));
         let rank = |found: &Identity| {
             let timeline = found.lineage.as_ref().map(|lineage| lineage.timeline);
-            (
-                timeline,
-                self.current() == Some(found.index),
-                std::cmp::Reverse(found.index),
-            )
+            (timeline, self.current() == Some(found.index), std::cmp::Reverse(found.index))
         };
-        eligible
-            .max_by_key(|(_, found)| rank(found))
-            .map(|(position, _)| position)
+        eligible.max_by_key(|(_, found)| rank(found)).map(|(position, _)| position)
     }
 
     pub fn adopt(&mut self, found: &Identity) -> Change {
@@ -77,9 +67,7 @@ impl Choice {
         match self.0.replace(found.clone()) {
             Some(before) if before.started == found.started => Change::None,
             Some(before) if before.address == found.address => Change::Restarted,
-            Some(before) => Change::Moved {
-                from: before.address,
-            },
+            Some(before) => Change::Moved { from: before.address },
             None => Change::None,
         }
     }
@@ -100,27 +88,19 @@ mod tests {
             index,
             address,
             started: Some([started].into()),
-            lineage: Some(Lineage {
-                system: [system].into(),
-                timeline,
-            }),
+            lineage: Some(Lineage { system: [system].into(), timeline }),
         }
     }
 
     #[test]
     fn an_old_primary_that_restarts_is_never_chosen_again() {
         let mut choice = Choice::default();
-        let (old, promoted, restarted) =
-            (server(0, 1, 1, 1), server(1, 2, 1, 2), server(0, 3, 1, 1));
+        let (old, promoted, restarted) = (server(0, 1, 1, 1), server(1, 2, 1, 2), server(0, 3, 1, 1));
         choice.adopt(&old);
         assert_eq!(choice.best([&restarted, &promoted].into_iter()), Some(1));
         assert_eq!(choice.adopt(&promoted), Change::Moved { from: old.address });
         assert_eq!(choice.best([&restarted].into_iter()), None);
-        assert_eq!(
-            choice.best([&server(0, 4, 2, 1)].into_iter()),
-            Some(0),
-            "a rebuilt cluster starts afresh"
-        );
+        assert_eq!(choice.best([&server(0, 4, 2, 1)].into_iter()), Some(0), "a rebuilt cluster starts afresh");
     }
 
     #[test]

@@ -56,11 +56,7 @@ pub struct Conversation<'a> {
 
 impl<'a> Conversation<'a> {
     pub fn new(stream: &'a mut Stream) -> Self {
-        Self {
-            stream,
-            inbox: Buffer::default(),
-            out: Buffer::default(),
-        }
+        Self { stream, inbox: Buffer::default(), out: Buffer::default() }
     }
 
     /// Sends what has been written, and gives the next reply's tag and body.
@@ -69,9 +65,7 @@ impl<'a> Conversation<'a> {
         loop {
             match Frame::first(&self.inbox, |_| MAX_REPLY).map_err(DialError::unreachable)? {
                 Some(frame) if frame.rest > 0 => {
-                    return Err(DialError::unreachable(
-                        "it does not answer as Postgres does",
-                    ));
+                    return Err(DialError::unreachable("it does not answer as Postgres does"));
                 }
                 Some(frame) => {
                     let (reply, length) = ((frame.tag, frame.body().to_vec()), frame.raw.len());
@@ -89,9 +83,7 @@ impl<'a> Conversation<'a> {
         loop {
             match (self.next().await?, &mut answer) {
                 ((READY, _), _) => return Ok(answer),
-                ((DATA_ROW, body), Ok(rows)) if rows.len() < MAX_ROWS => {
-                    rows.extend(backend::row(&body))
-                }
+                ((DATA_ROW, body), Ok(rows)) if rows.len() < MAX_ROWS => rows.extend(backend::row(&body)),
                 ((ERROR, body), _) => match Notice::parse(&body) {
                     error if error.ends_session() => return Err(error.into()),
                     error => answer = Err(error),
@@ -103,10 +95,6 @@ impl<'a> Conversation<'a> {
 
     /// Fails if the server has sent more than was read, which would be lost.
     pub fn end(self) -> Result<(), DialError> {
-        if self.inbox.is_empty() {
-            Ok(())
-        } else {
-            Err(DialError::unreachable("it ended the new session at once"))
-        }
+        if self.inbox.is_empty() { Ok(()) } else { Err(DialError::unreachable("it ended the new session at once")) }
     }
 }

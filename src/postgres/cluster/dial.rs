@@ -69,35 +69,18 @@ pub struct Dialler {
 
 impl Dialler {
     pub fn new(tls: Option<TlsConnector>, allows_plain: bool) -> Self {
-        Self {
-            tls,
-            allows_plain,
-            resolve: Box::new(|server| Box::pin(net::resolve(server))),
-        }
+        Self { tls, allows_plain, resolve: Box::new(|server| Box::pin(net::resolve(server))) }
     }
 
-    pub(super) async fn dial(
-        &self,
-        server: &Address,
-        login: &Login,
-        needs: Needs,
-    ) -> Result<Connection, DialError> {
+    pub(super) async fn dial(&self, server: &Address, login: &Login, needs: Needs) -> Result<Connection, DialError> {
         let budget = login.route.connect_timeout.get();
-        let reach = budget.map_or(LONGEST_REACH, |budget| {
-            (budget / 3)
-                .clamp(SHORTEST_REACH, LONGEST_REACH)
-                .min(budget)
-        });
+        let reach =
+            budget.map_or(LONGEST_REACH, |budget| (budget / 3).clamp(SHORTEST_REACH, LONGEST_REACH).min(budget));
         let dial = async {
             let mut failure = DialError::unreachable("its name has no address");
             let lookup = timeout(reach, (self.resolve)(server.clone())).await;
-            for address in
-                lookup.map_err(|_| DialError::unreachable("looking up its name timed out"))??
-            {
-                match self
-                    .dial_address(server, address, login, needs, reach)
-                    .await
-                {
+            for address in lookup.map_err(|_| DialError::unreachable("looking up its name timed out"))?? {
+                match self.dial_address(server, address, login, needs, reach).await {
                     Err(error @ DialError::Unreachable { .. }) => failure = error,
                     outcome => return outcome,
                 }
@@ -105,9 +88,7 @@ impl Dialler {
             Err(failure)
         };
         let outcome = until(budget.map(|budget| Instant::now() + budget), dial).await;
-        outcome
-            .unwrap_or_else(|| Err(DialError::unreachable("logging in timed out")))
-            .map_err(|error| error.at(server))
+        outcome.unwrap_or_else(|| Err(DialError::unreachable("logging in timed out"))).map_err(|error| error.at(server))
     }
 
     async fn dial_address(
@@ -118,32 +99,19 @@ impl Dialler {
         needs: Needs,
         reach: Duration,
     ) -> Result<Connection, DialError> {
-        let name = self
-            .tls
-            .as_ref()
-            .map(|_| ServerName::try_from(server.host.clone()))
-            .transpose();
-        let mut peer = Peer {
-            address,
-            tls_name: name.map_err(DialError::unreachable)?,
-        };
+        let name = self.tls.as_ref().map(|_| ServerName::try_from(server.host.clone())).transpose();
+        let mut peer = Peer { address, tls_name: name.map_err(DialError::unreachable)? };
         let outcome = self.open(&mut peer, login, needs, reach).await;
         // As in libpq, `prefer` tries again in the clear where pg_hba.conf refuses TLS.
         match outcome {
             Err(DialError::Refused(error))
-                if self.allows_plain
-                    && peer.tls_name.is_some()
-                    && error.code() == SqlState::INVALID_AUTHORIZATION =>
+                if self.allows_plain && peer.tls_name.is_some() && error.code() == SqlState::INVALID_AUTHORIZATION =>
             {
                 peer.tls_name = None;
-                self.open(&mut peer, login, needs, reach)
-                    .await
-                    .map_err(|second| match second {
-                        DialError::Refused(second) if second.code() == error.code() => {
-                            DialError::Refused(error)
-                        }
-                        other => other,
-                    })
+                self.open(&mut peer, login, needs, reach).await.map_err(|second| match second {
+                    DialError::Refused(second) if second.code() == error.code() => DialError::Refused(error),
+                    other => other,
+                })
             }
             outcome => outcome,
         }
@@ -169,34 +137,13 @@ impl Dialler {
             }
             Ok::<_, DialError>(stream)
         };
-        let mut stream = timeout(reach, greet)
-            .await
-            .map_err(|_| DialError::unreachable("it did not answer"))??;
+        let mut stream = timeout(reach, greet).await.map_err(|_| DialError::unreachable("it did not answer"))??;
         let mut talk = Conversation::new(&mut stream);
         let welcome = handshake::log_in(&mut talk, login, needs).await?;
         talk.end()?;
-        let handshake::Welcome {
-            key,
-            reported,
-            trusted,
-            started,
-            lineage,
-        } = welcome;
-        let identity = Identity {
-            index: needs.index,
-            address: peer.address,
-            started,
-            lineage,
-        };
-        Ok(Connection {
-            stream,
-            peer: peer.clone(),
-            key,
-            reported,
-            trusted,
-            identity,
-            opened,
-        })
+        let handshake::Welcome { key, reported, trusted, started, lineage } = welcome;
+        let identity = Identity { index: needs.index, address: peer.address, started, lineage };
+        Ok(Connection { stream, peer: peer.clone(), key, reported, trusted, identity, opened })
     }
 
     /// Opens a socket, with TLS if `peer` asks for it and can have it. If not, `peer` forgets that.
@@ -215,15 +162,11 @@ impl Dialler {
                     peer.tls_name = Some(name);
                     Ok(Stream::tls(stream))
                 }
-                Err(_) if self.allows_plain => {
-                    Ok(Stream::Plain(TcpStream::connect(peer.address).await?))
-                }
+                Err(_) if self.allows_plain => Ok(Stream::Plain(TcpStream::connect(peer.address).await?)),
                 Err(error) => Err(DialError::unreachable(format!("TLS failed: {error}"))),
             },
             b'N' if self.allows_plain => Ok(Stream::Plain(tcp)),
-            b'N' => Err(DialError::unreachable(
-                "it offers no TLS, which postgres.server_tls.mode requires",
-            )),
+            b'N' => Err(DialError::unreachable("it offers no TLS, which postgres.server_tls.mode requires")),
             _ => Err(DialError::unreachable("it refused the request for TLS")),
         }
     }
@@ -235,34 +178,22 @@ impl Dialler {
             let mut packet = Buffer::default();
             startup::cancel_request(&mut packet, key);
             stream.send(&mut packet).await.ok()?;
-            stream
-                .receive(&mut packet)
-                .await
-                .err()
-                .filter(|error| error.kind() == io::ErrorKind::UnexpectedEof)
+            stream.receive(&mut packet).await.err().filter(|error| error.kind() == io::ErrorKind::UnexpectedEof)
         };
-        timeout(CANCEL_TIMEOUT, cancel)
-            .await
-            .ok()
-            .flatten()
-            .is_some()
+        timeout(CANCEL_TIMEOUT, cancel).await.ok().flatten().is_some()
     }
 }
 
 impl DialError {
     pub fn unreachable(why: impl ToString) -> Self {
-        Self::Unreachable {
-            why: why.to_string(),
-            shutting_down: false,
-        }
+        Self::Unreachable { why: why.to_string(), shutting_down: false }
     }
 
     fn at(self, server: &Address) -> Self {
         match self {
-            Self::Unreachable { why, shutting_down } => Self::Unreachable {
-                why: format!("{server}: {why}"),
-                shutting_down,
-            },
+            Self::Unreachable { why, shutting_down } => {
+                Self::Unreachable { why: format!("{server}: {why}"), shutting_down }
+            }
             other => other,
         }
     }
@@ -280,10 +211,7 @@ impl From<Notice> for DialError {
     fn from(error: Notice) -> Self {
         match error.code() {
             SqlState::ADMIN_SHUTDOWN | SqlState::CRASH_SHUTDOWN | SqlState::CANNOT_CONNECT_NOW => {
-                Self::Unreachable {
-                    why: error.to_string(),
-                    shutting_down: error.says("is shutting down"),
-                }
+                Self::Unreachable { why: error.to_string(), shutting_down: error.says("is shutting down") }
             }
             _ if error.ends_session() => Self::Refused(error),
             _ => Self::Refused(error.severity("FATAL")),
@@ -308,34 +236,11 @@ mod tests {
                 true => Box::pin(async move { Ok(vec![address]) }),
             }
         };
-        let dialler = Dialler {
-            resolve: Box::new(resolve),
-            ..Dialler::new(None, true)
-        };
-        let route = Route {
-            connect_timeout: Duration::from_secs(3).into(),
-            ..Route::default()
-        };
-        let login = Login {
-            startup: Startup::default(),
-            credential: Credential::None,
-            route,
-        };
-        let server = Address {
-            host: "db".into(),
-            port: 1,
-        };
-        let dial = || {
-            dialler.dial(
-                &server,
-                &login,
-                Needs {
-                    index: 0,
-                    primary: true,
-                    timeline: false,
-                },
-            )
-        };
+        let dialler = Dialler { resolve: Box::new(resolve), ..Dialler::new(None, true) };
+        let route = Route { connect_timeout: Duration::from_secs(3).into(), ..Route::default() };
+        let login = Login { startup: Startup::default(), credential: Credential::None, route };
+        let server = Address { host: "db".into(), port: 1 };
+        let dial = || dialler.dial(&server, &login, Needs { index: 0, primary: true, timeline: false });
 
         let first = dial().await.err().unwrap();
         assert!(

@@ -8,9 +8,7 @@ use super::{Conversation, DialError, Login};
 use crate::postgres::auth::scram::{Attempt, Knowledge, ScramError};
 use crate::postgres::auth::{Credential, random};
 use crate::postgres::session::Reported;
-use crate::postgres::wire::backend::{
-    AUTHENTICATION, BACKEND_KEY, CancelKey, ERROR, PARAMETER_STATUS, READY, auth,
-};
+use crate::postgres::wire::backend::{AUTHENTICATION, BACKEND_KEY, CancelKey, ERROR, PARAMETER_STATUS, READY, auth};
 use crate::postgres::wire::frontend::{self, PASSWORD};
 use crate::postgres::wire::{Notice, Reader, SqlState, text, write};
 
@@ -19,9 +17,9 @@ const STATE: &str = "SET LOCAL statement_timeout = 0; \
     SELECT pg_catalog.pg_is_in_recovery(), \
     pg_catalog.encode(pg_catalog.timestamptz_send(pg_catalog.pg_postmaster_start_time()), 'hex')";
 /// The control file's timeline lags behind a promotion, and the WAL file's name does not.
-const TIMELINE: &str = "SET LOCAL statement_timeout = 0; SELECT pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn())";
-const SYSTEM: &str =
-    "SET LOCAL statement_timeout = 0; SELECT system_identifier FROM pg_catalog.pg_control_system()";
+const TIMELINE: &str =
+    "SET LOCAL statement_timeout = 0; SELECT pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn())";
+const SYSTEM: &str = "SET LOCAL statement_timeout = 0; SELECT system_identifier FROM pg_catalog.pg_control_system()";
 
 #[derive(Default)]
 pub(super) struct Welcome {
@@ -33,15 +31,8 @@ pub(super) struct Welcome {
 }
 
 /// Takes the conversation from the answer to a startup packet up to a session that is ready.
-pub(super) async fn log_in(
-    talk: &mut Conversation<'_>,
-    login: &Login,
-    needs: Needs,
-) -> Result<Welcome, DialError> {
-    let mut welcome = Welcome {
-        trusted: authenticate(talk, login).await?,
-        ..Welcome::default()
-    };
+pub(super) async fn log_in(talk: &mut Conversation<'_>, login: &Login, needs: Needs) -> Result<Welcome, DialError> {
+    let mut welcome = Welcome { trusted: authenticate(talk, login).await?, ..Welcome::default() };
     loop {
         match talk.next().await? {
             (PARAMETER_STATUS, body) => welcome.reported.note(&body),
@@ -63,9 +54,7 @@ pub(super) async fn log_in(
     if needs.primary && is_standby {
         talk.out.push(frontend::TERMINATE);
         let _ = talk.next().await;
-        return Err(DialError::unreachable(
-            "it is a standby, and the target is the primary",
-        ));
+        return Err(DialError::unreachable("it is a standby, and the target is the primary"));
     }
     Ok(welcome)
 }
@@ -74,25 +63,14 @@ pub(super) async fn log_in(
 async fn lineage(talk: &mut Conversation<'_>) -> Result<Option<Lineage>, DialError> {
     let file = ask(talk, TIMELINE).await?.unwrap_or_default().concat();
     let system = ask(talk, SYSTEM).await?.unwrap_or_default().concat().into();
-    let timeline = file
-        .get(..8)
-        .and_then(|digits| u32::from_str_radix(&text(digits), 16).ok());
+    let timeline = file.get(..8).and_then(|digits| u32::from_str_radix(&text(digits), 16).ok());
     Ok(timeline.map(|timeline| Lineage { system, timeline }))
 }
 
 /// The values in the answer to `sql`.
-async fn ask(
-    talk: &mut Conversation<'_>,
-    sql: &str,
-) -> Result<Result<Vec<Box<[u8]>>, Notice>, DialError> {
+async fn ask(talk: &mut Conversation<'_>, sql: &str) -> Result<Result<Vec<Box<[u8]>>, Notice>, DialError> {
     frontend::query(&mut talk.out, sql.as_bytes());
-    Ok(talk.answer().await?.map(|rows| {
-        rows.into_iter()
-            .flatten()
-            .flatten()
-            .map(Box::from)
-            .collect()
-    }))
+    Ok(talk.answer().await?.map(|rows| rows.into_iter().flatten().flatten().map(Box::from).collect()))
 }
 
 /// Says whether the server asked for no password.
@@ -103,15 +81,9 @@ async fn authenticate(talk: &mut Conversation<'_>, login: &Login) -> Result<bool
         (auth::CLEARTEXT | auth::MD5 | auth::SASL, Credential::None) => {
             return Err(DialError::NeedsPassword);
         }
-        (auth::CLEARTEXT, Credential::Password(password)) => {
-            write(&mut talk.out, PASSWORD, &[password, b"\0"])
-        }
+        (auth::CLEARTEXT, Credential::Password(password)) => write(&mut talk.out, PASSWORD, &[password, b"\0"]),
         (auth::MD5, Credential::Password(password)) => {
-            let hash = md5_hash(
-                &login.startup.user,
-                password,
-                Reader(&data).array().unwrap_or_default(),
-            );
+            let hash = md5_hash(&login.startup.user, password, Reader(&data).array().unwrap_or_default());
             write(&mut talk.out, PASSWORD, &[hash.as_bytes(), b"\0"]);
         }
         (auth::SASL, Credential::Password(password)) if offers_scram(&data) => {
@@ -121,61 +93,34 @@ async fn authenticate(talk: &mut Conversation<'_>, login: &Login) -> Result<bool
             scram(talk, login, Knowledge::Keys(keys)).await?
         }
         _ => {
-            let message = format!(
-                "the server asks for authentication method {step}, which riprap cannot answer"
-            );
+            let message = format!("the server asks for authentication method {step}, which riprap cannot answer");
             let hint = "Have pg_hba.conf ask riprap's address for scram-sha-256.";
-            return Err(Notice::fatal(SqlState::INVALID_AUTHORIZATION, message)
-                .with(Notice::HINT, hint)
-                .into());
+            return Err(Notice::fatal(SqlState::INVALID_AUTHORIZATION, message).with(Notice::HINT, hint).into());
         }
     }
     expect(talk, auth::OK).await.map(|_| false)
 }
 
 fn offers_scram(mechanisms: &[u8]) -> bool {
-    mechanisms
-        .split(|byte| *byte == 0)
-        .any(|name| name == auth::SCRAM)
+    mechanisms.split(|byte| *byte == 0).any(|name| name == auth::SCRAM)
 }
 
-async fn scram(
-    talk: &mut Conversation<'_>,
-    login: &Login,
-    knowledge: Knowledge<'_>,
-) -> Result<(), DialError> {
+async fn scram(talk: &mut Conversation<'_>, login: &Login, knowledge: Knowledge<'_>) -> Result<(), DialError> {
     let failure = |error| match error {
-        ScramError::WrongPassword => {
-            DialError::Refused(Notice::wrong_password(&login.startup.user))
-        }
+        ScramError::WrongPassword => DialError::Refused(Notice::wrong_password(&login.startup.user)),
         ScramError::Malformed(_) => DialError::unreachable(error),
     };
     let (attempt, first) = Attempt::new(random());
-    write(
-        &mut talk.out,
-        PASSWORD,
-        &[
-            auth::SCRAM,
-            b"\0",
-            &(first.len() as u32).to_be_bytes(),
-            &first,
-        ],
-    );
-    let (proof, last) = attempt
-        .prove(knowledge, &expect(talk, auth::SASL_CONTINUE).await?)
-        .map_err(failure)?;
+    write(&mut talk.out, PASSWORD, &[auth::SCRAM, b"\0", &(first.len() as u32).to_be_bytes(), &first]);
+    let (proof, last) = attempt.prove(knowledge, &expect(talk, auth::SASL_CONTINUE).await?).map_err(failure)?;
     write(&mut talk.out, PASSWORD, &[&last]);
-    proof
-        .confirm(&expect(talk, auth::SASL_FINAL).await?)
-        .map_err(failure)
+    proof.confirm(&expect(talk, auth::SASL_FINAL).await?).map_err(failure)
 }
 
 async fn expect(talk: &mut Conversation<'_>, wanted: i32) -> Result<Vec<u8>, DialError> {
     match next_step(talk).await? {
         (step, data) if step == wanted => Ok(data),
-        (step, _) => Err(DialError::unreachable(format!(
-            "it sent authentication step {step} out of turn"
-        ))),
+        (step, _) => Err(DialError::unreachable(format!("it sent authentication step {step} out of turn"))),
     }
 }
 
@@ -185,8 +130,6 @@ async fn next_step(talk: &mut Conversation<'_>) -> Result<(i32, Vec<u8>), DialEr
     match (tag, rest.i32()) {
         (AUTHENTICATION, Some(step)) => Ok((step, rest.0.to_vec())),
         (ERROR, _) => Err(Notice::parse(&body).into()),
-        _ => Err(DialError::unreachable(
-            "it does not answer as Postgres does",
-        )),
+        _ => Err(DialError::unreachable("it does not answer as Postgres does")),
     }
 }

@@ -23,12 +23,8 @@ use crate::net::until;
 use crate::resilience::{Backoff, Breaker};
 
 /// With its jitter, a pause between probes is at most 250 ms.
-const PROBING: Backoff = Backoff {
-    first: Duration::from_millis(25),
-    max: Duration::from_millis(200),
-    multiplier: 2.0,
-    jitter: 0.25,
-};
+const PROBING: Backoff =
+    Backoff { first: Duration::from_millis(25), max: Duration::from_millis(200), multiplier: 2.0, jitter: 0.25 };
 
 pub struct Cluster {
     pub name: String,
@@ -56,22 +52,9 @@ struct View {
 }
 
 impl Cluster {
-    pub fn new(
-        servers: Vec<Address>,
-        target: Target,
-        dialler: Arc<Dialler>,
-        health: Arc<Health>,
-    ) -> Self {
-        let names = servers
-            .iter()
-            .map(Address::to_string)
-            .collect::<Vec<_>>()
-            .join(",");
-        let name = if target == Target::Any {
-            format!("any of {names}")
-        } else {
-            names
-        };
+    pub fn new(servers: Vec<Address>, target: Target, dialler: Arc<Dialler>, health: Arc<Health>) -> Self {
+        let names = servers.iter().map(Address::to_string).collect::<Vec<_>>().join(",");
+        let name = if target == Target::Any { format!("any of {names}") } else { names };
         let now = Instant::now();
         let breaker = Breaker::Up { since: now };
         health.cluster_changed(&name, breaker, now);
@@ -104,21 +87,11 @@ impl Cluster {
     }
 
     /// Runs `work` for a client that began to wait at `began`, until its deadline.
-    pub async fn within<T>(
-        &self,
-        began: Instant,
-        login: &Login,
-        work: impl Future<Output = T>,
-    ) -> Option<T> {
+    pub async fn within<T>(&self, began: Instant, login: &Login, work: impl Future<Output = T>) -> Option<T> {
         let (mut work, mut breaker) = (pin!(work), self.watch());
-        let (budget, patience) = (
-            login.route.connect_timeout.get(),
-            login.route.outage_timeout.get(),
-        );
+        let (budget, patience) = (login.route.connect_timeout.get(), login.route.outage_timeout.get());
         loop {
-            let deadline = breaker
-                .borrow_and_update()
-                .deadline(began, budget, patience);
+            let deadline = breaker.borrow_and_update().deadline(began, budget, patience);
             tokio::select! {
                 outcome = until(deadline, &mut work) => return outcome,
                 _ = breaker.changed() => {}
@@ -134,11 +107,7 @@ impl Cluster {
                 let pause = PROBING.pause(*failures, &mut fastrand::Rng::new());
                 tokio::time::sleep(pause).await;
                 let outcome = self.attempt(login).await;
-                *failures = if self.breaker().is_down() {
-                    failures.saturating_add(1)
-                } else {
-                    0
-                };
+                *failures = if self.breaker().is_down() { failures.saturating_add(1) } else { 0 };
                 return outcome;
             }
         }

@@ -26,9 +26,7 @@ impl Cluster {
 
     /// Notes that a server hung up on an open connection.
     pub fn hung_up(&self, last_words: Option<&Notice>) {
-        let is_shutdown = |notice: &Notice| {
-            notice.code() == SqlState::ADMIN_SHUTDOWN && !notice.says("unexpected")
-        };
+        let is_shutdown = |notice: &Notice| notice.code() == SqlState::ADMIN_SHUTDOWN && !notice.says("unexpected");
         let mut view = self.view.lock();
         view.needs_probe |= last_words.is_none_or(|notice| notice.code().is_class(b"57"));
         if last_words.is_some_and(is_shutdown) {
@@ -52,10 +50,7 @@ impl Cluster {
         self.view.lock().shutdown_reported = false;
         if let Some(outage) = outage {
             self.health.cluster_changed(&self.name, self.breaker(), now);
-            self.raise(
-                EventKind::ConnectionRestored,
-                format!("reachable again after {:.1} s", outage.as_secs_f64()),
-            );
+            self.raise(EventKind::ConnectionRestored, format!("reachable again after {:.1} s", outage.as_secs_f64()));
         }
     }
 
@@ -74,8 +69,7 @@ impl Cluster {
             current == Some(*index) && matches!(error, DialError::Unreachable { .. })
         };
         let current_is_away = errors.first().is_some_and(is_away);
-        let (mut reasons, mut refusal, mut is_shutting_down) =
-            (Vec::from_iter(outdated), None, false);
+        let (mut reasons, mut refusal, mut is_shutting_down) = (Vec::from_iter(outdated), None, false);
         for (index, error) in errors {
             match error {
                 DialError::NeedsPassword => return error,
@@ -100,36 +94,21 @@ impl Cluster {
         let mut view = self.view.lock();
         view.last_failure.clone_from(&why);
         self.report_shutdown(&mut view, is_shutting_down);
-        if self
-            .breaker
-            .send_if_modified(|breaker| breaker.failed(began))
-        {
-            self.health
-                .cluster_changed(&self.name, self.breaker(), began);
+        if self.breaker.send_if_modified(|breaker| breaker.failed(began)) {
+            self.health.cluster_changed(&self.name, self.breaker(), began);
             self.raise(EventKind::ConnectionFailed, why.clone());
         }
-        DialError::Unreachable {
-            why,
-            shutting_down: is_shutting_down,
-        }
+        DialError::Unreachable { why, shutting_down: is_shutting_down }
     }
 
     /// An administrator who ends one session uses the same words as a shutdown, so those count
     /// only once the server has gone or restarted.
     pub(super) fn report_shutdown(&self, view: &mut View, is_shutting_down: bool) {
-        let was_announced = view
-            .announced
-            .take()
-            .is_some_and(|at| at.elapsed() < ANNOUNCEMENT);
-        if (is_shutting_down || was_announced)
-            && !std::mem::replace(&mut view.shutdown_reported, true)
-        {
+        let was_announced = view.announced.take().is_some_and(|at| at.elapsed() < ANNOUNCEMENT);
+        if (is_shutting_down || was_announced) && !std::mem::replace(&mut view.shutdown_reported, true) {
             // A smart shutdown waits for riprap's connections to close.
             view.doubted_before = view.doubted_before.max(is_shutting_down.then(Instant::now));
-            self.raise(
-                EventKind::Maintenance,
-                "the server announced a shutdown".into(),
-            );
+            self.raise(EventKind::Maintenance, "the server announced a shutdown".into());
         }
     }
 }

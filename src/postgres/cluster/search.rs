@@ -29,16 +29,13 @@ impl Cluster {
         let current = {
             let mut view = self.view.lock();
             view.needs_probe = false;
-            view.choice
-                .current()
-                .filter(|_| self.servers.len() > 1 && !self.breaker().is_down())
+            view.choice.current().filter(|_| self.servers.len() > 1 && !self.breaker().is_down())
         };
         // riprap stays with the server that it has, unless that has restarted.
         if let Some(index) = current {
             match self.dial(index, login).await {
                 Ok(connection)
-                    if self.target == Target::Any
-                        || self.view.lock().choice.is_current(&connection.identity) =>
+                    if self.target == Target::Any || self.view.lock().choice.is_current(&connection.identity) =>
                 {
                     return Ok(connection);
                 }
@@ -59,21 +56,9 @@ impl Cluster {
         }
     }
 
-    fn dial(
-        &self,
-        index: usize,
-        login: &Arc<Login>,
-    ) -> impl Future<Output = Result<Connection, DialError>> + use<> {
-        let (dialler, server, login) = (
-            self.dialler.clone(),
-            self.servers[index].clone(),
-            login.clone(),
-        );
-        let needs = dial::Needs {
-            index,
-            primary: self.target == Target::Primary,
-            timeline: self.servers.len() > 1,
-        };
+    fn dial(&self, index: usize, login: &Arc<Login>) -> impl Future<Output = Result<Connection, DialError>> + use<> {
+        let (dialler, server, login) = (self.dialler.clone(), self.servers[index].clone(), login.clone());
+        let needs = dial::Needs { index, primary: self.target == Target::Primary, timeline: self.servers.len() > 1 };
         async move { dialler.dial(&server, &login, needs).await }
     }
 
@@ -93,10 +78,7 @@ impl Cluster {
                     } else {
                         STRAGGLERS
                     };
-                    deadline = deadline
-                        .into_iter()
-                        .chain([Instant::now() + patience])
-                        .min();
+                    deadline = deadline.into_iter().chain([Instant::now() + patience]).min();
                     found.push(connection);
                 }
                 Err(error) => errors.push(error),
@@ -106,20 +88,12 @@ impl Cluster {
     }
 
     /// Takes the best of `found`, or says what is wrong with those that there are.
-    fn choose(
-        &self,
-        found: &mut Vec<Connection>,
-        began: Instant,
-    ) -> Result<Connection, Option<String>> {
+    fn choose(&self, found: &mut Vec<Connection>, began: Instant) -> Result<Connection, Option<String>> {
         let mut view = self.view.lock();
-        let Some(best) = view
-            .choice
-            .best(found.iter().map(|connection| &connection.identity))
-        else {
+        let Some(best) = view.choice.best(found.iter().map(|connection| &connection.identity)) else {
             let outdated = found.first().map(|connection| connection.peer.address);
-            return Err(outdated.map(|address| {
-                format!("{address}: it is writable, but another server was promoted in its place")
-            }));
+            return Err(outdated
+                .map(|address| format!("{address}: it is writable, but another server was promoted in its place")));
         };
         let connection = found.swap_remove(best);
         let change = view.choice.adopt(&connection.identity);
@@ -128,14 +102,9 @@ impl Cluster {
             self.report_shutdown(&mut view, false);
         }
         if let Change::Moved { from } = change
-            && (self.target == Target::Primary
-                || self.breaker().is_down()
-                || self.servers.len() > 1)
+            && (self.target == Target::Primary || self.breaker().is_down() || self.servers.len() > 1)
         {
-            self.raise(
-                EventKind::Failover,
-                format!("now using {} in place of {from}", connection.peer.address),
-            );
+            self.raise(EventKind::Failover, format!("now using {} in place of {from}", connection.peer.address));
         }
         Ok(connection)
     }

@@ -37,29 +37,17 @@ impl Pool {
         settings: &Settings,
         offered: &Credential,
     ) -> Result<Admitted, Denied> {
-        let recall = |freshness| {
-            self.recall(offered, settings, freshness)
-                .filter(|_| startup.replication.is_none())
-        };
+        let recall = |freshness| self.recall(offered, settings, freshness).filter(|_| startup.replication.is_none());
         if let Some(known) = recall(self.freshness()) {
             return known;
         }
         let (began, cluster) = (Instant::now(), &self.pools.cluster);
-        let login = Arc::new(Login {
-            startup: startup.clone(),
-            credential: offered.clone(),
-            route: self.route.clone(),
-        });
+        let login =
+            Arc::new(Login { startup: startup.clone(), credential: offered.clone(), route: self.route.clone() });
         // With the breaker open nobody waits, but a login may be the only probe that there can be.
-        if cluster
-            .breaker()
-            .opens_at(self.route.outage_timeout.get())
-            .is_some_and(|opens| opens <= began)
-        {
+        if cluster.breaker().opens_at(self.route.outage_timeout.get()).is_some_and(|opens| opens <= began) {
             return match cluster.probe(&login).await {
-                None | Some(Err(DialError::Unreachable { .. })) => {
-                    Err(Denied::Fault(cluster.unavailable().into()))
-                }
+                None | Some(Err(DialError::Unreachable { .. })) => Err(Denied::Fault(cluster.unavailable().into())),
                 Some(outcome) => self.checked(&login, settings, outcome).await,
             };
         }
@@ -67,11 +55,7 @@ impl Pool {
         let check = async {
             let _checking = self.checking.lock().await;
             loop {
-                if let Some(known) = recall(if full.is_some() {
-                    Freshness::Any
-                } else {
-                    self.freshness()
-                }) {
+                if let Some(known) = recall(if full.is_some() { Freshness::Any } else { self.freshness() }) {
                     return known;
                 }
                 if full.is_some() {
@@ -80,18 +64,14 @@ impl Pool {
                 let _one_of_few = self.pools.checks.acquire().await;
                 match cluster.connect(&login).await {
                     Err(DialError::Unreachable { .. }) => full = None,
-                    Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
-                        full = Some(error)
-                    }
+                    Err(DialError::Refused(error)) if error.code().is_class(b"53") => full = Some(error),
                     outcome => return self.checked(&login, settings, outcome).await,
                 }
             }
         };
         let outcome = cluster.within(began, &login, check).await;
         let refusal = full.map_or(Refusal::Unavailable, Refusal::ServerFull);
-        outcome
-            .or_else(|| recall(Freshness::Any))
-            .unwrap_or_else(|| Err(Denied::Fault(self.pools.fault(refusal))))
+        outcome.or_else(|| recall(Freshness::Any)).unwrap_or_else(|| Err(Denied::Fault(self.pools.fault(refusal))))
     }
 
     /// Has the pool log in with a credential from the settings.
@@ -102,14 +82,7 @@ impl Pool {
     fn freshness(&self) -> Freshness {
         match self.pools.cluster.breaker().is_down() {
             true => Freshness::Any,
-            false => Freshness::Within(
-                self.pools
-                    .settings
-                    .auth
-                    .login_cache
-                    .get()
-                    .unwrap_or_default(),
-            ),
+            false => Freshness::Within(self.pools.settings.auth.login_cache.get().unwrap_or_default()),
         }
     }
 
@@ -124,11 +97,7 @@ impl Pool {
             return Some(Err(Denied::NeedsPassword));
         }
         let greeting = logins.recall(offered, settings, freshness, Instant::now())?;
-        Some(Ok(Admitted {
-            greeting,
-            trusted: logins.is_trusted(),
-            connection: None,
-        }))
+        Some(Ok(Admitted { greeting, trusted: logins.is_trusted(), connection: None }))
     }
 
     /// Learns from the server's answer to a client's own login.
@@ -147,41 +116,23 @@ impl Pool {
             match error {
                 DialError::NeedsPassword => Denied::NeedsPassword,
                 DialError::Refused(error) => Denied::Fault(error.into()),
-                DialError::Unreachable { .. } => {
-                    Denied::Fault(self.pools.cluster.unavailable().into())
-                }
+                DialError::Unreachable { .. } => Denied::Fault(self.pools.cluster.unavailable().into()),
             }
         })?;
         let (greeting, trusted) = (connection.reported.clone(), connection.trusted);
         if !is_pooled {
-            return Ok(Admitted {
-                greeting,
-                trusted,
-                connection: Some(Box::new(connection)),
-            });
+            return Ok(Admitted { greeting, trusted, connection: Some(Box::new(connection)) });
         }
         // Closed first, so that it is gone before the pool dials for this client.
         connection.close().await;
         let now = Instant::now();
         {
             let mut logins = self.logins.lock();
-            logins.accept(
-                if trusted {
-                    Credential::None
-                } else {
-                    login.credential.clone()
-                },
-                now,
-            );
+            logins.accept(if trusted { Credential::None } else { login.credential.clone() }, now);
             logins.greeted(settings, greeting.clone(), now);
         }
-        self.pools
-            .update(|ledger, orders| ledger.deny(self.id, None, now, orders));
-        Ok(Admitted {
-            greeting,
-            trusted,
-            connection: None,
-        })
+        self.pools.update(|ledger, orders| ledger.deny(self.id, None, now, orders));
+        Ok(Admitted { greeting, trusted, connection: None })
     }
 
     /// Learns from a check or a probe that the server turned away.
@@ -192,27 +143,21 @@ impl Pool {
                 self.logins.lock().asks_password = true;
                 Notice::wrong_password(&self.key.user)
             }
-            DialError::Refused(error)
-                if error.code().is_class(b"28") || error.code() == SqlState::UNKNOWN_DATABASE =>
-            {
+            DialError::Refused(error) if error.code().is_class(b"28") || error.code() == SqlState::UNKNOWN_DATABASE => {
                 error.clone()
             }
             // The client's own startup parameters may be to blame, so other clients are only checked again.
             DialError::Refused(_) => return self.logins.lock().doubt(credential),
         };
         if let Some(error) = self.refused(credential, error) {
-            self.pools
-                .update(|ledger, orders| ledger.deny(self.id, Some(error), Instant::now(), orders));
+            self.pools.update(|ledger, orders| ledger.deny(self.id, Some(error), Instant::now(), orders));
         }
     }
 
     /// Gives `error` back if it was the remembered credential that the server refused.
     pub(super) fn refused(&self, credential: &Credential, error: Notice) -> Option<Notice> {
         if self.logins.lock().refuse(credential)? {
-            let message = format!(
-                "the server now refuses the remembered login of {}: {error}",
-                self.key
-            );
+            let message = format!("the server now refuses the remembered login of {}: {error}", self.key);
             self.pools.cluster.raise(EventKind::Error, message);
         }
         Some(error)

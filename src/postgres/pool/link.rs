@@ -50,49 +50,15 @@ struct Slot {
 
 impl Lease {
     pub(super) fn new(connection: Connection, pools: &Arc<Pools>, pool: PoolId) -> Self {
-        let Connection {
-            stream,
-            peer,
-            key,
-            reported,
-            identity,
-            opened,
-            ..
-        } = connection;
-        let spread = |longest: Duration| {
-            jitter(
-                longest.mul_f64(1.0 / (1.0 + SPREAD)),
-                SPREAD,
-                &mut fastrand::Rng::new(),
-            )
-        };
-        let expires = pools
-            .settings
-            .server_lifetime
-            .get()
-            .map(|lifetime| opened + spread(lifetime));
+        let Connection { stream, peer, key, reported, identity, opened, .. } = connection;
+        let spread =
+            |longest: Duration| jitter(longest.mul_f64(1.0 / (1.0 + SPREAD)), SPREAD, &mut fastrand::Rng::new());
+        let expires = pools.settings.server_lifetime.get().map(|lifetime| opened + spread(lifetime));
         let idle_timeout = pools.settings.server_idle_timeout.get().map(spread);
-        let slot = Slot {
-            pools: Arc::downgrade(pools),
-            pool,
-            is_closing: false,
-        };
+        let slot = Slot { pools: Arc::downgrade(pools), pool, is_closing: false };
         Self {
-            backend: Backend::new(
-                key.pid,
-                &identity.started.unwrap_or_default(),
-                reported,
-                opened,
-            ),
-            link: Box::new(Link {
-                stream,
-                peer,
-                key,
-                opened,
-                expires,
-                idle_timeout,
-                slot,
-            }),
+            backend: Backend::new(key.pid, &identity.started.unwrap_or_default(), reported, opened),
+            link: Box::new(Link { stream, peer, key, opened, expires, idle_timeout, slot }),
         }
     }
 
@@ -127,8 +93,7 @@ impl Link {
     pub(super) fn is_quiet(&self) -> bool {
         let tcp = self.stream.tcp();
         let peek = || socket2::SockRef::from(tcp).peek(&mut [std::mem::MaybeUninit::uninit()]);
-        tcp.try_io(Interest::READABLE, peek)
-            .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        tcp.try_io(Interest::READABLE, peek).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 
     /// Says whether the server has acted on the cancel.
@@ -148,9 +113,7 @@ impl Link {
         match closing {
             Closing::Lost(last_words) => pools.hung_up(last_words.as_ref()),
             Closing::Silent => pools.went_silent(),
-            closing => drop(tokio::spawn(async move {
-                timeout(WIND_DOWN, self.wind_down(closing, &pools)).await
-            })),
+            closing => drop(tokio::spawn(async move { timeout(WIND_DOWN, self.wind_down(closing, &pools)).await })),
         }
     }
 
@@ -160,9 +123,7 @@ impl Link {
             Closing::Unfit => {
                 let mut said = Buffer::default();
                 let _ = self.stream.receive(&mut said).await;
-                let last_words = frames(&said)
-                    .filter(|frame| matches!(frame.tag, ERROR | NOTICE))
-                    .last();
+                let last_words = frames(&said).filter(|frame| matches!(frame.tag, ERROR | NOTICE)).last();
                 pools.hung_up(last_words.map(|frame| Notice::parse(frame.body())).as_ref());
             }
             Closing::Abandoned => {

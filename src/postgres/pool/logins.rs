@@ -50,20 +50,15 @@ impl Logins {
         freshness: Freshness,
         now: Instant,
     ) -> Option<Reported> {
-        let remembered = self
-            .remembered
-            .as_ref()
-            .filter(|known| known.standing != Standing::Refused)?;
+        let remembered = self.remembered.as_ref().filter(|known| known.standing != Standing::Refused)?;
         let key = greeting_key(settings);
         let (_, greeting, greeted_at) = self.greetings.iter().find(|greeting| greeting.0 == key)?;
         let is_fresh = match freshness {
-            Freshness::Within(age) => {
-                remembered.standing == Standing::Good && now < *greeted_at + age
-            }
+            Freshness::Within(age) => remembered.standing == Standing::Good && now < *greeted_at + age,
             Freshness::Any => true,
         };
-        let mut greeting = (is_fresh && (self.is_trusted() || remembered.credential == *offered))
-            .then(|| greeting.clone())?;
+        let mut greeting =
+            (is_fresh && (self.is_trusted() || remembered.credential == *offered)).then(|| greeting.clone())?;
         if let Some(name) = settings
             .get(APPLICATION_NAME)
             .filter(|name| is_echoed(name) && greeting.get(APPLICATION_NAME) != Some(name))
@@ -76,11 +71,7 @@ impl Logins {
     /// The server has accepted `credential`, which takes over from any other.
     pub fn accept(&mut self, credential: Credential, now: Instant) {
         self.asks_password = credential != Credential::None;
-        self.remembered = Some(Remembered {
-            credential,
-            accepted_at: now,
-            standing: Standing::Good,
-        });
+        self.remembered = Some(Remembered { credential, accepted_at: now, standing: Standing::Good });
     }
 
     pub fn greeted(&mut self, settings: &Settings, greeting: Reported, now: Instant) {
@@ -92,10 +83,7 @@ impl Logins {
 
     /// The server has refused `credential`. If that is the remembered one, says whether this is news.
     pub fn refuse(&mut self, credential: &Credential) -> Option<bool> {
-        let remembered = self
-            .remembered
-            .as_mut()
-            .filter(|known| known.credential == *credential)?;
+        let remembered = self.remembered.as_mut().filter(|known| known.credential == *credential)?;
         Some(std::mem::replace(&mut remembered.standing, Standing::Refused) != Standing::Refused)
     }
 
@@ -107,55 +95,38 @@ impl Logins {
     }
 
     pub fn expire(&mut self) {
-        if let Some(remembered) = self
-            .remembered
-            .as_mut()
-            .filter(|known| known.standing == Standing::Good)
-        {
+        if let Some(remembered) = self.remembered.as_mut().filter(|known| known.standing == Standing::Good) {
             remembered.standing = Standing::Expired;
         }
     }
 
     /// The server asks riprap for no password.
     pub fn is_trusted(&self) -> bool {
-        self.remembered
-            .as_ref()
-            .is_some_and(|known| known.credential == Credential::None)
+        self.remembered.as_ref().is_some_and(|known| known.credential == Credential::None)
     }
 
     pub fn credential(&self) -> Credential {
-        self.remembered
-            .as_ref()
-            .map_or(Credential::None, |known| known.credential.clone())
+        self.remembered.as_ref().map_or(Credential::None, |known| known.credential.clone())
     }
 
     /// When the remembered credential was last accepted, unless it has been refused since.
     pub fn accepted_at(&self) -> Option<Instant> {
-        self.remembered
-            .as_ref()
-            .filter(|known| known.standing != Standing::Refused)
-            .map(|known| known.accepted_at)
+        self.remembered.as_ref().filter(|known| known.standing != Standing::Refused).map(|known| known.accepted_at)
     }
 }
 
 /// The startup parameters that the server could refuse or report differently. Custom settings and
 /// a plain application name are neither, and may differ for every client.
 fn greeting_key(settings: &Settings) -> Settings {
-    Settings::new(
-        settings
-            .iter()
-            .filter(|(name, _)| !name.contains(&b'.'))
-            .map(|(name, value)| match &**name {
-                APPLICATION_NAME if is_echoed(value) => (name.clone(), Box::default()),
-                _ => (name.clone(), value.clone()),
-            }),
-    )
+    Settings::new(settings.iter().filter(|(name, _)| !name.contains(&b'.')).map(|(name, value)| match &**name {
+        APPLICATION_NAME if is_echoed(value) => (name.clone(), Box::default()),
+        _ => (name.clone(), value.clone()),
+    }))
 }
 
 /// Whether the server keeps an application name as it is.
 fn is_echoed(name: &[u8]) -> bool {
-    name.len() <= crate::postgres::wire::MAX_NAME
-        && name.iter().all(|byte| (b' '..=b'~').contains(byte))
+    name.len() <= crate::postgres::wire::MAX_NAME && name.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
 #[cfg(test)]
@@ -178,38 +149,15 @@ mod tests {
 
         let greeting = logins.recall(&old, &named("b"), fresh, start).unwrap();
         assert_eq!(greeting.get(APPLICATION_NAME), Some(&b"b"[..]));
-        assert!(
-            logins
-                .recall(&new, &named("a"), Freshness::Any, start)
-                .is_none()
-        );
-        assert!(
-            logins
-                .recall(&Credential::None, &named("a"), Freshness::Any, start)
-                .is_none()
-        );
-        assert!(
-            logins
-                .recall(&old, &named("a"), fresh, start + MINUTE)
-                .is_none()
-        );
-        assert!(
-            logins
-                .recall(&old, &named("a"), Freshness::Any, start + MINUTE)
-                .is_some()
-        );
+        assert!(logins.recall(&new, &named("a"), Freshness::Any, start).is_none());
+        assert!(logins.recall(&Credential::None, &named("a"), Freshness::Any, start).is_none());
+        assert!(logins.recall(&old, &named("a"), fresh, start + MINUTE).is_none());
+        assert!(logins.recall(&old, &named("a"), Freshness::Any, start + MINUTE).is_some());
 
         assert_eq!(logins.refuse(&new), None, "a wrong guess changes nothing");
         logins.accept(new.clone(), start);
         assert!(logins.recall(&old, &named("a"), fresh, start).is_none());
-        assert_eq!(
-            (logins.refuse(&new), logins.refuse(&new)),
-            (Some(true), Some(false))
-        );
-        assert!(
-            logins
-                .recall(&new, &named("a"), Freshness::Any, start)
-                .is_none()
-        );
+        assert_eq!((logins.refuse(&new), logins.refuse(&new)), (Some(true), Some(false)));
+        assert!(logins.recall(&new, &named("a"), Freshness::Any, start).is_none());
     }
 }

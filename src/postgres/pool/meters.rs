@@ -26,15 +26,10 @@ pub struct Timings {
 impl Meters {
     pub(super) fn new(cluster: &str) -> Self {
         let name = || cluster.to_owned();
-        let timings = |histogram| Timings {
-            histogram,
-            batch: Mutex::default(),
-        };
+        let timings = |histogram| Timings { histogram, batch: Mutex::default() };
         Self {
             wait: timings(histogram!("riprap_postgres_wait_seconds", "cluster" => name())),
-            transaction: timings(
-                histogram!("riprap_postgres_transaction_seconds", "cluster" => name()),
-            ),
+            transaction: timings(histogram!("riprap_postgres_transaction_seconds", "cluster" => name())),
             pins: gauge!("riprap_postgres_pinned_clients", "cluster" => name()),
             idle: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "idle"),
             active: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "active"),
@@ -58,9 +53,6 @@ impl Timings {
     }
 
     fn publish(&self) {
-        self.batch
-            .lock()
-            .drain(..)
-            .for_each(|duration| self.histogram.record(duration));
+        self.batch.lock().drain(..).for_each(|duration| self.histogram.record(duration));
     }
 }

@@ -76,39 +76,20 @@ impl Pool {
             parsed: Default::default(),
         });
         let (logins, checking, verifier, pinned, pin_warning) = Default::default();
-        Self {
-            id,
-            key,
-            route,
-            terms,
-            pools,
-            logins,
-            checking,
-            verifier,
-            pinned,
-            pin_warning,
-        }
+        Self { id, key, route, terms, pools, logins, checking, verifier, pinned, pin_warning }
     }
 
     fn limits(&self) -> Limits {
-        let (connect_timeout, outage_timeout) = (
-            self.route.connect_timeout.get(),
-            self.route.outage_timeout.get(),
-        );
-        Limits {
-            connections: size(&self.route, &self.pools),
-            connect_timeout,
-            outage_timeout,
-        }
+        let (connect_timeout, outage_timeout) = (self.route.connect_timeout.get(), self.route.outage_timeout.get());
+        Limits { connections: size(&self.route, &self.pools), connect_timeout, outage_timeout }
     }
 
     /// An idle connection, or `None` if the answer will come through `grants`.
     #[inline]
     pub fn acquire(&self, want: Want, grants: &Grants, now: Instant) -> Option<Lease> {
         loop {
-            let lease = self.pools.update(|ledger, orders| {
-                ledger.acquire(self.id, want, || grants.clone(), now, orders)
-            })?;
+            let lease =
+                self.pools.update(|ledger, orders| ledger.acquire(self.id, want, || grants.clone(), now, orders))?;
             if lease.link.is_quiet() {
                 return Some(lease);
             }
@@ -118,32 +99,23 @@ impl Pool {
 
     /// Leaves the queue, and says whether that was in time. If not, an answer is on its way.
     pub fn withdraw(&self, grants: &Grants) -> bool {
-        self.pools
-            .ledger
-            .lock()
-            .withdraw(self.id, |waiter| Arc::ptr_eq(waiter, grants))
+        self.pools.ledger.lock().withdraw(self.id, |waiter| Arc::ptr_eq(waiter, grants))
     }
 
     #[inline]
     pub fn release(&self, lease: Lease, now: Instant) {
-        self.pools
-            .update(|ledger, orders| ledger.release(self.id, lease, now, orders));
+        self.pools.update(|ledger, orders| ledger.release(self.id, lease, now, orders));
     }
 
     /// Counts a client that has been pinned, and warns when pins hold half the pool.
     pub fn pinned(&self, now: Instant) {
         self.pools.meters.pins.increment(1);
-        let (pinned, size) = (
-            self.pinned.fetch_add(1, Ordering::Relaxed) + 1,
-            self.limits().connections,
-        );
+        let (pinned, size) = (self.pinned.fetch_add(1, Ordering::Relaxed) + 1, self.limits().connections);
         let mut warned = self.pin_warning.lock();
         if pinned >= size.div_ceil(2) && warned.is_none_or(|at| at + PIN_WARNING_INTERVAL <= now) {
             *warned = Some(now);
-            let message = format!(
-                "pinned clients hold {pinned} of the {size} connections for {}; the log says why",
-                self.key
-            );
+            let message =
+                format!("pinned clients hold {pinned} of the {size} connections for {}; the log says why", self.key);
             self.pools.cluster.raise(EventKind::Error, message);
         }
     }
@@ -156,37 +128,17 @@ impl Pool {
     /// How one of the pool's own connections logs in: with riprap's bounds as its defaults.
     fn login(&self, credential: Credential) -> Arc<Login> {
         let bound = |(name, timeout): (&str, Timeout)| -> Option<Parameter> {
-            Some((
-                name.as_bytes().into(),
-                timeout
-                    .get()?
-                    .as_millis()
-                    .max(1)
-                    .to_string()
-                    .as_bytes()
-                    .into(),
-            ))
+            Some((name.as_bytes().into(), timeout.get()?.as_millis().max(1).to_string().as_bytes().into()))
         };
         let bounds = [
             ("lock_timeout", self.route.lock_timeout),
             ("statement_timeout", self.route.query_timeout),
-            (
-                "idle_in_transaction_session_timeout",
-                self.route.idle_in_transaction_timeout,
-            ),
+            ("idle_in_transaction_session_timeout", self.route.idle_in_transaction_timeout),
         ];
         let (user, database) = (self.key.user.clone(), self.key.database.clone());
-        let startup = Startup {
-            user,
-            database,
-            settings: bounds.into_iter().filter_map(bound).collect(),
-            ..Startup::default()
-        };
-        Arc::new(Login {
-            startup,
-            credential,
-            route: self.route.clone(),
-        })
+        let startup =
+            Startup { user, database, settings: bounds.into_iter().filter_map(bound).collect(), ..Startup::default() };
+        Arc::new(Login { startup, credential, route: self.route.clone() })
     }
 }
 
@@ -201,11 +153,6 @@ fn size(route: &Route, pools: &Pools) -> usize {
 
 impl std::fmt::Display for PoolKey {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "user {:?} on database {:?}",
-            text(&self.user),
-            text(&self.database)
-        )
+        write!(f, "user {:?} on database {:?}", text(&self.user), text(&self.database))
     }
 }

@@ -39,39 +39,19 @@ pub(super) struct Directory {
 
 impl Pools {
     /// Starts their upkeep too.
-    pub fn start(
-        cluster: Cluster,
-        settings: Arc<config::Postgres>,
-        codes: Arc<Codes>,
-    ) -> Arc<Self> {
+    pub fn start(cluster: Cluster, settings: Arc<config::Postgres>, codes: Arc<Codes>) -> Arc<Self> {
         let meters = Meters::new(&cluster.name);
-        let max_total = Some(settings.max_total_connections)
-            .filter(|cap| *cap > 0)
-            .unwrap_or(usize::MAX);
+        let max_total = Some(settings.max_total_connections).filter(|cap| *cap > 0).unwrap_or(usize::MAX);
         let ledger = Mutex::new(Ledger::new(max_total, cluster.breaker()));
-        let (directory, news, checks) =
-            (Mutex::default(), Notify::new(), Semaphore::new(MAX_CHECKS));
-        let pools = Arc::new(Self {
-            cluster,
-            settings,
-            codes,
-            ledger,
-            directory,
-            checks,
-            news,
-            meters,
-        });
+        let (directory, news, checks) = (Mutex::default(), Notify::new(), Semaphore::new(MAX_CHECKS));
+        let pools = Arc::new(Self { cluster, settings, codes, ledger, directory, checks, news, meters });
         tokio::spawn(pools.clone().keep_up());
         pools
     }
 
     /// The pool for `key`. One that nobody manages to log in to is soon forgotten.
     pub fn pool(self: &Arc<Self>, key: PoolKey, route: Route) -> Arc<Pool> {
-        let Directory {
-            ids,
-            pools,
-            last_id,
-        } = &mut *self.directory.lock();
+        let Directory { ids, pools, last_id } = &mut *self.directory.lock();
         let id = *ids.entry(key.clone()).or_insert_with(|| {
             *last_id += 1;
             *last_id
@@ -86,14 +66,8 @@ impl Pools {
 
     /// Closes the idle connections to a database that is about to be dropped or copied.
     pub fn vacate(self: &Arc<Self>, database: &[u8]) {
-        let pools: Vec<_> = self
-            .directory
-            .lock()
-            .pools
-            .values()
-            .filter(|pool| *pool.key.database == *database)
-            .cloned()
-            .collect();
+        let pools: Vec<_> =
+            self.directory.lock().pools.values().filter(|pool| *pool.key.database == *database).cloned().collect();
         for pool in pools {
             pool.logins.lock().expire();
             self.update(|ledger, orders| ledger.vacate(pool.id, Instant::now(), orders));
@@ -161,15 +135,11 @@ impl Pools {
         let outcome = match self.cluster.connect(&login).await {
             Ok(connection) => Ok(Lease::new(connection, &self, id)),
             Err(DialError::Unreachable { .. }) => Err(None),
-            Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
-                Err(Some(Refusal::ServerFull(error)))
+            Err(DialError::Refused(error)) if error.code().is_class(b"53") => Err(Some(Refusal::ServerFull(error))),
+            Err(DialError::Refused(error)) => Err(pool.refused(&login.credential, error).map(Refusal::Denied)),
+            Err(DialError::NeedsPassword) => {
+                Err(pool.refused(&login.credential, Notice::wrong_password(&pool.key.user)).map(Refusal::Denied))
             }
-            Err(DialError::Refused(error)) => {
-                Err(pool.refused(&login.credential, error).map(Refusal::Denied))
-            }
-            Err(DialError::NeedsPassword) => Err(pool
-                .refused(&login.credential, Notice::wrong_password(&pool.key.user))
-                .map(Refusal::Denied)),
         };
         self.observe();
         self.update(|ledger, orders| ledger.dialled(id, outcome, Instant::now(), orders));

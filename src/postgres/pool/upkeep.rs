@@ -43,27 +43,17 @@ impl Pools {
 
     fn pool_to_probe_with(&self) -> Option<Arc<Pool>> {
         let directory = self.directory.lock();
-        let checked = directory
-            .pools
-            .values()
-            .filter_map(|pool| Some((pool.logins.lock().accepted_at()?, pool)));
-        checked
-            .max_by_key(|(at, _)| *at)
-            .map(|(_, pool)| pool.clone())
+        let checked = directory.pools.values().filter_map(|pool| Some((pool.logins.lock().accepted_at()?, pool)));
+        checked.max_by_key(|(at, _)| *at).map(|(_, pool)| pool.clone())
     }
 
     fn forget_unused(&self, now: Instant) {
         let is_down = self.cluster.breaker().is_down();
         let directory = &mut *self.directory.lock();
         directory.pools.retain(|id, pool| {
-            let is_remembered = || {
-                pool.logins
-                    .lock()
-                    .accepted_at()
-                    .is_some_and(|at| is_down || now < at + FORGET_AFTER)
-            };
-            let is_gone =
-                Arc::strong_count(pool) == 1 && !is_remembered() && self.ledger.lock().remove(*id);
+            let is_remembered =
+                || pool.logins.lock().accepted_at().is_some_and(|at| is_down || now < at + FORGET_AFTER);
+            let is_gone = Arc::strong_count(pool) == 1 && !is_remembered() && self.ledger.lock().remove(*id);
             !is_gone || directory.ids.remove(&pool.key).is_none()
         });
     }

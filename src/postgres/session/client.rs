@@ -57,13 +57,8 @@ pub(super) enum Presence {
 /// Where the client's next byte belongs.
 pub(super) enum Inflow {
     Between,
-    Streaming {
-        left: usize,
-        sql: Option<Box<LargeSql>>,
-    },
-    Dropping {
-        left: usize,
-    },
+    Streaming { left: usize, sql: Option<Box<LargeSql>> },
+    Dropping { left: usize },
 }
 
 /// Which of the client's messages are discarded after an error.
@@ -129,18 +124,11 @@ impl Client {
 
     pub fn want(&self, now: Instant) -> Want {
         let opened_after = self.replay.as_ref().map(|replay| replay.lost_at);
-        Want {
-            since: now,
-            opened_after,
-            client: self.id,
-            settings: self.settings.fingerprint(),
-        }
+        Want { since: now, opened_after, client: self.id, settings: self.settings.fingerprint() }
     }
 
     pub fn idle_timeout(&self) -> Option<Duration> {
-        self.settings
-            .idle_timeout()
-            .unwrap_or(self.terms.idle_timeout)
+        self.settings.idle_timeout().unwrap_or(self.terms.idle_timeout)
     }
 
     /// Whether the server has had a part of a message, and waits for the rest.
@@ -149,9 +137,7 @@ impl Client {
     }
 
     pub fn scan(&mut self, sql: &[u8]) -> Facts {
-        self.scanned
-            .get_or_insert_with(|| sql::scan(sql, self.told.dialect(), &self.terms.pin_on))
-            .clone()
+        self.scanned.get_or_insert_with(|| sql::scan(sql, self.told.dialect(), &self.terms.pin_on)).clone()
     }
 
     /// The facts of a statement that is to be kept, with the dialect that they hold in.
@@ -176,8 +162,7 @@ impl Client {
     pub fn turn_down(&mut self, fault: Fault) {
         // The first try of a read that is not known to be harmless may have written.
         let doubt = self.replay.take().and_then(|replay| replay.doubt());
-        self.verdict
-            .get_or_insert_with(|| Box::new(doubt.map_or(fault, Fault::from)));
+        self.verdict.get_or_insert_with(|| Box::new(doubt.map_or(fault, Fault::from)));
     }
 
     pub fn complain(&mut self, fault: Fault) {
@@ -218,19 +203,12 @@ impl Client {
     }
 
     fn drop_next(&mut self, left: usize) {
-        self.inflow = if left == 0 {
-            Inflow::Between
-        } else {
-            Inflow::Dropping { left }
-        };
+        self.inflow = if left == 0 { Inflow::Between } else { Inflow::Dropping { left } };
     }
 }
 
 pub(super) fn cancelled() -> Notice {
-    Notice::error(
-        SqlState::QUERY_CANCELED,
-        "canceling statement due to user request",
-    )
+    Notice::error(SqlState::QUERY_CANCELED, "canceling statement due to user request")
 }
 
 pub(super) fn aborted() -> Notice {

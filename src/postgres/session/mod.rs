@@ -79,11 +79,7 @@ impl Session {
 
     pub fn client_sent(&mut self, bytes: &[u8], now: Instant) {
         self.client.progress = now;
-        let taken = if self.inbox.is_empty() {
-            self.pump(bytes, now)
-        } else {
-            0
-        };
+        let taken = if self.inbox.is_empty() { self.pump(bytes, now) } else { 0 };
         self.inbox.push(bytes.get(taken..).unwrap_or_default());
         if !self.held {
             self.advance(now);
@@ -98,10 +94,7 @@ impl Session {
         if self.held && self.inbox.ends_with(TERMINATE) {
             self.client.presence = Presence::Leaving { until: now + GRACE };
         } else {
-            let cut_off = Notice::fatal(
-                SqlState::PROTOCOL_VIOLATION,
-                "the client hung up inside a message",
-            );
+            let cut_off = Notice::fatal(SqlState::PROTOCOL_VIOLATION, "the client hung up inside a message");
             self.end(self.is_inside_message().then(|| cut_off.into()), now);
         }
     }
@@ -175,9 +168,7 @@ impl Session {
             (Server::Awaited(want), _) => {
                 alone::deferrable(&self.client, &self.inbox).map(|_| want.since + PARSE_PATIENCE)
             }
-            (Server::None, _) if self.is_inside_message() => {
-                Some(self.client.progress + self.client.idle_timeout()?)
-            }
+            (Server::None, _) if self.is_inside_message() => Some(self.client.progress + self.client.idle_timeout()?),
             _ => None,
         }
     }
@@ -201,10 +192,7 @@ impl Session {
             }
             (Server::None, _) => {
                 let message = "the client stopped inside a message for longer than idle_in_transaction_timeout";
-                self.end(
-                    Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, message).into()),
-                    now,
-                );
+                self.end(Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, message).into()), now);
             }
         }
     }
@@ -245,9 +233,7 @@ impl Session {
             Server::Attached(backend) => backend.out.len(),
             _ => self.client.out.len(),
         };
-        self.client.presence == Presence::Here
-            && backlog < READ_AHEAD
-            && !(self.held && self.inbox.len() >= READ_AHEAD)
+        self.client.presence == Presence::Here && backlog < READ_AHEAD && !(self.held && self.inbox.len() >= READ_AHEAD)
     }
 
     /// A slow reader slows its own server, and so costs no memory.

@@ -44,10 +44,7 @@ impl Session {
                     self.held = step == Step::Hold;
                     return bytes.len() - rest.len();
                 }
-                Err(Malformed(how)) => self.end(
-                    Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, how).into()),
-                    now,
-                ),
+                Err(Malformed(how)) => self.end(Some(Notice::fatal(SqlState::PROTOCOL_VIOLATION, how).into()), now),
             }
         }
         bytes.len()
@@ -68,9 +65,7 @@ impl Session {
             return Ok(Step::NeedsMore);
         };
         match (self.client.skipping, message) {
-            (Skipping::No, _) | (_, Message::Sync | Message::Terminate) => {
-                self.dispatch(message, frame, bytes, now)
-            }
+            (Skipping::No, _) | (_, Message::Sync | Message::Terminate) => self.dispatch(message, frame, bytes, now),
             // It is still owed its ReadyForQuery, which a Sync in its place will bring.
             (Skipping::Request, _) if message.stands_alone() => match self.sync(now)? {
                 Step::Took(_) => Ok(self.client.drop_frame(frame)),
@@ -84,11 +79,7 @@ impl Session {
     }
 
     fn sync(&mut self, now: Instant) -> Result<Step, Malformed> {
-        let frame = Frame {
-            tag: b'S',
-            raw: SYNC,
-            rest: 0,
-        };
+        let frame = Frame { tag: b'S', raw: SYNC, rest: 0 };
         self.dispatch(Message::Sync, frame, SYNC, now)
     }
 
@@ -102,14 +93,9 @@ impl Session {
         now: Instant,
     ) -> Result<Step, Malformed> {
         let step = match &mut self.server {
-            Server::Attached(backend) => {
-                Relay::new(&mut self.client, backend, now).forward(message, frame)?
-            }
+            Server::Attached(backend) => Relay::new(&mut self.client, backend, now).forward(message, frame)?,
             Server::Awaited(_) => Step::Hold,
-            Server::None => match (
-                alone::answer(&mut self.client, message, frame, bytes)?,
-                &self.refusal,
-            ) {
+            Server::None => match (alone::answer(&mut self.client, message, frame, bytes)?, &self.refusal) {
                 (Some(step), _) => step,
                 (None, Some(fault)) => {
                     self.client.turn_down((**fault).clone());

@@ -64,11 +64,8 @@ impl Session {
 
     /// Ends the session. Its server connection is still put in order, or closed.
     pub(super) fn end(&mut self, last_word: Option<Fault>, now: Instant) {
-        let inside_reply =
-            matches!(&self.server, Server::Attached(backend) if backend.is_inside_reply());
-        if let Some(fault) =
-            last_word.filter(|_| !inside_reply && self.client.presence != Presence::Gone)
-        {
+        let inside_reply = matches!(&self.server, Server::Attached(backend) if backend.is_inside_reply());
+        if let Some(fault) = last_word.filter(|_| !inside_reply && self.client.presence != Presence::Gone) {
             self.client.complain(fault);
         }
         self.client.presence = Presence::Gone;

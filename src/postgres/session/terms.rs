@@ -66,17 +66,12 @@ pub(super) struct PinSlot(Arc<PinSlots>);
 impl PinSlots {
     /// Pins never take a pool's last connection, unless it has only one.
     pub fn of_pool(size: usize) -> Arc<Self> {
-        Arc::new(Self {
-            taken: AtomicUsize::new(0),
-            limit: size.saturating_sub(1).max(1),
-        })
+        Arc::new(Self { taken: AtomicUsize::new(0), limit: size.saturating_sub(1).max(1) })
     }
 
     pub(super) fn take(self: &Arc<Self>) -> Option<PinSlot> {
         let one_more = |taken| (taken < self.limit).then_some(taken + 1);
-        self.taken
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more)
-            .ok()?;
+        self.taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
         Some(PinSlot(self.clone()))
     }
 }

@@ -36,13 +36,9 @@ impl Block {
             | (Self::Condition, Word(b"then"))
             | (Self::LoopHeader, Word(b"loop")) => Self::Start,
             (Self::Start, Symbol(b'<')) => Self::Label,
-            (Self::Start, Symbol(b'>') | Word(b"begin" | b"else" | b"loop" | b"exception")) => {
-                Self::Start
-            }
+            (Self::Start, Symbol(b'>') | Word(b"begin" | b"else" | b"loop" | b"exception")) => Self::Start,
             (Self::Start, Word(b"declare")) => Self::Declarations,
-            (Self::Start, Word(b"if" | b"elsif" | b"elseif" | b"case" | b"when")) => {
-                Self::Condition
-            }
+            (Self::Start, Word(b"if" | b"elsif" | b"elseif" | b"case" | b"when")) => Self::Condition,
             (Self::Start, Word(b"while" | b"for" | b"foreach")) => Self::LoopHeader,
             (Self::Start, Word(b"raise")) => Self::Raise,
             (Self::Start, Word(b"execute")) => Self::Expression,

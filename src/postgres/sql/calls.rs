@@ -49,14 +49,7 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub fn push(
-        &mut self,
-        token: Token<'_>,
-        depth: u32,
-        evaluation: Evaluation,
-        pin_on: &PinOn,
-        found: &mut Findings,
-    ) {
+    pub fn push(&mut self, token: Token<'_>, depth: u32, evaluation: Evaluation, pin_on: &PinOn, found: &mut Findings) {
         if let Some(lookup) = &mut self.lookup {
             lookup.push(token);
         }
@@ -65,9 +58,7 @@ impl Calls {
             Some(_) => self.close(found),
             None => {}
         }
-        let function = token
-            .identifier()
-            .and_then(|name| Function::named(name, evaluation, pin_on));
+        let function = token.identifier().and_then(|name| Function::named(name, evaluation, pin_on));
         self.after = match (self.after, token, function) {
             (After::Function(function), Symbol(b'('), _) | (After::FieldDot, _, Some(function)) => {
                 let binds = evaluation != Evaluation::Prepared && found.place == Place::Request;
@@ -126,16 +117,12 @@ impl Function {
             _ if pin_on.contains(name) => Some(Self::Pins(Pin::Function)),
             b"set_config" => Some(Self::SetConfig),
             b"setseed" => Some(Self::Pins(Pin::UnknownSetting)),
-            b"lastval" | b"currval" if evaluation != Evaluation::Perhaps => {
-                Some(Self::Pins(Pin::Sequence))
-            }
+            b"lastval" | b"currval" if evaluation != Evaluation::Perhaps => Some(Self::Pins(Pin::Sequence)),
             b"pg_advisory_lock"
             | b"pg_advisory_lock_shared"
             | b"pg_try_advisory_lock"
             | b"pg_try_advisory_lock_shared" => Some(Self::Pins(Pin::AdvisoryLock)),
-            b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" => {
-                Some(Self::Unpins)
-            }
+            b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" => Some(Self::Unpins),
             _ => None,
         }
     }

@@ -96,10 +96,9 @@ impl Command {
             (Self::Explain, Word(b"analyze" | b"analyse" | b"verbose")) => return Next::Stay,
             (Self::Explain, Symbol(b'(')) => Self::ExplainParenthesis,
             (Self::Explain, _)
-            | (
-                Self::ExplainParenthesis,
-                Word(b"select" | b"with" | b"values" | b"table") | Symbol(b'('),
-            ) => return Next::InnerFromHere,
+            | (Self::ExplainParenthesis, Word(b"select" | b"with" | b"values" | b"table") | Symbol(b'(')) => {
+                return Next::InnerFromHere;
+            }
             (Self::ExplainOptions, _) if depth == 0 => return Next::Inner,
             (Self::ExplainParenthesis | Self::ExplainOptions, _) => Self::ExplainOptions,
 

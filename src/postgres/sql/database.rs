@@ -32,11 +32,7 @@ enum Stage {
 
 impl Database {
     pub fn new(action: Action) -> Self {
-        Self {
-            action,
-            name: Text::default(),
-            stage: Stage::Name,
-        }
+        Self { action, name: Text::default(), stage: Stage::Name }
     }
 
     pub fn push(&mut self, token: Token<'_>) {

@@ -57,13 +57,7 @@ enum After {
 
 impl Definition {
     pub fn new(action: Action) -> Self {
-        Self {
-            action,
-            object: None,
-            lifetime: Lifetime::Permanent,
-            concurrently: false,
-            after: After::Other,
-        }
+        Self { action, object: None, lifetime: Lifetime::Permanent, concurrently: false, after: After::Other }
     }
 
     pub fn push(&mut self, token: Token<'_>, depth: u32, found: &mut Findings) -> Next {
@@ -138,11 +132,7 @@ impl Definition {
 
     pub fn finish(self, found: &mut Findings) -> Kind {
         self.report(found);
-        if self.concurrently {
-            Kind::Stepwise
-        } else {
-            Kind::Other
-        }
+        if self.concurrently { Kind::Stepwise } else { Kind::Other }
     }
 
     pub fn evaluation(&self) -> Evaluation {

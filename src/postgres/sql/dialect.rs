@@ -15,10 +15,7 @@ pub struct Dialect {
 
 impl Default for Dialect {
     fn default() -> Self {
-        Self {
-            standard_strings: true,
-            encoding: Encoding::AsciiSafe,
-        }
+        Self { standard_strings: true, encoding: Encoding::AsciiSafe }
     }
 }
 
@@ -77,12 +74,10 @@ impl Encoding {
         };
         let end = match (self, std::str::from_utf8(kept)) {
             (Self::AsciiSafe, Err(cut)) if cut.error_len().is_none() => cut.valid_up_to(),
-            _ => successors(Some(0), |&at| {
-                Some(at + 1 + usize::from(self.trailing(*kept.get(at)?)))
-            })
-            .filter(|&boundary| boundary <= kept.len())
-            .last()
-            .unwrap_or(0),
+            _ => successors(Some(0), |&at| Some(at + 1 + usize::from(self.trailing(*kept.get(at)?))))
+                .filter(|&boundary| boundary <= kept.len())
+                .last()
+                .unwrap_or(0),
         };
         kept.get(..end).unwrap_or(kept)
     }

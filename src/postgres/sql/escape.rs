@@ -29,11 +29,7 @@ pub enum Escaped {
 
 impl Escape {
     pub fn push(self, byte: u8) -> Escaped {
-        let digits = |radix, left| Self::Digits {
-            radix,
-            left,
-            value: 0,
-        };
+        let digits = |radix, left| Self::Digits { radix, left, value: 0 };
         match self {
             Self::Backslash => match byte {
                 b'0'..=b'7' => digits(8, 3).push(byte),

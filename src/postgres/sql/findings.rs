@@ -44,9 +44,7 @@ impl Mention {
         let Some(value) = value else {
             return Self::Somewhere;
         };
-        let start = value
-            .windows(SCHEMA.len())
-            .position(|window| window.eq_ignore_ascii_case(SCHEMA));
+        let start = value.windows(SCHEMA.len()).position(|window| window.eq_ignore_ascii_case(SCHEMA));
         match start.and_then(|start| value.get(..start)) {
             None => Self::Nowhere,
             Some(before) if before.contains(&b',') => Self::Somewhere,
@@ -63,18 +61,11 @@ pub struct Findings {
 
 impl Findings {
     pub fn new(place: Place) -> Self {
-        Self {
-            place,
-            facts: Facts::default(),
-            effects: None,
-        }
+        Self { place, facts: Facts::default(), effects: None }
     }
 
     pub fn facts(&mut self) -> Facts {
-        Facts {
-            effects: self.effects.take().map(Arc::from),
-            ..take(&mut self.facts)
-        }
+        Facts { effects: self.effects.take().map(Arc::from), ..take(&mut self.facts) }
     }
 
     fn effects(&mut self) -> &mut Effects {
@@ -138,11 +129,7 @@ impl Findings {
             self.effects().sets_idle_timeout = true;
         } else if is("search_path") {
             // A table made under a local path that starts with `pg_temp` outlives the path.
-            let least = if how.local {
-                Mention::First
-            } else {
-                Mention::Somewhere
-            };
+            let least = if how.local { Mention::First } else { Mention::Somewhere };
             if how.temporary_schema >= least {
                 self.pin(Pin::TemporaryObject);
             }
@@ -168,11 +155,7 @@ impl Findings {
             _ => &[name],
         };
         for &name in names {
-            self.change(if reset {
-                SettingChange::Reset(name.into())
-            } else {
-                SettingChange::Set(name.into())
-            });
+            self.change(if reset { SettingChange::Reset(name.into()) } else { SettingChange::Set(name.into()) });
         }
     }
 

@@ -38,20 +38,14 @@ impl Default for Flow {
 
 impl Flow {
     pub fn of(kind: Kind) -> Self {
-        let idle = matches!(
-            kind,
-            Kind::Empty | Kind::Session | Kind::Begin(_) | Kind::Rollback { .. }
-        );
+        let idle = matches!(kind, Kind::Empty | Kind::Session | Kind::Begin(_) | Kind::Rollback { .. });
         Self {
             from_outside: Path::of(kind, false),
             from_inside: Path::of(kind, true),
             acts: kind != Kind::Empty,
             delimits: matches!(
                 kind,
-                Kind::Begin(_)
-                    | Kind::Commit { .. }
-                    | Kind::Rollback { .. }
-                    | Kind::PrepareTransaction
+                Kind::Begin(_) | Kind::Commit { .. } | Kind::Rollback { .. } | Kind::PrepareTransaction
             ),
             reads: kind == Kind::Read,
             writes: !idle && kind != Kind::Read,
@@ -60,11 +54,7 @@ impl Flow {
 
     /// The path from inside a transaction block, or from outside one.
     pub fn path(self, inside: bool) -> Path {
-        if inside {
-            self.from_inside
-        } else {
-            self.from_outside
-        }
+        if inside { self.from_inside } else { self.from_outside }
     }
 
     /// This run followed by `next`, in one request.
@@ -74,9 +64,7 @@ impl Flow {
             Path {
                 inside: after.inside,
                 commits: before.commits || after.commits,
-                commits_part_way: before.commits_part_way
-                    || after.commits_part_way
-                    || (before.commits && next.acts),
+                commits_part_way: before.commits_part_way || after.commits_part_way || (before.commits && next.acts),
                 commits_at_end: after.commits_at_end || (before.commits_at_end && !next.delimits),
             }
         };
@@ -93,40 +81,16 @@ impl Flow {
 
 impl Path {
     fn of(kind: Kind, inside: bool) -> Self {
-        let unchanged = Self {
-            inside,
-            ..Self::default()
-        };
+        let unchanged = Self { inside, ..Self::default() };
         match kind {
             Kind::Empty | Kind::Session => unchanged,
-            Kind::Begin(_) => Self {
-                inside: true,
-                ..unchanged
-            },
-            Kind::Commit { chain } => Self {
-                inside: inside && chain,
-                commits: true,
-                ..unchanged
-            },
-            Kind::PrepareTransaction => Self {
-                inside: false,
-                commits: true,
-                ..unchanged
-            },
-            Kind::Rollback { chain } => Self {
-                inside: inside && chain,
-                ..unchanged
-            },
+            Kind::Begin(_) => Self { inside: true, ..unchanged },
+            Kind::Commit { chain } => Self { inside: inside && chain, commits: true, ..unchanged },
+            Kind::PrepareTransaction => Self { inside: false, commits: true, ..unchanged },
+            Kind::Rollback { chain } => Self { inside: inside && chain, ..unchanged },
             // A read may call a function that writes.
-            Kind::Read | Kind::Write | Kind::Other => Self {
-                commits_at_end: !inside,
-                ..unchanged
-            },
-            Kind::Stepwise => Self {
-                commits: !inside,
-                commits_part_way: !inside,
-                ..unchanged
-            },
+            Kind::Read | Kind::Write | Kind::Other => Self { commits_at_end: !inside, ..unchanged },
+            Kind::Stepwise => Self { commits: !inside, commits_part_way: !inside, ..unchanged },
         }
     }
 }

@@ -26,17 +26,12 @@ enum After {
 
 impl Lookup {
     pub fn new(how: Assignment) -> Self {
-        Self {
-            how,
-            after: After::Call,
-        }
+        Self { how, after: After::Call }
     }
 
     pub fn push(&mut self, token: Token<'_>) {
         self.after = match (&self.after, token) {
-            (After::Call, Word(b"from")) | (After::From, Word(b"pg_catalog") | Symbol(b'.')) => {
-                After::From
-            }
+            (After::Call, Word(b"from")) | (After::From, Word(b"pg_catalog") | Symbol(b'.')) => After::From,
             (After::From, Word(b"pg_settings") | Name(b"pg_settings")) => After::Table,
             (After::Table, Word(b"where")) => After::Where,
             (After::Where, Word(b"name")) => After::Column,

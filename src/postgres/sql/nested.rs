@@ -33,12 +33,7 @@ enum After {
 
 impl Nested {
     pub fn new(level: u8, dialect: Dialect) -> Self {
-        Self {
-            level,
-            dialect,
-            open: Vec::new(),
-            after: After::Other,
-        }
+        Self { level, dialect, open: Vec::new(), after: After::Other }
     }
 
     pub fn open(&mut self, place: Place, depth: u32, pin_on: &PinOn, found: &mut Findings) {

@@ -14,9 +14,7 @@ pub struct PinOn(
 impl PinOn {
     pub fn new(names: &[String]) -> Self {
         let names = names.iter().map(|name| last_part(name).as_bytes());
-        let names: Arc<[_]> = names
-            .map(|name| Encoding::AsciiSafe.clip(name).into())
-            .collect();
+        let names: Arc<[_]> = names.map(|name| Encoding::AsciiSafe.clip(name).into()).collect();
         Self((!names.is_empty()).then_some(names))
     }
 

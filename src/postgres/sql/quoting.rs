@@ -40,14 +40,7 @@ pub struct Output<S> {
 
 impl<S: Sink> Output<S> {
     pub fn new(sink: S, encoding: Encoding) -> Self {
-        Self {
-            sink,
-            encoding,
-            quoted: Quoted::String,
-            value: Text::default(),
-            held: None,
-            after_dot: false,
-        }
+        Self { sink, encoding, quoted: Quoted::String, value: Text::default(), held: None, after_dot: false }
     }
 
     pub fn word(&mut self, word: &[u8]) {
@@ -80,11 +73,7 @@ impl<S: Sink> Output<S> {
     pub fn open_unicode(&mut self, quoted: Quoted) {
         self.flush();
         self.after_dot = false;
-        self.held = Some(Held {
-            quoted,
-            raw: Vec::new(),
-            stage: Stage::Open,
-        });
+        self.held = Some(Held { quoted, raw: Vec::new(), stage: Stage::Open });
     }
 
     pub fn part(&mut self, part: &[u8]) {

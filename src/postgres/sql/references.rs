@@ -26,10 +26,7 @@ pub fn references(sql: &[u8], dialect: Dialect) -> References {
     if !names.reads_relations {
         names.relations.clear();
     }
-    References {
-        relations: names.relations.into_iter().collect(),
-        functions: names.functions.into_iter().collect(),
-    }
+    References { relations: names.relations.into_iter().collect(), functions: names.functions.into_iter().collect() }
 }
 
 #[derive(Default)]

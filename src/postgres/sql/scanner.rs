@@ -129,8 +129,7 @@ impl Sink for Script {
             Some(Role::Procedural) => {}
         }
         let evaluation = self.statement.evaluation();
-        self.calls
-            .push(token, depth, evaluation, &self.pin_on, &mut self.found);
+        self.calls.push(token, depth, evaluation, &self.pin_on, &mut self.found);
         self.nested.push(token, depth, &mut self.found);
     }
 
@@ -141,8 +140,7 @@ impl Sink for Script {
             _ => return,
         };
         if self.statement.evaluation() != Evaluation::Never {
-            self.nested
-                .open(place, self.depth, &self.pin_on, &mut self.found);
+            self.nested.open(place, self.depth, &self.pin_on, &mut self.found);
         }
     }
 

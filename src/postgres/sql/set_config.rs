@@ -80,9 +80,7 @@ impl SetConfig {
             (Argument::Start, Word(b"setting_name")) => Argument::Label(NAME, None),
             (Argument::Start, Word(b"new_value")) => Argument::Label(VALUE, None),
             (Argument::Start, Word(b"is_local")) => Argument::Label(IS_LOCAL, None),
-            (Argument::Label(position, None), Symbol(half)) => {
-                Argument::Label(position, Some(half))
-            }
+            (Argument::Label(position, None), Symbol(half)) => Argument::Label(position, Some(half)),
             (Argument::Label(position, Some(b'=')), Symbol(b'>'))
             | (Argument::Label(position, Some(b':')), Symbol(b'=')) => {
                 self.position = position;
@@ -110,10 +108,7 @@ impl SetConfig {
             NAME => self.name = constant,
             VALUE => self.how.reset = constant == Some(Constant::Null),
             _ => {
-                self.how.local = matches!(
-                    constant,
-                    Some(Constant::True | Constant::String { truthy: true })
-                );
+                self.how.local = matches!(constant, Some(Constant::True | Constant::String { truthy: true }));
             }
         }
         self.position = self.position.saturating_add(1);
@@ -141,9 +136,9 @@ impl Constant {
     fn of(token: Token<'_>) -> Option<Self> {
         const TRUE: [&[u8]; 6] = [b"t", b"true", b"y", b"yes", b"on", b"1"];
         match token {
-            Token::String(Some(text)) => Some(Self::String {
-                truthy: TRUE.iter().any(|word| word.eq_ignore_ascii_case(text)),
-            }),
+            Token::String(Some(text)) => {
+                Some(Self::String { truthy: TRUE.iter().any(|word| word.eq_ignore_ascii_case(text)) })
+            }
             Token::Parameter(number) => Some(Self::Parameter(number)),
             Word(b"true") => Some(Self::True),
             Word(b"null") => Some(Self::Null),
@@ -156,10 +151,7 @@ impl Constant {
 /// Part of the name of a type that holds a constant as it is written.
 fn is_harmless_type(token: Token<'_>) -> bool {
     match token {
-        Word(name) | Name(name) => matches!(
-            name,
-            b"text" | b"varchar" | b"bool" | b"boolean" | b"pg_catalog"
-        ),
+        Word(name) | Name(name) => matches!(name, b"text" | b"varchar" | b"bool" | b"boolean" | b"pg_catalog"),
         _ => token == Symbol(b'.'),
     }
 }

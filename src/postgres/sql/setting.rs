@@ -29,11 +29,7 @@ enum Stage {
 
 impl Setting {
     pub fn set() -> Self {
-        Self {
-            name: Text::default(),
-            how: Assignment::default(),
-            stage: Stage::BeforeName,
-        }
+        Self { name: Text::default(), how: Assignment::default(), stage: Stage::BeforeName }
     }
 
     pub fn reset() -> Self {
@@ -127,8 +123,8 @@ impl Setting {
         };
         if first {
             self.how.temporary_schema = mention;
-            self.how.reset |= token == Word(b"default")
-                || (token == Word(b"local") && self.name.start() == b"timezone");
+            self.how.reset |=
+                token == Word(b"default") || (token == Word(b"local") && self.name.start() == b"timezone");
         } else if self.how.temporary_schema == Mention::Nowhere {
             self.how.temporary_schema = mention.min(Mention::Somewhere);
         }

@@ -24,12 +24,7 @@ const FOLDED: [u8; 256] = {
 
 /// The same facts as the scanner's, or `None`.
 pub fn skim(sql: &[u8], dialect: Dialect, pin_on: &PinOn) -> Option<Facts> {
-    if dialect
-        != (Dialect {
-            standard_strings: true,
-            encoding: Encoding::AsciiSafe,
-        })
-    {
+    if dialect != (Dialect { standard_strings: true, encoding: Encoding::AsciiSafe }) {
         return None;
     }
     let mut buffer = [0; MAX_WORD];
@@ -42,28 +37,22 @@ pub fn skim(sql: &[u8], dialect: Dialect, pin_on: &PinOn) -> Option<Facts> {
         },
         _ => return None,
     };
-    let is_plain =
-        |name: &[u8]| !matches!(name, b"into" | b"pg_settings") && !is_watched(name, pin_on);
+    let is_plain = |name: &[u8]| !matches!(name, b"into" | b"pg_settings") && !is_watched(name, pin_on);
     loop {
         rest = match rest {
             [] => break,
-            [b' ' | b'0'..=b'9' | b',' | b'.' | b'(' | b')', after @ ..]
-            | [b'$', b'0'..=b'9', after @ ..] => after,
+            [b' ' | b'0'..=b'9' | b',' | b'.' | b'(' | b')', after @ ..] | [b'$', b'0'..=b'9', after @ ..] => after,
             [b';', after @ ..] if after.iter().all(|byte| is_space(*byte)) => break,
             [b';' | b'$', ..] | [b'-', b'-', ..] | [b'&', b'\'' | b'"', ..] => return None,
             // A doubled quote reads as two strings, which comes to the same.
             [b'\'', after @ ..] => after.get(memchr(b'\'', after)? + 1..)?,
             [b'"', after @ ..] => {
                 let (name, after) = after.split_at(after.iter().position(|byte| *byte == b'"')?);
-                after.get(1..).filter(|after| {
-                    name.len() < MAX_WORD && is_plain(name) && !after.starts_with(b"\"")
-                })?
+                after.get(1..).filter(|after| name.len() < MAX_WORD && is_plain(name) && !after.starts_with(b"\""))?
             }
             [b'/', b'*', after @ ..] => {
                 let (comment, after) = after.split_at(memchr(b'*', after)?);
-                after
-                    .strip_prefix(b"*/")
-                    .filter(|_| !comment.ends_with(b"/"))?
+                after.strip_prefix(b"*/").filter(|_| !comment.ends_with(b"/"))?
             }
             [first, ..] if FOLDED[usize::from(*first)] != 0 => {
                 let (word, after) = split_word(rest, &mut buffer)?;
@@ -73,20 +62,12 @@ pub fn skim(sql: &[u8], dialect: Dialect, pin_on: &PinOn) -> Option<Facts> {
             [_, after @ ..] => after,
         };
     }
-    Some(Facts {
-        first: kind,
-        statements: 1,
-        flow: Flow::of(kind),
-        ..Facts::default()
-    })
+    Some(Facts { first: kind, statements: 1, flow: Flow::of(kind), ..Facts::default() })
 }
 
 /// The word at the start of `sql`, folded into `buffer`, and what follows it.
 #[inline]
-fn split_word<'a, 'b>(
-    sql: &'a [u8],
-    buffer: &'b mut [u8; MAX_WORD],
-) -> Option<(&'b [u8], &'a [u8])> {
+fn split_word<'a, 'b>(sql: &'a [u8], buffer: &'b mut [u8; MAX_WORD]) -> Option<(&'b [u8], &'a [u8])> {
     let mut length = 0;
     for (slot, byte) in buffer.iter_mut().zip(sql) {
         *slot = FOLDED[usize::from(*byte)];

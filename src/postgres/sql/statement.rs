@@ -87,17 +87,14 @@ impl Statement {
             _ => return self.grammar = Grammar::Rest(Kind::Other),
         };
         self.grammar = match word {
-            b"select" | b"values" | b"table" | b"with" | b"insert" | b"update" | b"delete"
-            | b"merge" => {
+            b"select" | b"values" | b"table" | b"with" | b"insert" | b"update" | b"delete" | b"merge" => {
                 let mut query = Query::default();
                 query.push(token, found);
                 Grammar::Query(query)
             }
             b"begin" => Grammar::Transaction(Transaction::begin()),
             b"start" => Grammar::Transaction(Transaction::start()),
-            b"commit" | b"end" | b"rollback" | b"abort" => {
-                Grammar::Transaction(Transaction::end(word))
-            }
+            b"commit" | b"end" | b"rollback" | b"abort" => Grammar::Transaction(Transaction::end(word)),
             b"set" => Grammar::Setting(Setting::set()),
             b"reset" => Grammar::Setting(Setting::reset()),
             b"show" => Grammar::Rest(Kind::Session),

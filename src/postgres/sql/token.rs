@@ -31,8 +31,7 @@ impl<'a> Token<'a> {
 
     /// Whether this is the name of the session's temporary schema.
     pub fn is_temporary_schema(self) -> bool {
-        self.identifier()
-            .is_some_and(|name| name == b"pg_temp" || name.starts_with(b"pg_temp_"))
+        self.identifier().is_some_and(|name| name == b"pg_temp" || name.starts_with(b"pg_temp_"))
     }
 }
 
@@ -59,10 +58,7 @@ pub struct Text {
 
 impl Default for Text {
     fn default() -> Self {
-        Self {
-            bytes: [0; KEPT],
-            length: 0,
-        }
+        Self { bytes: [0; KEPT], length: 0 }
     }
 }
 

@@ -76,13 +76,7 @@ pub struct Tokenizer<S> {
 
 impl<S: Sink> Tokenizer<S> {
     pub fn new(dialect: Dialect, sink: S) -> Self {
-        Self {
-            out: Output::new(sink, dialect.encoding),
-            dialect,
-            state: State::Space,
-            word: Text::default(),
-            owed: 0,
-        }
+        Self { out: Output::new(sink, dialect.encoding), dialect, state: State::Space, word: Text::default(), owed: 0 }
     }
 
     pub fn sink(&mut self) -> &mut S {
@@ -233,8 +227,7 @@ impl<S: Sink> Tokenizer<S> {
 
     fn comment(&mut self, byte: u8, masked: &[u8]) -> usize {
         let State::Comment { depth, last } = self.state else {
-            return memchr2(b'\n', b'\r', masked)
-                .map_or(masked.len(), |end| self.enter(State::Space, end));
+            return memchr2(b'\n', b'\r', masked).map_or(masked.len(), |end| self.enter(State::Space, end));
         };
         match (last, byte) {
             (Some(b'*'), b'/') => self.enter_comment(depth.saturating_sub(1), None, 1),
@@ -272,10 +265,7 @@ impl<S: Sink> Tokenizer<S> {
         let next = match (self.state, masked.get(plain)) {
             (_, None) => return plain,
             (_, Some(b'\\')) => State::Escape(Escape::Backslash),
-            (State::String { backslashes }, _) => State::StringEnd {
-                backslashes,
-                gap: Gap::None,
-            },
+            (State::String { backslashes }, _) => State::StringEnd { backslashes, gap: Gap::None },
             (State::Identifier, _) => State::IdentifierEnd,
             _ => State::DollarsEnd(0),
         };
@@ -341,9 +331,7 @@ impl<S: Sink> Tokenizer<S> {
     fn dollars_end(&mut self, matched: usize, byte: u8, raw_byte: u8) -> usize {
         let tag = self.word.start();
         match tag.get(matched) {
-            Some(&expected) if expected == raw_byte => {
-                self.enter(State::DollarsEnd(matched + 1), 1)
-            }
+            Some(&expected) if expected == raw_byte => self.enter(State::DollarsEnd(matched + 1), 1),
             None if byte == b'$' => {
                 self.out.close();
                 self.enter(State::Space, 1)

@@ -38,20 +38,11 @@ enum After {
 
 impl Transaction {
     pub fn begin() -> Self {
-        Self {
-            kind: Kind::Begin(Begin::default()),
-            after: After::Begin,
-        }
+        Self { kind: Kind::Begin(Begin::default()), after: After::Begin }
     }
 
     pub fn start() -> Self {
-        Self {
-            kind: Kind::Begin(Begin {
-                start_transaction: true,
-                ..Begin::default()
-            }),
-            after: After::Start,
-        }
+        Self { kind: Kind::Begin(Begin { start_transaction: true, ..Begin::default() }), after: After::Start }
     }
 
     pub fn end(word: &[u8]) -> Self {
@@ -86,14 +77,9 @@ impl Transaction {
 }
 
 fn modes(after: After, token: Token<'_>, begin: &mut Begin) -> After {
-    let mode_may_start = matches!(
-        after,
-        After::Begin | After::BeginNoise | After::Mode | After::Comma
-    );
+    let mode_may_start = matches!(after, After::Begin | After::BeginNoise | After::Mode | After::Comma);
     match (after, token) {
-        (After::Start | After::Begin, Word(b"transaction")) | (After::Begin, Word(b"work")) => {
-            After::BeginNoise
-        }
+        (After::Start | After::Begin, Word(b"transaction")) | (After::Begin, Word(b"work")) => After::BeginNoise,
         (After::Mode, Symbol(b',')) => After::Comma,
         (_, Word(b"isolation")) if mode_may_start => After::Isolation,
         (_, Word(b"read")) if mode_may_start => After::Read,

@@ -47,9 +47,7 @@ pub enum Status {
 
 impl Status {
     pub fn parse(body: &[u8]) -> Option<Self> {
-        [Self::Idle, Self::InBlock, Self::Failed]
-            .into_iter()
-            .find(|status| body == [*status as u8])
+        [Self::Idle, Self::InBlock, Self::Failed].into_iter().find(|status| body == [*status as u8])
     }
 
     pub fn write(self, out: &mut Buffer) {
@@ -67,18 +65,11 @@ pub struct CancelKey {
 impl CancelKey {
     pub fn parse(body: &[u8]) -> Option<Self> {
         let mut body = Reader(body);
-        Some(Self {
-            pid: body.i32()?,
-            secret: body.i32()?,
-        })
+        Some(Self { pid: body.i32()?, secret: body.i32()? })
     }
 
     pub fn write(self, out: &mut Buffer) {
-        write(
-            out,
-            BACKEND_KEY,
-            &[&self.pid.to_be_bytes(), &self.secret.to_be_bytes()],
-        );
+        write(out, BACKEND_KEY, &[&self.pid.to_be_bytes(), &self.secret.to_be_bytes()]);
     }
 }
 
@@ -87,9 +78,7 @@ pub type Row = Vec<Option<Vec<u8>>>;
 
 pub fn row(body: &[u8]) -> Option<Row> {
     let mut body = Reader(body);
-    (0..body.u16()?)
-        .map(|_| Some(body.value()?.map(<[u8]>::to_vec)))
-        .collect()
+    (0..body.u16()?).map(|_| Some(body.value()?.map(<[u8]>::to_vec))).collect()
 }
 
 pub fn authentication(out: &mut Buffer, step: i32, data: &[u8]) {

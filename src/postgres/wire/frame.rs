@@ -22,19 +22,12 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// The frame at the start of `bytes`, once all of it or its first `collect(tag)` bytes are there.
     #[inline]
-    pub fn first(
-        bytes: &'a [u8],
-        collect: impl FnOnce(u8) -> usize,
-    ) -> Result<Option<Self>, Malformed> {
+    pub fn first(bytes: &'a [u8], collect: impl FnOnce(u8) -> usize) -> Result<Option<Self>, Malformed> {
         let Some((tag, length)) = measure(bytes)? else {
             return Ok(None);
         };
         let raw = bytes.get(..length.min(collect(tag)));
-        Ok(raw.map(|raw| Self {
-            tag,
-            raw,
-            rest: length - raw.len(),
-        }))
+        Ok(raw.map(|raw| Self { tag, raw, rest: length - raw.len() }))
     }
 
     #[inline]
@@ -73,9 +66,7 @@ pub fn write(out: &mut Buffer, tag: u8, parts: &[&[u8]]) {
 /// Writes the head of a frame, of which `rest` more bytes will follow.
 #[inline]
 pub(super) fn write_head(out: &mut Buffer, tag: u8, parts: &[&[u8]], rest: usize) {
-    let length = parts
-        .iter()
-        .fold(rest + 4, |length, part| length + part.len());
+    let length = parts.iter().fold(rest + 4, |length, part| length + part.len());
     let [a, b, c, d] = (length as u32).to_be_bytes();
     out.push(&[tag, a, b, c, d]);
     parts.iter().for_each(|part| out.push(part));

@@ -70,9 +70,7 @@ impl<'a> Message<'a> {
         if let Some((_, length)) = measure(bytes)?
             && length > limit
         {
-            return Err(Malformed(format!(
-                "message \"{kind}\" of {length} bytes is over the limit of {limit}"
-            )));
+            return Err(Malformed(format!("message \"{kind}\" of {length} bytes is over the limit of {limit}")));
         }
         let Some(frame) = Frame::first(bytes, |_| collect)? else {
             return Ok(None);
@@ -88,30 +86,14 @@ impl<'a> Message<'a> {
         let mut body = Reader(frame.body());
         let whole = frame.rest == 0;
         Some(match frame.tag {
-            b'Q' if whole => Self::Query {
-                sql: body.string().filter(|_| body.0.is_empty())?,
-            },
+            b'Q' if whole => Self::Query { sql: body.string().filter(|_| body.0.is_empty())? },
             b'Q' => Self::Query { sql: body.0 },
-            b'P' if whole => Self::Parse {
-                name: clip(body.string()?),
-                sql: body.string()?,
-                types: body.0,
-            },
-            b'P' => Self::Parse {
-                name: clip(body.string()?),
-                sql: body.0,
-                types: &[],
-            },
-            b'B' => Self::Bind {
-                portal: clip(body.string()?),
-                statement: clip(body.string()?),
-                parameters: body.0,
-            },
+            b'P' if whole => Self::Parse { name: clip(body.string()?), sql: body.string()?, types: body.0 },
+            b'P' => Self::Parse { name: clip(body.string()?), sql: body.0, types: &[] },
+            b'B' => Self::Bind { portal: clip(body.string()?), statement: clip(body.string()?), parameters: body.0 },
             b'D' => Self::Describe(Object::parse(body)?),
             b'C' => Self::Close(Object::parse(body)?),
-            b'E' => Self::Execute {
-                portal: clip(body.string().filter(|_| body.0.len() == 4)?),
-            },
+            b'E' => Self::Execute { portal: clip(body.string().filter(|_| body.0.len() == 4)?) },
             b'F' => Self::FunctionCall,
             b'H' if body.0.is_empty() => Self::Flush,
             b'S' if body.0.is_empty() => Self::Sync,
@@ -166,13 +148,7 @@ pub fn values(parameters: &[u8]) -> Option<impl ExactSizeIterator<Item = Option<
 
 /// The parameters of a Bind that has one, in text.
 pub fn one_parameter(value: &[u8]) -> Vec<u8> {
-    [
-        &[0, 0, 0, 1],
-        &(value.len() as u32).to_be_bytes(),
-        value,
-        &[0, 0],
-    ]
-    .concat()
+    [&[0, 0, 0, 1], &(value.len() as u32).to_be_bytes(), value, &[0, 0]].concat()
 }
 
 pub fn query(out: &mut Buffer, sql: &[u8]) {
@@ -185,12 +161,7 @@ pub fn parse(out: &mut Buffer, name: &[u8], sql: &[u8], types: &[u8]) {
 
 /// `rest` more bytes of parameters will follow.
 pub fn bind(out: &mut Buffer, portal: &[u8], statement: &[u8], parameters: &[u8], rest: usize) {
-    write_head(
-        out,
-        b'B',
-        &[portal, b"\0", statement, b"\0", parameters],
-        rest,
-    );
+    write_head(out, b'B', &[portal, b"\0", statement, b"\0", parameters], rest);
 }
 
 pub fn execute(out: &mut Buffer, portal: &[u8]) {

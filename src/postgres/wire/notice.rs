@@ -60,10 +60,7 @@ impl Notice {
     pub const ROUTINE: u8 = b'R';
 
     pub fn error(code: SqlState, message: impl Into<Vec<u8>>) -> Self {
-        Self(Vec::new())
-            .severity("ERROR")
-            .with(Self::CODE, code.0)
-            .with(Self::MESSAGE, message)
+        Self(Vec::new()).severity("ERROR").with(Self::CODE, code.0).with(Self::MESSAGE, message)
     }
 
     pub fn fatal(code: SqlState, message: impl Into<Vec<u8>>) -> Self {
@@ -72,27 +69,18 @@ impl Notice {
 
     /// In the server's words, so that an unknown user and a wrong password look alike.
     pub fn wrong_password(user: &[u8]) -> Self {
-        Self::fatal(
-            SqlState::INVALID_PASSWORD,
-            [b"password authentication failed for user \"", user, b"\""].concat(),
-        )
+        Self::fatal(SqlState::INVALID_PASSWORD, [b"password authentication failed for user \"", user, b"\""].concat())
     }
 
     /// The whole fields of `body`, which may be cut off.
     pub fn parse(body: &[u8]) -> Self {
         let mut body = Reader(body);
-        let field = || {
-            Some((
-                body.u8().filter(|kind| *kind != 0)?,
-                body.string()?.to_vec(),
-            ))
-        };
+        let field = || Some((body.u8().filter(|kind| *kind != 0)?, body.string()?.to_vec()));
         Self(std::iter::from_fn(field).collect())
     }
 
     pub fn severity(self, severity: &str) -> Self {
-        self.with(Self::LOCAL_SEVERITY, severity)
-            .with(Self::SEVERITY, severity)
+        self.with(Self::LOCAL_SEVERITY, severity).with(Self::SEVERITY, severity)
     }
 
     pub fn with(mut self, kind: u8, value: impl Into<Vec<u8>>) -> Self {
@@ -116,16 +104,11 @@ impl Notice {
 
     /// Empty if it is absent.
     pub fn field(&self, kind: u8) -> &[u8] {
-        self.0
-            .iter()
-            .find(|field| field.0 == kind)
-            .map_or(&[], |field| &field.1)
+        self.0.iter().find(|field| field.0 == kind).map_or(&[], |field| &field.1)
     }
 
     pub fn code(&self) -> SqlState {
-        self.field(Self::CODE)
-            .try_into()
-            .map_or(SqlState::INTERNAL_ERROR, SqlState)
+        self.field(Self::CODE).try_into().map_or(SqlState::INTERNAL_ERROR, SqlState)
     }
 
     pub fn says(&self, phrase: &str) -> bool {
@@ -147,10 +130,8 @@ impl Notice {
         match self.field(Self::SEVERITY) {
             b"FATAL" | b"PANIC" => true,
             b"WARNING" => {
-                matches!(
-                    self.code(),
-                    SqlState::ADMIN_SHUTDOWN | SqlState::CRASH_SHUTDOWN
-                ) && self.field(Self::ROUTINE) == b"quickdie"
+                matches!(self.code(), SqlState::ADMIN_SHUTDOWN | SqlState::CRASH_SHUTDOWN)
+                    && self.field(Self::ROUTINE) == b"quickdie"
             }
             _ => false,
         }
@@ -164,15 +145,7 @@ impl Notice {
             body.extend(value);
             body.push(0);
         }
-        write(
-            out,
-            if self.field(Self::SEVERITY) == b"WARNING" {
-                b'N'
-            } else {
-                b'E'
-            },
-            &[&body, b"\0"],
-        );
+        write(out, if self.field(Self::SEVERITY) == b"WARNING" { b'N' } else { b'E' }, &[&body, b"\0"]);
     }
 }
 

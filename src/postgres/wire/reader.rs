@@ -28,11 +28,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn string(&mut self) -> Option<&'a [u8]> {
         // Most names are empty.
-        let length = if *self.0.first()? == 0 {
-            0
-        } else {
-            memchr::memchr(0, self.0)?
-        };
+        let length = if *self.0.first()? == 0 { 0 } else { memchr::memchr(0, self.0)? };
         let string = self.bytes(length);
         self.bytes(1).and(string)
     }

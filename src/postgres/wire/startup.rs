@@ -45,19 +45,11 @@ impl Packet {
         match body.i32().ok_or_else(bad_layout)? {
             SSL => Ok(Self::Ssl),
             GSS => Ok(Self::Gss),
-            CANCEL => CancelKey::parse(body.0)
-                .map(Self::Cancel)
-                .ok_or_else(bad_layout),
-            version if version >> 16 == 3 => {
-                Startup::parse(body, version != VERSION).map(Self::Startup)
-            }
+            CANCEL => CancelKey::parse(body.0).map(Self::Cancel).ok_or_else(bad_layout),
+            version if version >> 16 == 3 => Startup::parse(body, version != VERSION).map(Self::Startup),
             version => Err(Notice::fatal(
                 SqlState::FEATURE_NOT_SUPPORTED,
-                format!(
-                    "unsupported frontend protocol {}.{}: riprap speaks 3.0",
-                    version >> 16,
-                    version & 0xffff
-                ),
+                format!("unsupported frontend protocol {}.{}: riprap speaks 3.0", version >> 16, version & 0xffff),
             )),
         }
     }
@@ -65,10 +57,7 @@ impl Packet {
 
 impl Startup {
     fn parse(mut body: Reader<'_>, newer: bool) -> Result<Self, Notice> {
-        let mut startup = Self {
-            declined: newer.then(Vec::new),
-            ..Self::default()
-        };
+        let mut startup = Self { declined: newer.then(Vec::new), ..Self::default() };
         let mut options: &[u8] = &[];
         while let name @ [_, ..] = body.string().ok_or_else(bad_layout)? {
             let value = body.string().ok_or_else(bad_layout)?;
@@ -77,12 +66,8 @@ impl Startup {
                 b"database" => startup.database = clip(value).into(),
                 b"options" => options = value,
                 b"replication" => startup.replication = (!is_off(value)).then(|| value.into()),
-                _ if name.starts_with(b"_pq_.") => {
-                    startup.declined.get_or_insert_default().push(name.into())
-                }
-                _ => startup
-                    .settings
-                    .push((name.to_ascii_lowercase().into(), value.into())),
+                _ if name.starts_with(b"_pq_.") => startup.declined.get_or_insert_default().push(name.into()),
+                _ => startup.settings.push((name.to_ascii_lowercase().into(), value.into())),
             }
         }
         if !body.0.is_empty() {
@@ -98,8 +83,7 @@ impl Startup {
         startup.settings.splice(..0, settings_in(options)?);
         // Settings are passed on as startup parameters, where these would choose another session.
         let is_reserved = |name: &[u8]| {
-            matches!(name, b"user" | b"database" | b"options" | b"replication")
-                || name.starts_with(b"_pq_.")
+            matches!(name, b"user" | b"database" | b"options" | b"replication") || name.starts_with(b"_pq_.")
         };
         if let Some((name, _)) = startup.settings.iter().find(|(name, _)| is_reserved(name)) {
             let message = format!("unrecognized configuration parameter \"{}\"", text(name));
@@ -113,12 +97,8 @@ impl Startup {
         let mut add = |name: &[u8], value: &[u8]| body.extend([name, b"\0", value, b"\0"].concat());
         add(b"user", &self.user);
         add(b"database", &self.database);
-        self.replication
-            .iter()
-            .for_each(|value| add(b"replication", value));
-        self.settings
-            .iter()
-            .for_each(|(name, value)| add(name, value));
+        self.replication.iter().for_each(|value| add(b"replication", value));
+        self.settings.iter().for_each(|(name, value)| add(name, value));
         body.push(0);
         packet(out, VERSION, &body);
     }
@@ -128,19 +108,8 @@ impl Startup {
         let Some(declined) = &self.declined else {
             return;
         };
-        let names: Vec<u8> = declined
-            .iter()
-            .flat_map(|name| name.iter().copied().chain([0]))
-            .collect();
-        write(
-            out,
-            NEGOTIATE_VERSION,
-            &[
-                &VERSION.to_be_bytes(),
-                &(declined.len() as u32).to_be_bytes(),
-                &names,
-            ],
-        );
+        let names: Vec<u8> = declined.iter().flat_map(|name| name.iter().copied().chain([0])).collect();
+        write(out, NEGOTIATE_VERSION, &[&VERSION.to_be_bytes(), &(declined.len() as u32).to_be_bytes(), &names]);
     }
 }
 
@@ -149,11 +118,7 @@ pub fn ssl_request(out: &mut Buffer) {
 }
 
 pub fn cancel_request(out: &mut Buffer, key: CancelKey) {
-    packet(
-        out,
-        CANCEL,
-        &[key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat(),
-    );
+    packet(out, CANCEL, &[key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat());
 }
 
 fn packet(out: &mut Buffer, code: i32, body: &[u8]) {
@@ -163,16 +128,12 @@ fn packet(out: &mut Buffer, code: i32, body: &[u8]) {
 }
 
 fn bad_layout() -> Notice {
-    Notice::fatal(
-        SqlState::PROTOCOL_VIOLATION,
-        "invalid startup packet layout",
-    )
+    Notice::fatal(SqlState::PROTOCOL_VIOLATION, "invalid startup packet layout")
 }
 
 fn is_off(value: &[u8]) -> bool {
     let value = value.to_ascii_lowercase();
-    matches!(&value[..], b"0" | b"of" | b"off" | b"n" | b"no")
-        || (!value.is_empty() && b"false".starts_with(&value))
+    matches!(&value[..], b"0" | b"of" | b"off" | b"n" | b"no") || (!value.is_empty() && b"false".starts_with(&value))
 }
 
 /// The settings in `options`, which is a command line for the server.
@@ -189,17 +150,10 @@ fn settings_in(options: &[u8]) -> Result<Vec<Parameter>, Notice> {
         let mut parts = assignment.splitn(2, |byte| *byte == b'=');
         let (Some(name @ [_, ..]), Some(value)) = (parts.next(), parts.next()) else {
             let message = format!("invalid startup option \"{}\"", text(&word));
-            let hint =
-                "Write each as -c name=value, with a backslash before any space in the value.";
+            let hint = "Write each as -c name=value, with a backslash before any space in the value.";
             return Err(Notice::fatal(SqlState::SYNTAX_ERROR, message).with(Notice::HINT, hint));
         };
-        let name = name.iter().map(|byte| {
-            if *byte == b'-' {
-                b'_'
-            } else {
-                byte.to_ascii_lowercase()
-            }
-        });
+        let name = name.iter().map(|byte| if *byte == b'-' { b'_' } else { byte.to_ascii_lowercase() });
         settings.push((name.collect(), value.into()));
     }
     Ok(settings)
@@ -226,42 +180,22 @@ mod tests {
     use super::*;
 
     fn parse(fields: &[&str]) -> Result<Packet, Notice> {
-        Packet::parse(
-            &[
-                &VERSION.to_be_bytes(),
-                fields.join("\0").as_bytes(),
-                b"\0\0",
-            ]
-            .concat(),
-        )
+        Packet::parse(&[&VERSION.to_be_bytes(), fields.join("\0").as_bytes(), b"\0\0"].concat())
     }
 
     #[test]
     fn options_come_before_the_parameters_that_beat_them() {
         let options = r" -c a=1  -cB=x\ y\\ --lock-timeout=2s=";
-        let Ok(Packet::Startup(startup)) = parse(&["A", "2", "user", "u", "options", options])
-        else {
-            panic!()
-        };
-        let settings: Vec<_> = startup
-            .settings
-            .iter()
-            .map(|(n, v)| format!("{}:{}", text(n), text(v)))
-            .collect();
+        let Ok(Packet::Startup(startup)) = parse(&["A", "2", "user", "u", "options", options]) else { panic!() };
+        let settings: Vec<_> = startup.settings.iter().map(|(n, v)| format!("{}:{}", text(n), text(v))).collect();
         assert_eq!(settings, ["a:1", r"b:x y\", "lock_timeout:2s=", "a:2"]);
         assert_eq!(*startup.database, *b"u");
     }
 
     #[test]
     fn a_setting_cannot_name_another_user() {
-        for fields in [
-            ["user", "u", "options", "-c user=admin"],
-            ["user", "u", "USER", "admin"],
-        ] {
-            assert_eq!(
-                parse(&fields).unwrap_err().code(),
-                SqlState::UNDEFINED_OBJECT
-            );
+        for fields in [["user", "u", "options", "-c user=admin"], ["user", "u", "USER", "admin"]] {
+            assert_eq!(parse(&fields).unwrap_err().code(), SqlState::UNDEFINED_OBJECT);
         }
     }
 

@@ -32,24 +32,12 @@ async fn a_malformed_frame_ends_only_its_connection() {
         ("an empty method", frame(1, 1, b"")),
         ("an unknown method", frame(1, 1, b"\0\x3C\x7F\x7F")),
         ("half an ack", frame(1, 1, b"\0\x3C\0\x50\0\0")),
-        (
-            "a name longer than its frame",
-            frame(1, 1, b"\0\x3C\0\x14\0\0\xFFq"),
-        ),
+        ("a name longer than its frame", frame(1, 1, b"\0\x3C\0\x14\0\0\xFFq")),
         ("a channel that is not open", basic::Ack::default().frame(9)),
         ("a header with no method", header()),
-        (
-            "a body with no header",
-            [publish(), frame(3, 1, b"ab")].concat(),
-        ),
-        (
-            "half a header",
-            [publish(), frame(2, 1, b"\0\x3C\0")].concat(),
-        ),
-        (
-            "a method within content",
-            [publish(), header(), publish()].concat(),
-        ),
+        ("a body with no header", [publish(), frame(3, 1, b"ab")].concat()),
+        ("half a header", [publish(), frame(2, 1, b"\0\x3C\0")].concat()),
+        ("a method within content", [publish(), header(), publish()].concat()),
     ];
     for (what, bytes) in cases {
         eprintln!("sending {what}");
@@ -66,9 +54,7 @@ async fn another_protocol_is_told_which_one_is_spoken() {
     let mut stream = TcpStream::connect(stage.riprap.address).await.unwrap();
     stream.write_all(b"GET / HT").await.unwrap();
     let mut answer = Vec::new();
-    within("a close", stream.read_to_end(&mut answer))
-        .await
-        .unwrap();
+    within("a close", stream.read_to_end(&mut answer)).await.unwrap();
     assert_eq!(answer, b"AMQP\0\0\x09\x01");
 }
 
@@ -78,11 +64,7 @@ async fn an_over_deep_table_harms_no_other_connection() {
     let stage = Stage::new("").await;
     let mut bystander = stage.consumer(1).await;
     let entry = [b"\x01k".as_slice(), &nested(15_000)].concat();
-    let mut declare = Declare {
-        exclusive: true,
-        ..Default::default()
-    }
-    .frame(1);
+    let mut declare = Declare { exclusive: true, ..Default::default() }.frame(1);
     // Its payload, less the empty table at the end.
     declare = declare[7..declare.len() - 5].to_vec();
     declare.extend(u32::try_from(entry.len()).unwrap().to_be_bytes());
@@ -97,10 +79,7 @@ async fn an_over_deep_table_harms_no_other_connection() {
 async fn a_message_with_an_over_deep_header_is_retried_and_parked() {
     let stage = Stage::new("").await;
     let header = nested(15_000);
-    stage
-        .queue
-        .put([Message::persistent("deep").with_encoded_header(b"k", &header)])
-        .await;
+    stage.queue.put([Message::persistent("deep").with_encoded_header(b"k", &header)]).await;
     let mut client = stage.consumer(1).await;
     client.take_many(4, Verdict::Requeue).await;
     assert_eq!(stage.only_parked(client).await.body(), "deep");

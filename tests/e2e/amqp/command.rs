@@ -35,11 +35,7 @@ pub struct Outcome {
 
 impl Dlq {
     pub fn new(action: &str, queue: &Queue) -> Self {
-        Self {
-            arguments: vec![action.into(), queue.name.clone()],
-            url: queue.login.url(),
-            url_in_environment: false,
-        }
+        Self { arguments: vec![action.into(), queue.name.clone()], url: queue.login.url(), url_in_environment: false }
     }
 
     pub fn with<const N: usize>(mut self, arguments: [&str; N]) -> Self {
@@ -48,10 +44,7 @@ impl Dlq {
     }
 
     pub fn with_url_in_environment(self) -> Self {
-        Self {
-            url_in_environment: true,
-            ..self
-        }
+        Self { url_in_environment: true, ..self }
     }
 
     pub fn command(&self) -> Command {
@@ -81,23 +74,12 @@ impl Dlq {
 
     /// What appears on the screen of a person who types `keys`.
     pub async fn on_a_terminal(&self, keys: &str) -> String {
-        let size = Winsize {
-            ws_row: 24,
-            ws_col: 120,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
+        let size = Winsize { ws_row: 24, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 };
         let terminal = openpty(&size, None).unwrap();
         let end = || terminal.slave.try_clone().unwrap();
         let mut person = File::from(terminal.master);
         person.write_all(keys.as_bytes()).unwrap();
-        let child = self
-            .command()
-            .env("TERM", "xterm")
-            .stdin(end())
-            .stdout(end())
-            .stderr(end())
-            .spawn();
+        let child = self.command().env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn();
         exit_code(child.unwrap()).await;
 
         // Other tests' children may have inherited the terminal, so its end is marked, not awaited.
@@ -118,11 +100,7 @@ async fn outcome(command: &mut Command) -> Outcome {
     let folder = Folder::new();
     let [output, errors] = ["output", "errors"].map(|name| folder.path().join(name));
     let file = |path| File::create(path).unwrap();
-    let child = command
-        .stdin(Stdio::null())
-        .stdout(file(&output))
-        .stderr(file(&errors))
-        .spawn();
+    let child = command.stdin(Stdio::null()).stdout(file(&output)).stderr(file(&errors)).spawn();
     Outcome {
         code: exit_code(child.unwrap()).await,
         output: fs::read_to_string(output).unwrap(),

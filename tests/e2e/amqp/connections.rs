@@ -3,8 +3,7 @@
 use super::direct_and_relayed;
 use super::stage::{Path, QUIET, Stage};
 use crate::harness::amqp::{
-    Broker, Kind, Login, Message, Method, OTHER_HOST, Property, Queue, User, Verdict, basic,
-    channel, unique,
+    Broker, Kind, Login, Message, Method, OTHER_HOST, Property, Queue, User, Verdict, basic, channel, unique,
 };
 use crate::harness::{Certificate, Folder, eventually};
 
@@ -17,18 +16,12 @@ async fn each_client_has_one_broker_connection_and_sees_the_brokers_greeting() {
     let _third = stage.client().await;
     assert_eq!(relay.arrivals().len(), before + 1);
     let direct = stage.queue.login.client().await;
-    assert_eq!(
-        first.greeting.server_properties,
-        direct.greeting.server_properties
-    );
+    assert_eq!(first.greeting.server_properties, direct.greeting.server_properties);
 }
 
 direct_and_relayed!(a_client_acts_as_its_own_user_in_its_own_virtual_host);
 async fn a_client_acts_as_its_own_user_in_its_own_virtual_host(path: &Path) {
-    let abroad = |login: &Login| Login {
-        virtual_host: OTHER_HOST.into(),
-        ..login.user(User::Other)
-    };
+    let abroad = |login: &Login| Login { virtual_host: OTHER_HOST.into(), ..login.user(User::Other) };
     let queue = Queue::named(abroad(&Broker::shared().await.login()), &unique("orders"));
     let mut client = abroad(&path.login).client().await;
     client.declare(queue.declaration.clone()).await;
@@ -42,37 +35,18 @@ async fn a_client_acts_as_its_own_user_in_its_own_virtual_host(path: &Path) {
 direct_and_relayed!(a_refused_login_says_why);
 async fn a_refused_login_says_why(path: &Path) {
     let login = || path.login.clone();
-    let wrong = Login {
-        password: "wrong".into(),
-        ..login()
-    };
+    let wrong = Login { password: "wrong".into(), ..login() };
     assert_eq!(wrong.refusal().await.unwrap().reply_code, 403);
-    let lost = Login {
-        virtual_host: "missing".into(),
-        ..login()
-    };
+    let lost = Login { virtual_host: "missing".into(), ..login() };
     assert_eq!(lost.refusal().await.unwrap().reply_code, 530);
     // A client that has not asked for the reason only sees the socket close.
-    assert_eq!(
-        Login {
-            capabilities: vec![],
-            ..wrong
-        }
-        .refusal()
-        .await,
-        None
-    );
+    assert_eq!(Login { capabilities: vec![], ..wrong }.refusal().await, None);
 }
 
 #[tokio::test]
 async fn no_password_reaches_the_log() {
     let stage = Stage::new("").await;
-    Login {
-        password: "secret-but-wrong".into(),
-        ..stage.login.clone()
-    }
-    .refusal()
-    .await;
+    Login { password: "secret-but-wrong".into(), ..stage.login.clone() }.refusal().await;
     stage.queue.put(["poison"]).await;
     let mut client = stage.consumer(1).await;
     client.take(Verdict::Reject).await;
@@ -83,15 +57,7 @@ async fn no_password_reaches_the_log() {
 direct_and_relayed!(a_connection_error_passes_through);
 async fn a_connection_error_passes_through(path: &Path) {
     let mut client = path.login.client().await;
-    client
-        .publish_with(
-            basic::Publish {
-                immediate: true,
-                ..Default::default()
-            },
-            "now",
-        )
-        .await;
+    client.publish_with(basic::Publish { immediate: true, ..Default::default() }, "now").await;
     assert_eq!(client.until_closed().await.unwrap().reply_code, 540);
 }
 
@@ -107,47 +73,28 @@ async fn a_client_past_max_clients_is_refused_until_another_leaves() {
 
 #[tokio::test]
 async fn tls_works_on_both_sides_and_for_parking() {
-    let (broker, ours, folder) = (
-        Broker::shared().await,
-        Certificate::new("127.0.0.1"),
-        Folder::new(),
-    );
+    let (broker, ours, folder) = (Broker::shared().await, Certificate::new("127.0.0.1"), Folder::new());
     let settings = format!(
         "tls = {{ cert = {:?}, key = {:?} }}\nserver_tls = {{ mode = 'verify-full', ca = {:?} }}",
         folder.write("server.crt", &ours.cert_pem),
         folder.write("server.key", &ours.key_pem),
         folder.write("ca.crt", &broker.certificate.ca_pem),
     );
-    let mut stage = Stage::through(
-        broker.tls_address(),
-        Queue::new(Kind::Classic).await,
-        &settings,
-    )
-    .await;
+    let mut stage = Stage::through(broker.tls_address(), Queue::new(Kind::Classic).await, &settings).await;
     stage.login = stage.login.trusting(&ours);
     let mut client = stage.consumer(1).await;
     let message = Message::persistent(vec![7; 1 << 20]);
     client.publish(&stage.queue.name, message.clone()).await;
     client.take_many(4, Verdict::Requeue).await;
-    assert_eq!(
-        stage.only_parked(client).await.without_riprap_headers(),
-        message
-    );
+    assert_eq!(stage.only_parked(client).await.without_riprap_headers(), message);
 }
 
 #[tokio::test]
 async fn a_broker_with_an_untrusted_certificate_is_not_used() {
     let (broker, folder) = (Broker::shared().await, Folder::new());
     let stranger = folder.write("ca.crt", Certificate::new("127.0.0.1").ca_pem);
-    let settings = format!(
-        "outage_timeout = '1s'\nserver_tls = {{ mode = 'verify-full', ca = {stranger:?} }}"
-    );
-    let stage = Stage::through(
-        broker.tls_address(),
-        Queue::new(Kind::Classic).await,
-        &settings,
-    )
-    .await;
+    let settings = format!("outage_timeout = '1s'\nserver_tls = {{ mode = 'verify-full', ca = {stranger:?} }}");
+    let stage = Stage::through(broker.tls_address(), Queue::new(Kind::Classic).await, &settings).await;
     stage.login.refusal().await;
     stage.riprap.wait_for_log(&["certificate"]).await;
 }
@@ -170,25 +117,17 @@ async fn a_client_that_closes_a_channel_and_hangs_up_disturbs_nobody(path: &Path
 direct_and_relayed!(closes_that_cross_are_each_answered_once);
 async fn closes_that_cross_are_each_answered_once(path: &Path) {
     let mut client = path.login.client().await;
-    let failing = || basic::Get {
-        queue: unique("missing").into(),
-        no_ack: false,
-    };
+    let failing = || basic::Get { queue: unique("missing").into(), no_ack: false };
 
     client.open_channel(2).await;
-    client
-        .write(&[failing().frame(2), channel::Close::default().frame(2)].concat())
-        .await;
+    client.write(&[failing().frame(2), channel::Close::default().frame(2)].concat()).await;
     assert_eq!(client.expect::<channel::Close>().await.reply_code, 404);
     // RabbitMQ 4 sometimes drops its close-ok if the client's comes first, so the client waits.
     let channel::CloseOk {} = client.expect().await;
     client.send(channel::CloseOk {}).await;
 
     client.open_channel(3).await;
-    assert_eq!(
-        client.call::<channel::Close>(failing()).await.reply_code,
-        404
-    );
+    assert_eq!(client.call::<channel::Close>(failing()).await.reply_code, 404);
     client.close_channel().await;
     client.send(channel::CloseOk {}).await;
 

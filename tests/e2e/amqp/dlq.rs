@@ -14,13 +14,7 @@ async fn count_gives_the_number_parked() {
     assert_eq!(count.json().await, json!({"count": 0}));
     park(&stage, ["one", "two", "three"]).await;
     assert_eq!(count.json().await, json!({"count": 3}));
-    assert!(
-        count
-            .output()
-            .await
-            .split_whitespace()
-            .any(|word| word == "3")
-    );
+    assert!(count.output().await.split_whitespace().any(|word| word == "3"));
 }
 
 #[tokio::test]
@@ -34,10 +28,7 @@ async fn peek_shows_messages_and_leaves_them_in_order() {
         }
     }
     let copies = stage.queue.parked().take::<2>().await;
-    assert_eq!(
-        copies.each_ref().map(Message::body),
-        ["first body", "second body"]
-    );
+    assert_eq!(copies.each_ref().map(Message::body), ["first body", "second body"]);
 }
 
 #[tokio::test]
@@ -58,10 +49,7 @@ async fn purge_asks_first() {
     let (purge, parked) = (Dlq::new("purge", &stage.queue), stage.queue.parked());
 
     let unattended = purge.run().await;
-    assert!(
-        unattended.code != 0 && unattended.errors.contains("--yes"),
-        "{unattended:?}"
-    );
+    assert!(unattended.code != 0 && unattended.errors.contains("--yes"), "{unattended:?}");
     let screen = purge.on_a_terminal("n\n").await;
     assert!(screen.contains(&parked.name), "{screen}");
     assert_eq!(parked.ready().await, 2);
@@ -76,17 +64,9 @@ async fn purge_asks_first() {
 
 #[tokio::test]
 async fn the_url_can_come_from_the_environment_and_name_a_virtual_host() {
-    let login = Login {
-        virtual_host: OTHER_HOST.into(),
-        ..Broker::shared().await.login()
-    };
+    let login = Login { virtual_host: OTHER_HOST.into(), ..Broker::shared().await.login() };
     let queue = Queue::named(login, &unique("orders"));
-    queue
-        .parked()
-        .create(Kind::Classic, [])
-        .await
-        .put(["one"])
-        .await;
+    queue.parked().create(Kind::Classic, []).await.put(["one"]).await;
     let count = Dlq::new("count", &queue).with_url_in_environment();
     assert_eq!(count.json().await, json!({"count": 1}));
 }
@@ -95,30 +75,13 @@ async fn the_url_can_come_from_the_environment_and_name_a_virtual_host() {
 async fn a_failure_names_its_cause_and_never_the_password() {
     let (login, closed) = (Broker::shared().await.login(), Port::reserve());
     let cases = [
-        (
-            Login {
-                password: "secret-but-wrong".into(),
-                ..login.clone()
-            },
-            "ACCESS_REFUSED".to_owned(),
-        ),
-        (
-            Login {
-                virtual_host: "missing".into(),
-                ..login.clone()
-            },
-            "missing".to_owned(),
-        ),
+        (Login { password: "secret-but-wrong".into(), ..login.clone() }, "ACCESS_REFUSED".to_owned()),
+        (Login { virtual_host: "missing".into(), ..login.clone() }, "missing".to_owned()),
         (login.at(closed.address()), closed.address().to_string()),
     ];
     for (login, cause) in cases {
-        let outcome = Dlq::new("count", &Queue::named(login, "orders"))
-            .run()
-            .await;
+        let outcome = Dlq::new("count", &Queue::named(login, "orders")).run().await;
         assert_eq!(outcome.code, 1, "{outcome:?}");
-        assert!(
-            outcome.errors.contains(&cause) && !outcome.errors.contains("secret-"),
-            "{outcome:?}"
-        );
+        assert!(outcome.errors.contains(&cause) && !outcome.errors.contains("secret-"), "{outcome:?}");
     }
 }

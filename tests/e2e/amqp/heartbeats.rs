@@ -16,9 +16,7 @@ const BEATS: u32 = 24;
 async fn one_way_traffic_keeps_both_connections_up() {
     // Whichever side's period riprap takes toward the broker, it is then one second.
     let broker = Broker::with("heartbeat = 1").await;
-    let queue = Queue::named(broker.login(), "orders")
-        .create(Kind::Classic, [])
-        .await;
+    let queue = Queue::named(broker.login(), "orders").create(Kind::Classic, []).await;
     let relay = Relay::to(&broker).await;
     let mut stage = Stage::through(relay.address, queue, "").await;
     stage.login.heartbeat = 1;
@@ -35,23 +33,14 @@ async fn one_way_traffic_keeps_both_connections_up() {
     publisher.sync().await;
     consumer.sync().await;
     assert!(publisher.heartbeats_received >= 3);
-    assert_eq!(
-        relay.arrivals().len(),
-        dialled,
-        "a broker connection was replaced"
-    );
+    assert_eq!(relay.arrivals().len(), dialled, "a broker connection was replaced");
 }
 
 #[tokio::test]
 async fn a_silent_client_is_dropped_and_its_messages_return() {
     let stage = Stage::new("").await;
     stage.queue.put(["held"]).await;
-    let mut client = Login {
-        heartbeat: 1,
-        ..stage.login.clone()
-    }
-    .client()
-    .await;
+    let mut client = Login { heartbeat: 1, ..stage.login.clone() }.client().await;
     let last_word = Instant::now();
     client.consume(&stage.queue.name).await;
     client.delivery().await;

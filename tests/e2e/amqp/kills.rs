@@ -93,11 +93,7 @@ async fn killing_a_replay_loses_nothing(kind: Kind) {
         let relay = Relay::to(queue.broker()).await;
         relay.go_silent_at(&format!("<{}>", round * STRIDE + fastrand::usize(..STRIDE)));
         let replay = Dlq::new("replay", &Queue::named(queue.login.at(&relay), &queue.name));
-        let process = Process::spawn(
-            &mut replay.command(),
-            &folder.path().join("log"),
-            Signal::SIGKILL,
-        );
+        let process = Process::spawn(&mut replay.command(), &folder.path().join("log"), Signal::SIGKILL);
         relay.wait_for_fault().await;
         drop((process, relay));
         wait_until("the unconfirmed copies to return", async || {

@@ -47,11 +47,7 @@ async fn a_pause_does_not_keep_a_message_past_max_hold() {
     client.take(Verdict::Requeue).await;
     // Whether by another delivery or by parking, it must leave before the broker's own timeout.
     wait_until("the wait to end", async || {
-        client
-            .delivery_within(Duration::from_millis(50))
-            .await
-            .is_some()
-            || stage.queue.parked().ready().await > 0
+        client.delivery_within(Duration::from_millis(50)).await.is_some() || stage.queue.parked().ready().await > 0
     })
     .await;
 }
@@ -79,10 +75,7 @@ async fn a_body_past_max_memory_is_requeued_once_and_then_kept(kind: Kind) {
 #[tokio::test]
 async fn a_reject_past_max_memory_is_not_lost() {
     let stage = Stage::new("max_memory = '16KiB'").await;
-    stage
-        .queue
-        .put([Message::persistent(vec![7; 200_000])])
-        .await;
+    stage.queue.put([Message::persistent(vec![7; 200_000])]).await;
     let mut client = stage.consumer(1).await;
     assert!(client.take_many(2, Verdict::Reject).await[1].redelivered);
     assert_eq!(stage.only_parked(client).await.body.len(), 200_000);
@@ -106,10 +99,7 @@ async fn settled_messages_give_their_memory_back() {
 #[tokio::test]
 async fn a_consumer_that_acks_nothing_costs_no_more_than_max_memory() {
     let stage = Stage::new("max_memory = '4MiB'").await;
-    stage
-        .queue
-        .put((0..100).map(|_| Message::bare(vec![7; 1 << 20])))
-        .await;
+    stage.queue.put((0..100).map(|_| Message::bare(vec![7; 1 << 20]))).await;
     let before = stage.riprap.peak_rss_mb();
     let mut client = stage.consumer(0).await;
     // While the client does not read, the rest must wait at the broker.

@@ -7,11 +7,7 @@ use crate::harness::amqp::Verdict;
 async fn deliveries_retries_and_parked_messages_are_counted() {
     let stage = Stage::new("").await;
     let mut client = stage.consumer(1).await;
-    for (times, verdict) in [
-        (4, Verdict::Requeue),
-        (1, Verdict::Reject),
-        (1, Verdict::Ack),
-    ] {
+    for (times, verdict) in [(4, Verdict::Requeue), (1, Verdict::Reject), (1, Verdict::Ack)] {
         stage.queue.put(["counted"]).await;
         client.take_many(times, verdict).await;
     }
@@ -26,21 +22,14 @@ async fn deliveries_retries_and_parked_messages_are_counted() {
     ];
     for (name, labels, value) in expected {
         let name = format!("riprap_amqp_{name}");
-        stage
-            .riprap
-            .wait_for_metric(&name, labels, value.into())
-            .await;
+        stage.riprap.wait_for_metric(&name, labels, value.into()).await;
     }
 }
 
 #[tokio::test]
 async fn waiting_messages_are_counted_until_their_consumer_leaves() {
     let stage = Stage::new(ENDLESS_PAUSE).await;
-    let waiting = |count| {
-        stage
-            .riprap
-            .wait_for_metric("riprap_amqp_waiting_messages", &[], count)
-    };
+    let waiting = |count| stage.riprap.wait_for_metric("riprap_amqp_waiting_messages", &[], count);
     stage.queue.put(["one", "two"]).await;
     let mut client = stage.consumer(1).await;
     client.take_many(2, Verdict::Requeue).await;

@@ -35,10 +35,7 @@ async fn the_copy_is_persistent_and_says_where_it_came_from() {
     client.take_many(4, Verdict::Requeue).await;
 
     let copy = stage.only_parked(client).await;
-    assert_eq!(
-        copy.without_riprap_headers(),
-        message.with(Property::DeliveryMode, [2])
-    );
+    assert_eq!(copy.without_riprap_headers(), message.with(Property::DeliveryMode, [2]));
     assert_eq!(copy.number("x-riprap-format"), Some(1));
     assert_eq!(copy.text("x-riprap-queue").unwrap(), stage.queue.name);
     assert_eq!(copy.text("x-riprap-exchange").unwrap(), "amq.topic");
@@ -88,8 +85,7 @@ async fn odd_headers_are_retried_and_parked_unchanged() {
 async fn a_header_that_fills_the_clients_frame_is_retried_as_it_is_and_parked() {
     let mut stage = Stage::new("").await;
     stage.login.frame_max = 8192;
-    let padded =
-        |length| Message::persistent("full").with_header("padding", text(&"x".repeat(length)));
+    let padded = |length| Message::persistent("full").with_header("padding", text(&"x".repeat(length)));
     let message = padded(8192 - 8 - padded(0).content_header().len());
     let copy = park(&stage, &message).await;
     assert_parked_as(&copy, "quick", 4);
@@ -101,10 +97,7 @@ async fn a_message_that_already_has_riprap_headers_gets_each_once() {
     let stage = Stage::new("").await;
     let copy = park(&stage, &Message::persistent("poison")).await;
     // As when an operator shovels copies back, or a consumer republishes a retry.
-    stage
-        .queue
-        .put([copy.with_header("x-riprap-attempt", AMQPValue::LongInt(9))])
-        .await;
+    stage.queue.put([copy.with_header("x-riprap-attempt", AMQPValue::LongInt(9))]).await;
     let mut client = stage.consumer(1).await;
     client.take(Verdict::Requeue).await;
     assert_eq!(client.take(Verdict::Reject).await.attempt(), 2);

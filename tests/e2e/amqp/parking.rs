@@ -5,29 +5,20 @@ use std::time::{Duration, Instant};
 use super::on_both_kinds;
 use super::stage::{QUIET, Stage, assert_parked_as};
 use crate::harness::amqp::{
-    AMQPValue, Broker, Declare, Kind, Login, Message, OTHER_HOST, Queue, User, Verdict, channel,
-    text, unique,
+    AMQPValue, Broker, Declare, Kind, Login, Message, OTHER_HOST, Queue, User, Verdict, channel, text, unique,
 };
 
 /// A queue whose dead-letter exchange leads to a second one.
 async fn with_dead_letter_exchange(kind: Kind) -> (Queue, Queue) {
     let dead = Queue::new(Kind::Classic).await;
-    let arguments = [
-        ("x-dead-letter-exchange", text("")),
-        ("x-dead-letter-routing-key", text(&dead.name)),
-    ];
+    let arguments = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(&dead.name))];
     (Queue::with(kind, arguments).await, dead)
 }
 
 #[tokio::test]
 async fn the_dead_letter_queue_is_durable_and_in_the_clients_virtual_host() {
-    let login = Login {
-        virtual_host: OTHER_HOST.into(),
-        ..Broker::shared().await.login()
-    };
-    let queue = Queue::named(login, &unique("orders"))
-        .create(Kind::Classic, [])
-        .await;
+    let login = Login { virtual_host: OTHER_HOST.into(), ..Broker::shared().await.login() };
+    let queue = Queue::named(login, &unique("orders")).create(Kind::Classic, []).await;
     let stage = Stage::around(queue, "").await;
     stage.queue.put(["invalid"]).await;
     let mut client = stage.consumer(1).await;
@@ -35,20 +26,8 @@ async fn the_dead_letter_queue_is_durable_and_in_the_clients_virtual_host() {
     stage.only_parked(client).await;
 
     let mut direct = stage.queue.login.client().await;
-    direct
-        .send(Declare {
-            durable: false,
-            ..stage.queue.parked().declaration
-        })
-        .await;
-    assert!(
-        direct
-            .channel_error()
-            .await
-            .reply_text
-            .as_str()
-            .contains("'durable'")
-    );
+    direct.send(Declare { durable: false, ..stage.queue.parked().declaration }).await;
+    assert!(direct.channel_error().await.reply_text.as_str().contains("'durable'"));
 }
 
 #[tokio::test]
@@ -56,11 +35,7 @@ async fn a_dead_letter_queue_is_used_as_it_is_and_declared_again_once_deleted() 
     let stage = Stage::new("").await;
     let parked = stage.queue.parked().create(Kind::Quorum, []).await;
     let mut client = stage.consumer(1).await;
-    for body in [
-        "into the operator's",
-        "into riprap's",
-        "into riprap's second",
-    ] {
+    for body in ["into the operator's", "into riprap's", "into riprap's second"] {
         stage.queue.put([body]).await;
         client.take(Verdict::Reject).await;
         parked.assert_holds([body]).await;
@@ -93,14 +68,7 @@ async fn an_unseen_dead_letter_exchange_gets_the_reject_after_parking_until_x_de
     stage.queue.parked().assert_holds(["invalid"]).await;
 
     stage.queue.put(dead.take::<1>().await).await;
-    assert!(
-        client
-            .take(Verdict::Reject)
-            .await
-            .message
-            .header("x-death")
-            .is_some()
-    );
+    assert!(client.take(Verdict::Reject).await.message.header("x-death").is_some());
     dead.assert_holds(["invalid"]).await;
     stage.assert_none_parked(client).await;
 }
@@ -129,10 +97,7 @@ async fn a_user_who_may_not_declare_loses_nothing_and_the_log_says_what_to_grant
     let mut client = stage.consumer(1).await;
     client.take(Verdict::Reject).await;
     assert_eq!(client.take(Verdict::Ack).await.body(), "good");
-    stage
-        .riprap
-        .wait_for_log(&["event", "configure", "limited", &parked.name])
-        .await;
+    stage.riprap.wait_for_log(&["event", "configure", "limited", &parked.name]).await;
     drop(client);
     stage.queue.wait_for(1).await;
 
@@ -146,10 +111,7 @@ async fn a_user_who_may_not_declare_loses_nothing_and_the_log_says_what_to_grant
 #[tokio::test]
 async fn a_refused_copy_is_tried_again_until_there_is_room() {
     let stage = Stage::new("").await;
-    let limit = [
-        ("x-max-length", AMQPValue::LongInt(1)),
-        ("x-overflow", text("reject-publish")),
-    ];
+    let limit = [("x-max-length", AMQPValue::LongInt(1)), ("x-overflow", text("reject-publish"))];
     let parked = stage.queue.parked().create(Kind::Classic, limit).await;
     parked.put(["in the way"]).await;
     stage.queue.put(["invalid"]).await;
@@ -182,9 +144,7 @@ async fn what_cannot_be_parked_is_requeued_at_max_hold() {
 #[tokio::test]
 async fn a_name_too_long_for_the_suffix_loses_nothing() {
     let name = format!("{:x<255}", unique("orders"));
-    let queue = Queue::named(Broker::shared().await.login(), &name)
-        .create(Kind::Classic, [])
-        .await;
+    let queue = Queue::named(Broker::shared().await.login(), &name).create(Kind::Classic, []).await;
     let stage = Stage::around(queue, "").await;
     stage.queue.put(["invalid"]).await;
     let mut client = stage.consumer(1).await;
@@ -237,19 +197,13 @@ async fn a_close_gives_parking_five_seconds_and_then_the_original_returns() {
 #[tokio::test]
 async fn many_failures_at_once_are_each_parked_once() {
     let stage = Stage::of(Kind::Quorum, "").await;
-    stage
-        .queue
-        .put((0..300).map(|number| format!("{number:03}")))
-        .await;
+    stage.queue.put((0..300).map(|number| format!("{number:03}"))).await;
     let mut client = stage.consumer(50).await;
     client.take_many(4 * 300, Verdict::Requeue).await;
     let copies = stage.queue.parked().take::<300>().await;
     let mut bodies = copies.each_ref().map(Message::body);
     bodies.sort_unstable();
-    assert_eq!(
-        Vec::from(bodies),
-        Vec::from_iter((0..300).map(|number| format!("{number:03}")))
-    );
+    assert_eq!(Vec::from(bodies), Vec::from_iter((0..300).map(|number| format!("{number:03}"))));
     stage.assert_all_settled(client).await;
     stage.riprap.wait_for_event("message_parked").await;
 }

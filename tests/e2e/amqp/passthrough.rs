@@ -3,8 +3,7 @@
 use super::direct_and_relayed;
 use super::stage::{Path, QUIET, Stage};
 use crate::harness::amqp::{
-    AMQPValue, Declare, Kind, Login, Message, Method, Property, Queue, Verdict, basic, text, tx,
-    unique,
+    AMQPValue, Declare, Kind, Login, Message, Method, Property, Queue, Verdict, basic, text, tx, unique,
 };
 
 direct_and_relayed!(publishes_are_confirmed_and_delivered_in_order);
@@ -20,14 +19,8 @@ async fn publishes_are_confirmed_and_delivered_in_order(path: &Path) {
     let consumer = client.consume(&queue.name).await;
     for number in 1..=200 {
         let delivery = client.take(Verdict::Ack).await;
-        assert_eq!(
-            (delivery.tag, delivery.body()),
-            (number, &*number.to_string())
-        );
-        assert_eq!(
-            (&delivery.consumer, delivery.redelivered),
-            (&consumer, false)
-        );
+        assert_eq!((delivery.tag, delivery.body()), (number, &*number.to_string()));
+        assert_eq!((&delivery.consumer, delivery.redelivered), (&consumer, false));
     }
 }
 
@@ -45,10 +38,7 @@ async fn confirms_are_numbered_from_their_selection(path: &Path) {
 
 direct_and_relayed!(a_refused_publish_is_nacked);
 async fn a_refused_publish_is_nacked(path: &Path) {
-    let limit = [
-        ("x-max-length", AMQPValue::LongInt(1)),
-        ("x-overflow", text("reject-publish")),
-    ];
+    let limit = [("x-max-length", AMQPValue::LongInt(1)), ("x-overflow", text("reject-publish"))];
     let queue = Queue::with(Kind::Classic, limit).await;
     let mut client = path.login.client().await;
     client.select_confirms().await;
@@ -64,11 +54,7 @@ async fn an_unroutable_publish_returns_before_its_confirm(path: &Path) {
     let mut client = path.login.client().await;
     client.select_confirms().await;
     let message = Message::persistent(vec![7; 300_000]).with(Property::MessageId, "m-1");
-    let publish = basic::Publish {
-        routing_key: unique("nowhere").into(),
-        mandatory: true,
-        ..Default::default()
-    };
+    let publish = basic::Publish { routing_key: unique("nowhere").into(), mandatory: true, ..Default::default() };
     client.publish_with(publish, message.clone()).await;
     let (reason, returned) = client.expect_content::<basic::Return>().await;
     assert_eq!((reason.reply_code, returned), (312, message));
@@ -77,10 +63,7 @@ async fn an_unroutable_publish_returns_before_its_confirm(path: &Path) {
 
 direct_and_relayed!(a_transaction_commits_or_rolls_back_publishes_and_acks);
 async fn a_transaction_commits_or_rolls_back_publishes_and_acks(path: &Path) {
-    let (input, output) = (
-        Queue::new(Kind::Classic).await,
-        Queue::new(Kind::Classic).await,
-    );
+    let (input, output) = (Queue::new(Kind::Classic).await, Queue::new(Kind::Classic).await);
     input.put(["first", "second"]).await;
     let mut client = path.login.client().await;
     client.publish(&output.name, "outside").await;
@@ -121,18 +104,9 @@ async fn rpc_works_with_either_kind_of_reply_queue(path: &Path) {
     let mut server = path.login.client().await;
     server.consume(&requests.name).await;
     let mut caller = path.login.client().await;
-    let exclusive = Declare {
-        exclusive: true,
-        ..Default::default()
-    };
-    for reply_to in [
-        caller.declare(exclusive).await,
-        "amq.rabbitmq.reply-to".into(),
-    ] {
-        let no_ack = basic::Consume {
-            no_ack: true,
-            ..Default::default()
-        };
+    let exclusive = Declare { exclusive: true, ..Default::default() };
+    for reply_to in [caller.declare(exclusive).await, "amq.rabbitmq.reply-to".into()] {
+        let no_ack = basic::Consume { no_ack: true, ..Default::default() };
         let consumer = caller.consume_with(&reply_to, no_ack).await;
         let request = Message::bare("ping").with(Property::ReplyTo, reply_to);
         caller.publish(&requests.name, request).await;
@@ -147,10 +121,7 @@ async fn rpc_works_with_either_kind_of_reply_queue(path: &Path) {
 
 direct_and_relayed!(gets_and_deliveries_share_one_run_of_tags);
 async fn gets_and_deliveries_share_one_run_of_tags(path: &Path) {
-    let (pulled, pushed) = (
-        Queue::new(Kind::Classic).await,
-        Queue::new(Kind::Classic).await,
-    );
+    let (pulled, pushed) = (Queue::new(Kind::Classic).await, Queue::new(Kind::Classic).await);
     pulled.put(["one", "three"]).await;
     pushed.put(["two"]).await;
     let mut client = path.login.client().await;
@@ -161,12 +132,7 @@ async fn gets_and_deliveries_share_one_run_of_tags(path: &Path) {
     assert!(client.get(&pulled.name).await.is_none());
     assert_eq!([one.tag, two.tag, three.tag], [1, 2, 3]);
 
-    client
-        .send(basic::Ack {
-            delivery_tag: 2,
-            multiple: true,
-        })
-        .await;
+    client.send(basic::Ack { delivery_tag: 2, multiple: true }).await;
     client.close().await;
     pulled.assert_holds(["three"]).await;
     pushed.assert_holds([]).await;
@@ -179,25 +145,12 @@ async fn a_channel_error_ends_only_its_channel(path: &Path) {
     client.consume(&queue.name).await;
 
     client.open_channel(2).await;
-    client
-        .send(basic::Consume {
-            queue: unique("missing").into(),
-            ..Default::default()
-        })
-        .await;
+    client.send(basic::Consume { queue: unique("missing").into(), ..Default::default() }).await;
     let error = client.channel_error().await;
-    assert_eq!(
-        (error.reply_code, error.class_id, error.method_id),
-        (404, 60, 20)
-    );
+    assert_eq!((error.reply_code, error.class_id, error.method_id), (404, 60, 20));
 
     client.open_channel(2).await;
-    client
-        .send(Declare {
-            auto_delete: true,
-            ..queue.declaration.clone()
-        })
-        .await;
+    client.send(Declare { auto_delete: true, ..queue.declaration.clone() }).await;
     assert_eq!(client.channel_error().await.reply_code, 406);
 
     client.open_channel(2).await;
@@ -220,14 +173,8 @@ async fn settling_an_unknown_tag_is_a_channel_error(path: &Path) {
     client.delivery().await;
     client.settle(&delivery, Verdict::Ack).await;
     let error = client.channel_error().await;
-    assert_eq!(
-        (error.reply_code, error.class_id, error.method_id),
-        (406, 60, 80)
-    );
-    assert_eq!(
-        error.reply_text.as_str(),
-        "PRECONDITION_FAILED - unknown delivery tag 1"
-    );
+    assert_eq!((error.reply_code, error.class_id, error.method_id), (406, 60, 80));
+    assert_eq!(error.reply_text.as_str(), "PRECONDITION_FAILED - unknown delivery tag 1");
     queue.assert_holds(["held"]).await;
 }
 
@@ -239,59 +186,32 @@ async fn a_consumer_hears_that_its_queue_was_deleted(path: &Path) {
     // The queue sends consume-ok itself, which can be before the channel has begun to watch it.
     client.sync().await;
     queue.delete().await;
-    assert_eq!(
-        client.expect::<basic::Cancel>().await.consumer_tag.as_str(),
-        consumer
-    );
+    assert_eq!(client.expect::<basic::Cancel>().await.consumer_tag.as_str(), consumer);
 }
 
 direct_and_relayed!(requests_that_want_no_answer_get_none);
 async fn requests_that_want_no_answer_get_none(path: &Path) {
     let queue = Queue::named(path.login.clone(), &unique("orders"));
     let mut client = path.login.client().await;
-    client
-        .send(Declare {
-            nowait: true,
-            ..queue.declaration
-        })
-        .await;
+    client.send(Declare { nowait: true, ..queue.declaration }).await;
     // An empty name means the queue that the channel last declared.
-    client
-        .send(basic::Consume {
-            consumer_tag: "mine".into(),
-            nowait: true,
-            ..Default::default()
-        })
-        .await;
+    client.send(basic::Consume { consumer_tag: "mine".into(), nowait: true, ..Default::default() }).await;
     client.publish(&queue.name, "hello").await;
     assert_eq!(client.take(Verdict::Ack).await.consumer, "mine");
-    client
-        .send(basic::Cancel {
-            consumer_tag: "mine".into(),
-            nowait: true,
-        })
-        .await;
+    client.send(basic::Cancel { consumer_tag: "mine".into(), nowait: true }).await;
     client.sync().await;
 }
 
 direct_and_relayed!(bodies_of_any_size_cross_small_frames_on_interleaved_channels);
 async fn bodies_of_any_size_cross_small_frames_on_interleaved_channels(path: &Path) {
     let queue = Queue::new(Kind::Classic).await;
-    let mut client = Login {
-        frame_max: 8192,
-        ..path.login.clone()
-    }
-    .client()
-    .await;
+    let mut client = Login { frame_max: 8192, ..path.login.clone() }.client().await;
     client.open_channel(2).await;
     client.consume(&queue.name).await;
     for size in [0, 1, 8184, 8185, 50_000] {
         let messages = [1, 2].map(|byte| Message::bare(vec![byte; size]));
         let [first, second] = [1, 2].map(|channel| {
-            let publish = basic::Publish {
-                routing_key: queue.name.as_str().into(),
-                ..Default::default()
-            };
+            let publish = basic::Publish { routing_key: queue.name.as_str().into(), ..Default::default() };
             let content = messages[usize::from(channel) - 1].frames(channel, 8192);
             [vec![publish.frame(channel)], content].concat()
         });

@@ -29,17 +29,8 @@ async fn good_messages_flow_past_poison_at_prefetch_one((kind, global): (Kind, b
     let (mut client, tag) = consumer(&stage, 1, global).await;
     for number in 1..=20 {
         let poison = [1, 2, 10].contains(&number);
-        let delivery = client
-            .take(if poison {
-                Verdict::Requeue
-            } else {
-                Verdict::Ack
-            })
-            .await;
-        assert_eq!(
-            (delivery.body(), delivery.tag),
-            (&*number.to_string(), number)
-        );
+        let delivery = client.take(if poison { Verdict::Requeue } else { Verdict::Ack }).await;
+        assert_eq!((delivery.body(), delivery.tag), (&*number.to_string(), number));
         assert_eq!(delivery.consumer, tag);
     }
     client.cancel(&tag).await;
@@ -87,21 +78,14 @@ async fn an_exclusive_consumer_waits_for_its_retry() {
     let stage = Stage::new("").await;
     let mut client = stage.client().await;
     client.prefetch(1, false).await;
-    let exclusive = basic::Consume {
-        exclusive: true,
-        ..Default::default()
-    };
+    let exclusive = basic::Consume { exclusive: true, ..Default::default() };
     client.consume_with(&stage.queue.name, exclusive).await;
     assert_waits_for_its_retry(&stage, &mut client).await;
 }
 
 on_both_kinds!(a_single_active_consumer_waits_for_its_retry_and_stays_active);
 async fn a_single_active_consumer_waits_for_its_retry_and_stays_active(kind: Kind) {
-    let queue = Queue::with(
-        kind,
-        [("x-single-active-consumer", AMQPValue::Boolean(true))],
-    )
-    .await;
+    let queue = Queue::with(kind, [("x-single-active-consumer", AMQPValue::Boolean(true))]).await;
     let stage = Stage::around(queue, "").await;
     let (mut active, mut standby) = (stage.consumer(1).await, stage.consumer(1).await);
     assert_waits_for_its_retry(&stage, &mut active).await;
@@ -110,20 +94,14 @@ async fn a_single_active_consumer_waits_for_its_retry_and_stays_active(kind: Kin
 
 async fn assert_waits_for_its_retry(stage: &Stage, client: &mut Client) {
     stage.queue.put(["poison", "good"]).await;
-    assert_eq!(
-        bodies(&client.take_many(4, Verdict::Requeue).await),
-        ["poison"; 4]
-    );
+    assert_eq!(bodies(&client.take_many(4, Verdict::Requeue).await), ["poison"; 4]);
     assert_eq!(client.take(Verdict::Ack).await.body(), "good");
 }
 
 on_both_kinds!(an_ordered_queue_keeps_its_order);
 async fn an_ordered_queue_keeps_its_order(kind: Kind) {
     let stage = Stage::of(kind, ORDERED).await;
-    stage
-        .queue
-        .put(["first", "flaky", "poison", "invalid", "last"])
-        .await;
+    stage.queue.put(["first", "flaky", "poison", "invalid", "last"]).await;
     let mut client = stage.consumer(10).await;
     let first = client.delivery().await;
     client.assert_quiet(QUIET).await;
@@ -136,16 +114,9 @@ async fn an_ordered_queue_keeps_its_order(kind: Kind) {
         ("last", 1, Verdict::Ack),
     ];
     for (body, times, verdict) in script {
-        assert_eq!(
-            bodies(&client.take_many(times, verdict).await),
-            vec![body; times]
-        );
+        assert_eq!(bodies(&client.take_many(times, verdict).await), vec![body; times]);
     }
-    stage
-        .queue
-        .parked()
-        .assert_holds(["poison", "invalid"])
-        .await;
+    stage.queue.parked().assert_holds(["poison", "invalid"]).await;
     stage.assert_all_settled(client).await;
 }
 
@@ -157,10 +128,7 @@ async fn an_ordered_queue_is_still_in_order_after_a_cancel() {
     client.take(Verdict::Requeue).await;
     client.cancel(&tag).await;
     let returned = stage.queue.take::<5>().await;
-    assert_eq!(
-        returned.each_ref().map(|message| message.body()),
-        ["1", "2", "3", "4", "5"]
-    );
+    assert_eq!(returned.each_ref().map(|message| message.body()), ["1", "2", "3", "4", "5"]);
 }
 
 #[tokio::test]
@@ -174,11 +142,7 @@ async fn a_fresh_window_keeps_the_consumers_own_prefetch() {
     assert_eq!(client.delivery().await.body(), "2");
     client.assert_quiet(QUIET).await;
 
-    let later = stage
-        .queue
-        .suffixed("-later")
-        .create(Kind::Classic, [])
-        .await;
+    let later = stage.queue.suffixed("-later").create(Kind::Classic, []).await;
     later.put(numbered(9)).await;
     client.consume(&later.name).await;
     for _ in 0..5 {

@@ -5,9 +5,7 @@ use serde_json::json;
 use super::command::{Dlq, park};
 use super::on_both_kinds;
 use super::stage::{Stage, assert_parked_as, attempts};
-use crate::harness::amqp::{
-    AMQPValue, Broker, Kind, Message, Property, Queue, User, Verdict, text, unique,
-};
+use crate::harness::amqp::{AMQPValue, Broker, Kind, Message, Property, Queue, User, Verdict, text, unique};
 
 on_both_kinds!(a_replayed_message_returns_as_it_first_came_and_to_its_queue_alone);
 async fn a_replayed_message_returns_as_it_first_came_and_to_its_queue_alone(kind: Kind) {
@@ -16,9 +14,8 @@ async fn a_replayed_message_returns_as_it_first_came_and_to_its_queue_alone(kind
     for queue in [&stage.queue, &sibling] {
         queue.bind("amq.topic", &key).await;
     }
-    let message = Message::persistent(vec![7; 300_000])
-        .with(Property::MessageId, "m-1")
-        .with_header("tenant", text("acme"));
+    let message =
+        Message::persistent(vec![7; 300_000]).with(Property::MessageId, "m-1").with_header("tenant", text("acme"));
     let mut client = stage.consumer(1).await;
     client.publish_to("amq.topic", &key, message).await;
     let first = client.take(Verdict::Reject).await;
@@ -26,17 +23,11 @@ async fn a_replayed_message_returns_as_it_first_came_and_to_its_queue_alone(kind
     // A second round shows that the origin survives being parked again.
     for _ in 0..2 {
         stage.queue.parked().wait_for(1).await;
-        assert_eq!(
-            Dlq::new("replay", &stage.queue).json().await,
-            json!({"replayed": 1})
-        );
+        assert_eq!(Dlq::new("replay", &stage.queue).json().await, json!({"replayed": 1}));
         let again = client.take_many(4, Verdict::Requeue).await;
         assert_eq!(attempts(&again), [1, 2, 3, 4]);
         for delivery in again {
-            assert_eq!(
-                (&*delivery.exchange, &delivery.routing_key),
-                ("amq.topic", &key)
-            );
+            assert_eq!((&*delivery.exchange, &delivery.routing_key), ("amq.topic", &key));
             assert_eq!(delivery.message.without_riprap_headers(), first.message);
         }
     }
@@ -51,22 +42,13 @@ async fn limit_stops_early_and_keep_leaves_the_copies() {
     let stage = Stage::new("").await;
     park(&stage, ["one", "two", "three"]).await;
     let replay = || Dlq::new("replay", &stage.queue);
-    assert_eq!(
-        replay().with(["--keep"]).json().await,
-        json!({"replayed": 3})
-    );
+    assert_eq!(replay().with(["--keep"]).json().await, json!({"replayed": 3}));
     stage.queue.assert_holds(["one", "two", "three"]).await;
     stage.queue.parked().wait_for(3).await;
-    assert_eq!(
-        replay().with(["--limit", "2"]).json().await,
-        json!({"replayed": 2})
-    );
+    assert_eq!(replay().with(["--limit", "2"]).json().await, json!({"replayed": 2}));
     stage.queue.assert_holds(["one", "two"]).await;
     stage.queue.parked().wait_for(1).await;
-    assert_eq!(
-        replay().with(["--limit", "9"]).json().await,
-        json!({"replayed": 1})
-    );
+    assert_eq!(replay().with(["--limit", "9"]).json().await, json!({"replayed": 1}));
     assert_eq!(replay().json().await, json!({"replayed": 0}));
 }
 
@@ -82,10 +64,7 @@ async fn it_stops_at_the_number_that_was_there_when_it_began() {
     ];
     let queue = queue.create(Kind::Classic, bounce).await;
     parked.put((0..300).map(|number| number.to_string())).await;
-    assert_eq!(
-        Dlq::new("replay", &queue).json().await,
-        json!({"replayed": 300})
-    );
+    assert_eq!(Dlq::new("replay", &queue).json().await, json!({"replayed": 300}));
     parked.wait_for(300).await;
 }
 
@@ -95,26 +74,17 @@ async fn a_person_sees_progress_and_the_count() {
     park(&stage, ["one", "two", "three"]).await;
     let screen = Dlq::new("replay", &stage.queue).on_a_terminal("").await;
     assert!(screen.contains("/3"), "{screen:?}");
-    assert!(
-        screen.split_whitespace().any(|word| word == "3"),
-        "{screen:?}"
-    );
+    assert!(screen.split_whitespace().any(|word| word == "3"), "{screen:?}");
 }
 
 #[tokio::test]
 async fn a_copy_that_its_queue_refuses_stays_parked() {
-    let limit = [
-        ("x-max-length", AMQPValue::LongInt(2)),
-        ("x-overflow", text("reject-publish")),
-    ];
+    let limit = [("x-max-length", AMQPValue::LongInt(2)), ("x-overflow", text("reject-publish"))];
     let queue = Queue::with(Kind::Classic, limit).await;
     let parked = queue.parked().create(Kind::Classic, []).await;
     parked.put(["one", "two", "three", "four"]).await;
     let outcome = Dlq::new("replay", &queue).run().await;
-    assert!(
-        outcome.code == 1 && outcome.errors.contains(&queue.name),
-        "{outcome:?}"
-    );
+    assert!(outcome.code == 1 && outcome.errors.contains(&queue.name), "{outcome:?}");
     queue.assert_holds(["one", "two"]).await;
     parked.assert_holds(["three", "four"]).await;
 }
@@ -125,10 +95,7 @@ async fn copies_stay_parked_when_their_queue_is_gone() {
     park(&stage, ["one", "two"]).await;
     stage.queue.delete().await;
     let outcome = Dlq::new("replay", &stage.queue).run().await;
-    assert!(
-        outcome.code == 1 && outcome.errors.contains(&stage.queue.name),
-        "{outcome:?}"
-    );
+    assert!(outcome.code == 1 && outcome.errors.contains(&stage.queue.name), "{outcome:?}");
     stage.queue.parked().assert_holds(["one", "two"]).await;
 }
 
@@ -141,10 +108,7 @@ async fn another_users_message_is_parked_and_replayed_without_fanning_out() {
         .with_header("CC", AMQPValue::FieldArray(vec![text(&carbon.name)].into()));
     park(&stage, [message]).await;
     let as_other = Queue::named(stage.login.clone(), &stage.queue.name);
-    assert_eq!(
-        Dlq::new("replay", &as_other).json().await,
-        json!({"replayed": 1})
-    );
+    assert_eq!(Dlq::new("replay", &as_other).json().await, json!({"replayed": 1}));
     stage.queue.assert_holds(["signed"]).await;
     carbon.assert_holds(["signed"]).await;
 }
@@ -152,10 +116,7 @@ async fn another_users_message_is_parked_and_replayed_without_fanning_out() {
 #[tokio::test]
 async fn from_replays_the_brokers_own_dead_letters_and_x_death_is_no_obstacle() {
     let dead = Queue::new(Kind::Quorum).await;
-    let arguments = [
-        ("x-dead-letter-exchange", text("")),
-        ("x-dead-letter-routing-key", text(&dead.name)),
-    ];
+    let arguments = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(&dead.name))];
     let stage = Stage::around(Queue::with(Kind::Classic, arguments).await, "").await;
     let signed = Message::persistent("dead").with(Property::UserId, User::App.name());
     stage.queue.put([signed]).await;
@@ -165,10 +126,7 @@ async fn from_replays_the_brokers_own_dead_letters_and_x_death_is_no_obstacle() 
 
     let as_other = Queue::named(stage.queue.login.user(User::Other), &stage.queue.name);
     let replay = || Dlq::new("replay", &as_other);
-    assert_eq!(
-        replay().with(["--from", &dead.name]).json().await,
-        json!({"replayed": 1})
-    );
+    assert_eq!(replay().with(["--from", &dead.name]).json().await, json!({"replayed": 1}));
     client.take_many(4, Verdict::Requeue).await;
     stage.queue.parked().wait_for(1).await;
     assert_eq!(replay().json().await, json!({"replayed": 1}));
@@ -181,41 +139,23 @@ async fn from_replays_the_brokers_own_dead_letters_and_x_death_is_no_obstacle() 
 #[tokio::test]
 async fn a_copy_stored_in_format_1_still_replays() {
     let lines = include_str!("format-1.hex").lines();
-    let digits: String = lines
-        .flat_map(|line| line.split('#').next().unwrap().split_whitespace())
-        .collect();
+    let digits: String = lines.flat_map(|line| line.split('#').next().unwrap().split_whitespace()).collect();
     let bytes = hex::decode(digits).unwrap();
     let mut rest = &bytes[..];
     let (stored, size) = Message::begun_by(&mut rest);
     assert_eq!(rest.len(), size);
 
-    let queue = Queue::named(Broker::shared().await.login(), "format-1")
-        .create(Kind::Classic, [])
-        .await;
+    let queue = Queue::named(Broker::shared().await.login(), "format-1").create(Kind::Classic, []).await;
     let parked = queue.parked().create(Kind::Classic, []).await;
-    parked
-        .put([Message {
-            body: rest.into(),
-            ..stored
-        }])
-        .await;
-    assert_eq!(
-        Dlq::new("replay", &queue).json().await,
-        json!({"replayed": 1})
-    );
+    parked.put([Message { body: rest.into(), ..stored }]).await;
+    assert_eq!(Dlq::new("replay", &queue).json().await, json!({"replayed": 1}));
 
     let stage = Stage::around(queue, "").await;
     let mut client = stage.consumer(1).await;
     let delivery = client.take(Verdict::Ack).await;
-    assert_eq!(
-        (&*delivery.exchange, &*delivery.routing_key),
-        ("amq.topic", "order.created")
-    );
+    assert_eq!((&*delivery.exchange, &*delivery.routing_key), ("amq.topic", "order.created"));
     assert_eq!((delivery.body(), delivery.attempt()), (r#"{"order":7}"#, 1));
-    assert_eq!(
-        delivery.message.property(Property::MessageId),
-        Some(&b"m-1"[..])
-    );
+    assert_eq!(delivery.message.property(Property::MessageId), Some(&b"m-1"[..]));
     assert_eq!(delivery.message.text("tenant").unwrap(), "acme");
     stage.assert_none_parked(client).await;
 }

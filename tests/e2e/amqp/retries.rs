@@ -14,21 +14,10 @@ async fn a_bug_gets_four_deliveries(kind: Kind) {
         stage.queue.put(["poison"]).await;
         let mut client = stage.consumer(1).await;
         let deliveries = client.take_many(4, verdict).await;
-        let seen = deliveries.iter().map(|each| {
-            (
-                each.tag,
-                each.redelivered,
-                each.message.number("x-riprap-attempt"),
-            )
-        });
+        let seen = deliveries.iter().map(|each| (each.tag, each.redelivered, each.message.number("x-riprap-attempt")));
         assert_eq!(
             seen.collect::<Vec<_>>(),
-            [
-                (1, false, None),
-                (2, true, Some(2)),
-                (3, true, Some(3)),
-                (4, true, Some(4))
-            ]
+            [(1, false, None), (2, true, Some(2)), (3, true, Some(3)), (4, true, Some(4))]
         );
         assert_parked_as(&stage.only_parked(client).await, "quick", 4);
     }
@@ -59,10 +48,7 @@ async fn a_retry_is_the_same_message_and_its_ack_settles_it(kind: Kind) {
     let first = client.take(Verdict::Requeue).await;
     let retry = client.take(Verdict::Ack).await;
     assert_eq!(retry.message.without_riprap_headers(), first.message);
-    assert_eq!(
-        (&*retry.exchange, &retry.routing_key, retry.consumer),
-        ("amq.direct", name, first.consumer)
-    );
+    assert_eq!((&*retry.exchange, &retry.routing_key, retry.consumer), ("amq.direct", name, first.consumer));
     stage.assert_none_parked(client).await;
 }
 
@@ -81,10 +67,7 @@ async fn on_reject_retry_gives_a_reject_the_quick_tier() {
     let stage = Stage::new("on_reject = 'retry'").await;
     stage.queue.put(["poison"]).await;
     let mut client = stage.consumer(1).await;
-    assert_eq!(
-        attempts(&client.take_many(4, Verdict::Reject).await),
-        [1, 2, 3, 4]
-    );
+    assert_eq!(attempts(&client.take_many(4, Verdict::Reject).await), [1, 2, 3, 4]);
     assert_parked_as(&stage.only_parked(client).await, "quick", 4);
 }
 
@@ -101,11 +84,7 @@ async fn on_reject_forward_passes_a_reject_on_and_still_retries_a_requeue() {
 #[tokio::test]
 async fn retries_do_not_count_against_a_quorum_queues_delivery_limit() {
     let queue = Queue::with(Kind::Quorum, [("x-delivery-limit", AMQPValue::LongInt(2))]).await;
-    let stage = Stage::around(
-        queue,
-        "quick = { retries = 25, first_pause = '1ms', max_pause = '1ms' }",
-    )
-    .await;
+    let stage = Stage::around(queue, "quick = { retries = 25, first_pause = '1ms', max_pause = '1ms' }").await;
     stage.queue.put(["poison"]).await;
     let mut client = stage.consumer(1).await;
     client.take_many(26, Verdict::Requeue).await;
@@ -120,10 +99,7 @@ async fn counts_restart_with_the_consumers_connection(kind: Kind) {
     first.take_many(3, Verdict::Requeue).await;
     drop(first);
     let mut second = stage.consumer(1).await;
-    assert_eq!(
-        attempts(&second.take_many(4, Verdict::Requeue).await),
-        [1, 2, 3, 4]
-    );
+    assert_eq!(attempts(&second.take_many(4, Verdict::Requeue).await), [1, 2, 3, 4]);
     assert_parked_as(&stage.only_parked(second).await, "quick", 4);
 }
 
@@ -159,17 +135,11 @@ async fn a_message_with_few_properties_gets_the_set_attempts(message: Message) {
     let stage = Stage::new("").await;
     stage.queue.put([message.clone()]).await;
     let mut client = stage.consumer(1).await;
-    assert_eq!(
-        attempts(&client.take_many(4, Verdict::Requeue).await),
-        [1, 2, 3, 4]
-    );
+    assert_eq!(attempts(&client.take_many(4, Verdict::Requeue).await), [1, 2, 3, 4]);
     let copy = stage.only_parked(client).await;
     assert_parked_as(&copy, "quick", 4);
     let persistent = message.with(Property::DeliveryMode, [2]);
-    assert_eq!(
-        copy.without_riprap_headers(),
-        persistent.without_riprap_headers()
-    );
+    assert_eq!(copy.without_riprap_headers(), persistent.without_riprap_headers());
 }
 
 /// A busy machine can make a retry late but never early. So no pause may be short, and each step
@@ -183,10 +153,7 @@ async fn pauses_double_up_to_their_cap_within_their_jitter() {
     let mut client = stage.consumer(0).await;
     let mut shown = [false; 3];
     for _ in 0..10 {
-        stage
-            .queue
-            .put((0..MESSAGES).map(|number| number.to_string()))
-            .await;
+        stage.queue.put((0..MESSAGES).map(|number| number.to_string())).await;
         let mut failed_at = HashMap::<_, Instant>::new();
         let mut pauses = [const { Vec::new() }; 3];
         for _ in 0..4 * MESSAGES {
@@ -194,21 +161,13 @@ async fn pauses_double_up_to_their_cap_within_their_jitter() {
             if let Some(before) = failed_at.insert(delivery.body().to_owned(), Instant::now()) {
                 pauses[delivery.attempt() as usize - 2].push(delivery.at - before);
             }
-            let verdict = if delivery.attempt() < 4 {
-                Verdict::Requeue
-            } else {
-                Verdict::Ack
-            };
+            let verdict = if delivery.attempt() < 4 { Verdict::Requeue } else { Verdict::Ack };
             client.settle(&delivery, verdict).await;
         }
         eprintln!("{pauses:?}");
         for ((pauses, nominal), shown) in pauses.iter().zip(nominal).zip(&mut shown) {
-            let (&shortest, &longest) =
-                (pauses.iter().min().unwrap(), pauses.iter().max().unwrap());
-            assert!(
-                shortest >= nominal.mul_f64(0.8),
-                "{shortest:?} is short of {nominal:?}"
-            );
+            let (&shortest, &longest) = (pauses.iter().min().unwrap(), pauses.iter().max().unwrap());
+            assert!(shortest >= nominal.mul_f64(0.8), "{shortest:?} is short of {nominal:?}");
             // Only jitter makes one shorter than its nominal length.
             *shown |= shortest < nominal && longest <= nominal.mul_f64(1.2) + TRANSIT;
         }
@@ -221,15 +180,8 @@ async fn pauses_double_up_to_their_cap_within_their_jitter() {
 
 #[tokio::test]
 async fn deleting_a_queue_whose_message_waits_delays_no_other_retry() {
-    let stage = Stage::new(&format!(
-        "[[amqp.queues]]\nmatch = '*.doomed'\n{ENDLESS_PAUSE}"
-    ))
-    .await;
-    let doomed = stage
-        .queue
-        .suffixed(".doomed")
-        .create(Kind::Classic, [])
-        .await;
+    let stage = Stage::new(&format!("[[amqp.queues]]\nmatch = '*.doomed'\n{ENDLESS_PAUSE}")).await;
+    let doomed = stage.queue.suffixed(".doomed").create(Kind::Classic, []).await;
     doomed.put(["orphan"]).await;
     let mut client = stage.consumer(1).await;
     let consumer = client.consume(&doomed.name).await;
@@ -238,14 +190,8 @@ async fn deleting_a_queue_whose_message_waits_delays_no_other_retry() {
     let held = client.delivery().await;
 
     doomed.delete().await;
-    assert_eq!(
-        client.expect::<basic::Cancel>().await.consumer_tag.as_str(),
-        consumer
-    );
+    assert_eq!(client.expect::<basic::Cancel>().await.consumer_tag.as_str(), consumer);
     client.settle(&held, Verdict::Requeue).await;
-    assert_eq!(
-        attempts(&client.take_many(3, Verdict::Requeue).await),
-        [2, 3, 4]
-    );
+    assert_eq!(attempts(&client.take_many(3, Verdict::Requeue).await), [2, 3, 4]);
     assert_eq!(stage.only_parked(client).await.body(), "poison");
 }

@@ -22,12 +22,7 @@ async fn one_waiting(kind: Kind) -> (Stage, Client, String) {
 on_both_kinds!(a_multiple_ack_spares_a_waiting_message);
 async fn a_multiple_ack_spares_a_waiting_message(kind: Kind) {
     let (stage, mut client, _) = one_waiting(kind).await;
-    client
-        .send(basic::Ack {
-            delivery_tag: 3,
-            multiple: true,
-        })
-        .await;
+    client.send(basic::Ack { delivery_tag: 3, multiple: true }).await;
     client.close().await;
     stage.queue.assert_holds(["waiting", "four"]).await;
 }
@@ -35,12 +30,7 @@ async fn a_multiple_ack_spares_a_waiting_message(kind: Kind) {
 #[tokio::test]
 async fn an_ack_of_everything_spares_a_waiting_message() {
     let (stage, mut client, _) = one_waiting(Kind::Classic).await;
-    client
-        .send(basic::Ack {
-            delivery_tag: 0,
-            multiple: true,
-        })
-        .await;
+    client.send(basic::Ack { delivery_tag: 0, multiple: true }).await;
     client.close().await;
     stage.queue.assert_holds(["waiting"]).await;
 }
@@ -48,13 +38,7 @@ async fn an_ack_of_everything_spares_a_waiting_message() {
 #[tokio::test]
 async fn a_multiple_reject_parks_each_held_message_and_no_waiting_one() {
     let (stage, mut client, _) = one_waiting(Kind::Classic).await;
-    client
-        .send(basic::Nack {
-            delivery_tag: 3,
-            multiple: true,
-            requeue: false,
-        })
-        .await;
+    client.send(basic::Nack { delivery_tag: 3, multiple: true, requeue: false }).await;
     stage.queue.parked().assert_holds(["two", "three"]).await;
     client.close().await;
     stage.queue.assert_holds(["waiting", "four"]).await;
@@ -68,13 +52,7 @@ async fn a_multiple_requeue_retries_each_held_message() {
     for _ in 0..3 {
         client.delivery().await;
     }
-    client
-        .send(basic::Nack {
-            delivery_tag: 3,
-            multiple: true,
-            requeue: true,
-        })
-        .await;
+    client.send(basic::Nack { delivery_tag: 3, multiple: true, requeue: true }).await;
     assert_eq!(attempts(&client.take_many(3, Verdict::Ack).await), [2; 3]);
     stage.assert_none_parked(client).await;
 }
@@ -88,12 +66,7 @@ async fn a_multiple_ack_follows_the_clients_tags_and_not_the_brokers() {
     client.settle(&first, Verdict::Requeue).await;
     // The broker's first is now the client's third.
     client.delivery().await;
-    client
-        .send(basic::Ack {
-            delivery_tag: second.tag,
-            multiple: true,
-        })
-        .await;
+    client.send(basic::Ack { delivery_tag: second.tag, multiple: true }).await;
     client.close().await;
     stage.queue.assert_holds(["retried"]).await;
 }
@@ -101,17 +74,9 @@ async fn a_multiple_ack_follows_the_clients_tags_and_not_the_brokers() {
 #[tokio::test]
 async fn the_tag_of_a_waiting_message_is_spent() {
     let (stage, mut client, _) = one_waiting(Kind::Classic).await;
-    client
-        .send(basic::Ack {
-            delivery_tag: 1,
-            multiple: false,
-        })
-        .await;
+    client.send(basic::Ack { delivery_tag: 1, multiple: false }).await;
     assert_eq!(client.channel_error().await.reply_code, 406);
-    stage
-        .queue
-        .assert_holds(["waiting", "two", "three", "four"])
-        .await;
+    stage.queue.assert_holds(["waiting", "two", "three", "four"]).await;
 }
 
 on_both_kinds!(a_cancel_requeues_what_waits_and_later_requeues_pass_through);
@@ -119,26 +84,11 @@ async fn a_cancel_requeues_what_waits_and_later_requeues_pass_through(kind: Kind
     let (stage, mut client, consumer) = one_waiting(kind).await;
     client.cancel(&consumer).await;
     stage.queue.assert_holds(["waiting"]).await;
-    client
-        .send(basic::Reject {
-            delivery_tag: 2,
-            requeue: true,
-        })
-        .await;
+    client.send(basic::Reject { delivery_tag: 2, requeue: true }).await;
     stage.queue.assert_holds(["two"]).await;
-    client
-        .send(basic::Reject {
-            delivery_tag: 3,
-            requeue: false,
-        })
-        .await;
+    client.send(basic::Reject { delivery_tag: 3, requeue: false }).await;
     stage.queue.parked().assert_holds(["three"]).await;
-    client
-        .send(basic::Ack {
-            delivery_tag: 4,
-            multiple: false,
-        })
-        .await;
+    client.send(basic::Ack { delivery_tag: 4, multiple: false }).await;
     stage.assert_all_settled(client).await;
 }
 
@@ -157,10 +107,7 @@ async fn an_ending_requeues_what_waits(ending: Ending) {
         Ending::Connection => client.close().await,
         Ending::Socket => drop(client),
     }
-    stage
-        .queue
-        .assert_holds(["waiting", "two", "three", "four"])
-        .await;
+    stage.queue.assert_holds(["waiting", "two", "three", "four"]).await;
 }
 
 on_both_kinds!(recover_requeues_what_waits_and_what_is_held);
@@ -168,10 +115,7 @@ async fn recover_requeues_what_waits_and_what_is_held(kind: Kind) {
     let (stage, mut client, _) = one_waiting(kind).await;
     let basic::RecoverOk {} = client.call(basic::Recover { requeue: true }).await;
     let again = client.take_many(4, Verdict::Ack).await;
-    assert_eq!(
-        Vec::from_iter(again.iter().map(|delivery| delivery.tag)),
-        [5, 6, 7, 8]
-    );
+    assert_eq!(Vec::from_iter(again.iter().map(|delivery| delivery.tag)), [5, 6, 7, 8]);
     let mut again = bodies(&again);
     again.sort_unstable();
     assert_eq!(again, ["four", "three", "two", "waiting"]);

@@ -17,11 +17,8 @@ pub const ENDLESS_PAUSE: &str = r#"quick = { first_pause = "10m", max_pause = "1
 /// The default counts, with pauses of milliseconds unless `settings` has its own.
 pub async fn riprap(broker: impl Into<SocketAddr>, settings: &str) -> Riprap {
     let file: Table = format!("[amqp]\n{settings}").parse().unwrap();
-    let unset = ["quick", "patient"]
-        .into_iter()
-        .filter(|tier| file["amqp"].get(tier).is_none());
-    let short =
-        unset.map(|tier| format!("{tier} = {{ first_pause = '10ms', max_pause = '40ms' }}\n"));
+    let unset = ["quick", "patient"].into_iter().filter(|tier| file["amqp"].get(tier).is_none());
+    let short = unset.map(|tier| format!("{tier} = {{ first_pause = '10ms', max_pause = '40ms' }}\n"));
     Riprap::amqp(broker, &(short.collect::<String>() + settings)).await
 }
 
@@ -55,11 +52,7 @@ impl Stage {
     pub async fn through(server: SocketAddr, queue: Queue, settings: &str) -> Self {
         let riprap = riprap(server, settings).await;
         let login = queue.login.via(&riprap);
-        Self {
-            queue,
-            riprap,
-            login,
-        }
+        Self { queue, riprap, login }
     }
 
     /// A client that has declared the queue through riprap.
@@ -106,19 +99,13 @@ pub struct Path {
 
 impl Path {
     pub async fn direct() -> Self {
-        Self {
-            login: Broker::shared().await.login(),
-            _riprap: None,
-        }
+        Self { login: Broker::shared().await.login(), _riprap: None }
     }
 
     pub async fn relayed(settings: &str) -> Self {
         let broker = Broker::shared().await;
         let riprap = riprap(broker, settings).await;
-        Self {
-            login: broker.login().via(&riprap),
-            _riprap: Some(riprap),
-        }
+        Self { login: broker.login().via(&riprap), _riprap: Some(riprap) }
     }
 }
 
@@ -132,10 +119,6 @@ pub fn bodies(deliveries: &[Delivery]) -> Vec<&str> {
 
 #[track_caller]
 pub fn assert_parked_as(copy: &Message, reason: &str, attempts: i64) {
-    assert_eq!(
-        copy.text("x-riprap-reason").as_deref(),
-        Some(reason),
-        "{copy:?}"
-    );
+    assert_eq!(copy.text("x-riprap-reason").as_deref(), Some(reason), "{copy:?}");
     assert_eq!(copy.number("x-riprap-attempts"), Some(attempts), "{copy:?}");
 }

@@ -28,13 +28,7 @@ impl Scene {
         );
         let stage = Stage::of(kind, &settings).await;
         stage.riprap.wait_for_log(&["listening", "postgres"]).await;
-        Self {
-            stage,
-            relay,
-            postgres: db.at(port.address()),
-            db,
-            _port: port,
-        }
+        Self { stage, relay, postgres: db.at(port.address()), db, _port: port }
     }
 
     async fn begin_outage(&self) {
@@ -45,14 +39,8 @@ impl Scene {
 
     async fn end_outage(&self) {
         self.relay.heal();
-        wait_until("Postgres to serve", async || {
-            self.postgres.attempt().await.is_ok()
-        })
-        .await;
-        self.stage
-            .riprap
-            .wait_for_event("connection_restored")
-            .await;
+        wait_until("Postgres to serve", async || self.postgres.attempt().await.is_ok()).await;
+        self.stage.riprap.wait_for_event("connection_restored").await;
     }
 
     /// Has riprap send a transient signal to a Postgres client at 127.0.0.1.
@@ -73,10 +61,7 @@ async fn a_lasting_outage_gets_thirteen_deliveries((kind, verdict): (Kind, Verdi
     scene.begin_outage().await;
     scene.stage.queue.put(["unlucky"]).await;
     let mut client = scene.stage.consumer(1).await;
-    assert_eq!(
-        attempts(&client.take_many(13, verdict).await),
-        Vec::from_iter(1..=13)
-    );
+    assert_eq!(attempts(&client.take_many(13, verdict).await), Vec::from_iter(1..=13));
     assert_parked_as(&scene.stage.only_parked(client).await, "patient", 13);
 }
 
@@ -136,13 +121,7 @@ async fn an_error_from_postgres_itself_is_no_excuse() {
     scene.stage.queue.put(["invalid"]).await;
     let mut client = scene.stage.consumer(1).await;
     let held = client.delivery().await;
-    scene
-        .postgres
-        .wire()
-        .await
-        .query("SELECT 1 / 0")
-        .await
-        .assert_error("22012");
+    scene.postgres.wire().await.query("SELECT 1 / 0").await.assert_error("22012");
     client.settle(&held, Verdict::Reject).await;
     assert_parked_as(&scene.stage.only_parked(client).await, "rejected", 1);
 }
@@ -168,9 +147,6 @@ async fn an_outage_draws_no_more_messages_into_failing() {
     scene.begin_outage().await;
     scene.stage.queue.put(["first", "second", "third"]).await;
     let mut client = scene.stage.consumer(1).await;
-    assert_eq!(
-        bodies(&client.take_many(6, Verdict::Requeue).await),
-        ["first"; 6]
-    );
+    assert_eq!(bodies(&client.take_many(6, Verdict::Requeue).await), ["first"; 6]);
     assert_eq!(scene.stage.queue.ready().await, 2);
 }

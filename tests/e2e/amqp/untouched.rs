@@ -13,21 +13,11 @@ async fn assert_untouched(stage: &Stage, client: &mut Client, queue: &str) {
     }
     client.take(Verdict::Reject).await;
     client.assert_quiet(QUIET).await;
-    assert_eq!(
-        Queue::named(stage.queue.login.clone(), queue)
-            .parked()
-            .ready()
-            .await,
-        0
-    );
+    assert_eq!(Queue::named(stage.queue.login.clone(), queue).parked().ready().await, 0);
 }
 
 fn durable(name: String) -> Declare {
-    Declare {
-        queue: name.into(),
-        durable: true,
-        ..Default::default()
-    }
+    Declare { queue: name.into(), durable: true, ..Default::default() }
 }
 
 cases!(a_queue_is_left_alone:
@@ -48,12 +38,7 @@ async fn a_queue_is_left_alone(declaration: Declare) {
 async fn a_queues_kind_is_learnt_from_another_connections_declare() {
     let stage = Stage::new(ENDLESS_PAUSE).await;
     let mut declarer = stage.login.client().await;
-    let queue = declarer
-        .declare(Declare {
-            auto_delete: true,
-            ..durable(unique("brief"))
-        })
-        .await;
+    let queue = declarer.declare(Declare { auto_delete: true, ..durable(unique("brief")) }).await;
     assert_untouched(&stage, &mut stage.login.client().await, &queue).await;
 }
 
@@ -99,15 +84,7 @@ async fn a_no_ack_consumer_is_held_to_no_prefetch_or_order() {
     stage.queue.put(["one", "two", "three"]).await;
     let mut client = stage.client().await;
     client.prefetch(1, false).await;
-    client
-        .consume_with(
-            &stage.queue.name,
-            basic::Consume {
-                no_ack: true,
-                ..Default::default()
-            },
-        )
-        .await;
+    client.consume_with(&stage.queue.name, basic::Consume { no_ack: true, ..Default::default() }).await;
     for body in ["one", "two", "three"] {
         assert_eq!(client.delivery().await.body(), body);
     }
@@ -122,23 +99,10 @@ async fn a_stream_never_delivers_a_failed_message_again(path: &Path) {
     let mut client = path.login.client().await;
     client.prefetch(1, false).await;
     let arguments = table([("x-stream-offset", text("first"))]);
-    client
-        .consume_with(
-            &stream.name,
-            basic::Consume {
-                arguments,
-                ..Default::default()
-            },
-        )
-        .await;
+    client.consume_with(&stream.name, basic::Consume { arguments, ..Default::default() }).await;
     client.take(Verdict::Requeue).await;
     // RabbitMQ 3 refuses a nack on a stream, where 4 takes it for an ack.
-    if client.greeting.server_properties.inner()["version"]
-        .as_long_string()
-        .unwrap()
-        .as_bytes()
-        .starts_with(b"3.")
-    {
+    if client.greeting.server_properties.inner()["version"].as_long_string().unwrap().as_bytes().starts_with(b"3.") {
         assert_eq!(client.until_closed().await.unwrap().reply_code, 540);
     } else {
         client.assert_quiet(QUIET).await;

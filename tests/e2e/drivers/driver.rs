@@ -60,12 +60,7 @@ impl Driver {
             }
             Kind::Jdbc => {
                 let mut java = command("java", &login);
-                java.args([
-                    "-XX:TieredStopAtLevel=1",
-                    "-cp",
-                    &class_path().await,
-                    "Main",
-                ]);
+                java.args(["-XX:TieredStopAtLevel=1", "-cp", &class_path().await, "Main"]);
                 java
             }
             Kind::TokioPostgres => return Self::Rust(rust::Remote::new(login).await),
@@ -105,23 +100,16 @@ impl Program {
             .spawn();
         let program = command.get_program();
         Self {
-            child: child
-                .unwrap_or_else(|error| panic!("{program:?}: {error}; run tests/drivers/install")),
+            child: child.unwrap_or_else(|error| panic!("{program:?}: {error}; run tests/drivers/install")),
             console: BufReader::new(UnixStream::from_std(ours).unwrap()),
             folder,
         }
     }
 
     async fn ask(&mut self, line: &str) -> String {
-        self.console
-            .write_all(format!("{line}\n").as_bytes())
-            .await
-            .unwrap();
+        self.console.write_all(format!("{line}\n").as_bytes()).await.unwrap();
         let mut answer = String::new();
-        self.console
-            .read_line(&mut answer)
-            .await
-            .expect("the driver ended");
+        self.console.read_line(&mut answer).await.expect("the driver ended");
         answer.trim_end().to_owned()
     }
 }
@@ -139,31 +127,20 @@ impl Drop for Program {
 
 fn installed(path: &str) -> PathBuf {
     let path = Path::new(PROGRAMS).join(path);
-    assert!(
-        path.exists(),
-        "{path:?} is missing; run tests/drivers/install"
-    );
+    assert!(path.exists(), "{path:?} is missing; run tests/drivers/install");
     path
 }
 
 /// Compiles the Java program, once a run.
 async fn class_path() -> String {
     static CLASSES: OnceCell<Folder> = OnceCell::const_new();
-    let jars = JARS
-        .map(|jar| {
-            installed(&format!("/usr/share/java/{jar}.jar"))
-                .display()
-                .to_string()
-        })
-        .join(":");
+    let jars = JARS.map(|jar| installed(&format!("/usr/share/java/{jar}.jar")).display().to_string()).join(":");
     let classes = CLASSES.get_or_init(async || {
         let classes = Folder::new();
         run(Command::new("javac")
             .args(["-J-XX:TieredStopAtLevel=1", "-cp", &jars, "-d"])
             .arg(classes.path())
-            .args(
-                ["Main", "Retry", "Sharing"].map(|name| installed(&format!("java/{name}.java"))),
-            ))
+            .args(["Main", "Retry", "Sharing"].map(|name| installed(&format!("java/{name}.java")))))
         .await;
         classes
     });

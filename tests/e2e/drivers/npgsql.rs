@@ -13,38 +13,21 @@ const BEGIN: &str = "BEGIN TRANSACTION ISOLATION LEVEL READ COMMITTED";
 const SESSION: &str = "SELECT current_setting('TimeZone'), current_setting('search_path')";
 
 fn batch(statements: &[&str]) -> Vec<u8> {
-    let each = |sql| {
-        [
-            parse("", sql),
-            bind("", "", &[]),
-            describe_portal(""),
-            execute(""),
-        ]
-        .concat()
-    };
+    let each = |sql| [parse("", sql), bind("", "", &[]), describe_portal(""), execute("")].concat();
     statements.iter().flat_map(each).chain(sync()).collect()
 }
 
 async fn log_in(login: Login) -> Wire {
-    login
-        .param("client_encoding", "UTF8")
-        .param("TimeZone", "Asia/Tokyo")
-        .wire()
-        .await
+    login.param("client_encoding", "UTF8").param("TimeZone", "Asia/Tokyo").wire().await
 }
 
 /// Plays the writes, each a list of requests, direct and through riprap, where another client uses
 /// the pool between transactions. Asserts that the answers agree, and gives them.
 async fn play(writes: &[&[Vec<u8>]]) -> Vec<Reply> {
     let db = Database::shared().await;
-    db.run("CREATE TABLE t (id int PRIMARY KEY); CREATE TYPE mood AS ENUM ('calm')")
-        .await;
+    db.run("CREATE TABLE t (id int PRIMARY KEY); CREATE TYPE mood AS ENUM ('calm')").await;
     let riprap = Riprap::start(&db, "max_connections = 1").await;
-    let mut other = db
-        .via(&riprap)
-        .param("search_path", "elsewhere")
-        .wire()
-        .await;
+    let mut other = db.via(&riprap).param("search_path", "elsewhere").wire().await;
     let mut answers = [Vec::new(), Vec::new()];
     for (login, answers) in [db.direct(), db.via(&riprap)].into_iter().zip(&mut answers) {
         db.run("DELETE FROM t").await;
@@ -82,10 +65,7 @@ async fn types_load_in_one_query_after_login() {
         SELECT attname FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE relkind = 'c';\r\n
         -- Labels
         SELECT enumlabel FROM pg_enum;";
-    let role = batch(&[
-        "select pg_is_in_recovery()",
-        "SHOW default_transaction_read_only",
-    ]);
+    let role = batch(&["select pg_is_in_recovery()", "SHOW default_transaction_read_only"]);
     let answers = play(&[&[query(load)], &[role], &[sync()]]).await;
     assert_eq!(answers[0].commands().len(), 4);
     assert_eq!(answers[0].rows().last().unwrap(), &["calm"]);
@@ -98,16 +78,8 @@ async fn login_reports_the_parameters_that_npgsql_reads() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "").await;
     let (direct, pooled) = (log_in(db.direct()).await, log_in(db.via(&riprap)).await);
-    for name in [
-        "server_version",
-        "integer_datetimes",
-        "standard_conforming_strings",
-        "TimeZone",
-    ] {
-        assert_eq!(
-            pooled.greeting.parameter(name).unwrap(),
-            direct.greeting.parameter(name).unwrap()
-        );
+    for name in ["server_version", "integer_datetimes", "standard_conforming_strings", "TimeZone"] {
+        assert_eq!(pooled.greeting.parameter(name).unwrap(), direct.greeting.parameter(name).unwrap());
     }
 }
 
@@ -117,10 +89,7 @@ async fn discard_all_ahead_of_a_command_restores_the_startup_session() {
         &[batch(&["SET TimeZone = 'UTC'", "SET search_path = mine"])],
         &[batch(&[SESSION])],
         &[query("DISCARD ALL"), batch(&[SESSION])],
-        &[
-            query("DISCARD ALL"),
-            batch(&["CREATE TEMP TABLE pin ()", "DROP TABLE pin"]),
-        ],
+        &[query("DISCARD ALL"), batch(&["CREATE TEMP TABLE pin ()", "DROP TABLE pin"])],
         &[query("DISCARD ALL"), query(BEGIN), batch(&[SESSION])],
         &[query("COMMIT")],
     ])
@@ -152,26 +121,13 @@ async fn batches_fail_whole_or_back_to_their_savepoint() {
         &[batch(&[two, two, one])],
         // With error barriers, each statement has a Sync of its own.
         &[batch(&[one]), batch(&[one]), batch(&["TABLE t"])],
-        &[
-            query(BEGIN),
-            query("SAVEPOINT \"__EFSavePoint\""),
-            batch(&[two, one]),
-        ],
+        &[query(BEGIN), query("SAVEPOINT \"__EFSavePoint\""), batch(&[two, one])],
         &[query("ROLLBACK TO SAVEPOINT \"__EFSavePoint\"")],
-        &[batch(&[
-            "INSERT INTO t VALUES (3)",
-            "SELECT id FROM t ORDER BY id",
-        ])],
+        &[batch(&["INSERT INTO t VALUES (3)", "SELECT id FROM t ORDER BY id"])],
         &[query("COMMIT")],
     ])
     .await;
-    assert_eq!(
-        answers
-            .iter()
-            .filter(|answer| answer.code().is_some())
-            .count(),
-        3
-    );
+    assert_eq!(answers.iter().filter(|answer| answer.code().is_some()).count(), 3);
     assert_eq!(answers[8].rows(), [["1"], ["3"]]);
 }
 
@@ -184,15 +140,10 @@ async fn write_never_runs_behind_a_reset_that_found_no_connection() {
     let (mut client, mut hog) = (log_in(db.via(&riprap)).await, db.via(&riprap).wire().await);
     hog.run("BEGIN; SELECT 1").await;
 
-    client
-        .send([query("DISCARD ALL"), batch(&["INSERT INTO t VALUES (1)"])])
-        .await;
+    client.send([query("DISCARD ALL"), batch(&["INSERT INTO t VALUES (1)"])]).await;
     let reset = client.reply().await;
     hog.run("COMMIT").await;
     let write = client.reply().await;
 
-    assert!(
-        reset.code().is_none() || write.code().is_some(),
-        "{reset:?} and then {write:?}"
-    );
+    assert!(reset.code().is_none() || write.code().is_some(), "{reset:?} and then {write:?}");
 }

@@ -26,10 +26,7 @@ fn docs_give_the_loops_that_are_tested() {
     ];
     for file in files {
         let (title, code) = file.split_once("\n\n").unwrap();
-        assert!(
-            DOCS.contains(&format!("\n{code}```\n")),
-            "docs/drivers.md differs from: {title}"
-        );
+        assert!(DOCS.contains(&format!("\n{code}```\n")), "docs/drivers.md differs from: {title}");
     }
     assert!(DOCS.contains(DONE));
 }
@@ -51,8 +48,7 @@ async fn loop_works_exactly_once_over_a_crash_and_lost_commits(kind: Kind) {
     tokio::join!(driver.tell("record committed"), async {
         db.wait_for_backends(1, committing).await;
         network.cut();
-        db.wait_for_backends(1, "wait_event = 'transactionid'")
-            .await;
+        db.wait_for_backends(1, "wait_event = 'transactionid'").await;
         obstacle.run("ROLLBACK").await;
     });
     let unknown = signals_sent(&riprap, "outcome_unknown").await;
@@ -81,9 +77,7 @@ async fn loop_works_exactly_once_over_a_crash_and_lost_commits(kind: Kind) {
     assert!(signals_sent(&riprap, "transaction_lost").await > lost);
 
     driver.tell("record later").await;
-    let ledger = db
-        .value("SELECT string_agg(key, ' ' ORDER BY key) FROM ledger")
-        .await;
+    let ledger = db.value("SELECT string_agg(key, ' ' ORDER BY key) FROM ledger").await;
     assert_eq!(ledger, "committed dropped interrupted later");
 
     db.run("DROP TABLE ledger").await;

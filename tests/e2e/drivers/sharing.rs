@@ -24,14 +24,8 @@ async fn clients_keep_their_sessions_on_a_small_pool(kind: Kind) {
     db.run(SCHEMA).await;
     let riprap = Riprap::start(&db, "max_connections = 3").await;
 
-    Driver::start(kind, db.via(&riprap))
-        .await
-        .tell("share")
-        .await;
+    Driver::start(kind, db.via(&riprap)).await.tell("share").await;
 
     let notes = "SELECT array_agg(n) FROM (SELECT count(*) AS n FROM notes GROUP BY tenant) AS t";
-    assert_eq!(
-        db.admin().await.value(notes).await,
-        "{10,10,10,10,10,10,10,10}"
-    );
+    assert_eq!(db.admin().await.value(notes).await, "{10,10,10,10,10,10,10,10}");
 }

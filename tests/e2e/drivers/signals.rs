@@ -60,18 +60,12 @@ async fn drivers_meet_signals_as_the_docs_say() {
     .await;
 
     let titles = COLUMNS.map(|(_, title)| title).join(" | ");
-    let mut table = format!(
-        "| Signal | {titles} |\n|---|{}\n",
-        "---|".repeat(COLUMNS.len())
-    );
+    let mut table = format!("| Signal | {titles} |\n|---|{}\n", "---|".repeat(COLUMNS.len()));
     for (row, (code, reason)) in ROWS.iter().enumerate() {
         let cells: Vec<_> = columns.iter().map(|cells| cells[row].as_str()).collect();
         table += &format!("| {code} `{reason}` | {} |\n", cells.join(" | "));
     }
-    assert!(
-        DOCS.contains(&table),
-        "docs/drivers.md should say:\n{table}"
-    );
+    assert!(DOCS.contains(&table), "docs/drivers.md should say:\n{table}");
 }
 
 /// A driver, riprap and a server, with a relay on either side of riprap.
@@ -93,14 +87,7 @@ impl Bench {
         let front = Relay::to(riprap.address).await;
         let mut driver = Driver::start(kind, db.at(front.address)).await;
         driver.tell("transact SELECT 1").await;
-        Self {
-            kind,
-            driver,
-            front,
-            riprap,
-            back,
-            db,
-        }
+        Self { kind, driver, front, riprap, back, db }
     }
 
     async fn measure(&mut self, code: &str, reason: &str) -> String {
@@ -116,19 +103,14 @@ impl Bench {
             (Kind::TokioPostgres, "08R07") => 1.0..=2.0,
             _ => 1.0..=1.0,
         };
-        assert!(
-            answer != "ok" && requests.contains(&sent),
-            "{kind:?} retried {code}: {answer}, {sent} signals"
-        );
+        assert!(answer != "ok" && requests.contains(&sent), "{kind:?} retried {code}: {answer}, {sent} signals");
 
         drop(obstacle);
         self.back.heal();
         let login = self.db.via(&self.riprap);
-        wait_until("riprap to find the server", async || {
-            match login.attempt().await {
-                Ok(mut client) => client.query("SELECT 1").await.code().is_none(),
-                Err(_) => false,
-            }
+        wait_until("riprap to find the server", async || match login.attempt().await {
+            Ok(mut client) => client.query("SELECT 1").await.code().is_none(),
+            Err(_) => false,
         })
         .await;
         self.driver.tell("transact SELECT 1").await;
@@ -164,10 +146,7 @@ impl Bench {
             }
             "57014" => "transact SELECT pg_sleep(600)",
             "55P03" => {
-                obstacle
-                    .insert(self.db.admin().await)
-                    .run("BEGIN; LOCK t")
-                    .await;
+                obstacle.insert(self.db.admin().await).run("BEGIN; LOCK t").await;
                 "transact TABLE t"
             }
             "40001" => {
@@ -194,13 +173,7 @@ impl Bench {
     async fn go_down(&self) {
         let mut client = self.db.via(&self.riprap).wire().await;
         self.back.go_down();
-        let refused = async || {
-            client
-                .query("SELECT 1")
-                .await
-                .code()
-                .is_some_and(|code| code == "08001")
-        };
+        let refused = async || client.query("SELECT 1").await.code().is_some_and(|code| code == "08001");
         wait_until("riprap to miss the server", refused).await;
     }
 }

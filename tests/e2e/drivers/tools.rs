@@ -26,9 +26,7 @@ async fn tool(name: &str, login: &Login, arguments: &[&str]) -> String {
 async fn dump(login: &Login) -> String {
     let dump = tool("pg_dump", login, &["--no-owner"]).await;
     let lines = dump.split_inclusive('\n');
-    lines
-        .filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"))
-        .collect()
+    lines.filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict")).collect()
 }
 
 #[tokio::test]
@@ -38,12 +36,7 @@ async fn psql_prints_what_it_prints_direct() {
     let sessions = async |login: Login| {
         let outputs = (1..=4).map(async |n| {
             let schema = format!("schema=s{n}");
-            tool(
-                "psql",
-                &login,
-                &["--no-psqlrc", "--quiet", "-v", &schema, "-f", SESSION],
-            )
-            .await
+            tool("psql", &login, &["--no-psqlrc", "--quiet", "-v", &schema, "-f", SESSION]).await
         });
         join_all(outputs).await
     };
@@ -75,31 +68,15 @@ async fn dump_and_restore_copy_a_database_faithfully() {
     // One for the leader and each of three workers.
     let riprap = Riprap::start(&source, "max_connections = 4").await;
     let original = dump(&source.direct()).await;
-    assert!(
-        dump(&source.via(&riprap)).await == original,
-        "the dump differs"
-    );
+    assert!(dump(&source.via(&riprap)).await == original, "the dump differs");
 
     for jobs in ["--jobs=1", "--jobs=3"] {
         let (copy, folder) = (Database::shared().await, Folder::new());
         let archive = folder.path().join("archive");
         let archive = archive.to_str().unwrap();
-        tool(
-            "pg_dump",
-            &source.via(&riprap),
-            &[jobs, "--format=directory", "--file", archive],
-        )
-        .await;
-        tool(
-            "pg_restore",
-            &copy.via(&riprap),
-            &[jobs, "--no-owner", "-d", &copy.name, archive],
-        )
-        .await;
-        assert!(
-            dump(&copy.direct()).await == original,
-            "the copy differs with {jobs}"
-        );
+        tool("pg_dump", &source.via(&riprap), &[jobs, "--format=directory", "--file", archive]).await;
+        tool("pg_restore", &copy.via(&riprap), &[jobs, "--no-owner", "-d", &copy.name, archive]).await;
+        assert!(dump(&copy.direct()).await == original, "the copy differs with {jobs}");
 
         // Both tools empty their search path, which must not reach the next client.
         for db in [&source, &copy] {

@@ -17,9 +17,7 @@ async fn metrics_count_clients_pool_use_waits_and_signals() {
     let riprap = Riprap::start(&db, "max_connections = 1\nconnect_timeout = '2s'").await;
     let (mut holder, mut late) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
     let expect = async |name: &str, labels: &[(&str, &str)], value| {
-        riprap
-            .wait_for_metric(&format!("riprap_postgres_{name}"), labels, value)
-            .await;
+        riprap.wait_for_metric(&format!("riprap_postgres_{name}"), labels, value).await;
     };
     holder.hold_connection().await;
     expect("clients", &[], 2.0).await;
@@ -31,19 +29,13 @@ async fn metrics_count_clients_pool_use_waits_and_signals() {
     expect("server_connections", &[("state", "idle")], 1.0).await;
     expect("waiters", &[], 0.0).await;
     let metrics = riprap.metrics().await;
-    for time in [
-        "riprap_postgres_wait_seconds_sum",
-        "riprap_postgres_transaction_seconds_sum",
-    ] {
+    for time in ["riprap_postgres_wait_seconds_sum", "riprap_postgres_transaction_seconds_sum"] {
         assert!(metrics.sum(time, &[]) >= 1.9, "{time} in {}", metrics.0);
     }
 
     drop((holder, late));
     expect("clients", &[], 0.0).await;
-    let samples = metrics
-        .0
-        .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let samples = metrics.0.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     samples.for_each(|line| assert!(line.starts_with("riprap_"), "{line}"));
 }
 
@@ -54,11 +46,6 @@ async fn names_that_clients_make_up_add_no_series() {
     let invented = "invented\"}\nforged 1";
     db.via(&riprap).user(invented).refusal().await;
     db.via(&riprap).database(invented).refusal().await;
-    db.via(&riprap)
-        .param("application_name", invented)
-        .wire()
-        .await
-        .assert_usable()
-        .await;
+    db.via(&riprap).param("application_name", invented).wire().await.assert_usable().await;
     assert!(!riprap.metrics().await.0.contains("invented"));
 }

@@ -15,26 +15,14 @@ async fn a_bad_first_packet_is_refused() {
     for (what, bytes, code) in [
         ("HTTP", b"GET / HTTP/1.1\r\n\r\n".to_vec(), "08P01"),
         ("too short", vec![0, 0, 0, 3, 0, 0, 0, 0], "08P01"),
-        (
-            "too long",
-            vec![0x7f, 0xff, 0xff, 0xff, 0, 3, 0, 0],
-            "08P01",
-        ),
+        ("too long", vec![0x7f, 0xff, 0xff, 0xff, 0, 3, 0, 0], "08P01"),
         ("unterminated", opening(PROTOCOL_3_0, b"user\0me"), "08P01"),
-        (
-            "no user",
-            opening(PROTOCOL_3_0, b"database\0db\0\0"),
-            "28000",
-        ),
+        ("no user", opening(PROTOCOL_3_0, b"database\0db\0\0"), "28000"),
         ("protocol 4", opening(4 << 16, b"user\0me\0\0"), "0A000"),
     ] {
         let mut client = Wire::open(riprap.address).await;
         client.send([bytes]).await;
-        assert_eq!(
-            client.until_closed().await.code().as_deref(),
-            Some(code),
-            "{what}"
-        );
+        assert_eq!(client.until_closed().await.code().as_deref(), Some(code), "{what}");
     }
     bystander.assert_usable().await;
 }
@@ -88,12 +76,7 @@ async fn a_frame_with_a_malformed_body_is_a_protocol_error() {
             let mut client = db.via(&riprap).wire().await;
             client.send([frame(tag, body), sync()]).await;
             let reply = client.until('E').await;
-            assert_eq!(
-                reply.error().code(),
-                "08P01",
-                "{} with {body:?}",
-                char::from(tag)
-            );
+            assert_eq!(reply.error().code(), "08P01", "{} with {body:?}", char::from(tag));
             drop(client);
             bystander.assert_usable().await;
         }
@@ -111,15 +94,8 @@ async fn a_request_cut_off_after_any_byte_commits_nothing() {
         let mut client = db.via(&riprap).wire().await;
         client.send([&request[..cut]]).await;
         client.finish().await;
-        assert!(
-            !client.until_closed().await.tags().contains('Z'),
-            "cut at {cut}"
-        );
-        assert_eq!(
-            bystander.value("SELECT count(*) FROM t").await,
-            "0",
-            "cut at {cut}"
-        );
+        assert!(!client.until_closed().await.tags().contains('Z'), "cut at {cut}");
+        assert_eq!(bystander.value("SELECT count(*) FROM t").await, "0", "cut at {cut}");
     }
 }
 
@@ -130,9 +106,7 @@ async fn a_claimed_length_reserves_no_memory() {
     let mut claimants = Vec::new();
     for tag in *b"QPBd" {
         let mut client = db.via(&riprap).wire().await;
-        client
-            .send([header(tag, 900 << 20), vec![b'x'; 4096]])
-            .await;
+        client.send([header(tag, 900 << 20), vec![b'x'; 4096]]).await;
         claimants.push(client);
     }
     db.via(&riprap).wire().await.assert_usable().await;
@@ -144,17 +118,9 @@ async fn a_bad_startup_setting_is_refused_at_login_as_the_server_would() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "max_connections = 1").await;
     let mut bystander = db.via(&riprap).wire().await;
-    for (name, value) in [
-        ("no_such_setting", "1"),
-        ("work_mem", "lots"),
-        ("options", "-c log_statement=all"),
-    ] {
+    for (name, value) in [("no_such_setting", "1"), ("work_mem", "lots"), ("options", "-c log_statement=all")] {
         let expected = db.direct().param(name, value).refusal().await.error();
-        db.via(&riprap)
-            .param(name, value)
-            .refusal()
-            .await
-            .assert_fatal(expected.code());
+        db.via(&riprap).param(name, value).refusal().await.assert_fatal(expected.code());
         bystander.assert_usable().await;
     }
 }

@@ -56,14 +56,7 @@ async fn a_cancel_while_waiting_in_the_pool_answers_at_once_and_the_statement_ne
         riprap.wait_for_waiters(1).await;
         waiter.cancel().await;
         let reply = waiter.reply().await;
-        assert!(
-            !reply
-                .assert_error("57014")
-                .assert_status('I')
-                .error()
-                .hint()
-                .contains("retry=")
-        );
+        assert!(!reply.assert_error("57014").assert_status('I').error().hint().contains("retry="));
         riprap.wait_for_waiters(0).await;
     }
     holder.run("COMMIT").await;
@@ -86,13 +79,8 @@ async fn a_slow_cancel_never_reaches_the_next_clients_statement() {
     relay.hold_new_connections();
     let before = relay.arrivals().len();
     let mut canceller = Wire::open(riprap.address).await;
-    canceller
-        .send([opening(CANCEL_REQUEST, &a.greeting.one('K').body)])
-        .await;
-    wait_until("the cancel to set out", async || {
-        relay.arrivals().len() > before
-    })
-    .await;
+    canceller.send([opening(CANCEL_REQUEST, &a.greeting.one('K').body)]).await;
+    wait_until("the cancel to set out", async || relay.arrivals().len() > before).await;
     drop(holder);
     db.wait_for_backends(0, "wait_event_type = 'Lock'").await;
     // Time for B's statement to start, were the connection handed on too early.
@@ -133,10 +121,6 @@ async fn a_cancelled_wait_fails_the_transaction_that_it_was_to_start() {
     riprap.wait_for_waiters(1).await;
 
     waiter.cancel().await;
-    waiter
-        .reply()
-        .await
-        .assert_error("57014")
-        .assert_status('E');
+    waiter.reply().await.assert_error("57014").assert_status('E');
     assert_eq!(waiter.run("COMMIT").await.commands(), ["ROLLBACK"]);
 }

@@ -47,9 +47,7 @@ async fn an_idle_transaction_loses_its_locks() {
 
     assert_eq!(db.value("SELECT n FROM t FOR UPDATE").await, "0");
     let reply = idler.query("SELECT 1").await;
-    reply
-        .assert_signal("40001", "transaction", "transaction_lost")
-        .assert_status('E');
+    reply.assert_signal("40001", "transaction", "transaction_lost").assert_status('E');
     assert!(reply.error().detail().contains("25P03"), "{reply:?}");
     idler.run("ROLLBACK").await;
     idler.assert_usable().await;
@@ -62,17 +60,9 @@ async fn a_runaway_query_is_cancelled_and_its_connection_stays_usable() {
     let mut client = db.via(&riprap).wire().await;
     let backend = client.value("SELECT pg_backend_pid()").await;
 
-    for reply in [
-        client.query("SELECT pg_sleep(60)").await,
-        client.extended("SELECT pg_sleep(60)").await,
-    ] {
-        reply
-            .assert_signal("57014", "transaction", "query_timeout")
-            .assert_status('I');
-        assert!(
-            reply.error().hint().contains("statement_timeout"),
-            "no way out in {reply:?}"
-        );
+    for reply in [client.query("SELECT pg_sleep(60)").await, client.extended("SELECT pg_sleep(60)").await] {
+        reply.assert_signal("57014", "transaction", "query_timeout").assert_status('I');
+        assert!(reply.error().hint().contains("statement_timeout"), "no way out in {reply:?}");
     }
     assert_eq!(client.value("SELECT pg_backend_pid()").await, backend);
 }
@@ -121,14 +111,8 @@ async fn a_silent_network_gives_an_answer_after_the_query_deadline_and_its_grace
     relay.go_silent();
     let sent = Instant::now();
     let reply = client.query("UPDATE t SET n = 1").await;
-    reply
-        .assert_signal("40001", "transaction", "transaction_lost")
-        .assert_status('E');
-    assert!(
-        sent.elapsed() >= Duration::from_secs(6),
-        "gave up after {:?}",
-        sent.elapsed()
-    );
+    reply.assert_signal("40001", "transaction", "transaction_lost").assert_status('E');
+    assert!(sent.elapsed() >= Duration::from_secs(6), "gave up after {:?}", sent.elapsed());
     relay.heal();
     client.run("ROLLBACK").await;
     client.assert_usable().await;
@@ -143,14 +127,9 @@ async fn a_client_with_its_own_deadline_is_exempt_from_the_silence_rule() {
     by_set.run("SET statement_timeout = 0").await;
     let mut by_set_local = login.wire().await;
     by_set_local.run("BEGIN").await;
-    by_set_local
-        .run("SET LOCAL statement_timeout = '1min'")
-        .await;
+    by_set_local.run("SET LOCAL statement_timeout = '1min'").await;
     let by_parameter = login.clone().param("statement_timeout", "0").wire().await;
-    let by_option = login
-        .param("options", "-c statement_timeout=60000")
-        .wire()
-        .await;
+    let by_option = login.param("options", "-c statement_timeout=60000").wire().await;
 
     let mut clients = [by_set, by_set_local, by_parameter, by_option];
     for client in &mut clients {
@@ -164,8 +143,7 @@ async fn a_client_with_its_own_deadline_is_exempt_from_the_silence_rule() {
 
 #[tokio::test]
 async fn a_commit_that_awaits_a_standby_is_never_cancelled_into_a_success() {
-    let server =
-        Postgres::with("synchronous_standby_names = 'absent'\nsynchronous_commit = local").await;
+    let server = Postgres::with("synchronous_standby_names = 'absent'\nsynchronous_commit = local").await;
     let db = server.database().await;
     db.run(ROW).await;
     db.alter_role("SET synchronous_commit = on").await;
@@ -173,15 +151,8 @@ async fn a_commit_that_awaits_a_standby_is_never_cancelled_into_a_success() {
     let mut client = db.via(&riprap).wire().await;
     client.run("BEGIN; UPDATE t SET n = 1").await;
 
-    client
-        .query("COMMIT")
-        .await
-        .assert_signal("08R07", "unknown", "outcome_unknown");
-    assert!(
-        !server
-            .log()
-            .contains("canceling wait for synchronous replication")
-    );
+    client.query("COMMIT").await.assert_signal("08R07", "unknown", "outcome_unknown");
+    assert!(!server.log().contains("canceling wait for synchronous replication"));
 }
 
 #[tokio::test]
@@ -193,12 +164,7 @@ async fn the_silence_rule_returns_with_a_reset() {
     let mut client = db.via(&riprap).wire().await;
     client.run("SET statement_timeout = 0").await;
     client.run("RESET statement_timeout").await;
-    client
-        .run("BEGIN; SET LOCAL statement_timeout = 0; COMMIT")
-        .await;
+    client.run("BEGIN; SET LOCAL statement_timeout = 0; COMMIT").await;
     relay.go_silent_at("UPDATE");
-    client
-        .query("UPDATE t SET n = 1")
-        .await
-        .assert_signal("08R07", "unknown", "outcome_unknown");
+    client.query("UPDATE t SET n = 1").await.assert_signal("08R07", "unknown", "outcome_unknown");
 }

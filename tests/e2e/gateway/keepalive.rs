@@ -30,8 +30,7 @@ async fn both_sides_are_probed_as_often_as_the_setting_says() {
     let mut client = db.via(&riprap).wire().await;
     client.assert_usable().await;
     for (column, address) in [(LOCAL, riprap.address), (REMOTE, relay.address)] {
-        let is_planned =
-            || next_probe(column, address).is_some_and(|due| (500..=600).contains(&due));
+        let is_planned = || next_probe(column, address).is_some_and(|due| (500..=600).contains(&due));
         wait_until("a keep-alive timer", async || is_planned()).await;
     }
 }

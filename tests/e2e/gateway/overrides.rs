@@ -12,10 +12,7 @@ async fn bounds(client: &mut Wire) -> String {
 async fn the_defaults_reach_the_server() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "").await;
-    assert_eq!(
-        bounds(&mut db.via(&riprap).wire().await).await,
-        "10s 1min 30s"
-    );
+    assert_eq!(bounds(&mut db.via(&riprap).wire().await).await, "10s 1min 30s");
 }
 
 #[tokio::test]
@@ -26,25 +23,13 @@ async fn the_connection_string_wins_and_zero_is_off() {
     for (name, value, expected) in [
         ("lock_timeout", "3s", "3s 1min 30s"),
         ("Statement_Timeout", "0", "10s 1min 0"),
-        (
-            "options",
-            "-c lock_timeout=0 -cstatement_timeout=7s",
-            "0 1min 7s",
-        ),
-        (
-            "options",
-            "--idle-in-transaction-session-timeout=0",
-            "10s 0 30s",
-        ),
+        ("options", "-c lock_timeout=0 -cstatement_timeout=7s", "0 1min 7s"),
+        ("options", "--idle-in-transaction-session-timeout=0", "10s 0 30s"),
         ("options", r"-c lock_timeout=2\ min", "2min 1min 30s"),
     ] {
         let mut client = db.via(&riprap).param(name, value).wire().await;
         assert_eq!(bounds(&mut client).await, expected, "with {name}={value}");
-        assert_eq!(
-            bounds(&mut plain).await,
-            "10s 1min 30s",
-            "after {name}={value}"
-        );
+        assert_eq!(bounds(&mut plain).await, "10s 1min 30s", "after {name}={value}");
     }
 }
 
@@ -53,14 +38,8 @@ async fn a_reset_goes_back_to_the_startup_value_or_else_to_ripraps() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "").await;
     let mut client = db.via(&riprap).param("lock_timeout", "3s").wire().await;
-    for reset in [
-        "RESET lock_timeout; RESET statement_timeout",
-        "RESET ALL",
-        "DISCARD ALL",
-    ] {
-        client
-            .run("SET lock_timeout = '4s'; SET statement_timeout = 0")
-            .await;
+    for reset in ["RESET lock_timeout; RESET statement_timeout", "RESET ALL", "DISCARD ALL"] {
+        client.run("SET lock_timeout = '4s'; SET statement_timeout = 0").await;
         assert_eq!(bounds(&mut client).await, "4s 1min 0");
         client.run(reset).await;
         assert_eq!(bounds(&mut client).await, "3s 1min 30s", "after {reset}");
@@ -73,8 +52,5 @@ async fn a_bound_beats_the_roles_setting_unless_it_is_off() {
     db.alter_role("SET lock_timeout = '7s'").await;
     db.alter_role("SET statement_timeout = '8s'").await;
     let riprap = Riprap::start(&db, "query_timeout = 0").await;
-    assert_eq!(
-        bounds(&mut db.via(&riprap).wire().await).await,
-        "10s 1min 8s"
-    );
+    assert_eq!(bounds(&mut db.via(&riprap).wire().await).await, "10s 1min 8s");
 }

@@ -16,14 +16,7 @@ async fn a_wrong_password_never_meets_a_warm_pool() {
         let refusal = db.via(&riprap).password(wrong).refusal().await;
         assert_eq!(refusal.assert_fatal("28P01").tags(), "RE");
     }
-    assert_eq!(
-        db.via(&riprap)
-            .wire()
-            .await
-            .value("SELECT pg_backend_pid()")
-            .await,
-        backend
-    );
+    assert_eq!(db.via(&riprap).wire().await.value("SELECT pg_backend_pid()").await, backend);
     for secret in ["not-the-secret", &db.password] {
         assert!(!riprap.log().contains(secret));
     }
@@ -67,10 +60,7 @@ async fn a_remembered_password_is_checked_again_after_login_cache() {
     let mut veteran = login.wire().await;
     veteran.assert_usable().await;
     db.alter_role("PASSWORD 'rotated'").await;
-    wait_until("the old password to lapse", async || {
-        login.attempt().await.is_err()
-    })
-    .await;
+    wait_until("the old password to lapse", async || login.attempt().await.is_err()).await;
     login.refusal().await.assert_fatal("28P01");
     veteran.assert_usable().await;
 }
@@ -109,13 +99,7 @@ async fn once_the_server_refuses_the_remembered_password_only_those_inside_are_s
 
     // B's dial is refused, so it waits for the connection that is left.
     b.start("SELECT 'served'").await;
-    assert!(
-        riprap
-            .wait_for_event("error")
-            .await
-            .to_string()
-            .contains(&db.user)
-    );
+    assert!(riprap.wait_for_event("error").await.to_string().contains(&db.user));
     db.via(&riprap).refusal().await.assert_fatal("28P01");
     a.run("SELECT pg_sleep(2.5); COMMIT").await;
     assert_eq!(b.reply().await.value(), "served");
@@ -129,17 +113,8 @@ async fn once_the_server_refuses_the_remembered_password_only_those_inside_are_s
 
 #[tokio::test]
 async fn permanent_refusals_come_at_once_and_are_no_outage() {
-    let (db, closed, disabled) = (
-        Database::shared().await,
-        Database::shared().await,
-        Database::shared().await,
-    );
-    closed
-        .run(&format!(
-            "REVOKE CONNECT ON DATABASE {} FROM PUBLIC",
-            closed.name
-        ))
-        .await;
+    let (db, closed, disabled) = (Database::shared().await, Database::shared().await, Database::shared().await);
+    closed.run(&format!("REVOKE CONNECT ON DATABASE {} FROM PUBLIC", closed.name)).await;
     disabled.alter_role("NOLOGIN").await;
     let relay = Relay::to(&db).await;
     let riprap = Riprap::start(&relay, "connect_timeout = '5m'").await;
@@ -166,22 +141,13 @@ async fn permanent_refusals_come_at_once_and_are_no_outage() {
 async fn the_server_may_ask_for_md5_or_a_clear_password() {
     let server = Postgres::new().await;
     let db = server.database().await;
-    let rehash = format!(
-        "SET password_encryption = md5; ALTER ROLE {} PASSWORD '{}'",
-        db.user, db.password
-    );
+    let rehash = format!("SET password_encryption = md5; ALTER ROLE {} PASSWORD '{}'", db.user, db.password);
     db.admin().await.run(rehash).await;
     for (method, number) in [("md5", 5), ("password", 3)] {
-        server
-            .set_hba(&format!("host all all 127.0.0.1/32 {method}"))
-            .await;
+        server.set_hba(&format!("host all all 127.0.0.1/32 {method}")).await;
         assert_eq!(db.direct().wire().await.greeting.0[0].number(), number);
         let riprap = Riprap::start(&db, "").await;
-        db.via(&riprap)
-            .password("wrong")
-            .refusal()
-            .await
-            .assert_fatal("28P01");
+        db.via(&riprap).password("wrong").refusal().await.assert_fatal("28P01");
         db.via(&riprap).wire().await.assert_usable().await;
     }
 }
@@ -190,9 +156,7 @@ async fn the_server_may_ask_for_md5_or_a_clear_password() {
 async fn a_trusting_server_admits_clients_only_on_loopback_or_with_allow_trust() {
     let server = Postgres::new().await;
     let db = server.database().await;
-    server
-        .set_hba(&format!("host {} {} 127.0.0.1/32 trust", db.name, db.user))
-        .await;
+    server.set_hba(&format!("host {} {} 127.0.0.1/32 trust", db.name, db.user)).await;
     for settings in ["", "listen = '0.0.0.0:0'\nauth.allow_trust = true"] {
         let riprap = Riprap::start(&db, settings).await;
         for _ in 0..2 {
@@ -203,26 +167,19 @@ async fn a_trusting_server_admits_clients_only_on_loopback_or_with_allow_trust()
     }
     let exposed = Riprap::start(&db, "listen = '0.0.0.0:0'").await;
     let refusal = db.via(&exposed).refusal().await;
-    assert!(
-        format!("{:?}", refusal.assert_fatal("28000")).contains("allow_trust"),
-        "{refusal:?}"
-    );
+    assert!(format!("{:?}", refusal.assert_fatal("28000")).contains("allow_trust"), "{refusal:?}");
 }
 
 #[tokio::test]
 async fn a_server_that_stops_trusting_is_obeyed() {
     let server = Postgres::new().await;
     let db = server.database().await;
-    server
-        .set_hba(&format!("host {} {} 127.0.0.1/32 trust", db.name, db.user))
-        .await;
+    server.set_hba(&format!("host {} {} 127.0.0.1/32 trust", db.name, db.user)).await;
     let riprap = Riprap::start(&db, "auth.login_cache = '300ms'").await;
     let stranger = db.via(&riprap).password("wrong");
     stranger.wire().await.assert_usable().await;
 
-    server
-        .set_hba("host all all 127.0.0.1/32 scram-sha-256")
-        .await;
+    server.set_hba("host all all 127.0.0.1/32 scram-sha-256").await;
     wait_until("trust to lapse", async || stranger.attempt().await.is_err()).await;
     db.via(&riprap).wire().await.assert_usable().await;
     stranger.refusal().await.assert_fatal("28P01");
@@ -234,34 +191,13 @@ async fn odd_names_and_passwords_stay_text() {
     let (name, password) = (format!("{} \"é'; --\\", db.user), "pä ß'\u{a0}\\");
     let quoted = format!("\"{}\"", name.replace('"', "\"\""));
     let mut admin = db.admin().await;
-    admin
-        .run(format!(
-            "CREATE ROLE {quoted} LOGIN PASSWORD $${password}$$"
-        ))
-        .await;
-    admin
-        .run(format!("CREATE DATABASE {quoted} TEMPLATE template0"))
-        .await;
+    admin.run(format!("CREATE ROLE {quoted} LOGIN PASSWORD $${password}$$")).await;
+    admin.run(format!("CREATE DATABASE {quoted} TEMPLATE template0")).await;
     let riprap = Riprap::start(&db, "").await;
 
-    let mut client = db
-        .via(&riprap)
-        .user(&name)
-        .database(&name)
-        .password(password)
-        .wire()
-        .await;
-    assert_eq!(
-        client.run("SELECT user, current_database()").await.rows(),
-        [[name.clone(), name.clone()]]
-    );
+    let mut client = db.via(&riprap).user(&name).database(&name).password(password).wire().await;
+    assert_eq!(client.run("SELECT user, current_database()").await.rows(), [[name.clone(), name.clone()]]);
     // With no database named, Postgres takes the user's name.
-    let mut client = db
-        .via(&riprap)
-        .user(&name)
-        .database("")
-        .password(password)
-        .wire()
-        .await;
+    let mut client = db.via(&riprap).user(&name).database("").password(password).wire().await;
     assert_eq!(client.value("SELECT current_database()").await, name);
 }

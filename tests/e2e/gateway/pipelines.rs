@@ -12,19 +12,8 @@ async fn three_groups_in_one_write_keep_the_connection_until_the_last() {
     let riprap = Riprap::start(&db, "max_connections = 1").await;
     let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
     let holder = db.lock("t").await;
-    let (quick, slow) = (
-        "SELECT nextval('turn')",
-        "SELECT nextval('turn') + count(*) FROM t",
-    );
-    a.send([
-        statement(quick),
-        sync(),
-        statement(slow),
-        sync(),
-        statement(quick),
-        sync(),
-    ])
-    .await;
+    let (quick, slow) = ("SELECT nextval('turn')", "SELECT nextval('turn') + count(*) FROM t");
+    a.send([statement(quick), sync(), statement(slow), sync(), statement(quick), sync()]).await;
     assert_eq!(a.reply().await.value(), "1");
     b.start(quick).await;
     riprap.wait_for_waiters(1).await;
@@ -43,22 +32,9 @@ async fn a_request_sent_between_an_error_and_its_ready_gets_its_answers() {
     client.send([statement("SELECT 1 / 0"), flush()]).await;
     client.until('E').await.assert_error("22012");
 
-    client
-        .send([
-            sync(),
-            parse("s", "SELECT 7"),
-            describe_statement("s"),
-            flush(),
-        ])
-        .await;
+    client.send([sync(), parse("s", "SELECT 7"), describe_statement("s"), flush()]).await;
     assert_eq!(client.until('T').await.tags(), "Z1tT");
-    assert_eq!(
-        client
-            .request([bind("", "s", &[]), execute(""), sync()])
-            .await
-            .value(),
-        "7"
-    );
+    assert_eq!(client.request([bind("", "s", &[]), execute(""), sync()]).await.value(), "7");
 }
 
 #[tokio::test]
@@ -70,12 +46,9 @@ async fn a_timed_out_wait_discards_messages_until_sync() {
     holder.hold_connection().await;
 
     late.send([statement("INSERT INTO t VALUES (1)")]).await;
-    late.until('E')
-        .await
-        .assert_signal("53300", "statement", "pool_timeout");
+    late.until('E').await.assert_signal("53300", "statement", "pool_timeout");
     holder.run("COMMIT").await;
-    late.send([statement("INSERT INTO t VALUES (2)"), flush()])
-        .await;
+    late.send([statement("INSERT INTO t VALUES (2)"), flush()]).await;
     late.assert_quiet(Duration::from_millis(200)).await;
     assert_eq!(late.request([sync()]).await.assert_status('I').tags(), "Z");
     assert_eq!(late.value("SELECT count(*) FROM t").await, "0");
@@ -106,9 +79,7 @@ async fn data_that_follows_a_failed_copy_holds_no_connection() {
     db.run("CREATE TABLE t (n int)").await;
     let riprap = Riprap::start(&db, "max_connections = 1").await;
     let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
-    a.request([query("COPY t FROM STDIN"), copy_data("junk\n")])
-        .await
-        .assert_error("22P02");
+    a.request([query("COPY t FROM STDIN"), copy_data("junk\n")]).await.assert_error("22P02");
     a.send([copy_data("1\n"), copy_done()]).await;
     assert_eq!(b.value("SELECT count(*) FROM t").await, "0");
     a.assert_usable().await;
@@ -136,12 +107,7 @@ async fn a_write_sent_together_with_terminate_runs() {
     let riprap = Riprap::start(&db, "").await;
     for login in [db.direct(), db.via(&riprap)] {
         let mut client = login.wire().await;
-        client
-            .send([
-                query("INSERT INTO t SELECT 1 FROM pg_sleep(0.2)"),
-                terminate(),
-            ])
-            .await;
+        client.send([query("INSERT INTO t SELECT 1 FROM pg_sleep(0.2)"), terminate()]).await;
         assert_eq!(client.until_closed().await.commands(), ["INSERT 0 1"]);
     }
 }
@@ -152,9 +118,7 @@ async fn a_query_before_a_sync_leaves_nothing_for_the_next_client() {
     let riprap = Riprap::start(&db, "max_connections = 1").await;
     let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
     // This leaves a backend of Postgres 18 in a state where its next statement fails.
-    a.request([statement("SELECT 1"), query("SELECT 2")])
-        .await
-        .ok();
+    a.request([statement("SELECT 1"), query("SELECT 2")]).await.ok();
     a.request([sync()]).await.assert_status('I');
     b.assert_usable().await;
 }

@@ -20,9 +20,7 @@ async fn with_the_pool_used_up_a_caller_fails_at_the_deadline() {
     let mut late = login.wire().await;
     let sent = Instant::now();
     let reply = late.query("SELECT 1").await;
-    reply
-        .assert_signal("53300", "statement", "pool_timeout")
-        .assert_status('I');
+    reply.assert_signal("53300", "statement", "pool_timeout").assert_status('I');
     assert!(sent.elapsed() >= Duration::from_secs(2));
     assert_eq!(db.backends().await, 2);
     a.run("COMMIT").await;
@@ -41,10 +39,7 @@ async fn many_clients_share_no_more_backends_than_the_cap() {
             let mut client = login.wire().await;
             client.run("BEGIN").await;
             let backend = client.value("SELECT pg_backend_pid()").await;
-            let row = client
-                .extended(format!("SELECT pg_backend_pid(), {id}"))
-                .await
-                .rows();
+            let row = client.extended(format!("SELECT pg_backend_pid(), {id}")).await.rows();
             assert_eq!(row, [[backend.clone(), id.to_string()]]);
             client.run("COMMIT").await;
             backend
@@ -97,10 +92,7 @@ async fn a_waiter_that_leaves_gives_up_its_place_and_its_statement() {
 async fn the_total_cap_closes_an_idle_connection_of_one_pool_to_serve_another() {
     let (first, second) = (Database::shared().await, Database::shared().await);
     let riprap = Riprap::start(&first, "max_total_connections = 1").await;
-    let (mut a, mut b) = (
-        first.via(&riprap).wire().await,
-        second.via(&riprap).wire().await,
-    );
+    let (mut a, mut b) = (first.via(&riprap).wire().await, second.via(&riprap).wire().await);
 
     a.hold_connection().await;
     second.wait_for_backends(0, "true").await;
@@ -146,10 +138,7 @@ async fn an_old_connection_is_retired_but_not_inside_a_transaction() {
     let old = client.value("SELECT pg_backend_pid()").await;
     client.assert_quiet(Duration::from_secs(1)).await;
     assert_eq!(client.run("COMMIT").await.commands(), ["COMMIT"]);
-    wait_until("a new backend", async || {
-        client.value("SELECT pg_backend_pid()").await != old
-    })
-    .await;
+    wait_until("a new backend", async || client.value("SELECT pg_backend_pid()").await != old).await;
 }
 
 #[tokio::test]
@@ -165,13 +154,7 @@ async fn a_vanished_clients_statement_is_cancelled_and_its_transaction_rolled_ba
     drop(a);
     db.lock("t").await;
     let mut b = db.via(&riprap).wire().await;
-    assert_eq!(
-        b.run("SELECT count(*) FROM t")
-            .await
-            .assert_status('I')
-            .value(),
-        "0"
-    );
+    assert_eq!(b.run("SELECT count(*) FROM t").await.assert_status('I').value(), "0");
 }
 
 #[tokio::test]
@@ -181,11 +164,7 @@ async fn killed_sleepers_keep_the_server_within_the_cap() {
     for round in 0..5 {
         let mut client = db.via(&riprap).wire().await;
         client.start(format!("SELECT pg_sleep(600), {round}")).await;
-        db.wait_for_backends(
-            1,
-            &format!("wait_event = 'PgSleep' AND query LIKE '%, {round}'"),
-        )
-        .await;
+        db.wait_for_backends(1, &format!("wait_event = 'PgSleep' AND query LIKE '%, {round}'")).await;
         assert_eq!(db.backends().await, 1);
     }
 }
@@ -210,9 +189,7 @@ async fn a_client_that_drops_before_its_sync_commits_nothing() {
     let mut next = db.via(&riprap).wire().await;
     for farewell in [vec![], terminate()] {
         let mut client = db.via(&riprap).wire().await;
-        client
-            .send([statement("INSERT INTO t VALUES (1)"), flush()])
-            .await;
+        client.send([statement("INSERT INTO t VALUES (1)"), flush()]).await;
         client.until('C').await;
         client.send([farewell]).await;
         drop(client);
@@ -227,23 +204,13 @@ async fn a_client_beyond_max_clients_is_refused_until_one_leaves() {
     let login = db.via(&riprap);
     let (first, mut second) = (login.wire().await, login.wire().await);
     let refusal = login.refusal().await;
-    assert!(
-        format!("{:?}", refusal.assert_fatal("53300")).contains("max_clients"),
-        "{refusal:?}"
-    );
+    assert!(format!("{:?}", refusal.assert_fatal("53300")).contains("max_clients"), "{refusal:?}");
 
     // A full house must not stop those inside from cancelling.
     second.start("SELECT pg_sleep(600)").await;
     db.wait_for_sleeper().await;
     second.cancel().await;
-    assert!(
-        second
-            .reply()
-            .await
-            .error()
-            .message()
-            .contains("user request")
-    );
+    assert!(second.reply().await.error().message().contains("user request"));
 
     drop(first);
     wait_until("a free place", async || login.attempt().await.is_ok()).await;

@@ -35,9 +35,7 @@ async fn simple_queries_errors_and_notices_pass_unchanged() {
         &[query(" ; -- nothing")],
         &[query("SELEC")],
         &[query("INSERT INTO t VALUES (1), (1)")],
-        &[query(
-            "DO $$BEGIN RAISE NOTICE 'hello' USING HINT = 'there'; END$$",
-        )],
+        &[query("DO $$BEGIN RAISE NOTICE 'hello' USING HINT = 'there'; END$$")],
         &[query("COMMIT")],
         &[query(b"SELECT '\xff'")],
     ])
@@ -49,9 +47,7 @@ async fn transactions_pass_unchanged() {
     assert_transparent(&[
         &[query("BEGIN")],
         &[query("COMMIT")],
-        &[query(
-            "START TRANSACTION ISOLATION LEVEL SERIALIZABLE, READ ONLY",
-        )],
+        &[query("START TRANSACTION ISOLATION LEVEL SERIALIZABLE, READ ONLY")],
         &[query("SHOW transaction_isolation")],
         &[query("INSERT INTO t VALUES (1)")],
         &[query("SELECT 1")],
@@ -87,21 +83,11 @@ async fn extended_queries_pass_unchanged() {
             execute(""),
             sync(),
         ],
-        &[
-            statement("INSERT INTO t VALUES (1)"),
-            statement("SELECT 1 / 0"),
-            statement("SELECT 2"),
-            sync(),
-        ],
+        &[statement("INSERT INTO t VALUES (1)"), statement("SELECT 1 / 0"), statement("SELECT 2"), sync()],
         &[query("SELECT count(*) FROM t")],
         &[execute("absent"), sync()],
         &[query("BEGIN")],
-        &[
-            parse("", "SELECT generate_series(1, 5)"),
-            bind("p", "", &[]),
-            fetch("p", 2),
-            sync(),
-        ],
+        &[parse("", "SELECT generate_series(1, 5)"), bind("p", "", &[]), fetch("p", 2), sync()],
         &[fetch("p", 2), fetch("p", 2), close_portal("p"), sync()],
         &[query("COMMIT")],
     ])
@@ -111,31 +97,10 @@ async fn extended_queries_pass_unchanged() {
 #[tokio::test]
 async fn copy_passes_unchanged() {
     assert_transparent(&[
-        &[
-            query("COPY t FROM STDIN"),
-            copy_data("1\n2"),
-            flush(),
-            sync(),
-            copy_data("\n"),
-            copy_done(),
-        ],
-        &[
-            query("COPY t FROM STDIN"),
-            copy_data("3\n"),
-            copy_fail("changed my mind"),
-        ],
-        &[
-            query("COPY t FROM STDIN; COPY t FROM STDIN"),
-            copy_done(),
-            copy_data("4\n"),
-            copy_done(),
-        ],
-        &[
-            statement("COPY t FROM STDIN"),
-            sync(),
-            copy_fail("no"),
-            sync(),
-        ],
+        &[query("COPY t FROM STDIN"), copy_data("1\n2"), flush(), sync(), copy_data("\n"), copy_done()],
+        &[query("COPY t FROM STDIN"), copy_data("3\n"), copy_fail("changed my mind")],
+        &[query("COPY t FROM STDIN; COPY t FROM STDIN"), copy_done(), copy_data("4\n"), copy_done()],
+        &[statement("COPY t FROM STDIN"), sync(), copy_fail("no"), sync()],
         &[query("COPY t TO STDOUT")],
         &[statement("COPY t TO STDOUT (FORMAT binary)"), sync()],
     ])
@@ -174,11 +139,7 @@ async fn the_greeting_reports_the_same_parameters() {
         pairs.sort();
         pairs
     };
-    for (name, value) in [
-        ("application_name", "first"),
-        ("timezone", "asia/tokyo"),
-        ("client_encoding", "latin1"),
-    ] {
+    for (name, value) in [("application_name", "first"), ("timezone", "asia/tokyo"), ("client_encoding", "latin1")] {
         let direct = db.direct().param(name, value).wire().await;
         let relayed = db.via(&riprap).param(name, value).wire().await;
         assert_eq!(reported(&direct.greeting), reported(&relayed.greeting));
@@ -192,14 +153,7 @@ async fn a_notification_reaches_an_idle_listener() {
     let mut listener = db.via(&riprap).wire().await;
     listener.run("LISTEN news").await;
     db.run("NOTIFY news, 'hello'").await;
-    assert!(
-        listener
-            .until('A')
-            .await
-            .one('A')
-            .body
-            .ends_with(b"news\0hello\0")
-    );
+    assert!(listener.until('A').await.one('A').body.ends_with(b"news\0hello\0"));
 }
 
 #[tokio::test]
@@ -219,12 +173,7 @@ async fn a_request_that_arrives_a_byte_at_a_time_is_understood() {
 async fn a_newer_protocol_is_negotiated_down() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "").await;
-    let mut client = db
-        .via(&riprap)
-        .protocol(3, 2)
-        .param("_pq_.novelty", "on")
-        .wire()
-        .await;
+    let mut client = db.via(&riprap).protocol(3, 2).param("_pq_.novelty", "on").wire().await;
     let offer = &client.greeting.0[0];
     assert_eq!((offer.tag, offer.number()), ('v', PROTOCOL_3_0));
     assert_eq!(&offer.body[4..], b"\0\0\0\x01_pq_.novelty\0");
@@ -239,12 +188,7 @@ async fn gss_encryption_gets_a_polite_no() {
     let mut client = Wire::open(riprap.address).await;
     client.send([opening(GSS_REQUEST, &[])]).await;
     assert_eq!(client.byte().await, 'N');
-    db.via(&riprap)
-        .attempt_on(client)
-        .await
-        .unwrap()
-        .assert_usable()
-        .await;
+    db.via(&riprap).attempt_on(client).await.unwrap().assert_usable().await;
 }
 
 #[tokio::test]
@@ -255,11 +199,7 @@ async fn a_replication_connection_is_outside_the_pool_and_the_bounds() {
     let mut holder = db.via(&riprap).wire().await;
     holder.hold_connection().await;
 
-    let mut logical = db
-        .via(&riprap)
-        .param("replication", "database")
-        .wire()
-        .await;
+    let mut logical = db.via(&riprap).param("replication", "database").wire().await;
     assert_eq!(logical.value("SHOW statement_timeout").await, "0");
     assert_eq!(logical.run("IDENTIFY_SYSTEM").await.rows()[0][3], db.name);
 
@@ -270,20 +210,13 @@ async fn a_replication_connection_is_outside_the_pool_and_the_bounds() {
 
     let mut physical = db.via(&riprap).param("replication", "true").wire().await;
     let position = physical.run("IDENTIFY_SYSTEM").await.rows()[0][2].clone();
-    physical
-        .start(format!("START_REPLICATION {position}"))
-        .await;
+    physical.start(format!("START_REPLICATION {position}")).await;
     physical.until('W').await;
     db.run("CREATE TABLE t (n int)").await;
     physical.until('d').await;
     physical.request([copy_done()]).await.ok();
 
-    db.via(&riprap)
-        .param("replication", "true")
-        .password("wrong")
-        .refusal()
-        .await
-        .assert_fatal("28P01");
+    db.via(&riprap).param("replication", "true").password("wrong").refusal().await.assert_fatal("28P01");
 }
 
 #[tokio::test]
@@ -301,17 +234,8 @@ async fn pgbench_pg_dump_and_psql_work_by_connection_string() {
 
     let folder = Folder::new();
     let dump = folder.path().join("dump.sql");
-    run(program("pg_dump")
-        .args(["--no-owner", &url, "-f"])
-        .arg(&dump))
-    .await;
+    run(program("pg_dump").args(["--no-owner", &url, "-f"]).arg(&dump)).await;
     let copy_url = copy.via(&riprap).url();
-    run(program("psql")
-        .args(["-X", "-v", "ON_ERROR_STOP=1", &copy_url, "-f"])
-        .arg(&dump))
-    .await;
-    assert_eq!(
-        copy.value("SELECT count(*) FROM pgbench_history").await,
-        "180"
-    );
+    run(program("psql").args(["-X", "-v", "ON_ERROR_STOP=1", &copy_url, "-f"]).arg(&dump)).await;
+    assert_eq!(copy.value("SELECT count(*) FROM pgbench_history").await, "180");
 }

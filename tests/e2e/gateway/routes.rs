@@ -4,11 +4,7 @@ use crate::harness::{Database, Postgres, Riprap};
 
 #[tokio::test]
 async fn the_first_matching_route_sets_the_bounds() {
-    let (reports, jobs, other) = (
-        Database::shared().await,
-        Database::shared().await,
-        Database::shared().await,
-    );
+    let (reports, jobs, other) = (Database::shared().await, Database::shared().await, Database::shared().await);
     let settings = format!(
         "lock_timeout = '4s'
          routes = [
@@ -24,8 +20,7 @@ async fn the_first_matching_route_sets_the_bounds() {
         (jobs.via(&riprap), "0 5s"),
         (other.via(&riprap), "30s 4s"),
     ] {
-        let show =
-            "SELECT current_setting('statement_timeout') || ' ' || current_setting('lock_timeout')";
+        let show = "SELECT current_setting('statement_timeout') || ' ' || current_setting('lock_timeout')";
         assert_eq!(login.wire().await.value(show).await, expected);
     }
 }
@@ -33,16 +28,10 @@ async fn the_first_matching_route_sets_the_bounds() {
 #[tokio::test]
 async fn a_route_sets_the_mode_and_the_pools_size() {
     let db = Database::shared().await;
-    let route = format!(
-        "[[postgres.routes]]\ndatabase = '{}'\nmode = 'session'\nmax_connections = 2",
-        db.name
-    );
+    let route = format!("[[postgres.routes]]\ndatabase = '{}'\nmode = 'session'\nmax_connections = 2", db.name);
     let riprap = Riprap::start(&db, &format!("max_connections = 1\n{route}")).await;
     let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
-    assert_ne!(
-        a.value("SELECT pg_backend_pid()").await,
-        b.value("SELECT pg_backend_pid()").await
-    );
+    assert_ne!(a.value("SELECT pg_backend_pid()").await, b.value("SELECT pg_backend_pid()").await);
 }
 
 #[tokio::test]
@@ -54,15 +43,10 @@ async fn a_routes_cluster_has_its_own_outages() {
         far.name, far.address
     );
     let riprap = Riprap::start(&near, &route).await;
-    let (mut a, mut b) = (
-        near.via(&riprap).wire().await,
-        far.via(&riprap).wire().await,
-    );
+    let (mut a, mut b) = (near.via(&riprap).wire().await, far.via(&riprap).wire().await);
     assert_eq!(b.value("SHOW port").await, far.address.port().to_string());
 
     server.stop().await;
-    b.query("SELECT 1")
-        .await
-        .assert_signal("08001", "statement", "unavailable");
+    b.query("SELECT 1").await.assert_signal("08001", "statement", "unavailable");
     assert_eq!(a.value("SHOW port").await, near.address.port().to_string());
 }

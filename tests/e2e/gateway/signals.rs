@@ -25,18 +25,12 @@ async fn a_transient_error_gains_a_hint_and_loses_nothing() {
         ("53400", "configuration_limit_exceeded"),
     ] {
         let sql = format!("SELECT fail('{code}')");
-        let mut error = client
-            .query(&sql)
-            .await
-            .assert_signal(code, "transaction", reason)
-            .error();
+        let mut error = client.query(&sql).await.assert_signal(code, "transaction", reason).error();
         assert!(error.hint().starts_with("Try this."), "{error:?}");
         error.0.insert('H', "Try this.".into());
         assert_eq!(error, direct.query(&sql).await.error());
     }
-    for code in [
-        "23505", "55000", "57014", "57P01", "08006", "25P03", "P0001",
-    ] {
+    for code in ["23505", "55000", "57014", "57P01", "08006", "25P03", "P0001"] {
         let sql = format!("SELECT fail('{code}')");
         assert_eq!(client.query(&sql).await, direct.query(&sql).await);
     }
@@ -54,39 +48,25 @@ async fn a_real_serialization_failure_is_signalled_at_commit() {
     }
     a.run("COMMIT").await;
     let reply = b.query("COMMIT").await;
-    reply
-        .assert_signal("40001", "transaction", "serialization_failure")
-        .assert_status('I');
+    reply.assert_signal("40001", "transaction", "serialization_failure").assert_status('I');
 }
 
 #[tokio::test]
 async fn a_request_that_can_commit_part_way_is_not_called_safe_to_retry() {
     let db = Database::shared().await;
-    db.run(
-        "CREATE TABLE t (n int); CREATE PROCEDURE p() LANGUAGE sql AS 'INSERT INTO t VALUES (1)'",
-    )
-    .await;
+    db.run("CREATE TABLE t (n int); CREATE PROCEDURE p() LANGUAGE sql AS 'INSERT INTO t VALUES (1)'").await;
     let riprap = Riprap::start(&db, "lock_timeout = '100ms'").await;
     let mut client = db.via(&riprap).wire().await;
     let _holder = db.lock("t").await;
     for (sql, retry) in [
         ("CALL p()", "unknown"),
-        (
-            "DO $$BEGIN COMMIT; INSERT INTO t VALUES (1); END$$",
-            "unknown",
-        ),
+        ("DO $$BEGIN COMMIT; INSERT INTO t VALUES (1); END$$", "unknown"),
         ("CREATE INDEX CONCURRENTLY ON t (n)", "unknown"),
-        (
-            "BEGIN; SELECT 1; COMMIT; INSERT INTO t VALUES (1)",
-            "unknown",
-        ),
+        ("BEGIN; SELECT 1; COMMIT; INSERT INTO t VALUES (1)", "unknown"),
         ("SELECT 1; INSERT INTO t VALUES (1)", "transaction"),
         ("BEGIN; INSERT INTO t VALUES (1); COMMIT", "transaction"),
     ] {
-        client
-            .query(sql)
-            .await
-            .assert_signal("55P03", retry, "lock_not_available");
+        client.query(sql).await.assert_signal("55P03", retry, "lock_not_available");
         client.run("ROLLBACK").await;
     }
     let pipeline = [
@@ -96,15 +76,9 @@ async fn a_request_that_can_commit_part_way_is_not_called_safe_to_retry() {
         statement("INSERT INTO t VALUES (1)"),
         sync(),
     ];
-    client
-        .request(pipeline)
-        .await
-        .assert_signal("55P03", "unknown", "lock_not_available");
+    client.request(pipeline).await.assert_signal("55P03", "unknown", "lock_not_available");
     client.run("BEGIN").await;
-    client
-        .query("CALL p()")
-        .await
-        .assert_signal("55P03", "transaction", "lock_not_available");
+    client.query("CALL p()").await.assert_signal("55P03", "transaction", "lock_not_available");
 }
 
 #[tokio::test]
@@ -114,24 +88,15 @@ async fn a_lone_begin_succeeds_with_the_pool_used_up_and_its_first_statement_fai
     let (mut holder, mut late) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
     holder.hold_connection().await;
 
-    for begin in [
-        query("BEGIN"),
-        query("/* x */ start transaction read only;"),
-        [statement("BEGIN"), sync()].concat(),
-    ] {
+    for begin in [query("BEGIN"), query("/* x */ start transaction read only;"), [statement("BEGIN"), sync()].concat()]
+    {
         late.request([begin]).await.ok().assert_status('T');
         late.run("ROLLBACK").await.assert_status('I');
     }
     late.run("BEGIN").await;
-    late.query("SELECT 1")
-        .await
-        .assert_signal("53300", "statement", "pool_timeout")
-        .assert_status('E');
+    late.query("SELECT 1").await.assert_signal("53300", "statement", "pool_timeout").assert_status('E');
     holder.run("COMMIT").await;
-    late.query("SELECT 1")
-        .await
-        .assert_error("25P02")
-        .assert_status('E');
+    late.query("SELECT 1").await.assert_error("25P02").assert_status('E');
     assert_eq!(late.run("COMMIT").await.commands(), ["ROLLBACK"]);
     late.assert_usable().await;
 }
@@ -145,14 +110,7 @@ async fn a_server_that_is_full_is_signalled_and_is_no_outage() {
     db.alter_role("CONNECTION LIMIT 1").await;
 
     let reply = late.query("SELECT 1").await;
-    assert!(
-        reply
-            .assert_error("53300")
-            .error()
-            .hint()
-            .contains("[riprap retry="),
-        "{reply:?}"
-    );
+    assert!(reply.assert_error("53300").error().hint().contains("[riprap retry="), "{reply:?}");
     holder.run("COMMIT").await;
     late.assert_usable().await;
     assert!(riprap.events("connection_failed").is_empty());
@@ -175,13 +133,7 @@ async fn any_code_can_be_changed_by_reason() {
     reply.assert_signal("40001", "transaction", "query_timeout");
     assert!(reply.error().detail().contains("57014"), "{reply:?}");
     relay.lose_answer_to("INSERT");
-    client
-        .query("INSERT INTO t VALUES (1)")
-        .await
-        .assert_signal("08007", "unknown", "outcome_unknown");
+    client.query("INSERT INTO t VALUES (1)").await.assert_signal("08007", "unknown", "outcome_unknown");
     let _holder = db.lock("t").await;
-    client
-        .query("TABLE t")
-        .await
-        .assert_signal("40P01", "transaction", "lock_not_available");
+    client.query("TABLE t").await.assert_signal("40P01", "transaction", "lock_not_available");
 }

@@ -25,12 +25,9 @@ async fn stall_after(bytes: &[Vec<u8>]) -> (Wire, Riprap) {
 
 #[tokio::test]
 async fn a_missing_sync_is_an_idle_transaction() {
-    let (mut staller, _riprap) =
-        stall_after(&[statement("INSERT INTO t VALUES (1)"), flush()]).await;
+    let (mut staller, _riprap) = stall_after(&[statement("INSERT INTO t VALUES (1)"), flush()]).await;
     let reply = staller.request([sync()]).await;
-    reply
-        .assert_signal("40001", "transaction", "transaction_lost")
-        .assert_status('I');
+    reply.assert_signal("40001", "transaction", "transaction_lost").assert_status('I');
     staller.assert_usable().await;
 }
 
@@ -49,16 +46,13 @@ async fn half_a_frame_is_an_idle_transaction() {
 async fn a_stalled_copy_is_an_idle_transaction() {
     let (mut staller, _riprap) = stall_after(&[query("COPY t FROM STDIN"), copy_data("1\n")]).await;
     let reply = staller.request([copy_data("2\n"), copy_done()]).await;
-    reply
-        .assert_signal("40001", "transaction", "transaction_lost")
-        .assert_status('I');
+    reply.assert_signal("40001", "transaction", "transaction_lost").assert_status('I');
     staller.assert_usable().await;
 }
 
 #[tokio::test]
 async fn not_reading_is_an_idle_transaction() {
-    let flood =
-        "INSERT INTO t VALUES (1); SELECT repeat('x', 100000) FROM generate_series(1, 5000)";
+    let flood = "INSERT INTO t VALUES (1); SELECT repeat('x', 100000) FROM generate_series(1, 5000)";
     stall_after(&[query(flood)]).await;
 }
 
@@ -82,13 +76,9 @@ async fn a_client_that_turned_the_idle_bound_off_may_stall() {
     let db = Database::shared().await;
     db.run("CREATE TABLE t (n int)").await;
     let riprap = Riprap::start(&db, "idle_in_transaction_timeout = '300ms'").await;
-    let login = db
-        .via(&riprap)
-        .param("idle_in_transaction_session_timeout", "0");
+    let login = db.via(&riprap).param("idle_in_transaction_session_timeout", "0");
     let mut client = login.wire().await;
-    client
-        .send([statement("INSERT INTO t VALUES (1)"), flush()])
-        .await;
+    client.send([statement("INSERT INTO t VALUES (1)"), flush()]).await;
     client.until('C').await;
     client.assert_quiet(Duration::from_millis(1500)).await;
     client.request([sync()]).await.ok();

@@ -15,11 +15,7 @@ async fn a_500_mb_result_to_a_client_that_does_not_read_costs_under_64_mb() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "query_timeout = 0").await;
     let mut client = db.via(&riprap).wire().await;
-    client
-        .start(format!(
-            "SELECT repeat('x', {MEGABYTE}) FROM generate_series(1, 500)"
-        ))
-        .await;
+    client.start(format!("SELECT repeat('x', {MEGABYTE}) FROM generate_series(1, 500)")).await;
     db.wait_for_backends(1, "wait_event = 'ClientWrite'").await;
     // Time for a proxy that reads ahead without limit to do so.
     tokio::time::sleep(Duration::from_secs(2)).await;
@@ -38,12 +34,7 @@ async fn one_huge_parameter_and_one_huge_row_stream() {
     let riprap = Riprap::start(&db, "").await;
     let mut client = db.via(&riprap).wire().await;
     let huge = "x".repeat(80 * MEGABYTE);
-    let request = [
-        parse("", "SELECT $1::text"),
-        bind("", "", &[&huge]),
-        execute(""),
-        sync(),
-    ];
+    let request = [parse("", "SELECT $1::text"), bind("", "", &[&huge]), execute(""), sync()];
     assert!(client.request(request).await.one('D').body[6..] == *huge.as_bytes());
     assert!(riprap.peak_rss_mb() < 64, "{} MB", riprap.peak_rss_mb());
 }
@@ -70,10 +61,7 @@ async fn a_statement_of_many_megabytes_runs() {
     let mut client = db.via(&riprap).wire().await;
     let sql = format!("SELECT length('{}')", "x".repeat(20 * MEGABYTE));
     assert_eq!(client.value(&sql).await, (20 * MEGABYTE).to_string());
-    assert_eq!(
-        client.extended(&sql).await.value(),
-        (20 * MEGABYTE).to_string()
-    );
+    assert_eq!(client.extended(&sql).await.value(), (20 * MEGABYTE).to_string());
 }
 
 #[tokio::test]
@@ -88,12 +76,7 @@ async fn a_client_that_writes_and_reads_a_lot_at_once_does_not_deadlock() {
         let (client, echo) = (client.clone(), echo.clone());
         pipeline.spawn(async move {
             let text = n.to_string().repeat(MEGABYTE / 2);
-            client
-                .query_one(&echo, &[&text])
-                .await
-                .unwrap()
-                .get::<_, &str>(0)
-                == text
+            client.query_one(&echo, &[&text]).await.unwrap().get::<_, &str>(0) == text
         });
     }
     assert_eq!(within("every echo", pipeline.join_all()).await, [true; 40]);

@@ -16,21 +16,15 @@ fn serving(certificate: &Certificate, folder: &Folder) -> String {
 /// Whether riprap's connection is encrypted, or `None` if it lets no client in.
 async fn encrypts(db: &Database, mode: &str, authority: Option<&Certificate>) -> Option<bool> {
     let folder = Folder::new();
-    let ca = authority
-        .map(|certificate| format!("ca = {:?}", folder.write("ca.crt", &certificate.ca_pem)));
-    let settings = format!(
-        "connect_timeout = '2s'\n[postgres.server_tls]\nmode = '{mode}'\n{}",
-        ca.unwrap_or_default()
-    );
+    let ca = authority.map(|certificate| format!("ca = {:?}", folder.write("ca.crt", &certificate.ca_pem)));
+    let settings =
+        format!("connect_timeout = '2s'\n[postgres.server_tls]\nmode = '{mode}'\n{}", ca.unwrap_or_default());
     let riprap = Riprap::start(db, &settings).await;
     match db.via(&riprap).attempt().await {
         Ok(mut client) => Some(client.value(IS_ENCRYPTED).await == "t"),
         Err(refusal) => {
             let said = format!("{refusal:?}");
-            assert!(
-                said.contains("TLS") || said.contains("certificate"),
-                "no cause in {said}"
-            );
+            assert!(said.contains("TLS") || said.contains("certificate"), "no cause in {said}");
             None
         }
     }
@@ -44,12 +38,7 @@ async fn a_client_gets_tls_by_request_or_direct() {
     for how in [Tls::Requested, Tls::Direct] {
         let mut client = db.via(&riprap).tls(how, &certificate).wire().await;
         let large = "x".repeat(3_000_000);
-        let echo = [
-            parse("", "SELECT $1::text"),
-            bind("", "", &[&large]),
-            execute(""),
-            sync(),
-        ];
+        let echo = [parse("", "SELECT $1::text"), bind("", "", &[&large]), execute(""), sync()];
         assert!(client.request(echo).await.value() == large, "{how:?}");
     }
 }
@@ -60,8 +49,7 @@ async fn with_no_certificate_libpq_still_gets_tls() {
     let riprap = Riprap::start(&db, "tls.require = true").await;
     for mode in ["prefer", "require"] {
         let url = format!("{}?sslmode={mode}", db.via(&riprap).url());
-        let output =
-            run(Command::new(pg_program("psql")).args(["-XAtc", "SELECT 6 * 7", &url])).await;
+        let output = run(Command::new(pg_program("psql")).args(["-XAtc", "SELECT 6 * 7", &url])).await;
         assert_eq!(output, "42\n");
     }
 }
@@ -80,9 +68,7 @@ async fn plain_text_behind_a_tls_request_is_never_taken_as_encrypted() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "connect_timeout = '5m'").await;
     let mut client = Wire::open(riprap.address).await;
-    client
-        .send([opening(SSL_REQUEST, &[]), db.via(&riprap).startup()])
-        .await;
+    client.send([opening(SSL_REQUEST, &[]), db.via(&riprap).startup()]).await;
     // Whether it is told `S` or why not, the connection ends without a handshake.
     client.discard_until_closed().await;
 }
@@ -100,60 +86,30 @@ async fn server_modes_that_do_not_verify_are_libpqs() {
 
 #[tokio::test]
 async fn verify_ca_checks_the_authority_and_verify_full_the_name_too() {
-    let (right, misnamed) = (
-        Certificate::new("127.0.0.1"),
-        Certificate::new("elsewhere.test"),
-    );
-    let servers = (
-        Postgres::with_tls(&right).await,
-        Postgres::with_tls(&misnamed).await,
-    );
+    let (right, misnamed) = (Certificate::new("127.0.0.1"), Certificate::new("elsewhere.test"));
+    let servers = (Postgres::with_tls(&right).await, Postgres::with_tls(&misnamed).await);
     let (db, misnamed_db) = (servers.0.database().await, servers.1.database().await);
     assert_eq!(encrypts(&db, "verify-full", Some(&right)).await, Some(true));
     assert_eq!(encrypts(&db, "verify-ca", Some(&misnamed)).await, None);
-    assert_eq!(
-        encrypts(&misnamed_db, "verify-ca", Some(&misnamed)).await,
-        Some(true)
-    );
-    assert_eq!(
-        encrypts(&misnamed_db, "verify-full", Some(&misnamed)).await,
-        None
-    );
+    assert_eq!(encrypts(&misnamed_db, "verify-ca", Some(&misnamed)).await, Some(true));
+    assert_eq!(encrypts(&misnamed_db, "verify-full", Some(&misnamed)).await, None);
 }
 
 #[tokio::test]
 async fn large_rows_and_cancels_work_with_tls_on_both_sides() {
     let (certificate, folder) = (Certificate::new("localhost"), Folder::new());
     let server = Postgres::with_tls(&certificate).await;
-    server
-        .set_hba("hostssl all all 127.0.0.1/32 scram-sha-256")
-        .await;
+    server.set_hba("hostssl all all 127.0.0.1/32 scram-sha-256").await;
     let db = server.database().await;
     let riprap = Riprap::start(&db, &(serving(&certificate, &folder) + "require = true")).await;
-    let mut client = db
-        .via(&riprap)
-        .tls(Tls::Requested, &certificate)
-        .wire()
-        .await;
+    let mut client = db.via(&riprap).tls(Tls::Requested, &certificate).wire().await;
     let large = "x".repeat(8_000_000);
-    let echo = [
-        parse("", "SELECT $1::text"),
-        bind("", "", &[&large]),
-        execute(""),
-        sync(),
-    ];
+    let echo = [parse("", "SELECT $1::text"), bind("", "", &[&large]), execute(""), sync()];
     assert!(client.request(echo).await.value() == large);
 
     client.start("SELECT pg_sleep(600)").await;
     db.wait_for_sleeper().await;
     // In plain text, as libpq before 17 sends it.
     client.cancel().await;
-    assert!(
-        client
-            .reply()
-            .await
-            .error()
-            .message()
-            .contains("user request")
-    );
+    assert!(client.reply().await.error().message().contains("user request"));
 }

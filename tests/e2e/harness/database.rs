@@ -25,11 +25,7 @@ impl Database {
     pub(super) async fn create(superuser: Login, address: SocketAddr) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(1);
         let n = NEXT.fetch_add(1, Ordering::Relaxed);
-        let (name, user, password) = (
-            format!("db_{n}"),
-            format!("user_{n}"),
-            format!("secret-{n}"),
-        );
+        let (name, user, password) = (format!("db_{n}"), format!("user_{n}"), format!("secret-{n}"));
         let mut admin = superuser.wire().await;
         admin
             .run(format!(
@@ -37,19 +33,9 @@ impl Database {
                  CREATE ROLE {user} LOGIN PASSWORD '{password}'"
             ))
             .await;
-        admin
-            .run(format!(
-                "CREATE DATABASE {name} OWNER {user} TEMPLATE template0"
-            ))
-            .await;
+        admin.run(format!("CREATE DATABASE {name} OWNER {user} TEMPLATE template0")).await;
         let superuser = superuser.database(&name);
-        Self {
-            name,
-            user,
-            password,
-            address,
-            superuser,
-        }
+        Self { name, user, password, address, superuser }
     }
 
     /// The owner's login, straight to the server.
@@ -84,19 +70,13 @@ impl Database {
 
     /// Waits until exactly `count` of the owner's backends match `condition` on `pg_stat_activity`.
     pub async fn wait_for_backends(&self, count: usize, condition: &str) {
-        let sql = format!(
-            "SELECT count(*) FROM pg_stat_activity WHERE usename = '{}' AND ({condition})",
-            self.user
-        );
+        let sql = format!("SELECT count(*) FROM pg_stat_activity WHERE usename = '{}' AND ({condition})", self.user);
         self.admin().await.wait_for(&sql, &count.to_string()).await;
     }
 
     /// How many backends the owner has now.
     pub async fn backends(&self) -> usize {
-        let sql = format!(
-            "SELECT count(*) FROM pg_stat_activity WHERE usename = '{}'",
-            self.user
-        );
+        let sql = format!("SELECT count(*) FROM pg_stat_activity WHERE usename = '{}'", self.user);
         self.admin().await.value(sql).await.parse().unwrap()
     }
 
@@ -119,34 +99,22 @@ impl Database {
 
     /// Changes the owner's role, as in `PASSWORD 'new'`.
     pub async fn alter_role(&self, change: &str) {
-        self.admin()
-            .await
-            .run(format!("ALTER ROLE {} {change}", self.user))
-            .await;
+        self.admin().await.run(format!("ALTER ROLE {} {change}", self.user)).await;
     }
 
     /// Ends the owner's backends as an administrator would, and waits until they have gone.
     pub async fn terminate_backends(&self) {
-        let list = format!(
-            "SELECT coalesce(array_agg(pid), '{{}}') FROM pg_stat_activity WHERE usename = '{}'",
-            self.user
-        );
+        let list =
+            format!("SELECT coalesce(array_agg(pid), '{{}}') FROM pg_stat_activity WHERE usename = '{}'", self.user);
         let mut admin = self.admin().await;
         let pids = format!("'{}'::int[]", admin.value(list).await);
-        admin
-            .run(format!("SELECT pg_terminate_backend(unnest({pids}))"))
-            .await;
-        self.wait_for_backends(0, &format!("pid = ANY({pids})"))
-            .await;
+        admin.run(format!("SELECT pg_terminate_backend(unnest({pids}))")).await;
+        self.wait_for_backends(0, &format!("pid = ANY({pids})")).await;
     }
 
     /// Logs in as the superuser, so that the owner's backends are only those that a test opened.
     async fn as_owner(&self) -> Wire {
-        self.superuser
-            .clone()
-            .param("role", &self.user)
-            .wire()
-            .await
+        self.superuser.clone().param("role", &self.user).wire().await
     }
 }
 

@@ -27,17 +27,7 @@ pub fn parse(statement: &str, sql: impl AsRef<[u8]>) -> Vec<u8> {
 
 /// Binds text parameters, and asks for text results.
 pub fn bind(portal: &str, statement: &str, parameters: &[&str]) -> Vec<u8> {
-    frame(
-        b'B',
-        [
-            text(portal),
-            text(statement),
-            count(0),
-            values(parameters),
-            count(0),
-        ]
-        .concat(),
-    )
+    frame(b'B', [text(portal), text(statement), count(0), values(parameters), count(0)].concat())
 }
 
 pub fn execute(portal: &str) -> Vec<u8> {
@@ -96,16 +86,7 @@ pub fn copy_fail(why: &str) -> Vec<u8> {
 
 /// Calls a function by its oid, with text arguments and a text result.
 pub fn function_call(oid: u32, arguments: &[&str]) -> Vec<u8> {
-    frame(
-        b'F',
-        [
-            oid.to_be_bytes().into(),
-            count(0),
-            values(arguments),
-            count(0),
-        ]
-        .concat(),
-    )
+    frame(b'F', [oid.to_be_bytes().into(), count(0), values(arguments), count(0)].concat())
 }
 
 pub(super) fn text(text: impl AsRef<[u8]>) -> Vec<u8> {

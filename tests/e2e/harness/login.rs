@@ -49,24 +49,15 @@ impl Login {
     }
 
     pub fn user(self, user: &str) -> Self {
-        Self {
-            user: user.into(),
-            ..self
-        }
+        Self { user: user.into(), ..self }
     }
 
     pub fn password(self, password: &str) -> Self {
-        Self {
-            password: password.into(),
-            ..self
-        }
+        Self { password: password.into(), ..self }
     }
 
     pub fn database(self, database: &str) -> Self {
-        Self {
-            database: database.into(),
-            ..self
-        }
+        Self { database: database.into(), ..self }
     }
 
     /// Adds a startup parameter.
@@ -76,22 +67,14 @@ impl Login {
     }
 
     pub fn protocol(self, major: u32, minor: u32) -> Self {
-        Self {
-            version: major << 16 | minor,
-            ..self
-        }
+        Self { version: major << 16 | minor, ..self }
     }
 
     /// Uses TLS, and insists on this certificate's authority and the name `localhost`.
     pub fn tls(self, how: Tls, certificate: &Certificate) -> Self {
         let mut roots = RootCertStore::empty();
-        roots
-            .add(CertificateDer::from_pem_slice(certificate.ca_pem.as_bytes()).unwrap())
-            .unwrap();
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, which tests do not need"
-        )]
+        roots.add(CertificateDer::from_pem_slice(certificate.ca_pem.as_bytes()).unwrap()).unwrap();
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which tests do not need")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -99,58 +82,38 @@ impl Login {
             .with_root_certificates(roots)
             .with_no_client_auth();
         config.alpn_protocols = vec![b"postgresql".into()];
-        Self {
-            tls: Some((how, Arc::new(config).into())),
-            ..self
-        }
+        Self { tls: Some((how, Arc::new(config).into())), ..self }
     }
 
     pub(super) fn socket(self, path: PathBuf) -> Self {
-        Self {
-            socket: Some(path),
-            ..self
-        }
+        Self { socket: Some(path), ..self }
     }
 
     pub fn url(&self) -> String {
-        let Self {
-            user,
-            password,
-            address,
-            database,
-            ..
-        } = self;
+        let Self { user, password, address, database, .. } = self;
         format!("postgres://{user}:{password}@{address}/{database}")
     }
 
     /// A tokio-postgres connection, without TLS. Startup parameters travel in `options`.
     pub async fn driver(&self) -> tokio_postgres::Client {
         let mut config: tokio_postgres::Config = self.url().parse().unwrap();
-        let option =
-            |(name, value): &(String, String)| format!(" -c {name}={}", value.replace(' ', "\\ "));
+        let option = |(name, value): &(String, String)| format!(" -c {name}={}", value.replace(' ', "\\ "));
         if !self.parameters.is_empty() {
             config.options(self.parameters.iter().map(option).collect::<String>());
         }
-        let (client, connection) = within("a login", config.connect(tokio_postgres::NoTls))
-            .await
-            .unwrap();
+        let (client, connection) = within("a login", config.connect(tokio_postgres::NoTls)).await.unwrap();
         tokio::spawn(connection);
         client
     }
 
     /// A raw client that has logged in.
     pub async fn wire(&self) -> Wire {
-        self.attempt()
-            .await
-            .unwrap_or_else(|reply| panic!("login refused: {reply:?}"))
+        self.attempt().await.unwrap_or_else(|reply| panic!("login refused: {reply:?}"))
     }
 
     /// All that the server said to a login that must fail.
     pub async fn refusal(&self) -> Reply {
-        self.attempt()
-            .await
-            .err()
-            .expect("the login should have been refused")
+        self.attempt().await.err().expect("the login should have been refused")
     }
 
     pub async fn attempt(&self) -> Result<Wire, Reply> {
@@ -176,13 +139,7 @@ impl Login {
     }
 
     pub fn startup(&self) -> Vec<u8> {
-        let mut body = [
-            text("user"),
-            text(&self.user),
-            text("database"),
-            text(&self.database),
-        ]
-        .concat();
+        let mut body = [text("user"), text(&self.user), text("database"), text(&self.database)].concat();
         for (name, value) in &self.parameters {
             body.extend([text(name), text(value)].concat());
         }
@@ -192,10 +149,7 @@ impl Login {
     /// Whether a server that may not be listening yet lets this login in over its socket.
     pub(super) async fn is_accepted(&self) -> bool {
         match UnixStream::connect(self.socket.as_ref().unwrap()).await {
-            Ok(stream) => self
-                .attempt_on(Wire::over(stream, self.address))
-                .await
-                .is_ok(),
+            Ok(stream) => self.attempt_on(Wire::over(stream, self.address)).await.is_ok(),
             Err(_) => false,
         }
     }
@@ -213,10 +167,7 @@ impl Login {
             assert_eq!(wire.byte().await, 'S', "TLS was refused");
         }
         let handshake = connector.connect("localhost".try_into().unwrap(), wire.stream);
-        Wire::over(
-            within("a TLS handshake", handshake).await.unwrap(),
-            self.address,
-        )
+        Wire::over(within("a TLS handshake", handshake).await.unwrap(), self.address)
     }
 
     fn answer(&self, method: u32, challenge: &[u8], scram: &mut ScramSha256) -> Option<Vec<u8>> {
@@ -224,11 +175,7 @@ impl Login {
         match method {
             0 => None,
             3 => Some(text(password)),
-            5 => Some(text(md5_hash(
-                user,
-                password,
-                challenge.try_into().unwrap(),
-            ))),
+            5 => Some(text(md5_hash(user, password, challenge.try_into().unwrap()))),
             10 => Some([text(SCRAM_SHA_256), sized(scram.message())].concat()),
             11 => {
                 scram.update(challenge).unwrap();

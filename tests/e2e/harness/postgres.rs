@@ -40,11 +40,8 @@ pub fn pg_program(name: &str) -> PathBuf {
         let folders = versions.flatten().map(|version| version.path().join("bin"));
         folders.filter(|bin| bin.join("initdb").exists()).max()
     };
-    let bin = std::env::var_os("PG_BIN")
-        .map(PathBuf::from)
-        .or_else(newest);
-    bin.expect("no Postgres server is installed: run scripts/test, or set PG_BIN")
-        .join(name)
+    let bin = std::env::var_os("PG_BIN").map(PathBuf::from).or_else(newest);
+    bin.expect("no Postgres server is installed: run scripts/test, or set PG_BIN").join(name)
 }
 
 /// Who owns the servers, if not the current user: Postgres refuses to run as root.
@@ -83,16 +80,7 @@ async fn pristine_data() -> PathBuf {
     let folder = PRISTINE.get_or_init(async || {
         let folder = owned_folder();
         run(as_owner(pg_program("initdb"))
-            .args([
-                "-N",
-                "-U",
-                "postgres",
-                "-A",
-                "trust",
-                "-E",
-                "UTF8",
-                "--locale=C",
-            ])
+            .args(["-N", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"])
             .arg(folder.path().join("data")))
         .await;
         folder
@@ -111,9 +99,7 @@ impl Postgres {
     /// The server for all tests that do not disturb it.
     pub async fn shared() -> &'static Self {
         static SHARED: OnceCell<Postgres> = OnceCell::const_new();
-        SHARED
-            .get_or_init(|| Self::with("max_connections = 400\nshared_buffers = 128MB"))
-            .await
+        SHARED.get_or_init(|| Self::with("max_connections = 400\nshared_buffers = 128MB")).await
     }
 
     pub async fn new() -> Self {
@@ -175,11 +161,7 @@ impl Postgres {
         assert!(self.process.is_none(), "the server is already running");
         let mut command = as_owner(pg_program("postgres"));
         command.args(["-p", &self.address().port().to_string()]);
-        command
-            .arg("-D")
-            .arg(self.data())
-            .arg("-k")
-            .arg(self.folder.path());
+        command.arg("-D").arg(self.data()).arg("-k").arg(self.folder.path());
         let mut process = Process::spawn(&mut command, &self.log_path(), Signal::SIGQUIT);
         wait_until("Postgres to start", async || {
             assert_eq!(process.status(), None, "Postgres did not start");
@@ -251,20 +233,12 @@ impl Postgres {
     }
 
     fn empty() -> Self {
-        Self {
-            process: None,
-            folder: owned_folder(),
-            port: Port::reserve(),
-        }
+        Self { process: None, folder: owned_folder(), port: Port::reserve() }
     }
 
     async fn copy_of_pristine() -> Self {
         let server = Self::empty();
-        run(as_owner("cp")
-            .arg("-a")
-            .arg(pristine_data().await)
-            .arg(server.data()))
-        .await;
+        run(as_owner("cp").arg("-a").arg(pristine_data().await).arg(server.data())).await;
         server.configure(SETTINGS);
         server.write("pg_hba.conf", &format!("{HBA_LOCAL}{HBA_TCP}\n"));
         server
@@ -272,8 +246,7 @@ impl Postgres {
 
     fn superuser(&self) -> Login {
         let socket = format!(".s.PGSQL.{}", self.address().port());
-        Login::new(self.address(), "postgres", "", "postgres")
-            .socket(self.folder.path().join(socket))
+        Login::new(self.address(), "postgres", "", "postgres").socket(self.folder.path().join(socket))
     }
 
     fn write(&self, name: &str, contents: &str) {

@@ -78,11 +78,7 @@ impl Process {
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         let process = Self { child, end_with };
-        fs::write(
-            process.record(),
-            end_with.as_str().trim_start_matches("SIG"),
-        )
-        .unwrap();
+        fs::write(process.record(), end_with.as_str().trim_start_matches("SIG")).unwrap();
         process
     }
 
@@ -114,10 +110,7 @@ impl Process {
     pub async fn kill_with_children(&mut self) {
         // A stopped parent neither forks nor reaps, so the list of its children stays true.
         self.signal(Signal::SIGSTOP);
-        wait_until("a process to pause", async || {
-            state(self.pid()) == Some('T')
-        })
-        .await;
+        wait_until("a process to pause", async || state(self.pid()) == Some('T')).await;
         let children = children(self.pid());
         for &child in &children {
             kill(child, Signal::SIGKILL).unwrap();
@@ -149,10 +142,7 @@ pub async fn run(command: &mut Command) -> String {
     let mut process = Process::spawn(command, &log, Signal::SIGKILL);
     let status = eventually(&format!("{command:?}"), async || process.status()).await;
     let output = read_log(&log);
-    assert!(
-        status.success(),
-        "{command:?} ended with {status}:\n{output}"
-    );
+    assert!(status.success(), "{command:?} ended with {status}:\n{output}");
     output
 }
 
@@ -174,10 +164,7 @@ pub(super) fn show_on_failure(title: &str, path: &Path) {
 fn stat(pid: Pid) -> Option<(char, Pid)> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    Some((
-        fields.next()?.parse().ok()?,
-        Pid::from_raw(fields.next()?.parse().ok()?),
-    ))
+    Some((fields.next()?.parse().ok()?, Pid::from_raw(fields.next()?.parse().ok()?)))
 }
 
 fn state(pid: Pid) -> Option<char> {
@@ -187,7 +174,5 @@ fn state(pid: Pid) -> Option<char> {
 fn children(parent: Pid) -> Vec<Pid> {
     let entries = fs::read_dir("/proc").unwrap().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.map(Pid::from_raw)
-        .filter(|&pid| stat(pid).is_some_and(|(_, of)| of == parent))
-        .collect()
+    pids.map(Pid::from_raw).filter(|&pid| stat(pid).is_some_and(|(_, of)| of == parent)).collect()
 }

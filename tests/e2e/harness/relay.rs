@@ -56,11 +56,7 @@ impl Relay {
         }));
         let address = listener.local_addr().unwrap();
         let task = tokio::spawn(accept(listener, network.clone()));
-        Self {
-            address,
-            network,
-            task,
-        }
+        Self { address, network, task }
     }
 
     /// Nothing passes, not even a close, until [`Relay::heal`].
@@ -70,8 +66,7 @@ impl Relay {
 
     /// New connections are accepted, but go no further until [`Relay::heal`].
     pub fn hold_new_connections(&self) {
-        self.network
-            .send_modify(|network| (network.holding_new, network.refusing) = (true, false));
+        self.network.send_modify(|network| (network.holding_new, network.refusing) = (true, false));
     }
 
     /// Closes every open connection. New ones work.
@@ -115,12 +110,7 @@ impl Relay {
     /// Waits until a request has met the fault that was set for it.
     pub async fn wait_for_fault(&self) {
         let mut network = self.network.subscribe();
-        within(
-            "the marked request",
-            network.wait_for(|network| network.trap.is_none()),
-        )
-        .await
-        .unwrap();
+        within("the marked request", network.wait_for(|network| network.trap.is_none())).await.unwrap();
     }
 
     /// When each connection so far arrived.
@@ -129,12 +119,8 @@ impl Relay {
     }
 
     fn set_trap(&self, marker: &str, fate: Fate) {
-        let trap = Trap {
-            marker: marker.into(),
-            fate,
-        };
-        self.network
-            .send_modify(|network| network.trap = Some(trap));
+        let trap = Trap { marker: marker.into(), fate };
+        self.network.send_modify(|network| network.trap = Some(trap));
     }
 }
 
@@ -174,8 +160,7 @@ async fn carry(mut client: TcpStream, network: &watch::Sender<Network>) -> io::R
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-        (client.split(), server.split());
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
     let lose_answer = watch::Sender::new(false);
     let requests = async {
         let mut buffer = vec![0; 64 * 1024];
@@ -212,9 +197,7 @@ async fn carry(mut client: TcpStream, network: &watch::Sender<Network>) -> io::R
 fn spring_trap(network: &watch::Sender<Network>, request: &[u8]) -> Option<Fate> {
     let mut fate = None;
     network.send_if_modified(|network| {
-        let trap = network
-            .trap
-            .take_if(|trap| memmem::find(request, &trap.marker).is_some());
+        let trap = network.trap.take_if(|trap| memmem::find(request, &trap.marker).is_some());
         fate = trap.map(|trap| trap.fate);
         network.silent |= fate == Some(Fate::Stall);
         fate.is_some()

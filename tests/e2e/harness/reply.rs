@@ -14,15 +14,8 @@ pub struct Message {
 impl Message {
     /// The fields of an error or a notice.
     pub fn fields(&self) -> Fields {
-        let fields = self
-            .body
-            .split(|&byte| byte == 0)
-            .filter_map(<[u8]>::split_first);
-        Fields(
-            fields
-                .map(|(&key, value)| (key.into(), lossy(value)))
-                .collect(),
-        )
+        let fields = self.body.split(|&byte| byte == 0).filter_map(<[u8]>::split_first);
+        Fields(fields.map(|(&key, value)| (key.into(), lossy(value))).collect())
     }
 
     /// The columns of a data row, with `NULL` for a null.
@@ -51,12 +44,7 @@ impl Message {
 impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let shown = &self.body[..self.body.len().min(600)];
-        write!(
-            f,
-            "{}({})",
-            self.tag,
-            lossy(shown).replace('\0', "·").escape_debug()
-        )
+        write!(f, "{}({})", self.tag, lossy(shown).replace('\0', "·").escape_debug())
     }
 }
 
@@ -147,11 +135,7 @@ impl Reply {
 
     /// The last value that a ParameterStatus gave for `name`.
     pub fn parameter(&self, name: &str) -> Option<String> {
-        self.all('S')
-            .map(Message::strings)
-            .filter(|pair| pair[0] == name)
-            .last()?
-            .pop()
+        self.all('S').map(Message::strings).filter(|pair| pair[0] == name).last()?.pop()
     }
 
     /// The transaction status: `I`, `T` or `E`.
@@ -162,9 +146,7 @@ impl Reply {
 
     /// The SQLSTATE, if there was an error.
     pub fn code(&self) -> Option<String> {
-        self.all('E')
-            .next()
-            .map(|error| error.fields().code().to_owned())
+        self.all('E').next().map(|error| error.fields().code().to_owned())
     }
 
     /// The only error.
@@ -190,17 +172,11 @@ impl Reply {
     pub fn assert_signal(&self, code: &str, retry: &str, reason: &str) -> &Self {
         let error = self.assert_error(code).error();
         let marker = format!("[riprap retry={retry} reason={reason}]");
-        assert!(
-            error.hint().ends_with(&marker),
-            "expected {marker} in {self:?}"
-        );
+        assert!(error.hint().ends_with(&marker), "expected {marker} in {self:?}");
         if self.tags().ends_with('Z') {
             assert_eq!(error.severity(), "ERROR", "in {self:?}");
             let said = |phrase| error.0.values().any(|field| field.contains(phrase));
-            assert!(
-                !DEAD_SOCKET_PHRASES.into_iter().any(said),
-                "sounds dead: {self:?}"
-            );
+            assert!(!DEAD_SOCKET_PHRASES.into_iter().any(said), "sounds dead: {self:?}");
         }
         self
     }

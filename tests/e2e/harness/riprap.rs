@@ -40,33 +40,22 @@ impl Riprap {
 
     async fn serving(service: &str, servers: &[SocketAddr], settings: &str) -> Self {
         let log = Log(Folder::new());
-        let file = log
-            .0
-            .write("proxy.toml", with_defaults(service, servers, settings));
+        let file = log.0.write("proxy.toml", with_defaults(service, servers, settings));
         let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
-        command
-            .args(["run", "--config"])
-            .arg(file)
-            .env_remove("RUST_LOG");
+        command.args(["run", "--config"]).arg(file).env_remove("RUST_LOG");
         let mut process = Process::spawn(&mut command, &log.path(), Signal::SIGKILL);
         let mut listening = async |service: &str| {
             eventually("riprap to listen", async || {
                 assert_eq!(process.status(), None, "riprap did not start");
                 let mut lines = log.lines().into_iter();
-                let line = lines
-                    .find(|line| line["message"] == "listening" && line["service"] == service)?;
+                let line = lines.find(|line| line["message"] == "listening" && line["service"] == service)?;
                 let address: SocketAddr = line["address"].as_str()?.parse().ok()?;
                 Some(SocketAddr::from(([127, 0, 0, 1], address.port())))
             })
             .await
         };
         let (address, admin) = (listening(service).await, listening("admin").await);
-        Self {
-            address,
-            admin,
-            process,
-            log,
-        }
+        Self { address, admin, process, log }
     }
 
     pub fn log(&self) -> String {
@@ -82,10 +71,7 @@ impl Riprap {
     pub async fn wait_for_log(&self, words: &[&str]) -> String {
         let matches = |line: &&str| words.iter().all(|word| line.contains(word));
         let what = format!("a log line with {words:?}");
-        eventually(&what, async || {
-            self.log().lines().find(matches).map(String::from)
-        })
-        .await
+        eventually(&what, async || self.log().lines().find(matches).map(String::from)).await
     }
 
     /// The status and body of an admin route.
@@ -94,14 +80,9 @@ impl Riprap {
         let request = format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.admin);
         stream.write_all(request.as_bytes()).await.unwrap();
         let mut response = String::new();
-        within(path, stream.read_to_string(&mut response))
-            .await
-            .unwrap();
+        within(path, stream.read_to_string(&mut response)).await.unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (
-            head.split(' ').nth(1).unwrap().parse().unwrap(),
-            body.to_owned(),
-        )
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
     }
 
     pub async fn metrics(&self) -> Metrics {
@@ -113,16 +94,12 @@ impl Riprap {
     /// Waits until [`Metrics::sum`] gives `expected`.
     pub async fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], expected: f64) {
         let what = format!("{name}{labels:?} to be {expected}");
-        wait_until(&what, async || {
-            self.metrics().await.sum(name, labels) == expected
-        })
-        .await;
+        wait_until(&what, async || self.metrics().await.sum(name, labels) == expected).await;
     }
 
     /// Waits until exactly `count` clients are waiting for a server connection.
     pub async fn wait_for_waiters(&self, count: u16) {
-        self.wait_for_metric("riprap_postgres_waiters", &[], count.into())
-            .await;
+        self.wait_for_metric("riprap_postgres_waiters", &[], count.into()).await;
     }
 
     /// The events of this kind in the log so far.
@@ -133,19 +110,13 @@ impl Riprap {
     }
 
     pub async fn wait_for_event(&self, kind: &str) -> Value {
-        eventually(&format!("the event {kind}"), async || {
-            self.events(kind).pop()
-        })
-        .await
+        eventually(&format!("the event {kind}"), async || self.events(kind).pop()).await
     }
 
     /// The most resident memory that it has ever held, in megabytes.
     pub fn peak_rss_mb(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))
-            .unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
     }
 }
@@ -153,10 +124,7 @@ impl Riprap {
 impl Drop for Riprap {
     fn drop(&mut self) {
         // A task that panics only closes its client's socket, which a test could take for success.
-        assert!(
-            std::thread::panicking() || !self.log().contains("panicked at"),
-            "riprap panicked"
-        );
+        assert!(std::thread::panicking() || !self.log().contains("panicked at"), "riprap panicked");
     }
 }
 
@@ -167,11 +135,7 @@ pub struct Metrics(pub String);
 impl Metrics {
     /// The sum of the series called `name` that have all of `labels`.
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        let labelled = |series: &str| {
-            labels
-                .iter()
-                .all(|(key, value)| series.contains(&format!("{key}=\"{value}\"")))
-        };
+        let labelled = |series: &str| labels.iter().all(|(key, value)| series.contains(&format!("{key}=\"{value}\"")));
         self.0
             .lines()
             .filter_map(|line| line.rsplit_once(' '))

@@ -38,10 +38,5 @@ async fn a_crash_is_unannounced_and_needs_recovery() {
     assert_eq!(client.until_closed().await.tags(), "");
     server.start().await;
     assert!(server.log().contains("automatic recovery in progress"));
-    db.direct()
-        .driver()
-        .await
-        .batch_execute("SELECT 1")
-        .await
-        .unwrap();
+    db.direct().driver().await.batch_execute("SELECT 1").await.unwrap();
 }

@@ -9,9 +9,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Awaits `future`, and panics naming `what` if it outlasts [`PATIENCE`].
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future)
-        .await
-        .unwrap_or_else(|_| panic!("waited {PATIENCE:?} in vain for: {what}"))
+    timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} in vain for: {what}"))
 }
 
 /// Polls `find` until it gives a value.

@@ -31,20 +31,13 @@ impl Wire {
     }
 
     pub(super) fn over(stream: impl Stream + 'static, address: SocketAddr) -> Self {
-        Self {
-            stream: Box::new(stream),
-            address,
-            received: BytesMut::new(),
-            greeting: Reply::default(),
-        }
+        Self { stream: Box::new(stream), address, received: BytesMut::new(), greeting: Reply::default() }
     }
 
     /// Sends all of `parts` in one write. A closed connection shows in the next read.
     pub async fn send(&mut self, parts: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let mut bytes = Vec::new();
-        parts
-            .into_iter()
-            .for_each(|part| bytes.extend_from_slice(part.as_ref()));
+        parts.into_iter().for_each(|part| bytes.extend_from_slice(part.as_ref()));
         within("the peer to read", async {
             let _ = self.stream.write_all(&bytes).await;
             let _ = self.stream.flush().await;
@@ -59,10 +52,7 @@ impl Wire {
 
     /// The one-byte answer to a request for encryption.
     pub async fn byte(&mut self) -> char {
-        within("a byte", self.stream.read_u8())
-            .await
-            .unwrap()
-            .into()
+        within("a byte", self.stream.read_u8()).await.unwrap().into()
     }
 
     /// The next message, or `None` once the connection is closed.
@@ -132,8 +122,7 @@ impl Wire {
 
     /// Parse, Bind, Execute and Sync, which may fail.
     pub async fn extended(&mut self, sql: impl AsRef<[u8]>) -> Reply {
-        self.request([frontend::statement(sql), frontend::sync()])
-            .await
+        self.request([frontend::statement(sql), frontend::sync()]).await
     }
 
     /// Sends `parts` in one write, and reads up to the next ReadyForQuery.
@@ -146,11 +135,7 @@ impl Wire {
     pub async fn run(&mut self, sql: impl AsRef<[u8]>) -> Reply {
         let sql = sql.as_ref();
         let reply = self.query(sql).await;
-        assert!(
-            reply.code().is_none(),
-            "{} gave {reply:?}",
-            String::from_utf8_lossy(sql)
-        );
+        assert!(reply.code().is_none(), "{} gave {reply:?}", String::from_utf8_lossy(sql));
         reply
     }
 
@@ -190,24 +175,14 @@ impl Wire {
     /// The same, with any process id and key.
     pub async fn cancel_with(&self, key: &[u8]) {
         let mut request = Self::open(self.address).await;
-        request
-            .send([frontend::opening(frontend::CANCEL_REQUEST, key)])
-            .await;
-        assert_eq!(
-            request.until_closed().await.tags(),
-            "",
-            "a cancel request has no answer"
-        );
+        request.send([frontend::opening(frontend::CANCEL_REQUEST, key)]).await;
+        assert_eq!(request.until_closed().await.tags(), "", "a cancel request has no answer");
     }
 
     fn take_message(&mut self) -> Option<Message> {
         let mut header = self.received.get(..5)?;
         let (tag, length) = (char::from(header.get_u8()), header.get_u32() as usize);
-        assert!(
-            tag.is_ascii_alphanumeric() && length >= 4,
-            "malformed: {:?}",
-            &self.received[..5]
-        );
+        assert!(tag.is_ascii_alphanumeric() && length >= 4, "malformed: {:?}", &self.received[..5]);
         let body = self.received.get(5..=length)?.to_vec();
         self.received.advance(1 + length);
         Some(Message { tag, body })

@@ -10,18 +10,11 @@ use super::Scene;
 
 #[tokio::test]
 async fn once_the_outage_is_old_statements_and_logins_fail_at_once_until_a_probe_succeeds() {
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        db,
-    } = Scene::new("connect_timeout = '2s'").await;
+    let Scene { mut client, riprap, relay, db } = Scene::new("connect_timeout = '2s'").await;
     relay.go_down();
     let lost = Instant::now();
     let reply = client.query("SELECT 1").await;
-    reply
-        .assert_signal("08001", "statement", "unavailable")
-        .assert_status('I');
+    reply.assert_signal("08001", "statement", "unavailable").assert_status('I');
     assert!(lost.elapsed() >= Duration::from_secs(2));
 
     // Waiting 2 s for each of these would outlast the harness's patience.
@@ -30,18 +23,12 @@ async fn once_the_outage_is_old_statements_and_logins_fail_at_once_until_a_probe
             let reply = client.extended("INSERT INTO t VALUES (1)").await;
             reply.assert_signal("08001", "statement", "unavailable");
             let refusal = db.via(&riprap).database("postgres").refusal().await;
-            refusal
-                .assert_fatal("57P03")
-                .assert_signal("57P03", "statement", "unavailable");
+            refusal.assert_fatal("57P03").assert_signal("57P03", "statement", "unavailable");
         }
     })
     .await;
     client.run("BEGIN").await.assert_status('T');
-    client
-        .query("SELECT 1")
-        .await
-        .assert_signal("08001", "statement", "unavailable")
-        .assert_status('E');
+    client.query("SELECT 1").await.assert_signal("08001", "statement", "unavailable").assert_status('E');
     client.run("ROLLBACK").await;
 
     relay.heal();
@@ -51,39 +38,19 @@ async fn once_the_outage_is_old_statements_and_logins_fail_at_once_until_a_probe
 
 #[tokio::test]
 async fn a_server_that_accepts_and_says_nothing_is_unavailable() {
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        db,
-    } = Scene::new("connect_timeout = '2s'").await;
+    let Scene { mut client, riprap, relay, db } = Scene::new("connect_timeout = '2s'").await;
     relay.hold_new_connections();
     relay.cut();
-    client
-        .query("SELECT 1")
-        .await
-        .assert_signal("08001", "statement", "unavailable");
-    db.via(&riprap)
-        .database("postgres")
-        .refusal()
-        .await
-        .assert_fatal("57P03");
+    client.query("SELECT 1").await.assert_signal("08001", "statement", "unavailable");
+    db.via(&riprap).database("postgres").refusal().await.assert_fatal("57P03");
     relay.heal();
-    wait_until("service to resume", async || {
-        client.query("SELECT 1").await.code().is_none()
-    })
-    .await;
+    wait_until("service to resume", async || client.query("SELECT 1").await.code().is_none()).await;
 }
 
 #[tokio::test]
 async fn a_warm_pool_whose_network_goes_silent_answers_within_the_bound() {
     let settings = "query_timeout = '1s'\nconnect_timeout = '2s'";
-    let Scene {
-        client: mut reader,
-        riprap,
-        relay,
-        db,
-    } = Scene::new(settings).await;
+    let Scene { client: mut reader, riprap, relay, db } = Scene::new(settings).await;
     let mut writer = db.via(&riprap).wire().await;
     for client in [&mut reader, &mut writer] {
         client.hold_connection().await;
@@ -95,26 +62,17 @@ async fn a_warm_pool_whose_network_goes_silent_answers_within_the_bound() {
     relay.go_silent();
     reader.start("SELECT 1").await;
     writer.start("INSERT INTO t VALUES (1)").await;
-    writer
-        .reply()
-        .await
-        .assert_signal("08R07", "unknown", "outcome_unknown");
+    writer.reply().await.assert_signal("08R07", "unknown", "outcome_unknown");
     let reply = reader.reply().await;
     assert!(reply.error().hint().contains("[riprap retry="), "{reply:?}");
     relay.heal();
-    wait_until("service to resume", async || {
-        reader.query("SELECT 1").await.code().is_none()
-    })
-    .await;
+    wait_until("service to resume", async || reader.query("SELECT 1").await.code().is_none()).await;
 }
 
 /// With its network down, checks that riprap dials one at a time however many clients wait.
 async fn assert_one_probe_at_a_time(relay: &Relay) {
     let before = relay.arrivals().len();
-    wait_until("probes to repeat", async || {
-        relay.arrivals().len() > before + 3
-    })
-    .await;
+    wait_until("probes to repeat", async || relay.arrivals().len() > before + 3).await;
     relay.hold_new_connections();
     let before = relay.arrivals().len();
     wait_until("a probe to hang", async || relay.arrivals().len() > before).await;
@@ -124,12 +82,7 @@ async fn assert_one_probe_at_a_time(relay: &Relay) {
 
 #[tokio::test]
 async fn many_waiting_statements_make_one_probe_at_a_time() {
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        db,
-    } = Scene::new("connect_timeout = '1m'").await;
+    let Scene { mut client, riprap, relay, db } = Scene::new("connect_timeout = '1m'").await;
     relay.go_down();
     client.start("SELECT 1").await;
     riprap.wait_for_event("connection_failed").await;
@@ -171,10 +124,7 @@ async fn with_no_password_to_probe_with_an_open_breaker_still_closes() {
     let riprap = Riprap::start(&relay, "connect_timeout = '1s'").await;
     let login = db.via(&riprap);
     for _ in 0..2 {
-        login
-            .refusal()
-            .await
-            .assert_signal("57P03", "statement", "unavailable");
+        login.refusal().await.assert_signal("57P03", "statement", "unavailable");
     }
     relay.heal();
     wait_until("a login to succeed", async || login.attempt().await.is_ok()).await;

@@ -24,9 +24,7 @@ async fn assert_writes_reach(server: SocketAddr, db: &Database, riprap: &Riprap)
     let mut clients = Vec::new();
     for _ in 0..4 {
         let mut client = db.via(riprap).wire().await;
-        let port = client
-            .value("BEGIN; INSERT INTO t VALUES ('') RETURNING inet_server_port()")
-            .await;
+        let port = client.value("BEGIN; INSERT INTO t VALUES ('') RETURNING inet_server_port()").await;
         assert_eq!(port, server.port().to_string());
         clients.push(client);
     }
@@ -35,11 +33,8 @@ async fn assert_writes_reach(server: SocketAddr, db: &Database, riprap: &Riprap)
 #[tokio::test]
 async fn the_same_clients_write_on_with_their_settings_and_statements_after_a_promotion() {
     let (mut primary, standby, db) = pair().await;
-    let riprap = Riprap::cluster(
-        &[primary.address(), standby.address()],
-        &format!("{PATIENT}\nmax_connections = 4"),
-    )
-    .await;
+    let riprap =
+        Riprap::cluster(&[primary.address(), standby.address()], &format!("{PATIENT}\nmax_connections = 4")).await;
     let mut clients: Vec<Wire> = Vec::new();
     for n in 0..8 {
         let mut client = db.via(&riprap).wire().await;
@@ -51,9 +46,7 @@ async fn the_same_clients_write_on_with_their_settings_and_statements_after_a_pr
     let mut load = Load::start(clients, async |n, mut client, pace| {
         let mut successes = 0;
         while pace.goes_on() {
-            let reply = client
-                .request([bind("", "write", &[]), execute(""), sync()])
-                .await;
+            let reply = client.request([bind("", "write", &[]), execute(""), sync()]).await;
             if !matches!(reply.code().as_deref(), Some("40001" | "08R07")) {
                 assert_eq!(reply.value(), n.to_string());
                 pace.succeeded();
@@ -69,18 +62,10 @@ async fn the_same_clients_write_on_with_their_settings_and_statements_after_a_pr
     load.progress().await;
 
     let successes: u32 = load.finish().await.into_iter().sum();
-    let stored = db
-        .at(standby.address())
-        .wire()
-        .await
-        .value("SELECT count(*) FROM t")
-        .await;
+    let stored = db.at(standby.address()).wire().await.value("SELECT count(*) FROM t").await;
     assert!(stored.parse::<u32>().unwrap() >= successes);
     let event = riprap.wait_for_event("failover").await;
-    assert!(
-        event.to_string().contains(&standby.address().to_string()),
-        "{event}"
-    );
+    assert!(event.to_string().contains(&standby.address().to_string()), "{event}");
 }
 
 #[tokio::test]
@@ -96,25 +81,15 @@ async fn an_old_primary_that_comes_back_writable_gets_no_writes() {
     old.start().await;
     assert_writes_reach(new.address(), &db, &riprap).await;
     // A replica of riprap that saw none of this has only the timelines to go by.
-    assert_writes_reach(
-        new.address(),
-        &db,
-        &Riprap::cluster(&servers, PATIENT).await,
-    )
-    .await;
+    assert_writes_reach(new.address(), &db, &Riprap::cluster(&servers, PATIENT).await).await;
 
     // Even while it is the only server up.
     new.stop().await;
     let mut client = db.via(&riprap).wire().await;
-    client
-        .start("INSERT INTO t VALUES ('') RETURNING inet_server_port()")
-        .await;
+    client.start("INSERT INTO t VALUES ('') RETURNING inet_server_port()").await;
     client.assert_quiet(Duration::from_secs(1)).await;
     new.start().await;
-    assert_eq!(
-        client.reply().await.value(),
-        new.address().port().to_string()
-    );
+    assert_eq!(client.reply().await.value(), new.address().port().to_string());
 }
 
 #[tokio::test]
@@ -154,18 +129,12 @@ async fn dead_and_silent_servers_do_not_hide_the_primary() {
 async fn a_standby_serves_only_target_any() {
     let (_primary, standby, db) = pair().await;
     let strict = Riprap::start(standby.address(), "connect_timeout = '2s'").await;
-    db.via(&strict)
-        .refusal()
-        .await
-        .assert_signal("57P03", "statement", "unavailable");
+    db.via(&strict).refusal().await.assert_signal("57P03", "statement", "unavailable");
 
     let riprap = Riprap::start(standby.address(), "target = 'any'").await;
     let mut client = db.via(&riprap).wire().await;
     assert_eq!(client.value("SELECT pg_is_in_recovery()").await, "t");
-    client
-        .query("INSERT INTO t VALUES ('')")
-        .await
-        .assert_error("25006");
+    client.query("INSERT INTO t VALUES ('')").await.assert_error("25006");
 }
 
 #[tokio::test]
@@ -173,20 +142,9 @@ async fn a_first_statement_does_not_run_when_its_begin_fails() {
     let (_primary, standby, db) = pair().await;
     let riprap = Riprap::start(standby.address(), "target = 'any'").await;
     let mut client = db.via(&riprap).wire().await;
-    for first in [
-        query("SELECT 'ran'"),
-        [statement("SELECT 'ran'"), sync()].concat(),
-    ] {
+    for first in [query("SELECT 'ran'"), [statement("SELECT 'ran'"), sync()].concat()] {
         client.run("BEGIN READ WRITE").await;
-        assert_eq!(
-            client
-                .request([first])
-                .await
-                .assert_error("0A000")
-                .assert_status('E')
-                .tags(),
-            "EZ"
-        );
+        assert_eq!(client.request([first]).await.assert_error("0A000").assert_status('E').tags(), "EZ");
         client.query("SELECT 1").await.assert_error("25P02");
         client.run("ROLLBACK").await;
         client.assert_usable().await;
@@ -203,27 +161,17 @@ async fn an_address_that_moves_to_the_new_primary_is_followed() {
 
     primary.stop().await;
     address.retarget(standby.address());
-    riprap
-        .wait_for_metric("riprap_postgres_server_connections", &[], 0.0)
-        .await;
-    client
-        .start("INSERT INTO t VALUES ('') RETURNING inet_server_port()")
-        .await;
+    riprap.wait_for_metric("riprap_postgres_server_connections", &[], 0.0).await;
+    client.start("INSERT INTO t VALUES ('') RETURNING inet_server_port()").await;
     riprap.wait_for_event("connection_failed").await;
     standby.promote().await;
-    assert_eq!(
-        client.reply().await.value(),
-        standby.address().port().to_string()
-    );
+    assert_eq!(client.reply().await.value(), standby.address().port().to_string());
 }
 
 #[tokio::test]
 async fn a_failover_that_riprap_did_not_see_is_found_by_the_timelines() {
     let (mut old, new, db) = pair().await;
-    let (to_old, to_new) = (
-        Relay::to(old.address()).await,
-        Relay::to(new.address()).await,
-    );
+    let (to_old, to_new) = (Relay::to(old.address()).await, Relay::to(new.address()).await);
     let riprap = Riprap::cluster(&[to_old.address, to_new.address], PATIENT).await;
     assert_writes_reach(old.address(), &db, &riprap).await;
     to_old.go_down();

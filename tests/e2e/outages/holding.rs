@@ -16,10 +16,7 @@ async fn an_idle_client_keeps_its_settings_and_statements_over_a_restart() {
     let riprap = Riprap::start(&db, PATIENT).await;
     let mut client = db.via(&riprap).wire().await;
     client.run("SET app.tenant = 'acme'").await;
-    client
-        .request([parse("s", "SELECT current_setting('app.tenant')"), sync()])
-        .await
-        .ok();
+    client.request([parse("s", "SELECT current_setting('app.tenant')"), sync()]).await.ok();
     let tenant = [bind("", "s", &[]), execute(""), sync()];
 
     server.restart().await;
@@ -46,11 +43,7 @@ async fn a_write_waits_out_a_restart_and_the_log_tells_the_story() {
     assert_eq!(client.reply().await.tags(), "CZ");
     assert_eq!(db.value("SELECT count(*) FROM t").await, "1");
     riprap.wait_for_event("connection_restored").await;
-    for (kind, count) in [
-        ("connection_failed", 1),
-        ("connection_restored", 1),
-        ("failover", 0),
-    ] {
+    for (kind, count) in [("connection_failed", 1), ("connection_restored", 1), ("failover", 0)] {
         assert_eq!(riprap.events(kind).len(), count, "{kind}");
     }
 }
@@ -89,12 +82,7 @@ async fn riprap_starts_before_its_server_and_logins_wait() {
 
 #[tokio::test]
 async fn a_ping_and_a_lone_begin_are_answered_meanwhile() {
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        db,
-    } = Scene::new(PATIENT).await;
+    let Scene { mut client, riprap, relay, db } = Scene::new(PATIENT).await;
     let mut waiter = db.via(&riprap).wire().await;
     relay.go_down();
     waiter.start("SELECT 1").await;
@@ -103,55 +91,29 @@ async fn a_ping_and_a_lone_begin_are_answered_meanwhile() {
     for ping in ["", ";", "-- ping"] {
         assert_eq!(client.query(ping).await.tags(), "IZ", "{ping:?}");
     }
-    let as_jdbc = [
-        parse("", ""),
-        bind("", "", &[]),
-        describe_portal(""),
-        execute(""),
-        sync(),
-    ];
+    let as_jdbc = [parse("", ""), bind("", "", &[]), describe_portal(""), execute(""), sync()];
     assert_eq!(client.request(as_jdbc).await.tags(), "12nIZ");
-    client
-        .run("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        .await
-        .assert_status('T');
+    client.run("BEGIN ISOLATION LEVEL REPEATABLE READ").await.assert_status('T');
     client.start("SHOW transaction_isolation").await;
     riprap.wait_for_waiters(2).await;
     relay.heal();
-    assert_eq!(
-        client.reply().await.assert_status('T').value(),
-        "repeatable read"
-    );
+    assert_eq!(client.reply().await.assert_status('T').value(), "repeatable read");
 }
 
 #[tokio::test]
 async fn a_password_is_remembered_through_an_outage() {
     let settings = "connect_timeout = '2s'\nauth.login_cache = '1ms'";
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        db,
-    } = Scene::new(settings).await;
+    let Scene { mut client, riprap, relay, db } = Scene::new(settings).await;
     relay.go_down();
     client.query("SELECT 1").await.assert_error("08001");
     db.via(&riprap).wire().await;
-    db.via(&riprap)
-        .password("wrong")
-        .refusal()
-        .await
-        .assert_fatal("57P03");
+    db.via(&riprap).password("wrong").refusal().await.assert_fatal("57P03");
 }
 
 #[tokio::test]
 async fn outage_timeout_holds_statements_past_connect_timeout() {
     let settings = "connect_timeout = '2s'\noutage_timeout = '1m'";
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay,
-        ..
-    } = Scene::new(settings).await;
+    let Scene { mut client, riprap: _riprap, relay, .. } = Scene::new(settings).await;
     relay.go_down();
     client.start("SELECT 1").await;
     client.assert_quiet(Duration::from_secs(3)).await;
@@ -161,42 +123,23 @@ async fn outage_timeout_holds_statements_past_connect_timeout() {
 
 #[tokio::test]
 async fn a_held_statement_can_be_cancelled() {
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        ..
-    } = Scene::new(PATIENT).await;
+    let Scene { mut client, riprap, relay, .. } = Scene::new(PATIENT).await;
     relay.go_down();
     client.start("SELECT 1").await;
     riprap.wait_for_event("connection_failed").await;
     client.cancel().await;
-    client
-        .reply()
-        .await
-        .assert_error("57014")
-        .assert_status('I');
+    client.reply().await.assert_error("57014").assert_status('I');
 }
 
 #[tokio::test]
 async fn a_password_rotated_during_an_outage_takes_over_after_it() {
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        db,
-    } = Scene::new("connect_timeout = '2s'").await;
+    let Scene { mut client, riprap, relay, db } = Scene::new("connect_timeout = '2s'").await;
     relay.go_down();
     client.query("SELECT 1").await.assert_error("08001");
     db.alter_role("PASSWORD 'rotated'").await;
     relay.heal();
     riprap.wait_for_event("connection_restored").await;
-    db.via(&riprap)
-        .password("rotated")
-        .wire()
-        .await
-        .assert_usable()
-        .await;
+    db.via(&riprap).password("rotated").wire().await.assert_usable().await;
     db.via(&riprap).refusal().await.assert_fatal("28P01");
     client.assert_usable().await;
 }

@@ -35,15 +35,9 @@ impl<T: Send + 'static> Load<T> {
     where
         F: Future<Output = T> + Send + 'static,
     {
-        let mut load = Self {
-            paces: Vec::new(),
-            clients: JoinSet::new(),
-        };
+        let mut load = Self { paces: Vec::new(), clients: JoinSet::new() };
         for (number, client) in (0..).zip(clients) {
-            let pace = Pace {
-                stopping: Arc::default(),
-                successes: Arc::default(),
-            };
+            let pace = Pace { stopping: Arc::default(), successes: Arc::default() };
             load.clients.spawn(work(number, client, pace.clone()));
             load.paces.push(pace);
         }
@@ -52,22 +46,16 @@ impl<T: Send + 'static> Load<T> {
 
     /// Waits until every client has had several more successes.
     pub async fn progress(&mut self) {
-        self.paces
-            .iter()
-            .for_each(|pace| pace.successes.store(0, Relaxed));
+        self.paces.iter().for_each(|pace| pace.successes.store(0, Relaxed));
         wait_until("every client to make progress", async || {
             assert!(self.clients.try_join_next().is_none(), "a client failed");
-            self.paces
-                .iter()
-                .all(|pace| pace.successes.load(Relaxed) >= 10)
+            self.paces.iter().all(|pace| pace.successes.load(Relaxed) >= 10)
         })
         .await;
     }
 
     pub async fn finish(self) -> Vec<T> {
-        self.paces
-            .iter()
-            .for_each(|pace| pace.stopping.store(true, Relaxed));
+        self.paces.iter().for_each(|pace| pace.stopping.store(true, Relaxed));
         self.clients.join_all().await
     }
 }

@@ -7,22 +7,13 @@ use super::Scene;
 
 async fn assert_session_lost(client: &mut Wire) {
     let farewell = client.until_closed().await;
-    farewell
-        .assert_fatal("08006")
-        .assert_signal("08006", "connection", "session_lost");
-    assert!(
-        farewell.tags().ends_with('E') && !farewell.tags().contains('Z'),
-        "{farewell:?}"
-    );
+    farewell.assert_fatal("08006").assert_signal("08006", "connection", "session_lost");
+    assert!(farewell.tags().ends_with('E') && !farewell.tags().contains('Z'), "{farewell:?}");
 }
 
 #[tokio::test]
 async fn an_idle_pinned_client_is_closed_at_once() {
-    for pin in [
-        "LISTEN news",
-        "SELECT pg_advisory_lock(1)",
-        "CREATE TEMP TABLE scratch ()",
-    ] {
+    for pin in ["LISTEN news", "SELECT pg_advisory_lock(1)", "CREATE TEMP TABLE scratch ()"] {
         let mut scene = Scene::new("").await;
         scene.client.run(pin).await;
         scene.client.assert_usable().await;

@@ -7,70 +7,32 @@ use super::Scene;
 
 #[track_caller]
 fn assert_lost(reply: &Reply, status: char) {
-    reply
-        .assert_signal("40001", "transaction", "transaction_lost")
-        .assert_status(status);
+    reply.assert_signal("40001", "transaction", "transaction_lost").assert_status(status);
 }
 
 /// A scene whose client has written in a transaction that an administrator then terminated.
 async fn after_a_loss() -> Scene {
     let mut scene = Scene::new("").await;
-    scene
-        .client
-        .run("BEGIN; INSERT INTO t VALUES (1); SAVEPOINT s")
-        .await;
+    scene.client.run("BEGIN; INSERT INTO t VALUES (1); SAVEPOINT s").await;
     scene.db.terminate_backends().await;
     scene
 }
 
 #[tokio::test]
 async fn every_statement_fails_until_the_transaction_ends() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay: _relay,
-        db,
-    } = after_a_loss().await;
+    let Scene { mut client, riprap: _riprap, relay: _relay, db } = after_a_loss().await;
     let reply = client.query("INSERT INTO t VALUES (2)").await;
     assert_lost(&reply, 'E');
     assert!(reply.error().detail().contains("57P01"), "{reply:?}");
 
-    for sql in [
-        "INSERT INTO t VALUES (3)",
-        "BEGIN",
-        "SAVEPOINT x",
-        "RELEASE s",
-        "SELECT 1; COMMIT",
-    ] {
-        client
-            .query(sql)
-            .await
-            .assert_error("25P02")
-            .assert_status('E');
+    for sql in ["INSERT INTO t VALUES (3)", "BEGIN", "SAVEPOINT x", "RELEASE s", "SELECT 1; COMMIT"] {
+        client.query(sql).await.assert_error("25P02").assert_status('E');
     }
-    assert_eq!(
-        client
-            .extended("SELECT 1")
-            .await
-            .assert_error("25P02")
-            .assert_status('E')
-            .tags(),
-        "EZ"
-    );
-    client
-        .request([function_call(177, &["1", "2"])])
-        .await
-        .assert_error("25P02")
-        .assert_status('E');
+    assert_eq!(client.extended("SELECT 1").await.assert_error("25P02").assert_status('E').tags(), "EZ");
+    client.request([function_call(177, &["1", "2"])]).await.assert_error("25P02").assert_status('E');
     assert_eq!(client.query("").await.assert_status('E').tags(), "IZ");
-    assert_eq!(
-        client.request([sync()]).await.assert_status('E').tags(),
-        "Z"
-    );
-    assert_eq!(
-        client.run("COMMIT").await.assert_status('I').commands(),
-        ["ROLLBACK"]
-    );
+    assert_eq!(client.request([sync()]).await.assert_status('E').tags(), "Z");
+    assert_eq!(client.run("COMMIT").await.assert_status('I').commands(), ["ROLLBACK"]);
     client.assert_usable().await;
     assert_eq!(db.value("SELECT count(*) FROM t").await, "0");
 }
@@ -87,17 +49,10 @@ async fn no_savepoint_revives_it() {
 
 #[tokio::test]
 async fn a_commit_that_comes_first_gets_the_error_and_ends_it() {
-    for commit in [
-        query("COMMIT"),
-        query("end;"),
-        [statement("COMMIT"), sync()].concat(),
-    ] {
+    for commit in [query("COMMIT"), query("end;"), [statement("COMMIT"), sync()].concat()] {
         let mut scene = after_a_loss().await;
         // Only a COMMIT sent after riprap has seen the loss is known to have failed.
-        scene
-            .riprap
-            .wait_for_metric("riprap_postgres_server_connections", &[], 0.0)
-            .await;
+        scene.riprap.wait_for_metric("riprap_postgres_server_connections", &[], 0.0).await;
         assert_lost(&scene.client.request([commit]).await, 'I');
         assert_eq!(scene.client.value("SELECT count(*) FROM t").await, "0");
     }
@@ -115,25 +70,14 @@ async fn a_rollback_that_comes_first_just_succeeds() {
 
 #[tokio::test]
 async fn it_ends_in_all_the_ways_that_a_failed_transaction_does() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay: _relay,
-        db,
-    } = Scene::new("").await;
+    let Scene { mut client, riprap: _riprap, relay: _relay, db } = Scene::new("").await;
     let mut direct = db.admin().await;
     let endings = [
         query("ROLLBACK; SELECT 7"),
         query("ROLLBACK AND CHAIN"),
         query("COMMIT AND CHAIN"),
         query("PREPARE TRANSACTION 'x'"),
-        [
-            bind("", "undo", &[]),
-            describe_portal(""),
-            execute(""),
-            sync(),
-        ]
-        .concat(),
+        [bind("", "undo", &[]), describe_portal(""), execute(""), sync()].concat(),
         [statement("ROLLBACK"), statement("SELECT 7"), sync()].concat(),
     ];
     for wire in [&mut direct, &mut client] {
@@ -144,40 +88,20 @@ async fn it_ends_in_all_the_ways_that_a_failed_transaction_does() {
         client.hold_connection().await;
         db.terminate_backends().await;
         assert_lost(&client.query("SELECT 1").await, 'E');
-        assert_eq!(
-            client.request([&ending]).await,
-            direct.request([&ending]).await
-        );
-        assert_eq!(
-            client.query("ROLLBACK").await.commands(),
-            direct.query("ROLLBACK").await.commands()
-        );
+        assert_eq!(client.request([&ending]).await, direct.request([&ending]).await);
+        assert_eq!(client.query("ROLLBACK").await.commands(), direct.query("ROLLBACK").await.commands());
     }
 }
 
 #[tokio::test]
 async fn a_pipeline_gets_one_ready_for_each_sync_and_commits_nothing() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay,
-        db,
-    } = Scene::new("").await;
+    let Scene { mut client, riprap: _riprap, relay, db } = Scene::new("").await;
     client.hold_connection().await;
     relay.lose_answer_to("INSERT");
-    let group = [
-        statement("INSERT INTO t VALUES (1)"),
-        statement("SELECT 1"),
-        sync(),
-    ]
-    .concat();
+    let group = [statement("INSERT INTO t VALUES (1)"), statement("SELECT 1"), sync()].concat();
     client.send([&group, &group]).await;
     assert_lost(&client.reply().await, 'E');
-    client
-        .reply()
-        .await
-        .assert_error("25P02")
-        .assert_status('E');
+    client.reply().await.assert_error("25P02").assert_status('E');
     assert_eq!(client.run("COMMIT").await.commands(), ["ROLLBACK"]);
     assert_eq!(db.value("SELECT count(*) FROM t").await, "0");
 }
@@ -186,10 +110,7 @@ async fn a_pipeline_gets_one_ready_for_each_sync_and_commits_nothing() {
 async fn a_request_that_opened_the_transaction_is_not_reported_idle() {
     let mut scene = Scene::new("").await;
     scene.relay.lose_answer_to("INSERT");
-    assert_lost(
-        &scene.client.query("BEGIN; INSERT INTO t VALUES (1)").await,
-        'E',
-    );
+    assert_lost(&scene.client.query("BEGIN; INSERT INTO t VALUES (1)").await, 'E');
     scene.client.run("ROLLBACK").await;
 
     scene.client.run("BEGIN").await;
@@ -210,16 +131,9 @@ async fn a_setting_made_in_it_is_undone() {
 
 #[tokio::test]
 async fn a_copy_in_it_is_lost_too() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay,
-        ..
-    } = Scene::new("").await;
+    let Scene { mut client, riprap: _riprap, relay, .. } = Scene::new("").await;
     client.run("BEGIN").await;
-    client
-        .send([query("COPY t FROM STDIN"), copy_data("1\n")])
-        .await;
+    client.send([query("COPY t FROM STDIN"), copy_data("1\n")]).await;
     client.until('G').await;
     relay.cut();
     assert_lost(&client.request([copy_data("2\n"), copy_done()]).await, 'E');

@@ -28,11 +28,6 @@ impl Scene {
         let riprap = Riprap::start(&relay, settings).await;
         let mut client = db.via(&riprap).wire().await;
         client.assert_usable().await;
-        Self {
-            client,
-            riprap,
-            relay,
-            db,
-        }
+        Self { client, riprap, relay, db }
     }
 }

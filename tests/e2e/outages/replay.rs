@@ -18,10 +18,7 @@ impl Scene {
 #[tokio::test]
 async fn a_replayed_read_looks_like_any_other() {
     let mut scene = Scene::new("").await;
-    scene
-        .db
-        .run("INSERT INTO t VALUES (1), (2); CREATE VIEW v AS SELECT lower(n::text) FROM t")
-        .await;
+    scene.db.run("INSERT INTO t VALUES (1), (2); CREATE VIEW v AS SELECT lower(n::text) FROM t").await;
     for sql in [
         "SELECT * FROM t",
         "TABLE v",
@@ -32,37 +29,16 @@ async fn a_replayed_read_looks_like_any_other() {
         let expected = scene.client.run(sql).await;
         assert_eq!(scene.interrupted(sql).await, expected, "{sql}");
     }
-    scene
-        .client
-        .run("INSERT INTO t VALUES (3)")
-        .await
-        .assert_status('I');
+    scene.client.run("INSERT INTO t VALUES (3)").await.assert_status('I');
 }
 
 #[tokio::test]
 async fn a_prepared_read_is_replayed_with_its_parameters_and_settings() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay,
-        ..
-    } = Scene::new("").await;
+    let Scene { mut client, riprap: _riprap, relay, .. } = Scene::new("").await;
     client.run("SET app.tenant = 'acme'").await;
-    let prepare = parse(
-        "s",
-        "SELECT $1 || current_setting('app.tenant') || current_setting('transaction_read_only')",
-    );
-    let call = [
-        bind("", "s", &["marked"]),
-        describe_portal(""),
-        execute(""),
-        sync(),
-    ]
-    .concat();
-    for (request, tags) in [
-        ([prepare, call.clone()].concat(), "12TDCZ"),
-        (call, "2TDCZ"),
-    ] {
+    let prepare = parse("s", "SELECT $1 || current_setting('app.tenant') || current_setting('transaction_read_only')");
+    let call = [bind("", "s", &["marked"]), describe_portal(""), execute(""), sync()].concat();
+    for (request, tags) in [([prepare, call.clone()].concat(), "12TDCZ"), (call, "2TDCZ")] {
         relay.lose_answer_to("marked");
         let reply = client.request([request]).await;
         assert_eq!(reply.assert_status('I').value(), "markedacmeon");
@@ -73,8 +49,10 @@ async fn a_prepared_read_is_replayed_with_its_parameters_and_settings() {
 #[tokio::test]
 async fn a_read_that_may_have_written_is_unknown_and_ran_once() {
     let mut scene = Scene::new("").await;
-    scene.db.run(
-        r#"CREATE FUNCTION "Bump"() RETURNS int LANGUAGE sql AS 'INSERT INTO t VALUES (1) RETURNING n';
+    scene
+        .db
+        .run(
+            r#"CREATE FUNCTION "Bump"() RETURNS int LANGUAGE sql AS 'INSERT INTO t VALUES (1) RETURNING n';
         CREATE FUNCTION liar() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN "Bump"(); END';
         CREATE SCHEMA own;
         CREATE FUNCTION lazy() RETURNS int LANGUAGE plpgsql AS
@@ -82,7 +60,8 @@ async fn a_read_that_may_have_written_is_unknown_and_ran_once() {
         CREATE VIEW lazy_view AS SELECT lazy();
         CREATE VIEW over_lazy_view AS TABLE lazy_view;
         CREATE FUNCTION own.clock_timestamp() RETURNS int LANGUAGE sql AS 'SELECT lazy()'"#,
-    ).await;
+        )
+        .await;
     // A second `lazy()` would pass the read-only guard, so only the catalog can stop it.
     for sql in [
         r#"SELECT "Bump"()"#,
@@ -92,19 +71,9 @@ async fn a_read_that_may_have_written_is_unknown_and_ran_once() {
         "SELECT own.clock_timestamp()",
     ] {
         let reply = scene.interrupted(sql).await;
-        assert_eq!(
-            reply.code().as_deref(),
-            Some("08R07"),
-            "{sql} gave {reply:?}"
-        );
-        reply
-            .assert_signal("08R07", "unknown", "outcome_unknown")
-            .assert_status('I');
-        assert_eq!(
-            scene.client.run("DELETE FROM t").await.commands(),
-            ["DELETE 1"],
-            "{sql}"
-        );
+        assert_eq!(reply.code().as_deref(), Some("08R07"), "{sql} gave {reply:?}");
+        reply.assert_signal("08R07", "unknown", "outcome_unknown").assert_status('I');
+        assert_eq!(scene.client.run("DELETE FROM t").await.commands(), ["DELETE 1"], "{sql}");
     }
 }
 
@@ -116,20 +85,14 @@ async fn a_read_of_a_foreign_table_is_unknown() {
         CREATE VIEW near AS TABLE far; GRANT SELECT ON far, near TO PUBLIC";
     scene.db.admin().await.run(setup).await;
     for sql in ["SELECT * FROM far", "SELECT * FROM near"] {
-        scene
-            .interrupted(sql)
-            .await
-            .assert_signal("08R07", "unknown", "outcome_unknown");
+        scene.interrupted(sql).await.assert_signal("08R07", "unknown", "outcome_unknown");
     }
 }
 
 #[tokio::test]
 async fn the_catalog_is_asked_at_the_moment_of_the_loss() {
     let mut scene = Scene::new("").await;
-    scene
-        .db
-        .run("CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql AS 'SELECT 1'")
-        .await;
+    scene.db.run("CREATE FUNCTION f() RETURNS int STABLE LANGUAGE sql AS 'SELECT 1'").await;
     assert_eq!(scene.interrupted("SELECT f()").await.value(), "1");
     scene.db.run("ALTER FUNCTION f() VOLATILE").await;
     scene.interrupted("SELECT f()").await.assert_error("08R07");
@@ -145,12 +108,7 @@ async fn a_read_is_not_replayed_with_replay_reads_off() {
 
 #[tokio::test]
 async fn a_read_is_replayed_only_once() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay,
-        db,
-    } = Scene::new("").await;
+    let Scene { mut client, riprap: _riprap, relay, db } = Scene::new("").await;
     client.start("SELECT pg_sleep(20)").await;
     for runs in [1, 2] {
         db.wait_for_backends(runs, "wait_event = 'PgSleep'").await;
@@ -163,43 +121,25 @@ async fn a_read_is_replayed_only_once() {
 
 #[tokio::test]
 async fn a_read_whose_rows_have_started_to_arrive_is_not_replayed() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay,
-        db,
-    } = Scene::new("").await;
-    client
-        .start("SELECT n, pg_sleep(n / 50000 * 20) FROM generate_series(1, 50000) n")
-        .await;
+    let Scene { mut client, riprap: _riprap, relay, db } = Scene::new("").await;
+    client.start("SELECT n, pg_sleep(n / 50000 * 20) FROM generate_series(1, 50000) n").await;
     client.until('D').await;
     db.wait_for_sleeper().await;
     relay.cut();
     let rest = client.reply().await;
     assert!(rest.error().hint().contains("[riprap retry="));
-    assert!(
-        rest.all('D')
-            .zip(2..)
-            .all(|(row, n)| row.columns()[0] == n.to_string())
-    );
+    assert!(rest.all('D').zip(2..).all(|(row, n)| row.columns()[0] == n.to_string()));
     client.assert_usable().await;
 }
 
 #[tokio::test]
 async fn a_read_that_an_administrator_terminated_is_not_replayed() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay: _relay,
-        db,
-    } = Scene::new("").await;
+    let Scene { mut client, riprap: _riprap, relay: _relay, db } = Scene::new("").await;
     client.start("SELECT pg_sleep(600)").await;
     db.wait_for_sleeper().await;
     db.terminate_backends().await;
     let reply = client.reply().await;
-    reply
-        .assert_signal("40001", "transaction", "transaction_lost")
-        .assert_status('I');
+    reply.assert_signal("40001", "transaction", "transaction_lost").assert_status('I');
     assert!(reply.error().detail().contains("57P01"), "{reply:?}");
     client.assert_usable().await;
 }
@@ -216,60 +156,34 @@ async fn a_read_that_a_restart_terminated_is_replayed() {
     db.wait_for_sleeper().await;
     server.restart().await;
     let reply = client.reply().await;
-    assert_eq!(
-        (reply.value().as_str(), reply.tags().as_str()),
-        ("done", "TDCZ")
-    );
+    assert_eq!((reply.value().as_str(), reply.tags().as_str()), ("done", "TDCZ"));
 }
 
 #[tokio::test]
 async fn a_select_with_a_built_in_side_effect_is_unknown() {
     let mut scene = Scene::new("").await;
     scene.db.run("CREATE SEQUENCE s").await;
-    for sql in [
-        "SELECT nextval('s')",
-        "SELECT pg_notify('news', '')",
-        "SELECT 1 AS n INTO copy",
-        "SELECT lo_create(0)",
-    ] {
-        scene
-            .interrupted(sql)
-            .await
-            .assert_signal("08R07", "unknown", "outcome_unknown");
+    for sql in ["SELECT nextval('s')", "SELECT pg_notify('news', '')", "SELECT 1 AS n INTO copy", "SELECT lo_create(0)"]
+    {
+        scene.interrupted(sql).await.assert_signal("08R07", "unknown", "outcome_unknown");
     }
     assert_eq!(scene.client.value("SELECT nextval('s')").await, "2");
 }
 
 #[tokio::test]
 async fn a_lost_prepare_goes_unnoticed() {
-    let Scene {
-        mut client,
-        riprap: _riprap,
-        relay,
-        ..
-    } = Scene::new("").await;
+    let Scene { mut client, riprap: _riprap, relay, .. } = Scene::new("").await;
     relay.lose_answer_to("INSERT");
-    let prepare = [
-        parse("s", "INSERT INTO t VALUES ($1)"),
-        describe_statement("s"),
-        sync(),
-    ];
+    let prepare = [parse("s", "INSERT INTO t VALUES ($1)"), describe_statement("s"), sync()];
     assert_eq!(client.request(prepare).await.tags(), "1tnZ");
     relay.wait_for_fault().await;
-    let reply = client
-        .request([bind("", "s", &["1"]), execute(""), sync()])
-        .await;
+    let reply = client.request([bind("", "s", &["1"]), execute(""), sync()]).await;
     assert_eq!(reply.commands(), ["INSERT 0 1"]);
 }
 
 #[tokio::test]
 async fn the_guard_does_not_cover_a_write_that_follows_the_replayed_read() {
-    let Scene {
-        mut client,
-        riprap,
-        relay,
-        db,
-    } = Scene::new("connect_timeout = '1m'").await;
+    let Scene { mut client, riprap, relay, db } = Scene::new("connect_timeout = '1m'").await;
     let holder = db.lock("t").await;
     client.start("SELECT count(*) FROM t").await;
     db.wait_for_blocked().await;

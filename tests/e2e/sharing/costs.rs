@@ -33,12 +33,7 @@ async fn the_server_runs_nothing_extra_for_clients_that_change_no_session() {
         }
     }
     clients[0].run("SELECT 1").await;
-    assert_eq!(
-        logged() - before,
-        4 * statements.len() + 1,
-        "{}",
-        server.log()
-    );
+    assert_eq!(logged() - before, 4 * statements.len() + 1, "{}", server.log());
 }
 
 #[tokio::test]

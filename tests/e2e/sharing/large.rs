@@ -4,10 +4,7 @@ use super::stage::Stage;
 
 /// An expression of about 4 MB that is full of things to be fooled by.
 fn huge() -> String {
-    format!(
-        "length($q${}$q$)",
-        "'; SET a = 1; --$$ /*\n".repeat(200_000)
-    )
+    format!("length($q${}$q$)", "'; SET a = 1; --$$ /*\n".repeat(200_000))
 }
 
 #[tokio::test]
@@ -15,20 +12,9 @@ async fn a_setting_at_the_end_of_a_huge_statement_reaches_no_other_client() {
     let stage = Stage::pool_of(1).await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
     a.run(format!("SELECT {}; SET app.x = 1", huge())).await;
-    a.extended(format!(
-        "SELECT {}, set_config('app.y', '2', false)",
-        huge()
-    ))
-    .await
-    .ok();
-    assert_eq!(
-        [a.setting("app.x").await, a.setting("app.y").await],
-        ["1", "2"]
-    );
-    assert_eq!(
-        [b.setting("app.x").await, b.setting("app.y").await],
-        ["", ""]
-    );
+    a.extended(format!("SELECT {}, set_config('app.y', '2', false)", huge())).await.ok();
+    assert_eq!([a.setting("app.x").await, a.setting("app.y").await], ["1", "2"]);
+    assert_eq!([b.setting("app.x").await, b.setting("app.y").await], ["", ""]);
 }
 
 #[tokio::test]
@@ -38,9 +24,7 @@ async fn a_lock_at_the_end_of_a_huge_statement_pins_or_is_refused_before_it_runs
     let (mut a, mut b) = (stage.client().await, stage.client().await);
     let sql = format!("SELECT nextval('ran'), {}, pg_try_advisory_lock(1)", huge());
     a.run(&sql).await;
-    b.query(&sql)
-        .await
-        .assert_signal("53300", "statement", "pin_limit");
+    b.query(&sql).await.assert_signal("53300", "statement", "pin_limit");
     assert_eq!(b.value("SELECT nextval('ran')").await, "2");
 }
 
@@ -63,12 +47,7 @@ async fn a_huge_prepared_statement_stays_usable_until_it_is_dropped() {
 async fn more_settings_than_riprap_keeps_reach_no_other_client() {
     let stage = Stage::pool_of(2).await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
-    a.run(
-        (0..1000)
-            .map(|n| format!("SET app.s{n} = {n};"))
-            .collect::<String>(),
-    )
-    .await;
+    a.run((0..1000).map(|n| format!("SET app.s{n} = {n};")).collect::<String>()).await;
     for n in ["0", "999"] {
         assert_eq!(b.setting(&format!("app.s{n}")).await, "");
         assert_eq!(a.setting(&format!("app.s{n}")).await, n);

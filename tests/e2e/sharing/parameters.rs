@@ -8,20 +8,10 @@ async fn the_greeting_reports_the_clients_own_values_as_the_server_spells_them()
     let stage = Stage::pool_of(1).await;
     let mut earlier = stage.twin().await;
     earlier.run("SET intervalstyle = iso_8601").await;
-    let startup = [
-        ("datestyle", "german"),
-        ("client_encoding", "latin-1"),
-        ("TimeZone", "asia/tokyo"),
-    ];
+    let startup = [("datestyle", "german"), ("client_encoding", "latin-1"), ("TimeZone", "asia/tokyo")];
     for startup in [&startup[..], &[]] {
         let a = stage.twin_with(startup).await;
-        for name in [
-            "DateStyle",
-            "client_encoding",
-            "TimeZone",
-            "IntervalStyle",
-            "application_name",
-        ] {
+        for name in ["DateStyle", "client_encoding", "TimeZone", "IntervalStyle", "application_name"] {
             let expected = a.direct.greeting.parameter(name).unwrap();
             assert_eq!(a.pooled.greeting.parameter(name), Some(expected), "{name}");
         }
@@ -43,11 +33,7 @@ async fn a_client_hears_of_its_own_changes_and_of_no_others() {
         ("SELECT 1", None),
     ] {
         let reply = a.run(sql).await;
-        assert_eq!(
-            reply.parameter("application_name").as_deref(),
-            reported,
-            "{sql}"
-        );
+        assert_eq!(reply.parameter("application_name").as_deref(), reported, "{sql}");
         assert_eq!(b.run("SELECT 1").await.tags(), "TDCZ");
     }
     a.run("BEGIN; SET LOCAL TIME ZONE 'Asia/Tokyo'").await;
@@ -74,33 +60,15 @@ async fn a_value_means_the_same_after_its_client_changes_encoding() {
 async fn a_trailing_byte_that_looks_like_a_backslash_hides_no_statement() {
     let stage = Stage::pool_of(1).await;
     let mut b = stage.twin().await;
-    for (encoding, lead) in [
-        ("SJIS", 0x95),
-        ("BIG5", 0xB3),
-        ("GBK", 0x81),
-        ("GB18030", 0x81),
-    ] {
-        let sql = [
-            b"SELECT E'",
-            &[lead][..],
-            b"\\'; SET app.x = '",
-            &[lead],
-            b"\\'; --'",
-        ]
-        .concat();
+    for (encoding, lead) in [("SJIS", 0x95), ("BIG5", 0xB3), ("GBK", 0x81), ("GB18030", 0x81)] {
+        let sql = [b"SELECT E'", &[lead][..], b"\\'; SET app.x = '", &[lead], b"\\'; --'"].concat();
         let mut at_login = stage.twin_with(&[("client_encoding", encoding)]).await;
         let mut later = stage.twin().await;
         later.run(format!("SET NAMES '{encoding}'")).await;
         for a in [&mut at_login, &mut later] {
             a.run(&sql).await;
             assert_eq!(b.setting("app.x").await, "", "{encoding}");
-            assert!(
-                a.run("SHOW app.x")
-                    .await
-                    .one('D')
-                    .body
-                    .ends_with(&[lead, b'\\'])
-            );
+            assert!(a.run("SHOW app.x").await.one('D').body.ends_with(&[lead, b'\\']));
         }
     }
 }
@@ -112,14 +80,8 @@ async fn strings_end_where_standard_conforming_strings_says() {
     a.run("SET standard_conforming_strings = off").await;
     a.run(r"SELECT '\''; SET app.x = 'a\\'; --'").await;
     b.run(r"SELECT '\'; SET app.y = 'b\'; --'").await;
-    assert_eq!(
-        [a.setting("app.x").await, a.setting("app.y").await],
-        [r"a\", ""]
-    );
-    assert_eq!(
-        [b.setting("app.x").await, b.setting("app.y").await],
-        ["", r"b\"]
-    );
+    assert_eq!([a.setting("app.x").await, a.setting("app.y").await], [r"a\", ""]);
+    assert_eq!([b.setting("app.x").await, b.setting("app.y").await], ["", r"b\"]);
 }
 
 #[tokio::test]
@@ -127,10 +89,7 @@ async fn a_pipelined_request_is_read_in_the_dialect_that_the_one_before_it_sets(
     let stage = Stage::pool_of(1).await;
     let mut b = stage.twin().await;
     for (change, sql) in [
-        (
-            "SET standard_conforming_strings = off",
-            &br"SELECT '\''; SET app.x = 1; --'"[..],
-        ),
+        ("SET standard_conforming_strings = off", &br"SELECT '\''; SET app.x = 1; --'"[..]),
         ("SET NAMES 'SJIS'", b"SELECT E'\x95\\'; SET app.x = 1; --'"),
     ] {
         let mut a = stage.twin().await;

@@ -6,45 +6,20 @@ use crate::harness::wait_until;
 
 /// How to make some state, a query that gives 1 while it exists, and how to drop it.
 const STATE: [[&str; 3]; 7] = [
-    [
-        "LISTEN news",
-        "SELECT count(*) FROM pg_listening_channels()",
-        "UNLISTEN news",
-    ],
-    [
-        "SELECT pg_advisory_lock(1)",
-        LOCKS,
-        "SELECT pg_advisory_unlock(1)",
-    ],
-    [
-        "DO 'BEGIN PERFORM pg_try_advisory_lock_shared(1); END'",
-        LOCKS,
-        "SELECT pg_advisory_unlock_all()",
-    ],
-    [
-        "CREATE TEMP TABLE t ()",
-        "SELECT count(to_regclass('pg_temp.t'))",
-        "DROP TABLE t",
-    ],
+    ["LISTEN news", "SELECT count(*) FROM pg_listening_channels()", "UNLISTEN news"],
+    ["SELECT pg_advisory_lock(1)", LOCKS, "SELECT pg_advisory_unlock(1)"],
+    ["DO 'BEGIN PERFORM pg_try_advisory_lock_shared(1); END'", LOCKS, "SELECT pg_advisory_unlock_all()"],
+    ["CREATE TEMP TABLE t ()", "SELECT count(to_regclass('pg_temp.t'))", "DROP TABLE t"],
     [
         "CREATE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT 1'",
         "SELECT count(*) FROM pg_proc WHERE pronamespace = pg_my_temp_schema()",
         "DISCARD TEMP",
     ],
-    [
-        "DECLARE c CURSOR WITH HOLD FOR SELECT 1",
-        "SELECT count(*) FROM pg_cursors",
-        "CLOSE c",
-    ],
-    [
-        "PREPARE p AS SELECT 1",
-        "SELECT count(*) FROM pg_prepared_statements WHERE from_sql",
-        "DEALLOCATE p",
-    ],
+    ["DECLARE c CURSOR WITH HOLD FOR SELECT 1", "SELECT count(*) FROM pg_cursors", "CLOSE c"],
+    ["PREPARE p AS SELECT 1", "SELECT count(*) FROM pg_prepared_statements WHERE from_sql", "DEALLOCATE p"],
 ];
 
-const LOCKS: &str =
-    "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()";
+const LOCKS: &str = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()";
 
 #[tokio::test]
 async fn state_pins_its_client_until_it_is_gone() {
@@ -80,8 +55,7 @@ async fn state_leaves_with_its_client() {
 async fn a_pin_lasts_until_the_last_of_its_state_is_gone() {
     let stage = Stage::pool_of(2).await;
     let mut a = stage.twin().await;
-    a.run("SELECT pg_advisory_lock(1), pg_advisory_lock(1); LISTEN news; CREATE TEMP TABLE t ()")
-        .await;
+    a.run("SELECT pg_advisory_lock(1), pg_advisory_lock(1); LISTEN news; CREATE TEMP TABLE t ()").await;
     for sql in [
         "UNLISTEN *",
         "SELECT pg_advisory_unlock(1)",
@@ -101,9 +75,7 @@ async fn state_that_survives_a_rollback_pins() {
     let stage = Stage::pool_of(2).await;
     for sql in ["SELECT pg_advisory_lock(1)", "PREPARE p AS SELECT 1"] {
         let mut a = stage.twin().await;
-        a.query(format!("{sql}; SELECT 1/0"))
-            .await
-            .assert_error("22012");
+        a.query(format!("{sql}; SELECT 1/0")).await.assert_error("22012");
         stage.assert_pinned(sql).await;
         drop(a);
         stage.wait_until_unpinned("leaving").await;
@@ -168,9 +140,7 @@ async fn a_pin_that_would_take_the_last_connection_is_refused_before_it_runs() {
     let sql = "SELECT nextval('ran'), pg_advisory_lock(1)";
     let pipeline = [statement(sql), statement("SELECT nextval('ran')"), sync()];
     for reply in [b.query(sql).await, b.request(pipeline).await] {
-        reply
-            .assert_signal("53300", "statement", "pin_limit")
-            .assert_status('I');
+        reply.assert_signal("53300", "statement", "pin_limit").assert_status('I');
     }
     assert_eq!(b.value("SELECT nextval('ran')").await, "1");
     // A client that is pinned already needs no more room.
@@ -185,15 +155,10 @@ async fn a_refused_pin_fails_its_transaction_like_any_error() {
     a.run("LISTEN news").await;
     let insert = "INSERT INTO t DEFAULT VALUES";
     b.run(format!("BEGIN; {insert}")).await;
-    b.query("LISTEN news")
-        .await
-        .assert_error("53300")
-        .assert_status('E');
+    b.query("LISTEN news").await.assert_error("53300").assert_status('E');
     assert_eq!(b.query("COMMIT").await.commands(), ["ROLLBACK"]);
 
-    let reply = b
-        .request([statement(insert), statement("LISTEN news"), sync()])
-        .await;
+    let reply = b.request([statement(insert), statement("LISTEN news"), sync()]).await;
     reply.assert_error("53300").assert_status('I');
     assert_eq!(b.value("SELECT count(*) FROM t").await, "0");
 }
@@ -204,18 +169,13 @@ async fn pins_are_logged_with_their_reason_and_warn_at_half_a_pool() {
     let (mut a, mut b) = (stage.client().await, stage.client().await);
     let warnings = || {
         let lines = stage.riprap.log_lines().into_iter();
-        lines
-            .filter(|line| line.get("event").is_some() && line.to_string().contains("pin"))
-            .count()
+        lines.filter(|line| line.get("event").is_some() && line.to_string().contains("pin")).count()
     };
     a.run("SELECT pg_advisory_lock(1)").await;
     stage.riprap.wait_for_log(&["pin", "advisory_lock"]).await;
     assert_eq!(warnings(), 0);
     b.run("CREATE TEMP TABLE t ()").await;
-    stage
-        .riprap
-        .wait_for_log(&["pin", "temporary_object"])
-        .await;
+    stage.riprap.wait_for_log(&["pin", "temporary_object"]).await;
     wait_until("a warning", async || warnings() == 1).await;
 }
 
@@ -267,10 +227,7 @@ async fn a_loaded_library_reaches_no_other_client() {
 async fn a_table_made_under_a_temporary_search_path_pins() {
     let stage = Stage::pool_of(2).await;
     let mut b = stage.twin().await;
-    for (startup, first) in [
-        ("pg_temp", "SELECT 1"),
-        ("public", "SET search_path = pg_temp"),
-    ] {
+    for (startup, first) in [("pg_temp", "SELECT 1"), ("public", "SET search_path = pg_temp")] {
         let mut a = stage.twin_with(&[("search_path", startup)]).await;
         a.run(first).await;
         a.run("CREATE TABLE t AS SELECT 1").await;
@@ -286,20 +243,13 @@ async fn a_table_made_under_a_temporary_search_path_pins() {
 async fn settings_made_while_pinned_follow_the_client_afterwards() {
     let stage = Stage::pool_of(1).await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
-    a.run("PREPARE p AS SELECT set_config('app.x', $1, false)")
-        .await;
+    a.run("PREPARE p AS SELECT set_config('app.x', $1, false)").await;
     a.run("SET app.y = 2").await;
     a.run("EXECUTE p('1')").await;
     a.prepare("s", "SELECT 3").await.ok();
     a.run("DEALLOCATE p").await;
-    assert_eq!(
-        [b.setting("app.x").await, b.setting("app.y").await],
-        ["", ""]
-    );
-    assert_eq!(
-        [a.setting("app.x").await, a.setting("app.y").await],
-        ["1", "2"]
-    );
+    assert_eq!([b.setting("app.x").await, b.setting("app.y").await], ["", ""]);
+    assert_eq!([a.setting("app.x").await, a.setting("app.y").await], ["1", "2"]);
     assert_eq!(a.execute("s", &[]).await.value(), "3");
 }
 

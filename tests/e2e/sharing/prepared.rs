@@ -1,9 +1,7 @@
 //! Prepared statements follow their client.
 
 use super::stage::{Stage, backend, setting};
-use crate::harness::frontend::{
-    bind, close_statement, describe_statement, execute, fetch, flush, frame, parse, sync,
-};
+use crate::harness::frontend::{bind, close_statement, describe_statement, execute, fetch, flush, frame, parse, sync};
 
 #[tokio::test]
 async fn clients_may_use_one_name_for_different_statements() {
@@ -24,27 +22,11 @@ async fn clients_may_use_one_name_for_different_statements() {
 async fn a_statement_moves_to_another_connection_with_its_parameter_types() {
     let stage = Stage::pool_of(2).await;
     let mut a = stage.twin().await;
-    let typed = |name: &str, oid: u8| {
-        frame(
-            b'P',
-            [
-                name.as_bytes(),
-                b"\0SELECT pg_typeof($1)\0\0\x01\0\0\0",
-                &[oid],
-            ]
-            .concat(),
-        )
-    };
-    a.request(&[typed("long", 20), typed("short", 21), sync()])
-        .await
-        .ok();
+    let typed =
+        |name: &str, oid: u8| frame(b'P', [name.as_bytes(), b"\0SELECT pg_typeof($1)\0\0\x01\0\0\0", &[oid]].concat());
+    a.request(&[typed("long", 20), typed("short", 21), sync()]).await.ok();
     let _blocker = stage.displace(&mut a.pooled).await;
-    assert_eq!(
-        a.request(&[describe_statement("long"), sync()])
-            .await
-            .tags(),
-        "tTZ"
-    );
+    assert_eq!(a.request(&[describe_statement("long"), sync()]).await.tags(), "tTZ");
     assert_eq!(a.execute("short", &["1"]).await.value(), "smallint");
     assert_eq!(a.execute("long", &["1"]).await.value(), "bigint");
 }
@@ -54,18 +36,11 @@ async fn a_name_is_free_again_once_its_statement_is_dropped() {
     let stage = Stage::pool_of(1).await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
     b.prepare("s1", "SELECT 'first'").await.ok();
-    for drop in [
-        "DEALLOCATE s1",
-        "DEALLOCATE PREPARE \"s1\"",
-        "DEALLOCATE ALL",
-        "DISCARD ALL",
-    ] {
+    for drop in ["DEALLOCATE s1", "DEALLOCATE PREPARE \"s1\"", "DEALLOCATE ALL", "DISCARD ALL"] {
         for extended in [false, true] {
             a.prepare("s1", "SELECT 'first'").await.ok();
             assert_eq!(a.execute("s1", &[]).await.value(), "first");
-            a.prepare("s1", "SELECT 'second'")
-                .await
-                .assert_error("42P05");
+            a.prepare("s1", "SELECT 'second'").await.assert_error("42P05");
             match extended {
                 true => a.extended(drop).await.ok(),
                 false => a.query(drop).await.ok(),
@@ -91,17 +66,11 @@ async fn a_deallocate_counts_exactly_when_the_server_reaches_it() {
         ("DEALLOCATE s1; SELECT 1/0", false),
         ("BEGIN; DEALLOCATE ALL", false),
     ] {
-        a.request(&[close_statement("s1"), parse("s1", "SELECT 1"), sync()])
-            .await
-            .ok();
+        a.request(&[close_statement("s1"), parse("s1", "SELECT 1"), sync()]).await.ok();
         b.run("DEALLOCATE ALL").await;
         a.query(sql).await;
         a.run("ROLLBACK").await;
-        assert_eq!(
-            a.execute("s1", &[]).await.code().is_none(),
-            survives,
-            "after {sql}"
-        );
+        assert_eq!(a.execute("s1", &[]).await.code().is_none(), survives, "after {sql}");
     }
 }
 
@@ -109,12 +78,7 @@ async fn a_deallocate_counts_exactly_when_the_server_reaches_it() {
 async fn only_a_parse_that_succeeds_makes_a_statement() {
     let stage = Stage::pool_of(1).await;
     let mut a = stage.twin().await;
-    let parses = [
-        parse("ok", "SELECT 1"),
-        parse("bad", "SELEC"),
-        parse("skipped", "SELECT 1"),
-        sync(),
-    ];
+    let parses = [parse("ok", "SELECT 1"), parse("bad", "SELEC"), parse("skipped", "SELECT 1"), sync()];
     assert_eq!(a.request(&parses).await.tags(), "1EZ");
     assert_eq!(a.execute("ok", &[]).await.value(), "1");
     a.execute("bad", &[]).await.assert_error("26000");
@@ -158,9 +122,7 @@ async fn a_fresh_parse_sees_the_table_as_it_is_now() {
     assert_eq!(a.execute("again", &[]).await.rows(), [["1", "2"]]);
 
     stage.setup("DROP TABLE t").await;
-    b.prepare("gone", "SELECT * FROM t")
-        .await
-        .assert_error("42P01");
+    b.prepare("gone", "SELECT * FROM t").await.assert_error("42P01");
 }
 
 #[tokio::test]
@@ -168,13 +130,7 @@ async fn a_statement_that_moves_never_returns_rows_of_another_shape() {
     let stage = Stage::pool_of(2).await;
     stage.setup("CREATE TABLE t AS SELECT 1 AS a").await;
     let mut a = stage.twin().await;
-    a.request(&[
-        parse("s", "SELECT * FROM t"),
-        describe_statement("s"),
-        sync(),
-    ])
-    .await
-    .ok();
+    a.request(&[parse("s", "SELECT * FROM t"), describe_statement("s"), sync()]).await.ok();
     let _blocker = stage.displace(&mut a.pooled).await;
     stage.setup("ALTER TABLE t ADD b int DEFAULT 2").await;
     let stale = a.execute("s", &[]).await.assert_error("0A000").error();
@@ -190,12 +146,8 @@ async fn one_text_means_for_each_client_what_its_settings_made_of_it() {
              CREATE SCHEMA b; CREATE TABLE b.t AS SELECT text 'two' AS word",
         )
         .await;
-    let mut a = stage
-        .twin_with(&[("datestyle", "iso, dmy"), ("search_path", "a")])
-        .await;
-    let mut b = stage
-        .twin_with(&[("datestyle", "iso, mdy"), ("search_path", "b")])
-        .await;
+    let mut a = stage.twin_with(&[("datestyle", "iso, dmy"), ("search_path", "a")]).await;
+    let mut b = stage.twin_with(&[("datestyle", "iso, mdy"), ("search_path", "b")]).await;
     for client in [&mut a, &mut b] {
         client.prepare("table", "TABLE t").await.ok();
     }
@@ -203,10 +155,7 @@ async fn one_text_means_for_each_client_what_its_settings_made_of_it() {
     assert_eq!(b.execute("table", &[]).await.value(), "two");
     for client in [&mut a, &mut b] {
         client.run("SET search_path = public").await;
-        client
-            .prepare("date", "SELECT date '01/02/2020'")
-            .await
-            .ok();
+        client.prepare("date", "SELECT date '01/02/2020'").await.ok();
     }
     assert_eq!(a.execute("date", &[]).await.value(), "2020-02-01");
     assert_eq!(b.execute("date", &[]).await.value(), "2020-01-02");
@@ -219,12 +168,9 @@ async fn a_statement_parsed_again_under_new_settings_changes_for_no_other_client
     let sql = r"SELECT date '01/02/2020', length('\\')";
     a.request([parse("s", sql), sync()]).await.ok();
     b.prepare("s", sql).await.ok();
-    a.run("SET datestyle = dmy; SET standard_conforming_strings = off")
-        .await;
+    a.run("SET datestyle = dmy; SET standard_conforming_strings = off").await;
     let _blocker = stage.displace(&mut a).await;
-    a.request([bind("", "s", &[]), execute(""), sync()])
-        .await
-        .ok();
+    a.request([bind("", "s", &[]), execute(""), sync()]).await.ok();
     assert_eq!(b.execute("s", &[]).await.rows(), [["2020-01-02", "2"]]);
 }
 
@@ -246,11 +192,7 @@ async fn preparing_with_flush_alone_holds_no_connection() {
     let stage = Stage::pool_of(1).await;
     stage.setup("CREATE TABLE t AS SELECT 1").await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
-    a.exchange(
-        &[parse("s", "TABLE t"), describe_statement("s"), flush()],
-        'T',
-    )
-    .await;
+    a.exchange(&[parse("s", "TABLE t"), describe_statement("s"), flush()], 'T').await;
     assert_eq!(b.value("SELECT 2").await, "2");
     assert_eq!(a.execute("s", &[]).await.value(), "1");
 
@@ -258,10 +200,7 @@ async fn preparing_with_flush_alone_holds_no_connection() {
     assert_eq!(b.value("SELECT 2").await, "2");
 
     a.exchange(&[parse("s", "SELEC"), flush()], 'E').await;
-    assert_eq!(
-        a.request(&[parse("s", "SELECT 1"), sync()]).await.tags(),
-        "Z"
-    );
+    assert_eq!(a.request(&[parse("s", "SELECT 1"), sync()]).await.tags(), "Z");
     assert_eq!(b.value("SELECT 2").await, "2");
 }
 
@@ -282,23 +221,15 @@ async fn a_connection_keeps_only_the_statements_used_last() {
                 FROM pg_prepared_statements";
     a.prepare("hot", "SELECT 'hot'").await.ok();
     a.execute("hot", &[]).await.ok();
-    let (first, prepared_at) = (
-        backend(&mut observer).await,
-        observer.run(kept).await.rows()[0][1].clone(),
-    );
+    let (first, prepared_at) = (backend(&mut observer).await, observer.run(kept).await.rows()[0][1].clone());
     assert_ne!(prepared_at, "NULL");
     for n in 0..20 {
-        a.prepare(&format!("s{n}"), format!("SELECT {n}"))
-            .await
-            .ok();
+        a.prepare(&format!("s{n}"), format!("SELECT {n}")).await.ok();
         assert_eq!(a.execute("hot", &[]).await.value(), "hot");
     }
     assert_eq!(observer.run(kept).await.rows(), [["4", &prepared_at]]);
     for n in 0..20 {
-        assert_eq!(
-            a.execute(&format!("s{n}"), &[]).await.value(),
-            n.to_string()
-        );
+        assert_eq!(a.execute(&format!("s{n}"), &[]).await.value(), n.to_string());
     }
     assert_eq!(observer.run(kept).await.rows(), [["4", "NULL"]]);
     assert_eq!(backend(&mut observer).await, first);
@@ -309,21 +240,13 @@ async fn eviction_disturbs_neither_a_pipeline_nor_an_open_portal() {
     let stage = Stage::with("max_connections = 1\nmax_prepared_statements = 2").await;
     let mut a = stage.twin().await;
     let names: Vec<_> = (0..8).map(|n| format!("s{n}")).collect();
-    let parses = names
-        .iter()
-        .map(|name| parse(name, format!("SELECT '{name}' FROM generate_series(1, 2)")));
-    let runs = names
-        .iter()
-        .flat_map(|name| [bind("", name, &[]), execute("")]);
+    let parses = names.iter().map(|name| parse(name, format!("SELECT '{name}' FROM generate_series(1, 2)")));
+    let runs = names.iter().flat_map(|name| [bind("", name, &[]), execute("")]);
     let runs: Vec<_> = runs.chain([sync()]).collect();
-    a.request(&parses.chain([sync()]).collect::<Vec<_>>())
-        .await
-        .ok();
+    a.request(&parses.chain([sync()]).collect::<Vec<_>>()).await.ok();
 
     a.run("BEGIN").await;
-    a.request(&[bind("open", "s0", &[]), fetch("open", 1), sync()])
-        .await
-        .ok();
+    a.request(&[bind("open", "s0", &[]), fetch("open", 1), sync()]).await.ok();
     assert_eq!(a.request(&runs).await.rows().len(), 16);
     assert_eq!(a.request(&[execute("open"), sync()]).await.value(), "s0");
     a.run("COMMIT").await;
@@ -352,12 +275,7 @@ async fn a_text_that_the_pool_knows_is_prepared_even_with_every_connection_busy(
 
     b.prepare("s", sql).await.assert_error("42P05");
     assert_eq!(b.execute("s", &["1"]).await.rows(), [["1", "2"]]);
-    assert_eq!(
-        b.request(&[describe_statement("described"), sync()])
-            .await
-            .tags(),
-        "tTZ"
-    );
+    assert_eq!(b.request(&[describe_statement("described"), sync()]).await.tags(), "tTZ");
     assert_eq!(b.run("EXECUTE executed(1)").await.rows(), [["1", "2"]]);
     b.run("DEALLOCATE dropped").await;
     b.execute("dropped", &["1"]).await.assert_error("26000");

@@ -14,10 +14,7 @@ async fn a_role_follows_its_client_until_it_is_reset() {
         (format!("SET ROLE {other}"), other),
         ("RESET ALL".into(), other),
         ("RESET ROLE".into(), user),
-        (
-            format!("SELECT set_config('role', '{other}', false)"),
-            other,
-        ),
+        (format!("SELECT set_config('role', '{other}', false)"), other),
         ("BEGIN; SET ROLE NONE; ROLLBACK".into(), other),
         ("SET ROLE NONE".into(), user),
         (format!("BEGIN; SET LOCAL ROLE {other}; COMMIT"), user),
@@ -34,15 +31,8 @@ async fn a_role_follows_its_client_until_it_is_reset() {
 async fn a_role_given_at_login_is_the_one_that_a_reset_restores() {
     let stage = Stage::pool_of(1).await;
     let (user, other) = (&stage.db.user, &stage.other_role);
-    let (mut a, mut b) = (
-        stage.twin_with(&[("role", other)]).await,
-        stage.twin().await,
-    );
-    for (sql, role) in [
-        ("SELECT 1", other),
-        ("SET ROLE NONE", user),
-        ("RESET ROLE", other),
-    ] {
+    let (mut a, mut b) = (stage.twin_with(&[("role", other)]).await, stage.twin().await);
+    for (sql, role) in [("SELECT 1", other), ("SET ROLE NONE", user), ("RESET ROLE", other)] {
         a.run(sql).await;
         assert_eq!(b.value("SELECT user").await, *user, "after {sql}");
         assert_eq!(a.value("SELECT user").await, *role, "after {sql}");
@@ -59,11 +49,7 @@ async fn session_authorization_follows_its_client() {
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
     b.run("SET ROLE pg_signal_backend").await;
     for (sql, session, role) in [
-        (
-            format!("SET SESSION AUTHORIZATION {other}"),
-            other,
-            other.as_str(),
-        ),
+        (format!("SET SESSION AUTHORIZATION {other}"), other, other.as_str()),
         ("SET ROLE pg_monitor".into(), other, "pg_monitor"),
         ("RESET ALL".into(), other, "pg_monitor"),
         ("RESET SESSION AUTHORIZATION".into(), user, user),
@@ -72,11 +58,7 @@ async fn session_authorization_follows_its_client() {
     ] {
         a.run(&sql).await;
         assert_eq!(b.value(WHO).await, format!("{user} as pg_signal_backend"));
-        assert_eq!(
-            a.value(WHO).await,
-            format!("{session} as {role}"),
-            "after {sql}"
-        );
+        assert_eq!(a.value(WHO).await, format!("{session} as {role}"), "after {sql}");
     }
 }
 
@@ -114,12 +96,7 @@ async fn no_statement_runs_when_its_clients_role_cannot_be_restored() {
     let (mut a, mut b) = (stage.client().await, stage.client().await);
     a.run(format!("SET ROLE {other}")).await;
     b.run("SELECT 1").await;
-    stage
-        .db
-        .admin()
-        .await
-        .run(format!("REVOKE {other} FROM {user}"))
-        .await;
+    stage.db.admin().await.run(format!("REVOKE {other} FROM {user}")).await;
 
     let insert = query("INSERT INTO only_the_owners DEFAULT VALUES");
     a.send([&insert, &insert]).await;

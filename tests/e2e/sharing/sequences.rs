@@ -10,11 +10,7 @@ async fn stage(connections: usize) -> Stage {
 
 #[tokio::test]
 async fn a_pools_first_use_does_not_see_another_clients_value() {
-    for sql in [
-        "SELECT lastval()",
-        "SELECT currval('s')",
-        "BEGIN; SELECT lastval()",
-    ] {
+    for sql in ["SELECT lastval()", "SELECT currval('s')", "BEGIN; SELECT lastval()"] {
         let stage = stage(1).await;
         let (mut a, mut b) = (stage.client().await, stage.client().await);
         b.run("SELECT nextval('s')").await;
@@ -57,12 +53,7 @@ async fn a_client_is_pinned_from_its_first_use_on() {
 #[tokio::test]
 async fn after_the_first_use_a_connection_forgets_its_values_as_it_changes_hands() {
     let stage = stage(1).await;
-    stage
-        .twin()
-        .await
-        .query("SELECT lastval()")
-        .await
-        .assert_error("55000");
+    stage.twin().await.query("SELECT lastval()").await.assert_error("55000");
     let (mut a, mut b, mut c) = (stage.twin().await, stage.twin().await, stage.twin().await);
     b.run("SELECT nextval('s')").await;
     c.run("BEGIN; SELECT 1").await;

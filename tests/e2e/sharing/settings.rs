@@ -10,55 +10,27 @@ async fn a_setting_follows_its_client_however_it_was_made() {
     let mut b = stage.twin().await;
     for (sql, name, value) in [
         ("SET work_mem = '7MB'", "work_mem", "7MB"),
-        (
-            "SELECT set_config(name, '8MB', false) FROM pg_settings WHERE name = 'work_mem'",
-            "work_mem",
-            "8MB",
-        ),
+        ("SELECT set_config(name, '8MB', false) FROM pg_settings WHERE name = 'work_mem'", "work_mem", "8MB"),
         ("SET SESSION \"App\".Tenant TO 'a'", "app.tenant", "a"),
         ("SET TIME ZONE 'Asia/Tokyo'", "timezone", "Asia/Tokyo"),
         ("SET TIME ZONE -3", "timezone", "<-03>+03"),
         ("SET SCHEMA 'a b'", "search_path", "\"a b\""),
-        (
-            "SET search_path = \"$user\", \"A,b\", c",
-            "search_path",
-            "\"$user\", \"A,b\", c",
-        ),
+        ("SET search_path = \"$user\", \"A,b\", c", "search_path", "\"$user\", \"A,b\", c"),
         ("SET NAMES 'LATIN1'", "client_encoding", "LATIN1"),
         ("SET XML OPTION DOCUMENT", "xmloption", "document"),
         ("SET datestyle = german", "datestyle", "German, DMY"),
         ("SET statement_timeout = 0", "statement_timeout", "0"),
-        (
-            "SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY",
-            "transaction_read_only",
-            "on",
-        ),
+        ("SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY", "transaction_read_only", "on"),
         (
             "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL SERIALIZABLE",
             "transaction_isolation",
             "serializable",
         ),
-        (
-            "SELECT set_config('app.tenant', 'b' || 1, false)",
-            "app.tenant",
-            "b1",
-        ),
+        ("SELECT set_config('app.tenant', 'b' || 1, false)", "app.tenant", "b1"),
         (r"SET app.tenant = 'é''\; --$$'", "app.tenant", r"é'\; --$$"),
-        (
-            "/* a /* b */ */ SELECT $$;$$; SET app.tenant = 'c'; SELECT 1",
-            "app.tenant",
-            "c",
-        ),
-        (
-            "DO $$ BEGIN EXECUTE 'SET app.tenant = ' || 4; END $$",
-            "app.tenant",
-            "4",
-        ),
-        (
-            "BEGIN; SET LOCAL app.tenant = 'e'; SET app.tenant FROM CURRENT; END",
-            "app.tenant",
-            "e",
-        ),
+        ("/* a /* b */ */ SELECT $$;$$; SET app.tenant = 'c'; SELECT 1", "app.tenant", "c"),
+        ("DO $$ BEGIN EXECUTE 'SET app.tenant = ' || 4; END $$", "app.tenant", "4"),
+        ("BEGIN; SET LOCAL app.tenant = 'e'; SET app.tenant FROM CURRENT; END", "app.tenant", "e"),
     ] {
         let (mut a, untouched) = (stage.twin().await, b.setting(name).await);
         a.run(sql).await;
@@ -81,12 +53,7 @@ async fn settings_move_to_another_connection() {
     assert_eq!(a.setting("app.tenant").await, "a");
     assert_eq!(a.setting("work_mem").await, "7MB");
     assert_eq!(a.setting("application_name").await, "a");
-    assert_eq!(
-        blocker
-            .value(format!("SELECT {}", setting("app.tenant")))
-            .await,
-        ""
-    );
+    assert_eq!(blocker.value(format!("SELECT {}", setting("app.tenant"))).await, "");
 }
 
 #[tokio::test]
@@ -94,8 +61,7 @@ async fn a_dumps_empty_search_path_is_its_own() {
     let stage = Stage::pool_of(1).await;
     stage.setup("CREATE TABLE t AS SELECT 1").await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
-    a.run("SELECT pg_catalog.set_config('search_path', '', false)")
-        .await;
+    a.run("SELECT pg_catalog.set_config('search_path', '', false)").await;
     assert_eq!(b.value("TABLE t").await, "1");
     a.query("TABLE t").await.assert_error("42P01");
     assert_eq!(a.setting("search_path").await, "");
@@ -111,9 +77,7 @@ async fn a_name_given_as_a_parameter_is_followed_without_a_pin() {
         assert_ne!(b.setting(name).await, value);
         assert_eq!(a.setting(name).await, value);
     }
-    a.execute("set", &["1", "no_such';--"])
-        .await
-        .assert_error("42704");
+    a.execute("set", &["1", "no_such';--"]).await.assert_error("42704");
     assert_eq!(b.setting("app.one").await, "");
     assert_eq!(a.setting("app.one").await, "1");
 }
@@ -140,28 +104,16 @@ async fn rollbacks_and_savepoints_undo_settings() {
         ("BEGIN|SET app.x = new|ROLLBACK", "old"),
         ("BEGIN|SET app.x = new|COMMIT", "new"),
         ("BEGIN|SET app.x = new|SELECT 1/0|COMMIT", "old"),
-        (
-            "BEGIN|SET app.x = new|SAVEPOINT s|SET app.x = newer|ROLLBACK TO s|COMMIT",
-            "new",
-        ),
+        ("BEGIN|SET app.x = new|SAVEPOINT s|SET app.x = newer|ROLLBACK TO s|COMMIT", "new"),
         ("BEGIN|SAVEPOINT s|SET app.x = new|RELEASE s|COMMIT", "new"),
-        (
-            "BEGIN|SET app.x = new|SET LOCAL app.x = brief|COMMIT",
-            "new",
-        ),
-        (
-            "BEGIN|SET app.x = new|COMMIT AND CHAIN|SET app.x = newer|ROLLBACK",
-            "new",
-        ),
+        ("BEGIN|SET app.x = new|SET LOCAL app.x = brief|COMMIT", "new"),
+        ("BEGIN|SET app.x = new|COMMIT AND CHAIN|SET app.x = newer|ROLLBACK", "new"),
         ("BEGIN|RESET app.x|ROLLBACK", "old"),
         ("BEGIN|RESET ALL|ROLLBACK", "old"),
         ("BEGIN|RESET ALL|COMMIT", ""),
         ("SET app.x = new; SELECT 1/0", "old"),
         ("SET app.x = new; COMMIT; SELECT 1/0", "new"),
-        (
-            "SELECT set_config('app.x', 'new', false) WHERE false",
-            "old",
-        ),
+        ("SELECT set_config('app.x', 'new', false) WHERE false", "old"),
         ("SELECT set_config('app.x', NULL, false) WHERE false", "old"),
     ] {
         let mut a = stage.twin().await;
@@ -192,10 +144,7 @@ async fn a_failed_first_statement_does_not_bring_back_the_last_clients_tenant() 
 #[tokio::test]
 async fn a_reset_goes_back_to_the_startup_value() {
     let stage = Stage::pool_of(1).await;
-    let startup = [
-        ("app.tenant", "start"),
-        ("options", r"-c work_mem=5MB --search-path=a,\ b"),
-    ];
+    let startup = [("app.tenant", "start"), ("options", r"-c work_mem=5MB --search-path=a,\ b")];
     let (mut a, mut b) = (stage.twin_with(&startup).await, stage.twin().await);
     let read = format!(
         "SELECT concat_ws('|', {}, {}, {})",
@@ -210,8 +159,7 @@ async fn a_reset_goes_back_to_the_startup_value() {
         "SET app.tenant TO DEFAULT; SET work_mem = DEFAULT",
         "SELECT FROM set_config('app.tenant', NULL, false) a, set_config('work_mem', NULL, false) b",
     ] {
-        a.run("SET app.tenant = 'later'; SET work_mem = '6MB'")
-            .await;
+        a.run("SET app.tenant = 'later'; SET work_mem = '6MB'").await;
         a.run(reset).await;
         assert_eq!(a.value(&read).await, "start|5MB|a, b", "after {reset}");
         assert_eq!(b.value(&read).await, "|4MB|\"$user\", public");
@@ -224,8 +172,7 @@ async fn the_request_after_a_reset_sees_the_startup_value() {
     let stage = Stage::pool_of(1).await;
     let mut a = stage.twin_with(&[("app.tenant", "start")]).await;
     a.run("SET app.tenant = 'later'").await;
-    a.request(&[query("DISCARD ALL"), statement("SHOW app.tenant"), sync()])
-        .await;
+    a.request(&[query("DISCARD ALL"), statement("SHOW app.tenant"), sync()]).await;
     assert_eq!(a.request(&[]).await.value(), "start");
 
     a.run("SET app.tenant = 'later'").await;
@@ -241,14 +188,7 @@ async fn a_pipelined_set_reaches_the_requests_behind_it_and_no_other_client() {
     let stage = Stage::pool_of(1).await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
     let set = [statement("SET app.x = 1"), sync()].concat();
-    let show = [
-        parse("", "SHOW app.x"),
-        sync(),
-        bind("", "", &[]),
-        execute(""),
-        sync(),
-    ]
-    .concat();
+    let show = [parse("", "SHOW app.x"), sync(), bind("", "", &[]), execute(""), sync()].concat();
     a.request(&[set, show]).await.ok();
     a.request(&[]).await.ok();
     assert_eq!(a.request(&[]).await.value(), "1");
@@ -260,14 +200,8 @@ async fn a_client_that_vanishes_leaves_no_setting() {
     let stage = Stage::pool_of(1).await;
     let mut b = stage.twin().await;
     for (sql, state) in [
-        (
-            "SET app.x = 1; COMMIT; BEGIN",
-            "state = 'idle in transaction'",
-        ),
-        (
-            "SET app.x = 1; COMMIT; SELECT pg_sleep(20)",
-            "wait_event = 'PgSleep'",
-        ),
+        ("SET app.x = 1; COMMIT; BEGIN", "state = 'idle in transaction'"),
+        ("SET app.x = 1; COMMIT; SELECT pg_sleep(20)", "wait_event = 'PgSleep'"),
     ] {
         let mut a = stage.client().await;
         a.start(sql).await;
@@ -281,8 +215,7 @@ async fn a_client_that_vanishes_leaves_no_setting() {
 async fn local_settings_end_with_their_transaction() {
     let stage = Stage::pool_of(1).await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
-    a.run("BEGIN; SET LOCAL app.x = 1; SELECT set_config('app.' || 'y', '2', true)")
-        .await;
+    a.run("BEGIN; SET LOCAL app.x = 1; SELECT set_config('app.' || 'y', '2', true)").await;
     assert_eq!(a.setting("app.y").await, "2");
     a.run("COMMIT").await;
     for client in [&mut b, &mut a] {
@@ -302,8 +235,7 @@ async fn a_clients_own_functions_cannot_disturb_the_tracking_of_settings() {
         .await;
     let (mut a, mut b) = (stage.twin().await, stage.twin().await);
     b.run("SET app.tenant = 'b'").await;
-    a.run("SET search_path = public, pg_catalog; SET app.tenant = 'a'")
-        .await;
+    a.run("SET search_path = public, pg_catalog; SET app.tenant = 'a'").await;
     assert_eq!(b.value("SHOW app.tenant").await, "b");
     assert_eq!(a.value("SHOW app.tenant").await, "a");
 }
@@ -361,7 +293,5 @@ async fn a_session_that_cannot_be_asked_about_is_lost_rather_than_guessed() {
     relay.lose_request("current_setting");
     a.start("SET app.x = 1").await;
     relay.wait_for_fault().await;
-    a.until_closed()
-        .await
-        .assert_signal("08006", "connection", "session_lost");
+    a.until_closed().await.assert_signal("08006", "connection", "session_lost");
 }

@@ -4,8 +4,7 @@ use super::twin::Twin;
 use crate::harness::{Database, Login, Reply, Riprap, Wire, wait_until};
 
 /// What riprap's default bounds come to on a direct connection.
-const BOUNDS: &str =
-    "-c lock_timeout=10s -c statement_timeout=30s -c idle_in_transaction_session_timeout=60s";
+const BOUNDS: &str = "-c lock_timeout=10s -c statement_timeout=30s -c idle_in_transaction_session_timeout=60s";
 
 pub struct Stage {
     pub db: Database,
@@ -27,18 +26,9 @@ impl Stage {
         let grant = format!("CREATE ROLE {other_role}; GRANT {other_role} TO {user}");
         let mut admin = db.admin().await;
         admin.run(grant).await;
-        admin
-            .run(format!(
-                "CREATE DATABASE {name} OWNER {user} TEMPLATE template0"
-            ))
-            .await;
+        admin.run(format!("CREATE DATABASE {name} OWNER {user} TEMPLATE template0")).await;
         let double = db.direct().database(&name).param("options", BOUNDS);
-        Self {
-            riprap: Riprap::start(&db, settings).await,
-            db,
-            other_role,
-            double,
-        }
+        Self { riprap: Riprap::start(&db, settings).await, db, other_role, double }
     }
 
     /// Replaces riprap, and so its pool.

@@ -23,11 +23,7 @@ async fn a_hundred_clients_with_settings_and_statements_of_their_own_share_five_
                 "SELECT concat_ws(' ', {n}, current_setting('application_name'),
                     current_setting('app.tenant'), $1::int), pg_backend_pid()"
             );
-            client
-                .run(format!(
-                    "SET application_name = 'app{n}'; SET app.tenant = 't{n}'"
-                ))
-                .await;
+            client.run(format!("SET application_name = 'app{n}'; SET app.tenant = 't{n}'")).await;
             client.request([parse("s", sql), sync()]).await.ok();
             within("the others to start", together.wait()).await;
             let mut backends = Vec::new();
@@ -67,58 +63,32 @@ async fn under_row_level_security_no_tenant_sees_anothers_rows() {
             let (login, naming) = match n % 5 {
                 0 => (login.param("app.tenant", &tenant), String::new()),
                 1 => (login, format!("SET app.tenant = {n}")),
-                2 => (
-                    login,
-                    format!("SELECT set_config('app.tenant', '{n}', false)"),
-                ),
+                2 => (login, format!("SELECT set_config('app.tenant', '{n}', false)")),
                 3 => (login, format!("DO 'BEGIN SET app.tenant = {n}; END'")),
                 _ => (login, String::new()),
             };
-            let own = if n % 5 == 4 {
-                vec![]
-            } else {
-                vec![vec![tenant]]
-            };
+            let own = if n % 5 == 4 { vec![] } else { vec![vec![tenant]] };
             let connect = async || {
                 let mut client = login.wire().await;
                 client.run(&naming).await;
-                client
-                    .request([parse("orders", "TABLE orders"), sync()])
-                    .await
-                    .ok();
+                client.request([parse("orders", "TABLE orders"), sync()]).await.ok();
                 client
             };
             let mut client = connect().await;
             for _ in 0..30 {
                 let other = rng.u8(..20);
                 match rng.u8(..8) {
-                    0 => drop(
-                        client
-                            .query(format!("SET app.tenant = {other}; SELECT 1/0"))
-                            .await,
-                    ),
-                    1 => drop(
-                        client
-                            .run(format!("BEGIN; SET app.tenant = {other}; ABORT"))
-                            .await,
-                    ),
-                    2 => drop(
-                        client
-                            .run(format!("BEGIN; SET LOCAL app.tenant = {other}; END"))
-                            .await,
-                    ),
+                    0 => drop(client.query(format!("SET app.tenant = {other}; SELECT 1/0")).await),
+                    1 => drop(client.run(format!("BEGIN; SET app.tenant = {other}; ABORT")).await),
+                    2 => drop(client.run(format!("BEGIN; SET LOCAL app.tenant = {other}; END")).await),
                     3 => {
-                        client
-                            .start(format!("SET app.tenant = {other}; END; BEGIN"))
-                            .await;
+                        client.start(format!("SET app.tenant = {other}; END; BEGIN")).await;
                         drop(client);
                         client = connect().await;
                     }
                     _ => {}
                 }
-                let prepared = client
-                    .request([bind("", "orders", &[]), execute(""), sync()])
-                    .await;
+                let prepared = client.request([bind("", "orders", &[]), execute(""), sync()]).await;
                 assert_eq!(prepared.rows(), own);
                 assert_eq!(client.run("TABLE orders").await.rows(), own);
             }

@@ -56,8 +56,7 @@ impl Twin {
     }
 
     pub async fn execute(&mut self, name: &str, parameters: &[&str]) -> Reply {
-        self.request(&[bind("", name, parameters), execute(""), sync()])
-            .await
+        self.request(&[bind("", name, parameters), execute(""), sync()]).await
     }
 }
 
@@ -80,10 +79,7 @@ pub fn comparable(reply: &Reply) -> Vec<Message> {
             'E' | 'N' => without_source_position(&message.body),
             _ => message.body.clone(),
         };
-        messages.push(Message {
-            tag: message.tag,
-            body,
-        });
+        messages.push(Message { tag: message.tag, body });
     }
     messages.extend(parameters.into_values());
     messages
@@ -103,9 +99,5 @@ fn without_table_oids(description: &[u8]) -> Vec<u8> {
 /// riprap cannot know the file, line and routine of an error that it gives in the server's stead.
 fn without_source_position(fields: &[u8]) -> Vec<u8> {
     let fields = fields.split_inclusive(|&byte| byte == 0);
-    fields
-        .filter(|field| !b"FLR".contains(&field[0]))
-        .flatten()
-        .copied()
-        .collect()
+    fields.filter(|field| !b"FLR".contains(&field[0])).flatten().copied().collect()
 }

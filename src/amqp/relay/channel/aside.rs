@@ -37,13 +37,7 @@ impl Stage {
 }
 
 impl Channel {
-    pub(super) fn set_aside(
-        &mut self,
-        mut delivery: Delivery,
-        stage: Stage,
-        until: Option<Instant>,
-        cx: &Context,
-    ) {
+    pub(super) fn set_aside(&mut self, mut delivery: Delivery, stage: Stage, until: Option<Instant>, cx: &Context) {
         delivery.is_late = true;
         if let Some(consumer) = self.consumers.of(delivery.window) {
             if stage.is_ready() {
@@ -54,24 +48,12 @@ impl Channel {
                 consumer.load.clogging += usize::from(delivery.window == Some(consumer.window));
             }
         }
-        let _waiting = stage
-            .has_failed()
-            .then(|| Counted::new(&cx.commons.meters.waiting));
-        self.aside.insert(
-            delivery.tag,
-            Aside {
-                delivery,
-                stage,
-                _waiting,
-            },
-            until,
-        );
+        let _waiting = stage.has_failed().then(|| Counted::new(&cx.commons.meters.waiting));
+        self.aside.insert(delivery.tag, Aside { delivery, stage, _waiting }, until);
     }
 
     pub(super) fn take_aside(&mut self, tag: BrokerTag) -> Option<(Delivery, Stage)> {
-        let Aside {
-            delivery, stage, ..
-        } = self.aside.remove(tag)?;
+        let Aside { delivery, stage, .. } = self.aside.remove(tag)?;
         if let Some(consumer) = self.consumers.of(delivery.window) {
             consumer.load.ready.remove(&tag);
             if stage.has_failed() {
@@ -91,7 +73,6 @@ impl Channel {
     }
 
     pub(super) fn requeue(&mut self, tag: BrokerTag, cx: &mut Context) {
-        self.uplink
-            .send(Settlement::Nack { requeue: true }.method(tag), cx);
+        self.uplink.send(Settlement::Nack { requeue: true }.method(tag), cx);
     }
 }

@@ -68,12 +68,7 @@ impl Channel {
         None
     }
 
-    pub(super) fn closing_client_sent(
-        &mut self,
-        frame: Frame<'_>,
-        method: Option<Method<'_>>,
-        cx: &mut Context,
-    ) {
+    pub(super) fn closing_client_sent(&mut self, frame: Frame<'_>, method: Option<Method<'_>>, cx: &mut Context) {
         // The protocol has the broker discard whatever follows a close, so it need not wait its turn.
         if !self.is_draining() {
             cx.to_broker.push(frame.bytes);
@@ -90,19 +85,14 @@ impl Channel {
             self.stop(cx);
         }
         match self.unknown_tag {
-            Some(tag) => wire::text(reason)
-                .replace(&NEVER_ISSUED.0.to_string(), &tag.to_string())
-                .into_bytes(),
+            Some(tag) => wire::text(reason).replace(&NEVER_ISSUED.0.to_string(), &tag.to_string()).into_bytes(),
             None => reason.to_vec(),
         }
     }
 
     /// Sends a close that was put off, and lets go of every message, which the broker requeues.
     fn stop(&mut self, cx: &mut Context) {
-        if let Phase::Draining {
-            close: Some(close), ..
-        } = mem::replace(&mut self.phase, Phase::Closing)
-        {
+        if let Phase::Draining { close: Some(close), .. } = mem::replace(&mut self.phase, Phase::Closing) {
             cx.to_broker.push(&close);
         }
         self.forget_deliveries();

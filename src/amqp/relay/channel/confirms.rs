@@ -29,9 +29,7 @@ impl Confirms {
     pub fn confirmed(&mut self, number: u64, multiple: bool) -> Option<u64> {
         let index = usize::try_from(number.checked_sub(self.settled + 1)?).ok()?;
         let exact = self.unconfirmed.get_mut(index)?.take();
-        let earlier = self
-            .unconfirmed
-            .range_mut(..if multiple { index } else { 0 });
+        let earlier = self.unconfirmed.range_mut(..if multiple { index } else { 0 });
         let theirs = exact.max(earlier.filter_map(Option::take).max());
         while self.unconfirmed.front() == Some(&None) {
             self.unconfirmed.pop_front();

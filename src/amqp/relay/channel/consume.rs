@@ -14,21 +14,8 @@ use crate::amqp::wire::{Method, Table};
 const OUTAGE_RECHECK: Duration = Duration::from_millis(250);
 
 impl Channel {
-    pub(super) fn consume(
-        &mut self,
-        queue: &[u8],
-        tag: &[u8],
-        flags: u8,
-        arguments: Table<'_>,
-        cx: &mut Context,
-    ) {
-        let request = |consumer| Method::Consume {
-            ticket: 0,
-            queue,
-            consumer,
-            flags,
-            arguments,
-        };
+    pub(super) fn consume(&mut self, queue: &[u8], tag: &[u8], flags: u8, arguments: Table<'_>, cx: &mut Context) {
+        let request = |consumer| Method::Consume { ticket: 0, queue, consumer, flags, arguments };
         if let Some(taken) = self.consumers.called(tag) {
             // So that the broker refuses the second use of a tag, as it would direct.
             return self.uplink.send(request(&taken.broker_tag()), cx);
@@ -45,33 +32,19 @@ impl Channel {
         let is_untouched = flags & flag::consume::NO_ACK != 0
             || self.held.is_transactional()
             || arguments.get("x-stream-offset").is_some();
-        let policy = (cx
-            .commons
-            .rules
-            .policy(name, self.declares.kind_of(name, cx)))
-        .filter(|_| !is_untouched);
+        let policy = (cx.commons.rules.policy(name, self.declares.kind_of(name, cx))).filter(|_| !is_untouched);
         let mut prefetch = self.prefetch.each();
-        let request = Method::Consume {
-            ticket: 0,
-            queue,
-            consumer: &tag,
-            flags,
-            arguments,
-        };
+        let request = Method::Consume { ticket: 0, queue, consumer: &tag, flags, arguments };
         if policy.as_ref().is_some_and(|policy| policy.ordered) {
             // Later messages then wait in the queue, where they cost nothing and keep their order.
             prefetch = 1;
-            self.prefetch
-                .consume(request, prefetch, &mut self.uplink, cx);
+            self.prefetch.consume(request, prefetch, &mut self.uplink, cx);
         } else {
             self.uplink.send(request, cx);
         }
         self.consumers.insert(Consumer {
             tag,
-            window: Window {
-                consumer: ConsumerId(cx.rng.u64(..)),
-                number: 0,
-            },
+            window: Window { consumer: ConsumerId(cx.rng.u64(..)), number: 0 },
             flags,
             arguments: arguments.0.into(),
             prefetch,
@@ -86,40 +59,20 @@ impl Channel {
 
     pub(super) fn cancel(&mut self, tag: &[u8], no_wait: bool, cx: &mut Context) {
         let Some(consumer) = self.consumers.called(tag) else {
-            return self.uplink.send(
-                Method::Cancel {
-                    consumer: tag,
-                    no_wait,
-                },
-                cx,
-            );
+            return self.uplink.send(Method::Cancel { consumer: tag, no_wait }, cx);
         };
         consumer.cancel = Some(Asker::unless(no_wait));
         let id = consumer.window.consumer;
-        self.uplink.send(
-            Method::Cancel {
-                consumer: &consumer.broker_tag(),
-                no_wait: false,
-            },
-            cx,
-        );
+        self.uplink.send(Method::Cancel { consumer: &consumer.broker_tag(), no_wait: false }, cx);
         // After the cancel, so that they do not come straight back.
         self.requeue_waiting(id, cx);
     }
 
     pub(super) fn cancelled(&mut self, tag: &[u8], cx: &mut Context) {
-        let is_it =
-            |consumer: &&Consumer| consumer.cancel.is_some() && consumer.broker_tag() == tag;
-        let id = self
-            .consumers
-            .iter()
-            .find(is_it)
-            .map(|it| it.window.consumer);
+        let is_it = |consumer: &&Consumer| consumer.cancel.is_some() && consumer.broker_tag() == tag;
+        let id = self.consumers.iter().find(is_it).map(|it| it.window.consumer);
         let ended = id.and_then(|id| self.consumers.remove(id));
-        if ended
-            .as_ref()
-            .is_none_or(|ended| ended.cancel == Some(Asker::Client))
-        {
+        if ended.as_ref().is_none_or(|ended| ended.cancel == Some(Asker::Client)) {
             let consumer = ended.as_ref().map_or(tag, |ended| &ended.tag);
             Method::CancelOk { consumer }.write(self.number(), &mut cx.to_client);
         }
@@ -128,25 +81,15 @@ impl Channel {
     /// The consumer's queue was deleted, or its node was lost.
     pub(super) fn broker_cancels(&mut self, tag: &[u8], cx: &mut Context) {
         let (window, number) = (self.consumers.window(tag), self.number());
-        let Some(consumer) = self
-            .consumers
-            .of(window)
-            .filter(|it| Some(it.window) == window)
-        else {
+        let Some(consumer) = self.consumers.of(window).filter(|it| Some(it.window) == window) else {
             return;
         };
         if cx.terms.capabilities.cancel {
-            Method::Cancel {
-                consumer: &consumer.tag,
-                no_wait: true,
-            }
-            .write(number, &mut cx.to_client);
+            Method::Cancel { consumer: &consumer.tag, no_wait: true }.write(number, &mut cx.to_client);
         }
         if let Some(policy) = &consumer.policy {
             // Its successor may have no dead-letter exchange, and to count on one would lose messages.
-            cx.commons
-                .catalog
-                .forget(&cx.terms.login.vhost, &policy.queue);
+            cx.commons.catalog.forget(&cx.terms.login.vhost, &policy.queue);
         }
         // A cancel of the client's that crossed this one is still answered.
         if consumer.cancel.is_none() {
@@ -158,10 +101,7 @@ impl Channel {
 
     fn requeue_waiting(&mut self, id: ConsumerId, cx: &mut Context) {
         self.requeue_aside(cx, |aside| {
-            aside
-                .delivery
-                .window
-                .is_some_and(|window| window.consumer == id)
+            aside.delivery.window.is_some_and(|window| window.consumer == id)
                 && !matches!(aside.stage, Stage::Parking(..))
         });
     }
@@ -169,19 +109,14 @@ impl Channel {
     /// Has the broker send more in place of the messages that wait. During an outage more would
     /// only fail too, so it says when to look again.
     pub(super) fn make_way(&mut self, cx: &mut Context) -> Option<Instant> {
-        let waiting = (self.consumers.iter())
-            .map(|consumer| consumer.load.failed.min(consumer.max_waiting()))
-            .sum();
-        let is_blocked = self.prefetch.would_rise(waiting)
-            || self.consumers.iter().any(Consumer::wants_fresh_window);
+        let waiting = (self.consumers.iter()).map(|consumer| consumer.load.failed.min(consumer.max_waiting())).sum();
+        let is_blocked = self.prefetch.would_rise(waiting) || self.consumers.iter().any(Consumer::wants_fresh_window);
         let is_held_back = is_blocked && cx.commons.health.has_outage();
         if !is_held_back {
             self.prefetch.make_up_for(waiting, &mut self.uplink, cx);
         }
-        for consumer in self
-            .consumers
-            .iter_mut()
-            .filter(|it| it.has_caught_up() || (it.wants_fresh_window() && !is_held_back))
+        for consumer in
+            self.consumers.iter_mut().filter(|it| it.has_caught_up() || (it.wants_fresh_window() && !is_held_back))
         {
             let Some(policy) = &consumer.policy else {
                 continue;
@@ -198,16 +133,9 @@ impl Channel {
                 flags: consumer.flags | flag::consume::NO_WAIT,
                 arguments: Table(&consumer.arguments),
             };
-            self.prefetch
-                .consume(consume, consumer.prefetch, &mut self.uplink, cx);
+            self.prefetch.consume(consume, consumer.prefetch, &mut self.uplink, cx);
             if had_window {
-                self.uplink.send(
-                    Method::Cancel {
-                        consumer: &old,
-                        no_wait: true,
-                    },
-                    cx,
-                );
+                self.uplink.send(Method::Cancel { consumer: &old, no_wait: true }, cx);
             }
         }
         is_held_back.then(|| cx.now + OUTAGE_RECHECK)

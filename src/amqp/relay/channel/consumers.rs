@@ -25,14 +25,8 @@ pub(super) struct Window {
 
 impl Window {
     fn from_tag(tag: &[u8]) -> Option<Self> {
-        let (consumer, number) = str::from_utf8(tag)
-            .ok()?
-            .strip_prefix(RENEWED)?
-            .split_once('-')?;
-        Some(Self {
-            consumer: ConsumerId(u64::from_str_radix(consumer, 16).ok()?),
-            number: number.parse().ok()?,
-        })
+        let (consumer, number) = str::from_utf8(tag).ok()?.strip_prefix(RENEWED)?.split_once('-')?;
+        Some(Self { consumer: ConsumerId(u64::from_str_radix(consumer, 16).ok()?), number: number.parse().ok()? })
     }
 }
 
@@ -76,9 +70,7 @@ impl Consumer {
     pub fn broker_tag(&self) -> Cow<'_, [u8]> {
         match self.window {
             Window { number: 0, .. } => Cow::Borrowed(&self.tag),
-            Window { consumer, number } => format!("{RENEWED}{:x}-{number}", consumer.0)
-                .into_bytes()
-                .into(),
+            Window { consumer, number } => format!("{RENEWED}{:x}-{number}", consumer.0).into_bytes().into(),
         }
     }
 
@@ -90,33 +82,22 @@ impl Consumer {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.flow != Flow::Paused
-            && (self.policy.is_none()
-                || self.prefetch == 0
-                || self.load.held < self.prefetch.into())
+            && (self.policy.is_none() || self.prefetch == 0 || self.load.held < self.prefetch.into())
     }
 
     /// How many failed messages its queue may flow past.
     pub fn max_waiting(&self) -> usize {
         let is_alone = |policy: &Policy| {
-            policy.ordered
-                || policy.kind.is_single_active
-                || self.flags & flag::consume::EXCLUSIVE != 0
+            policy.ordered || policy.kind.is_single_active || self.flags & flag::consume::EXCLUSIVE != 0
         };
         match &self.policy {
-            Some(policy) if !is_alone(policy) && self.cancel.is_none() => {
-                policy.retries.max_waiting
-            }
+            Some(policy) if !is_alone(policy) && self.cancel.is_none() => policy.retries.max_waiting,
             _ => 0,
         }
     }
 
     pub fn wants_fresh_window(&self) -> bool {
-        let Load {
-            held,
-            ready,
-            failed,
-            clogging,
-        } = &self.load;
+        let Load { held, ready, failed, clogging } = &self.load;
         self.flow == Flow::Flowing
             && self.prefetch != 0
             && *clogging > 0
@@ -134,8 +115,7 @@ pub(super) struct Consumers {
 
 impl Consumers {
     pub fn insert(&mut self, consumer: Consumer) {
-        self.by_tag
-            .insert(consumer.tag.clone(), consumer.window.consumer);
+        self.by_tag.insert(consumer.tag.clone(), consumer.window.consumer);
         self.by_id.insert(consumer.window.consumer, consumer);
     }
 
@@ -157,10 +137,7 @@ impl Consumers {
     #[inline]
     pub fn window(&self, tag: &[u8]) -> Option<Window> {
         match self.by_tag.get(tag) {
-            Some(&consumer) => Some(Window {
-                consumer,
-                number: 0,
-            }),
+            Some(&consumer) => Some(Window { consumer, number: 0 }),
             None => Window::from_tag(tag),
         }
     }
@@ -171,13 +148,11 @@ impl Consumers {
     }
 
     pub fn is_consuming(&mut self, window: Option<Window>) -> bool {
-        self.of(window)
-            .is_some_and(|consumer| consumer.cancel.is_none())
+        self.of(window).is_some_and(|consumer| consumer.cancel.is_none())
     }
 
     pub fn is_paused(&mut self, window: Option<Window>) -> bool {
-        self.of(window)
-            .is_some_and(|consumer| consumer.flow == Flow::Paused)
+        self.of(window).is_some_and(|consumer| consumer.flow == Flow::Paused)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Consumer> {
@@ -189,7 +164,6 @@ impl Consumers {
     }
 
     pub fn forget_deliveries(&mut self) {
-        self.iter_mut()
-            .for_each(|consumer| consumer.load = Load::default());
+        self.iter_mut().for_each(|consumer| consumer.load = Load::default());
     }
 }

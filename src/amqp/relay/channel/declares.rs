@@ -53,20 +53,12 @@ impl Declares {
     }
 
     pub fn resolve<'a>(&'a self, queue: &'a [u8]) -> &'a [u8] {
-        if queue.is_empty() {
-            &self.latest
-        } else {
-            queue
-        }
+        if queue.is_empty() { &self.latest } else { queue }
     }
 
     /// What the queue will be when the broker comes to this channel's next method.
     pub fn kind_of(&self, queue: &[u8], cx: &Context) -> QueueKind {
-        let mut pending = self
-            .unanswered
-            .iter()
-            .rev()
-            .filter(|it| *it.queue == *queue);
+        let mut pending = self.unanswered.iter().rev().filter(|it| *it.queue == *queue);
         (pending.find_map(|request| request.kind)).unwrap_or_else(|| cx.kind_of(queue))
     }
 }

@@ -38,11 +38,7 @@ impl Inflow {
         match self {
             Self::Announced => Self::Orphaned,
             Self::Body { remaining, sink } => {
-                let sink = if let Sink::Client(_) = sink {
-                    Sink::Client(None)
-                } else {
-                    Sink::Nowhere
-                };
+                let sink = if let Sink::Client(_) = sink { Sink::Client(None) } else { Sink::Nowhere };
                 Self::Body { remaining, sink }
             }
             other => other,
@@ -75,17 +71,9 @@ impl Channel {
                 self.announcement = announcement;
                 (size, sink)
             }
-            (Inflow::Passing, Kind::Header) => {
-                (Header::body_size(frame.payload)?, Sink::Client(None))
-            }
+            (Inflow::Passing, Kind::Header) => (Header::body_size(frame.payload)?, Sink::Client(None)),
             (Inflow::Orphaned, Kind::Header) => (Header::body_size(frame.payload)?, Sink::Nowhere),
-            (
-                Inflow::Body {
-                    remaining,
-                    mut sink,
-                },
-                Kind::Body,
-            ) => {
+            (Inflow::Body { remaining, mut sink }, Kind::Body) => {
                 let delivery = match &mut sink {
                     Sink::Client(Some(tag)) => self.held.get_mut(*tag),
                     Sink::Aside(delivery) => Some(&mut **delivery),
@@ -95,10 +83,7 @@ impl Channel {
                     message.extend(frame.payload);
                 }
                 let remaining = remaining.checked_sub(frame.payload.len() as u64);
-                (
-                    remaining.ok_or(Malformed::Expected("a shorter body"))?,
-                    sink,
-                )
+                (remaining.ok_or(Malformed::Expected("a shorter body"))?, sink)
             }
             _ => return Err(Malformed::Expected("another kind of frame")),
         };
@@ -120,24 +105,11 @@ impl Channel {
 
     /// Decides where a delivery goes, and sends its method if that is to the client.
     fn route(&mut self, deliver: Method<'_>, header: &[u8], size: u64, cx: &mut Context) -> Sink {
-        let Method::Deliver {
-            consumer: name,
-            tag,
-            redelivered,
-            exchange,
-            routing_key,
-        } = deliver
-        else {
+        let Method::Deliver { consumer: name, tag, redelivered, exchange, routing_key } = deliver else {
             return Sink::Nowhere;
         };
         let (number, is_accepted) = (self.number(), self.accepts_deliveries());
-        let origin = format::first_origin(
-            Origin {
-                exchange,
-                routing_key,
-            },
-            header,
-        );
+        let origin = format::first_origin(Origin { exchange, routing_key }, header);
         let window = self.consumers.window(name);
         let consumer = self.consumers.of(window);
         // A quorum queue can deliver to a consumer after confirming its cancel. If that one had the
@@ -202,20 +174,12 @@ impl Channel {
     /// Gives the client what was set aside, oldest first, while it has room.
     pub(super) fn hand_out_ready(&mut self, cx: &mut Context) {
         // Nothing may come between the frames of a message that the client is getting.
-        if let Inflow::Passing
-        | Inflow::Body {
-            sink: Sink::Client(_),
-            ..
-        } = self.inflow
-        {
+        if let Inflow::Passing | Inflow::Body { sink: Sink::Client(_), .. } = self.inflow {
             return;
         }
         while self.prefetch.has_room(self.held.consumed()) {
             let open = self.consumers.iter().filter(|consumer| consumer.has_room());
-            let Some(&tag) = open
-                .filter_map(|consumer| consumer.load.ready.first())
-                .min()
-            else {
+            let Some(&tag) = open.filter_map(|consumer| consumer.load.ready.first()).min() else {
                 return;
             };
             if cx.client_lags() {
@@ -234,9 +198,7 @@ impl Channel {
 
     fn hand_out(&mut self, mut delivery: Delivery, cx: &mut Context) {
         let (number, limit) = (self.number(), cx.terms.frame_limit);
-        let (Some(consumer), Some(message)) =
-            (self.consumers.of(delivery.window), &delivery.message)
-        else {
+        let (Some(consumer), Some(message)) = (self.consumers.of(delivery.window), &delivery.message) else {
             return self.requeue(delivery.tag, cx);
         };
         delivery.attempts.delivered();
@@ -248,30 +210,14 @@ impl Channel {
         let header = stamped.as_deref().unwrap_or(message.header());
 
         let theirs = self.held.next_tag();
-        announce(
-            &consumer.tag,
-            theirs,
-            is_retry || delivery.redelivered,
-            message.origin(),
-        )
-        .write(number, &mut cx.to_client);
+        announce(&consumer.tag, theirs, is_retry || delivery.redelivered, message.origin())
+            .write(number, &mut cx.to_client);
         frame::write_content(&mut cx.to_client, number, header, message.body(), limit);
         cx.commons.meters.deliveries.increment(1);
         self.hold(theirs, delivery);
     }
 }
 
-fn announce<'a>(
-    consumer: &'a [u8],
-    tag: ClientTag,
-    redelivered: bool,
-    origin: Origin<'a>,
-) -> Method<'a> {
-    Method::Deliver {
-        consumer,
-        tag: tag.0,
-        redelivered,
-        exchange: origin.exchange,
-        routing_key: origin.routing_key,
-    }
+fn announce<'a>(consumer: &'a [u8], tag: ClientTag, redelivered: bool, origin: Origin<'a>) -> Method<'a> {
+    Method::Deliver { consumer, tag: tag.0, redelivered, exchange: origin.exchange, routing_key: origin.routing_key }
 }

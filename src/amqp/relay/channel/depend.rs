@@ -16,13 +16,7 @@ impl Channel {
                 (Flow::Flowing, false) => continue,
                 (Flow::Flowing, true) => {
                     consumer.flow = Flow::Paused;
-                    self.uplink.send(
-                        Method::Cancel {
-                            consumer: &consumer.broker_tag(),
-                            no_wait: true,
-                        },
-                        cx,
-                    );
+                    self.uplink.send(Method::Cancel { consumer: &consumer.broker_tag(), no_wait: true }, cx);
                 }
                 (_, true) => consumer.flow = Flow::Paused,
                 (_, false) => consumer.flow = Flow::CatchingUp,
@@ -36,10 +30,7 @@ impl Consumer {
     /// An exclusive consumer could lose its place to a cancel, and an expiring queue its life.
     pub fn must_pause(&self, cx: &Context) -> bool {
         self.policy.as_ref().is_some_and(|policy| {
-            policy
-                .depends_on
-                .iter()
-                .any(|name| cx.commons.health.is_open(name))
+            policy.depends_on.iter().any(|name| cx.commons.health.is_open(name))
                 && !policy.kind.expires
                 && self.flags & flag::consume::EXCLUSIVE == 0
         })

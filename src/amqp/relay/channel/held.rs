@@ -133,9 +133,6 @@ impl Held {
     }
 
     pub fn take_uncommitted(&mut self) -> Vec<(ClientTag, Delivery)> {
-        self.uncommitted
-            .as_mut()
-            .map(std::mem::take)
-            .unwrap_or_default()
+        self.uncommitted.as_mut().map(std::mem::take).unwrap_or_default()
     }
 }

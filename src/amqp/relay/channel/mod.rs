@@ -158,55 +158,20 @@ impl Channel {
     }
 
     /// Deals with the methods that may reach the broker in another form.
-    fn client_request(
-        &mut self,
-        frame: Frame<'_>,
-        method: Method<'_>,
-        cx: &mut Context,
-    ) -> Result<(), Malformed> {
+    fn client_request(&mut self, frame: Frame<'_>, method: Method<'_>, cx: &mut Context) -> Result<(), Malformed> {
         match method {
-            Method::Declare {
-                ticket,
-                queue,
-                flags,
-                arguments,
-            } => {
+            Method::Declare { ticket, queue, flags, arguments } => {
                 arguments.check_depth()?;
                 self.declares.declare(queue, flags, arguments, cx);
                 let flags = flags & !flag::declare::NO_WAIT;
-                self.uplink.send(
-                    Method::Declare {
-                        ticket,
-                        queue,
-                        flags,
-                        arguments,
-                    },
-                    cx,
-                );
+                self.uplink.send(Method::Declare { ticket, queue, flags, arguments }, cx);
             }
-            Method::Delete {
-                ticket,
-                queue,
-                flags,
-            } => {
+            Method::Delete { ticket, queue, flags } => {
                 self.declares.delete(queue, flags);
                 let flags = flags & !flag::delete::NO_WAIT;
-                self.uplink.send(
-                    Method::Delete {
-                        ticket,
-                        queue,
-                        flags,
-                    },
-                    cx,
-                );
+                self.uplink.send(Method::Delete { ticket, queue, flags }, cx);
             }
-            Method::Consume {
-                queue,
-                consumer,
-                flags,
-                arguments,
-                ..
-            } => {
+            Method::Consume { queue, consumer, flags, arguments, .. } => {
                 arguments.check_depth()?;
                 self.consume(queue, consumer, flags, arguments, cx);
             }
@@ -263,22 +228,9 @@ impl Channel {
         let number = self.number();
         match method {
             Method::Deliver { .. } => self.announce(frame.payload),
-            Method::GetOk {
-                tag,
-                redelivered,
-                exchange,
-                routing_key,
-                messages,
-            } => {
+            Method::GetOk { tag, redelivered, exchange, routing_key, messages } => {
                 let tag = self.got(BrokerTag(tag), cx);
-                Method::GetOk {
-                    tag,
-                    redelivered,
-                    exchange,
-                    routing_key,
-                    messages,
-                }
-                .write(number, &mut cx.to_client);
+                Method::GetOk { tag, redelivered, exchange, routing_key, messages }.write(number, &mut cx.to_client);
             }
             Method::Ack { tag, multiple } => {
                 if let Some(tag) = self.confirms.confirmed(tag, multiple) {
@@ -286,29 +238,15 @@ impl Channel {
                 }
             }
             Method::Nack { tag, flags } => {
-                if let Some(tag) = self
-                    .confirms
-                    .confirmed(tag, flags & flag::nack::MULTIPLE != 0)
-                {
+                if let Some(tag) = self.confirms.confirmed(tag, flags & flag::nack::MULTIPLE != 0) {
                     Method::Nack { tag, flags }.write(number, &mut cx.to_client);
                 }
             }
             Method::Cancel { consumer, .. } => self.broker_cancels(consumer, cx),
             Method::CancelOk { consumer } => self.cancelled(consumer, cx),
-            Method::ChannelClose {
-                code,
-                text,
-                class,
-                id,
-            } => {
+            Method::ChannelClose { code, text, class, id } => {
                 let text = &self.broker_closes(text, cx);
-                Method::ChannelClose {
-                    code,
-                    text,
-                    class,
-                    id,
-                }
-                .write(number, &mut cx.to_client);
+                Method::ChannelClose { code, text, class, id }.write(number, &mut cx.to_client);
             }
             _ => cx.to_client.push(frame.bytes),
         }

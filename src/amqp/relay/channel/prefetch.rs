@@ -66,20 +66,12 @@ impl Prefetch {
     fn allowance(&self, waiting: usize) -> u16 {
         match self.global {
             0 => 0,
-            global => u16::try_from(waiting)
-                .unwrap_or(u16::MAX)
-                .min(u16::MAX - global),
+            global => u16::try_from(waiting).unwrap_or(u16::MAX).min(u16::MAX - global),
         }
     }
 
     /// Sends `consume` so that its consumer gets `count`, and leaves the channel's limits as they were.
-    pub fn consume(
-        &mut self,
-        consume: Method<'_>,
-        count: u16,
-        uplink: &mut Uplink,
-        cx: &mut Context,
-    ) {
+    pub fn consume(&mut self, consume: Method<'_>, count: u16, uplink: &mut Uplink, cx: &mut Context) {
         // A quorum queue refuses a new consumer while a global limit is set.
         if count == self.each && self.global == 0 {
             return uplink.send(consume, cx);
@@ -99,13 +91,6 @@ impl Prefetch {
 
     fn send(&mut self, count: u16, global: bool, uplink: &mut Uplink, cx: &mut Context) {
         self.unanswered.push_back(Asker::Riprap);
-        uplink.send(
-            Method::Qos {
-                size: 0,
-                count,
-                global,
-            },
-            cx,
-        );
+        uplink.send(Method::Qos { size: 0, count, global }, cx);
     }
 }

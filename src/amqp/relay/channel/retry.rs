@@ -32,13 +32,7 @@ pub struct Ticket {
 }
 
 impl Channel {
-    pub(super) fn fail(
-        &mut self,
-        mut delivery: Delivery,
-        policy: &Policy,
-        requeue: bool,
-        cx: &mut Context,
-    ) {
+    pub(super) fn fail(&mut self, mut delivery: Delivery, policy: &Policy, requeue: bool, cx: &mut Context) {
         let is_consuming = self.consumers.is_consuming(delivery.window);
         if requeue && !is_consuming {
             return self.requeue(delivery.tag, cx);
@@ -82,10 +76,7 @@ impl Channel {
         };
         // An outage can use up a message's retries before it has opened the breaker.
         if self.consumers.is_paused(delivery.window)
-            || policy
-                .depends_on
-                .iter()
-                .any(|name| cx.commons.health.is_doubtful(name))
+            || policy.depends_on.iter().any(|name| cx.commons.health.is_doubtful(name))
         {
             return match delivery.hold_ends() {
                 Some(end) if end <= cx.now => self.requeue(delivery.tag, cx),
@@ -93,32 +84,20 @@ impl Channel {
             };
         }
         if !failure.requeue && is_rejected_safely(&delivery, &policy, cx) {
-            return (self.uplink).send(
-                Settlement::Reject { requeue: false }.method(delivery.tag),
-                cx,
-            );
+            return (self.uplink).send(Settlement::Reject { requeue: false }.method(delivery.tag), cx);
         }
         let Some(message) = delivery.message.take().map(Arc::new) else {
             // It is kept when it comes back, and can be parked then.
             return self.pause(delivery, failure, policy.retries.quick.first_pause, cx);
         };
         cx.jobs.push_back(Job {
-            ticket: Ticket {
-                channel: self.number(),
-                serial: self.serial,
-                tag: delivery.tag,
-            },
+            ticket: Ticket { channel: self.number(), serial: self.serial, tag: delivery.tag },
             message: Arc::downgrade(&message),
             policy,
-            verdict: Verdict {
-                cause: failure.cause,
-                deliveries: delivery.attempts.deliveries(),
-            },
+            verdict: Verdict { cause: failure.cause, deliveries: delivery.attempts.deliveries() },
             login: cx.terms.login.clone(),
         });
-        let until = delivery
-            .hold_ends()
-            .map(|end| end.max(cx.now + PARKING_GRACE));
+        let until = delivery.hold_ends().map(|end| end.max(cx.now + PARKING_GRACE));
         self.set_aside(delivery, Stage::Parking(failure, message), until, cx);
     }
 
@@ -156,9 +135,7 @@ impl Channel {
                 Stage::Pausing(failure) if hold_ends.is_none_or(|end| cx.now < end) => {
                     self.set_aside(delivery, Stage::Due(failure), hold_ends, cx);
                 }
-                Stage::Pausing(failure) | Stage::Due(failure) => {
-                    self.give_up(delivery, failure, cx)
-                }
+                Stage::Pausing(failure) | Stage::Due(failure) => self.give_up(delivery, failure, cx),
             }
         }
     }

@@ -33,10 +33,7 @@ impl Settlement {
     /// For one delivery alone.
     pub fn method(self, BrokerTag(tag): BrokerTag) -> Method<'static> {
         match self {
-            Self::Ack => Method::Ack {
-                tag,
-                multiple: false,
-            },
+            Self::Ack => Method::Ack { tag, multiple: false },
             Self::Reject { requeue } => Method::Reject { tag, requeue },
             Self::Nack { requeue } => {
                 let flags = if requeue { nack::REQUEUE } else { 0 };
@@ -47,13 +44,7 @@ impl Settlement {
 }
 
 impl Channel {
-    pub(super) fn settle(
-        &mut self,
-        settlement: Settlement,
-        tag: u64,
-        multiple: bool,
-        cx: &mut Context,
-    ) {
+    pub(super) fn settle(&mut self, settlement: Settlement, tag: u64, multiple: bool, cx: &mut Context) {
         let last = ClientTag(tag);
         match (tag, multiple) {
             (0, true) => self.settle_through(settlement, ClientTag(u64::MAX), cx),
@@ -70,8 +61,7 @@ impl Channel {
 
     fn settle_through(&mut self, settlement: Settlement, last: ClientTag, cx: &mut Context) {
         // At the broker, `multiple` would also take in any lower tag that riprap has set aside.
-        let is_one_run =
-            settlement == Settlement::Ack && self.aside.is_empty() && self.held.is_in_order();
+        let is_one_run = settlement == Settlement::Ack && self.aside.is_empty() && self.held.is_in_order();
         let mut run = None;
         while let Some(tag) = self.held.oldest().filter(|&tag| tag <= last)
             && let Some(delivery) = self.release(tag)
@@ -84,23 +74,11 @@ impl Channel {
             }
         }
         if let Some(BrokerTag(tag)) = run {
-            self.uplink.send(
-                Method::Ack {
-                    tag,
-                    multiple: true,
-                },
-                cx,
-            );
+            self.uplink.send(Method::Ack { tag, multiple: true }, cx);
         }
     }
 
-    fn settle_one(
-        &mut self,
-        settlement: Settlement,
-        tag: ClientTag,
-        delivery: Delivery,
-        cx: &mut Context,
-    ) {
+    fn settle_one(&mut self, settlement: Settlement, tag: ClientTag, delivery: Delivery, cx: &mut Context) {
         if let Settlement::Nack { requeue } | Settlement::Reject { requeue } = settlement
             && let Some(policy) = delivery.policy.clone()
             && !self.held.is_transactional()

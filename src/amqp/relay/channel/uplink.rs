@@ -20,11 +20,7 @@ enum Expects {
 
 impl Uplink {
     pub fn new(channel: u16) -> Self {
-        Self {
-            channel,
-            expects: Expects::Method,
-            deferred: Buffer::default(),
-        }
+        Self { channel, expects: Expects::Method, deferred: Buffer::default() }
     }
 
     pub fn channel(&self) -> u16 {

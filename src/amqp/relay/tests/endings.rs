@@ -2,12 +2,7 @@
 
 use super::*;
 
-const CHANNEL_CLOSE: Method<'_> = Method::ChannelClose {
-    code: 200,
-    text: b"bye",
-    class: 0,
-    id: 0,
-};
+const CHANNEL_CLOSE: Method<'_> = Method::ChannelClose { code: 200, text: b"bye", class: 0, id: 0 };
 
 fn parking() -> (Bench, Job<Ticket>) {
     let mut bench = Bench::consuming("", 0);
@@ -87,10 +82,7 @@ fn a_malformed_frame_ends_the_connection_after_the_acks_before_it() {
     let mut bench = Bench::consuming("", 0);
     bench.deliver("m");
     bench.forget();
-    let mut input = bytes(Method::Ack {
-        tag: 1,
-        multiple: false,
-    });
+    let mut input = bytes(Method::Ack { tag: 1, multiple: false });
     input.push(b"not a frame");
     bench.relay.client_sent(&input, bench.now);
     assert_eq!(bench.client_gets(), ["close 501"]);
@@ -102,10 +94,7 @@ fn each_side_has_its_own_heartbeats_and_any_frame_is_one() {
     let mut bench = Bench::with_heartbeat("", 2);
     for _ in 0..4 {
         bench.pass(1.0);
-        assert_eq!(
-            [bench.client_gets(), bench.broker_gets()],
-            [["heartbeat"]; 2]
-        );
+        assert_eq!([bench.client_gets(), bench.broker_gets()], [["heartbeat"]; 2]);
     }
     bench.broker(Method::QosOk);
     bench.pass(1.0);

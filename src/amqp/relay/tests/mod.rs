@@ -44,39 +44,22 @@ impl Bench {
 
     fn with_heartbeat(settings: &str, seconds: u16) -> Self {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(
-            &file,
-            format!("[amqp]\npatient.jitter = 0\nquick.jitter = 0\n{settings}"),
-        )
-        .unwrap();
-        let inputs = Inputs {
-            file: Some(file.path().into()),
-            environment: Default::default(),
-            flags: Vec::new(),
-        };
+        fs::write(&file, format!("[amqp]\npatient.jitter = 0\nquick.jitter = 0\n{settings}")).unwrap();
+        let inputs = Inputs { file: Some(file.path().into()), environment: Default::default(), flags: Vec::new() };
         let settings = Settings::load(&inputs).unwrap().amqp.unwrap();
         let commons = Arc::new(Commons::new(&settings, Health::new()));
         let terms = Terms {
             id: 1,
             address: CLIENT,
             login: Arc::default(),
-            capabilities: Capabilities {
-                blocked: true,
-                cancel: true,
-            },
+            capabilities: Capabilities { blocked: true, cancel: true },
             frame_limit: FRAME_LIMIT,
             client_heartbeat: seconds,
             broker_heartbeat: seconds,
         };
         let now = Instant::now();
         let relay = Relay::new(terms, commons.clone(), Rng::with_seed(1), now);
-        let mut bench = Self {
-            relay,
-            commons,
-            now,
-            delivered: 0,
-            window: Vec::new(),
-        };
+        let mut bench = Self { relay, commons, now, delivered: 0, window: Vec::new() };
         bench.open();
         bench
     }
@@ -98,37 +81,18 @@ impl Bench {
     }
 
     fn qos(&mut self, count: u16, global: bool) {
-        self.client(Method::Qos {
-            size: 0,
-            count,
-            global,
-        });
+        self.client(Method::Qos { size: 0, count, global });
         self.broker(Method::QosOk);
     }
 
     fn declare(&mut self, flags: u8, arguments: Table<'_>) {
-        self.client(Method::Declare {
-            ticket: 0,
-            queue: b"q",
-            flags,
-            arguments,
-        });
-        self.broker(Method::DeclareOk {
-            queue: b"q",
-            messages: 0,
-            consumers: 0,
-        });
+        self.client(Method::Declare { ticket: 0, queue: b"q", flags, arguments });
+        self.broker(Method::DeclareOk { queue: b"q", messages: 0, consumers: 0 });
     }
 
     fn consume(&mut self, queue: &str, flags: u8) {
         let (queue, arguments) = (queue.as_bytes(), Table::default());
-        self.client(Method::Consume {
-            ticket: 0,
-            queue,
-            consumer: b"c",
-            flags,
-            arguments,
-        });
+        self.client(Method::Consume { ticket: 0, queue, consumer: b"c", flags, arguments });
         self.broker(Method::ConsumeOk { consumer: b"c" });
         self.window = b"c".to_vec();
     }
@@ -161,10 +125,7 @@ impl Bench {
     }
 
     fn ack(&mut self, tag: u64) {
-        self.client(Method::Ack {
-            tag,
-            multiple: false,
-        });
+        self.client(Method::Ack { tag, multiple: false });
     }
 
     fn fail(&mut self, tag: u64, requeue: bool) {
@@ -183,11 +144,7 @@ impl Bench {
 
     fn set_postgres(&mut self, is_up: bool) {
         let since = self.now;
-        let breaker = if is_up {
-            Breaker::Up { since }
-        } else {
-            Breaker::Down { since }
-        };
+        let breaker = if is_up { Breaker::Up { since } } else { Breaker::Down { since } };
         self.commons.health.cluster_changed("db", breaker, since);
     }
 
@@ -222,10 +179,7 @@ impl Bench {
 }
 
 fn bytes(method: Method<'_>) -> Buffer {
-    let is_connections = matches!(
-        method,
-        Method::Close { .. } | Method::CloseOk | Method::Blocked { .. }
-    );
+    let is_connections = matches!(method, Method::Close { .. } | Method::CloseOk | Method::Blocked { .. });
     let mut bytes = Buffer::default();
     method.write((!is_connections).into(), &mut bytes);
     bytes
@@ -234,13 +188,7 @@ fn bytes(method: Method<'_>) -> Buffer {
 fn content(body: &str) -> Buffer {
     let (mut header, mut bytes) = (Header::default(), Buffer::default());
     header.body_size = body.len() as u64;
-    frame::write_content(
-        &mut bytes,
-        1,
-        &header.encode(),
-        body.as_bytes(),
-        FRAME_LIMIT,
-    );
+    frame::write_content(&mut bytes, 1, &header.encode(), body.as_bytes(), FRAME_LIMIT);
     bytes
 }
 
@@ -265,11 +213,7 @@ fn lines(bytes: &[u8]) -> Vec<String> {
                 lines.push("heartbeat".to_owned());
                 continue;
             }
-            Kind::Header => match Header::parse(frame.payload)
-                .unwrap()
-                .headers()
-                .get(ATTEMPT_HEADER)
-            {
+            Kind::Header => match Header::parse(frame.payload).unwrap().headers().get(ATTEMPT_HEADER) {
                 Some(attempt) => format!(" #{} ", attempt.as_integer().unwrap()),
                 None => " ".to_owned(),
             },
@@ -287,29 +231,17 @@ fn line(method: Method<'_>) -> String {
     };
     let up_to = |multiple| if multiple { ".." } else { "" };
     match method {
-        Method::Deliver {
-            consumer: b"c",
-            tag,
-            ..
-        } => format!("deliver {tag}"),
+        Method::Deliver { consumer: b"c", tag, .. } => format!("deliver {tag}"),
         Method::GetOk { tag, .. } => format!("get-ok {tag}"),
         Method::Ack { tag, multiple } => format!("ack {}{tag}", up_to(multiple)),
-        Method::Reject { tag, requeue: true }
-        | Method::Nack {
-            tag,
-            flags: flag::nack::REQUEUE,
-        } => {
+        Method::Reject { tag, requeue: true } | Method::Nack { tag, flags: flag::nack::REQUEUE } => {
             format!("requeue {tag}")
         }
         Method::Reject { tag, .. } | Method::Nack { tag, flags: 0 } => format!("reject {tag}"),
         Method::Consume { consumer, .. } => format!("consume {}", name(consumer)),
         Method::Cancel { consumer, .. } => format!("cancel {}", name(consumer)),
         Method::CancelOk { consumer } => format!("cancel-ok {}", name(consumer)),
-        Method::Qos {
-            count,
-            global: true,
-            ..
-        } => format!("global qos {count}"),
+        Method::Qos { count, global: true, .. } => format!("global qos {count}"),
         Method::Qos { count, .. } => format!("qos {count}"),
         Method::Close { code, .. } => format!("close {code}"),
         Method::ChannelClose { text: why, .. } => format!("channel.close {}", text(why)),

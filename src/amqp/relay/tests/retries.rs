@@ -20,10 +20,7 @@ fn fail_until_parked(bench: &mut Bench, requeue: bool) -> (Vec<u32>, Job<Ticket>
             !bench.relay.to_client().is_empty()
         });
         pauses.push(pause.unwrap());
-        assert_eq!(
-            bench.client_gets(),
-            [format!("deliver {0} #{0} m", tag + 1)]
-        );
+        assert_eq!(bench.client_gets(), [format!("deliver {0} #{0} m", tag + 1)]);
     }
     unreachable!()
 }
@@ -33,10 +30,7 @@ fn a_bug_gets_four_deliveries_and_is_acked_only_once_parked() {
     let mut bench = Bench::consuming("", 0);
     let (pauses, job) = fail_until_parked(&mut bench, true);
     assert_eq!(pauses, [1, 2, 4]);
-    assert_eq!(
-        (job.verdict.cause, job.verdict.deliveries),
-        (Cause::Quick, 4)
-    );
+    assert_eq!((job.verdict.cause, job.verdict.deliveries), (Cause::Quick, 4));
     bench.report(&job, Outcome::Delayed);
     assert_eq!(bench.broker_gets(), NOTHING);
     bench.report(&job, Outcome::Parked);
@@ -51,10 +45,7 @@ fn a_lasting_outage_gets_thirteen_deliveries_either_way() {
         bench.set_postgres(false);
         let (pauses, job) = fail_until_parked(&mut bench, requeue);
         assert_eq!(pauses, [1, 2, 4, 8, 16, 32, 60, 60, 60, 60, 60, 60]);
-        assert_eq!(
-            (job.verdict.cause, job.verdict.deliveries),
-            (Cause::Patient, 13)
-        );
+        assert_eq!((job.verdict.cause, job.verdict.deliveries), (Cause::Patient, 13));
         bench.report(&job, Outcome::Parked);
         assert_eq!(bench.broker_gets(), [settlement]);
     }
@@ -62,10 +53,7 @@ fn a_lasting_outage_gets_thirteen_deliveries_either_way() {
 
 #[test]
 fn on_reject_chooses_what_a_reject_gets() {
-    for (settings, cause, retries) in [
-        ("", Cause::Rejected, 0),
-        ("on_reject = 'retry'", Cause::Quick, 3),
-    ] {
+    for (settings, cause, retries) in [("", Cause::Rejected, 0), ("on_reject = 'retry'", Cause::Quick, 3)] {
         let (pauses, job) = fail_until_parked(&mut Bench::consuming(settings, 0), false);
         assert_eq!((pauses.len(), job.verdict.cause), (retries, cause));
     }
@@ -99,18 +87,8 @@ fn a_dead_letter_exchange_counts_only_if_the_broker_accepted_its_declare() {
         if is_accepted {
             bench.declare(0, arguments);
         } else {
-            bench.client(Method::Declare {
-                ticket: 0,
-                queue: b"q",
-                flags: 0,
-                arguments,
-            });
-            bench.broker(Method::ChannelClose {
-                code: 406,
-                text: b"",
-                class: 0,
-                id: 0,
-            });
+            bench.client(Method::Declare { ticket: 0, queue: b"q", flags: 0, arguments });
+            bench.broker(Method::ChannelClose { code: 406, text: b"", class: 0, id: 0 });
             bench.client(Method::ChannelCloseOk);
             bench.open();
         }
@@ -128,11 +106,7 @@ fn failures_in_untouched_queues_pass_through() {
         ("", "q", flag::declare::EXCLUSIVE),
         ("", "amq.gen-1", 0),
         ("", "q.dlq", 0),
-        (
-            "queues = [{ match = 'q', dead_letter_suffix = '_error' }]",
-            "q_error",
-            0,
-        ),
+        ("queues = [{ match = 'q', dead_letter_suffix = '_error' }]", "q_error", 0),
         ("queues = [{ match = 'q', retry = false }]", "q", 0),
     ] {
         let mut bench = Bench::new(settings);
@@ -141,11 +115,7 @@ fn failures_in_untouched_queues_pass_through() {
         bench.forget();
         bench.deliver("m");
         bench.fail(1, true);
-        assert_eq!(
-            bench.broker_gets(),
-            ["requeue 1"],
-            "{settings} {queue} {flags}"
-        );
+        assert_eq!(bench.broker_gets(), ["requeue 1"], "{settings} {queue} {flags}");
     }
 }
 
@@ -207,12 +177,7 @@ fn nothing_comes_between_the_frames_of_a_message_in_either_direction() {
 
     let body = "b".repeat(10_000);
     let (incoming, outgoing) = (bench.delivery(&body, false), content(&body));
-    bench.client(Method::Publish {
-        ticket: 0,
-        exchange: b"",
-        routing_key: b"",
-        flags: 0,
-    });
+    bench.client(Method::Publish { ticket: 0, exchange: b"", routing_key: b"", flags: 0 });
     bench.relay.client_sent(&outgoing[..5000], bench.now);
     bench.relay.broker_sent(&incoming[..5000], bench.now);
     let job = bench.job();
@@ -220,12 +185,6 @@ fn nothing_comes_between_the_frames_of_a_message_in_either_direction() {
     bench.pass(2.0);
     bench.relay.client_sent(&outgoing[5000..], bench.now);
     bench.relay.broker_sent(&incoming[5000..], bench.now);
-    assert_eq!(
-        bench.broker_gets(),
-        [&format!("publish {body}"), "reject 2"]
-    );
-    assert_eq!(
-        bench.client_gets(),
-        [&format!("deliver 3 {body}"), "deliver 4 #2 retried"]
-    );
+    assert_eq!(bench.broker_gets(), [&format!("publish {body}"), "reject 2"]);
+    assert_eq!(bench.client_gets(), [&format!("deliver 3 {body}"), "deliver 4 #2 retried"]);
 }

@@ -8,24 +8,15 @@ fn multiple_is_forwarded_only_when_it_covers_nothing_else() {
     for _ in 1..=5 {
         bench.deliver("m");
     }
-    bench.client(Method::Ack {
-        tag: 2,
-        multiple: true,
-    });
+    bench.client(Method::Ack { tag: 2, multiple: true });
     bench.fail(3, true);
-    bench.client(Method::Ack {
-        tag: 0,
-        multiple: true,
-    });
+    bench.client(Method::Ack { tag: 0, multiple: true });
     assert_eq!(bench.broker_gets(), ["ack ..2", "ack 4", "ack 5"]);
 
     // The retry now has a higher tag than this at the client, and a lower one at the broker.
     bench.deliver("m");
     bench.pass(1.0);
-    bench.client(Method::Ack {
-        tag: 6,
-        multiple: true,
-    });
+    bench.client(Method::Ack { tag: 6, multiple: true });
     assert_eq!(bench.broker_gets(), ["ack 6"]);
 }
 
@@ -38,17 +29,9 @@ fn a_tag_settled_twice_closes_the_channel_under_the_clients_number() {
     bench.ack(1);
     assert_eq!(bench.broker_gets(), [format!("ack {}", i64::MAX)]);
     let why = format!("unknown delivery tag {}", i64::MAX);
-    bench.broker(Method::ChannelClose {
-        code: 406,
-        text: why.as_bytes(),
-        class: 60,
-        id: 80,
-    });
+    bench.broker(Method::ChannelClose { code: 406, text: why.as_bytes(), class: 60, id: 80 });
     bench.pass(5.0);
-    assert_eq!(
-        bench.client_gets(),
-        ["channel.close unknown delivery tag 1"]
-    );
+    assert_eq!(bench.client_gets(), ["channel.close unknown delivery tag 1"]);
 }
 
 #[test]
@@ -57,19 +40,9 @@ fn a_get_is_numbered_with_the_deliveries_and_never_retried() {
     bench.deliver("m");
     bench.fail(1, true);
     bench.pass(1.0);
-    bench.client(Method::Get {
-        ticket: 0,
-        queue: b"q",
-        no_ack: false,
-    });
+    bench.client(Method::Get { ticket: 0, queue: b"q", no_ack: false });
     bench.forget();
-    bench.broker(Method::GetOk {
-        tag: 2,
-        redelivered: false,
-        exchange: b"",
-        routing_key: b"",
-        messages: 0,
-    });
+    bench.broker(Method::GetOk { tag: 2, redelivered: false, exchange: b"", routing_key: b"", messages: 0 });
     bench.relay.broker_sent(&content("got"), bench.now);
     bench.fail(3, true);
     assert_eq!(bench.client_gets(), ["get-ok 3 got"]);
@@ -102,22 +75,14 @@ fn a_transaction_has_only_the_clients_settlements_and_a_rollback_restores_their_
     bench.fail(2, true);
     bench.client(Method::TxRollback);
     bench.ack(2);
-    assert_eq!(
-        bench.broker_gets(),
-        ["requeue 1", "other", "requeue 2", "other", "ack 2"]
-    );
+    assert_eq!(bench.broker_gets(), ["requeue 1", "other", "requeue 2", "other", "ack 2"]);
 }
 
 #[test]
 fn confirms_count_from_the_select_and_each_is_passed_on_once() {
     let mut bench = Bench::new("");
     for count in 0..5 {
-        bench.client(Method::Publish {
-            ticket: 0,
-            exchange: b"",
-            routing_key: b"",
-            flags: 0,
-        });
+        bench.client(Method::Publish { ticket: 0, exchange: b"", routing_key: b"", flags: 0 });
         bench.relay.client_sent(&content(""), bench.now);
         if count == 0 {
             bench.client(Method::ConfirmSelect { no_wait: true });
@@ -125,10 +90,7 @@ fn confirms_count_from_the_select_and_each_is_passed_on_once() {
     }
     bench.broker(Method::Nack { tag: 2, flags: 0 });
     for tag in [3, 3, 4, 5] {
-        bench.broker(Method::Ack {
-            tag,
-            multiple: true,
-        });
+        bench.broker(Method::Ack { tag, multiple: true });
     }
     assert_eq!(bench.client_gets(), ["reject 2", "ack ..3", "ack ..4"]);
 }

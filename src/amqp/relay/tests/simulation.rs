@@ -21,28 +21,19 @@ struct Model {
 
 impl Model {
     fn listen(&mut self, bench: &mut Bench) {
-        self.jobs
-            .extend(std::iter::from_fn(|| bench.relay.next_job()));
+        self.jobs.extend(std::iter::from_fn(|| bench.relay.next_job()));
         for line in bench.client_gets() {
             let words: Vec<_> = line.split(' ').collect();
-            self.held
-                .insert(words[1].parse().unwrap(), words[words.len() - 1].to_owned());
+            self.held.insert(words[1].parse().unwrap(), words[words.len() - 1].to_owned());
         }
         for line in bench.broker_gets() {
             let Some((verb @ ("ack" | "reject" | "requeue"), tags)) = line.split_once(' ') else {
                 continue;
             };
             let last: u64 = tags.trim_start_matches('.').parse().unwrap();
-            assert!(
-                self.unacked.contains_key(&last),
-                "{line} names an unknown tag"
-            );
+            assert!(self.unacked.contains_key(&last), "{line} names an unknown tag");
             let first = if tags.starts_with('.') { 0 } else { last };
-            let covered: Vec<_> = self
-                .unacked
-                .range(first..=last)
-                .map(|(&tag, _)| tag)
-                .collect();
+            let covered: Vec<_> = self.unacked.range(first..=last).map(|(&tag, _)| tag).collect();
             for (body, _) in covered.iter().filter_map(|tag| self.unacked.remove(tag)) {
                 match verb {
                     "requeue" => self.queue.push_front(body),
@@ -53,17 +44,13 @@ impl Model {
     }
 
     fn deliver(&mut self, bench: &mut Bench, prefetch: usize, rng: &mut Rng) {
-        let in_window = self
-            .unacked
-            .values()
-            .filter(|(_, window)| *window == bench.window);
+        let in_window = self.unacked.values().filter(|(_, window)| *window == bench.window);
         if in_window.count() < prefetch
             && let Some(body) = self.queue.pop_front()
         {
             let frames = bench.delivery(&body, rng.bool());
             bench.relay.broker_sent(&frames, bench.now);
-            self.unacked
-                .insert(bench.delivered, (body, bench.window.clone()));
+            self.unacked.insert(bench.delivered, (body, bench.window.clone()));
         }
     }
 
@@ -74,21 +61,13 @@ impl Model {
         let (multiple, succeeds) = (rng.bool(), rng.u8(..3) == 0);
         self.held.retain(|&held, body| {
             let is_covered = held == tag || multiple && held < tag;
-            self.safe
-                .extend((is_covered && succeeds).then(|| body.clone()));
+            self.safe.extend((is_covered && succeeds).then(|| body.clone()));
             !is_covered
         });
-        let requeue = if rng.u8(..4) == 0 {
-            0
-        } else {
-            flag::nack::REQUEUE
-        };
+        let requeue = if rng.u8(..4) == 0 { 0 } else { flag::nack::REQUEUE };
         bench.client(match succeeds {
             true => Method::Ack { tag, multiple },
-            false => Method::Nack {
-                tag,
-                flags: requeue | u8::from(multiple),
-            },
+            false => Method::Nack { tag, flags: requeue | u8::from(multiple) },
         });
     }
 
@@ -100,8 +79,7 @@ impl Model {
             bench.report(&job, Outcome::Delayed);
             self.jobs.insert(0, job);
         } else {
-            self.safe
-                .extend(job.message.upgrade().map(|it| text(it.body()).into_owned()));
+            self.safe.extend(job.message.upgrade().map(|it| text(it.body()).into_owned()));
             bench.report(&job, Outcome::Parked);
         }
     }
@@ -112,14 +90,10 @@ fn no_message_is_lost_or_stuck_and_the_prefetch_is_kept() {
     for seed in 0..200 {
         let rng = &mut Rng::with_seed(seed);
         let (prefetch, max_waiting) = (rng.usize(1..5), rng.usize(..6));
-        let settings =
-            format!("max_hold = '15s'\nmax_memory = '100B'\nmax_waiting = {max_waiting}");
+        let settings = format!("max_hold = '15s'\nmax_memory = '100B'\nmax_waiting = {max_waiting}");
         let mut bench = Bench::consuming(&settings, prefetch as u16);
         let queue = (0..MESSAGES).map(|number| format!("m{number}")).collect();
-        let mut model = Model {
-            queue,
-            ..Model::default()
-        };
+        let mut model = Model { queue, ..Model::default() };
         for step in 0.. {
             assert!(step < 20_000, "seed {seed} is stuck");
             match rng.u8(..20) {
@@ -131,17 +105,11 @@ fn no_message_is_lost_or_stuck_and_the_prefetch_is_kept() {
             }
             model.listen(&mut bench);
             assert!(model.held.len() <= prefetch, "seed {seed}");
-            assert!(
-                model.unacked.len() <= max_waiting + 2 * prefetch,
-                "seed {seed}"
-            );
+            assert!(model.unacked.len() <= max_waiting + 2 * prefetch, "seed {seed}");
             if model.queue.is_empty() && model.unacked.is_empty() {
                 break;
             }
         }
-        assert_eq!(
-            (model.safe.len(), bench.commons.memory.used()),
-            (MESSAGES, 0)
-        );
+        assert_eq!((model.safe.len(), bench.commons.memory.used()), (MESSAGES, 0));
     }
 }

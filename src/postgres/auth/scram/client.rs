@@ -38,11 +38,7 @@ impl Attempt {
     }
 
     /// Answers the server's challenge with the client's final message.
-    pub fn prove(
-        self,
-        knowledge: Knowledge<'_>,
-        server_first: &[u8],
-    ) -> Result<(Proof, Vec<u8>), ScramError> {
+    pub fn prove(self, knowledge: Knowledge<'_>, server_first: &[u8]) -> Result<(Proof, Vec<u8>), ScramError> {
         let mut rest = server_first;
         let nonce = take_nonce(&mut rest)
             .filter(|nonce| nonce.starts_with(self.nonce.as_bytes()))
@@ -50,9 +46,7 @@ impl Attempt {
         let stretch = take(&mut rest, b's')
             .zip(take(&mut rest, b'i'))
             .and_then(|(salt, iterations)| Stretch::parse(salt, iterations))
-            .ok_or(Malformed(
-                "the server's salt or iteration count is not valid",
-            ))?;
+            .ok_or(Malformed("the server's salt or iteration count is not valid"))?;
 
         let keys = match knowledge {
             Knowledge::Keys(keys) if keys.stretch == stretch => keys.clone(),
@@ -72,12 +66,7 @@ impl Attempt {
         let transcript = [self.bare.as_bytes(), server_first, &signed].join(&b',');
         let proof = keys.client.hash().sign(&transcript).xor(&keys.client);
         let client_final = [&signed, b",p=".as_slice(), proof.encode().as_bytes()].concat();
-        Ok((
-            Proof {
-                expected: keys.server.sign(&transcript),
-            },
-            client_final,
-        ))
+        Ok((Proof { expected: keys.server.sign(&transcript) }, client_final))
     }
 }
 
@@ -95,9 +84,7 @@ impl Proof {
         }
         match take(&mut server_final, b'v').and_then(Secret::decode) {
             Some(signature) if signature == self.expected => Ok(()),
-            _ => Err(Malformed(
-                "the server did not prove that it knows the password",
-            )),
+            _ => Err(Malformed("the server did not prove that it knows the password")),
         }
     }
 }

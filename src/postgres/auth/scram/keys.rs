@@ -27,10 +27,7 @@ impl Secret {
     }
 
     pub fn sign(&self, text: &[u8]) -> Self {
-        Self::from_sha256(hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, &*self.0),
-            text,
-        ))
+        Self::from_sha256(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &*self.0), text))
     }
 
     pub fn hash(&self) -> Self {
@@ -72,17 +69,11 @@ pub(super) struct Stretch {
 
 impl Stretch {
     pub fn parse(salt: &[u8], iterations: &[u8]) -> Option<Self> {
-        Some(Self {
-            salt: message::decode(salt)?,
-            iterations: str::from_utf8(iterations).ok()?.parse().ok()?,
-        })
+        Some(Self { salt: message::decode(salt)?, iterations: str::from_utf8(iterations).ok()?.parse().ok()? })
     }
 
     fn standard(salt: &[u8]) -> Self {
-        Self {
-            salt: salt.to_vec(),
-            iterations: ITERATIONS,
-        }
+        Self { salt: salt.to_vec(), iterations: ITERATIONS }
     }
 }
 
@@ -104,11 +95,7 @@ impl Keys {
             &saslprep(password),
             &mut *salted.0,
         );
-        Self {
-            stretch,
-            client: salted.sign(b"Client Key"),
-            server: salted.sign(b"Server Key"),
-        }
+        Self { stretch, client: salted.sign(b"Client Key"), server: salted.sign(b"Server Key") }
     }
 }
 
@@ -137,16 +124,8 @@ impl Verifier {
     }
 
     pub fn from_password(password: &[u8], salt: &[u8]) -> Self {
-        let Keys {
-            stretch,
-            client,
-            server,
-        } = Keys::derive(password, Stretch::standard(salt));
-        Self {
-            stretch,
-            stored: client.hash(),
-            server,
-        }
+        let Keys { stretch, client, server } = Keys::derive(password, Stretch::standard(salt));
+        Self { stretch, stored: client.hash(), server }
     }
 
     /// Stands in for an unknown user, who must fail exactly like a wrong password.

@@ -15,13 +15,7 @@ pub fn saslprep(password: &[u8]) -> Zeroizing<Vec<u8>> {
 fn normalize(password: &str) -> Option<String> {
     let mapped = password
         .chars()
-        .map(|c| {
-            if tables::non_ascii_space_character(c) {
-                ' '
-            } else {
-                c
-            }
-        })
+        .map(|c| if tables::non_ascii_space_character(c) { ' ' } else { c })
         .filter(|&c| !tables::commonly_mapped_to_nothing(c));
     let mapped = Zeroizing::new(mapped.collect::<String>());
     let allowed = !mapped.is_empty() && !mapped.contains(prohibited) && has_one_direction(&mapped);
@@ -44,7 +38,5 @@ fn prohibited(c: char) -> bool {
 fn has_one_direction(text: &str) -> bool {
     let right_to_left = tables::bidi_r_or_al;
     !text.contains(right_to_left)
-        || (text.starts_with(right_to_left)
-            && text.ends_with(right_to_left)
-            && !text.contains(tables::bidi_l))
+        || (text.starts_with(right_to_left) && text.ends_with(right_to_left) && !text.contains(tables::bidi_l))
 }

@@ -19,11 +19,7 @@ pub struct Challenge {
 
 impl Challenge {
     /// Answers the client's first message with the server's.
-    pub fn new(
-        verifier: Verifier,
-        client_first: &[u8],
-        nonce: [u8; 18],
-    ) -> Result<(Self, Vec<u8>), ScramError> {
+    pub fn new(verifier: Verifier, client_first: &[u8], nonce: [u8; 18]) -> Result<(Self, Vec<u8>), ScramError> {
         Self::with_nonce(verifier, client_first, &encode(&nonce))
     }
 
@@ -52,55 +48,30 @@ impl Challenge {
         let stretch = format!(",s={},i={}", encode(&stretch.salt), stretch.iterations);
         let server_first = [b"r=", nonce.as_slice(), stretch.as_bytes()].concat();
         let transcript = [bare, &server_first].join(&b',');
-        Ok((
-            Self {
-                verifier,
-                header,
-                nonce,
-                transcript,
-            },
-            server_first,
-        ))
+        Ok((Self { verifier, header, nonce, transcript }, server_first))
     }
 
     /// Checks the proof, and gives the keys that it reveals and the server's final message.
     pub fn verify(self, client_final: &[u8]) -> Result<(Keys, Vec<u8>), ScramError> {
         let mut parts = client_final.rsplitn(2, |&byte| byte == b',');
-        let proof = parts
-            .next()
-            .and_then(|mut last| Secret::decode(take(&mut last, b'p')?));
-        let (proof, signed) = proof
-            .zip(parts.next())
-            .ok_or(Malformed("the final message has no valid proof"))?;
+        let proof = parts.next().and_then(|mut last| Secret::decode(take(&mut last, b'p')?));
+        let (proof, signed) = proof.zip(parts.next()).ok_or(Malformed("the final message has no valid proof"))?;
 
         let mut rest = signed;
         if take(&mut rest, b'c').and_then(decode).as_deref() != Some(self.header) {
-            return Err(Malformed(
-                "the channel binding differs from the first message's",
-            ));
+            return Err(Malformed("the channel binding differs from the first message's"));
         }
         if take_nonce(&mut rest) != Some(&self.nonce) {
             return Err(Malformed("the nonce is not this exchange's"));
         }
 
-        let Verifier {
-            stretch,
-            stored,
-            server,
-        } = self.verifier;
+        let Verifier { stretch, stored, server } = self.verifier;
         let transcript = [&self.transcript, signed].join(&b',');
         let client = proof.xor(&stored.sign(&transcript));
         if client.hash() != stored {
             return Err(WrongPassword);
         }
         let server_final = format!("v={}", server.sign(&transcript).encode());
-        Ok((
-            Keys {
-                stretch,
-                client,
-                server,
-            },
-            server_final.into_bytes(),
-        ))
+        Ok((Keys { stretch, client, server }, server_final.into_bytes()))
     }
 }

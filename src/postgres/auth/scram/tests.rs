@@ -7,17 +7,13 @@ use super::{ScramError::*, *};
 const NONCE: &str = "rOprNGfwEbeRWgbNEkqO";
 const SERVER_NONCE: &str = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
 const CLIENT_FIRST: &str = "n,,n=user,r=rOprNGfwEbeRWgbNEkqO";
-const SERVER_FIRST: &str =
-    "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
+const SERVER_FIRST: &str = "r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096";
 const CLIENT_FINAL: &str = "c=biws,r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,\
                             p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
 const SERVER_FINAL: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
 
 fn pencil() -> Verifier {
-    Verifier::from_password(
-        b"pencil",
-        &message::decode(b"W22ZaJ0SNY7soEsUEjb6gQ==").unwrap(),
-    )
+    Verifier::from_password(b"pencil", &message::decode(b"W22ZaJ0SNY7soEsUEjb6gQ==").unwrap())
 }
 
 fn challenge(client_first: &str) -> Result<(Challenge, Vec<u8>), ScramError> {
@@ -42,10 +38,7 @@ fn log_in(verifier: Verifier, knowledge: Knowledge<'_>) -> Result<Keys, ScramErr
 fn server_follows_rfc_7677() {
     let (challenge, server_first) = challenge(CLIENT_FIRST).unwrap();
     assert_eq!(server_first, SERVER_FIRST.as_bytes());
-    assert_eq!(
-        challenge.verify(CLIENT_FINAL.as_bytes()).unwrap().1,
-        SERVER_FINAL.as_bytes()
-    );
+    assert_eq!(challenge.verify(CLIENT_FINAL.as_bytes()).unwrap().1, SERVER_FINAL.as_bytes());
 }
 
 #[test]
@@ -60,23 +53,14 @@ fn revealed_keys_log_in_until_the_password_is_set_again() {
     let keys = log_in(pencil(), Knowledge::Password(b"pencil")).unwrap();
     assert_eq!(log_in(pencil(), Knowledge::Keys(&keys)), Ok(keys.clone()));
     let salted_anew = Verifier::from_password(b"pencil", b"another salt");
-    assert_eq!(
-        log_in(salted_anew, Knowledge::Keys(&keys)),
-        Err(WrongPassword)
-    );
+    assert_eq!(log_in(salted_anew, Knowledge::Keys(&keys)), Err(WrongPassword));
 }
 
 #[test]
 fn unknown_user_fails_like_a_wrong_password() {
     let mock = Verifier::mock(b"nobody", b"secret");
-    assert_eq!(
-        log_in(pencil(), Knowledge::Password(b"pen")),
-        Err(WrongPassword)
-    );
-    assert_eq!(
-        log_in(mock.clone(), Knowledge::Password(b"")),
-        Err(WrongPassword)
-    );
+    assert_eq!(log_in(pencil(), Knowledge::Password(b"pen")), Err(WrongPassword));
+    assert_eq!(log_in(mock.clone(), Knowledge::Password(b"")), Err(WrongPassword));
     assert_eq!(mock, Verifier::mock(b"nobody", b"secret"));
     assert_ne!(mock, Verifier::mock(b"somebody", b"secret"));
     assert_ne!(mock, Verifier::mock(b"nobody", b"other"));
@@ -131,46 +115,20 @@ fn client_that_could_bind_the_channel_is_accepted() {
     let (challenge, server_first) = challenge(&CLIENT_FIRST.replacen('n', "y", 1)).unwrap();
     let keys = log_in(pencil(), Knowledge::Password(b"pencil")).unwrap();
     let signed = format!("c=eSws,r={NONCE}{SERVER_NONCE}");
-    let transcript = [
-        &CLIENT_FIRST.as_bytes()[3..],
-        &server_first,
-        signed.as_bytes(),
-    ]
-    .join(&b',');
-    let proof = keys
-        .client
-        .hash()
-        .sign(&transcript)
-        .xor(&keys.client)
-        .encode();
-    assert_eq!(
-        challenge
-            .verify(format!("{signed},p={proof}").as_bytes())
-            .unwrap()
-            .0,
-        keys
-    );
+    let transcript = [&CLIENT_FIRST.as_bytes()[3..], &server_first, signed.as_bytes()].join(&b',');
+    let proof = keys.client.hash().sign(&transcript).xor(&keys.client).encode();
+    assert_eq!(challenge.verify(format!("{signed},p={proof}").as_bytes()).unwrap().0, keys);
 }
 
 #[test]
 fn server_refuses_malformed_messages() {
-    let firsts = [
-        "",
-        "p=tls-server-end-point,,n=,r=a",
-        "n,a=x,n=,r=a",
-        "n,,m=x,n=,r=a",
-        "n,,n=,r=",
-        "n,,n=",
-    ];
+    let firsts = ["", "p=tls-server-end-point,,n=,r=a", "n,a=x,n=,r=a", "n,,m=x,n=,r=a", "n,,n=,r=", "n,,n="];
     for first in firsts {
         assert!(matches!(challenge(first), Err(Malformed(_))), "{first}");
     }
     for (from, to) in [("biws", "eSws"), ("k0", "k1"), (",p=", ",q="), ("dVQ=", "")] {
         let changed = CLIENT_FINAL.replace(from, to);
-        let outcome = challenge(CLIENT_FIRST)
-            .unwrap()
-            .0
-            .verify(changed.as_bytes());
+        let outcome = challenge(CLIENT_FIRST).unwrap().0.verify(changed.as_bytes());
         assert!(matches!(outcome, Err(Malformed(_))), "{changed}");
     }
 }
@@ -178,20 +136,12 @@ fn server_refuses_malformed_messages() {
 #[test]
 fn client_refuses_a_server_that_breaks_the_rules() {
     let too_many = (MAX_ITERATIONS + 1).to_string();
-    for (from, to) in [
-        ("r=r", "r=x"),
-        ("4096", "0"),
-        ("4096", &too_many),
-        ("s=W", "s=!"),
-    ] {
+    for (from, to) in [("r=r", "r=x"), ("4096", "0"), ("4096", &too_many), ("s=W", "s=!")] {
         let changed = SERVER_FIRST.replace(from, to);
         assert!(matches!(prove(&changed), Err(Malformed(_))), "{changed}");
     }
     let confirm = |last: &str| prove(SERVER_FIRST).unwrap().0.confirm(last.as_bytes());
-    assert!(matches!(
-        confirm(&SERVER_FINAL.replace("6r", "7r")),
-        Err(Malformed(_))
-    ));
+    assert!(matches!(confirm(&SERVER_FINAL.replace("6r", "7r")), Err(Malformed(_))));
     assert!(matches!(confirm(""), Err(Malformed(_))));
     assert_eq!(confirm("e=invalid-proof"), Err(WrongPassword));
 }

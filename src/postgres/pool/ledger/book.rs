@@ -56,11 +56,7 @@ impl<C: Pooled, W> Book<C, W> {
 
     #[inline]
     pub fn wanted_dials(&self, now: Instant) -> usize {
-        let room = self
-            .limits
-            .connections
-            .saturating_sub(self.counted)
-            .min(DIALS_PER_POOL - self.dialling);
+        let room = self.limits.connections.saturating_sub(self.counted).min(DIALS_PER_POOL - self.dialling);
         let wanted = self.waiters.len().saturating_sub(self.dialling).min(room);
         match self.refused {
             None => wanted,
@@ -95,9 +91,7 @@ impl<C: Pooled, W> Book<C, W> {
         doubted_before: Option<Instant>,
         now: Instant,
     ) -> bool {
-        let oldest = doubted_before
-            .max(self.vacated)
-            .max(want.and_then(|want| want.opened_after));
+        let oldest = doubted_before.max(self.vacated).max(want.and_then(|want| want.opened_after));
         Some(connection.opened()) >= oldest
             && (connection.expires().is_none_or(|expires| now < expires) || self.is_denied())
     }
@@ -129,31 +123,19 @@ impl<C: Pooled, W> Book<C, W> {
         if let Some((denial @ Refusal::Denied(_), _)) = &self.refused
             && self.counted == self.closing
         {
-            orders.extend(
-                self.waiters
-                    .drain(..)
-                    .map(|(waiter, _)| Order::Refuse(waiter, denial.clone())),
-            );
+            orders.extend(self.waiters.drain(..).map(|(waiter, _)| Order::Refuse(waiter, denial.clone())));
         }
     }
 
     pub fn expire(&mut self, breaker: Breaker, now: Instant, orders: &mut Orders<C, W>) {
         // Open connections may still work while no new one can be had.
         let breaker = match breaker {
-            Breaker::Down { since } if self.open() > 0 && self.last_release > Some(since) => {
-                Breaker::Up { since }
-            }
+            Breaker::Down { since } if self.open() > 0 && self.last_release > Some(since) => Breaker::Up { since },
             other => other,
         };
-        let Limits {
-            connect_timeout,
-            outage_timeout,
-            ..
-        } = self.limits;
+        let Limits { connect_timeout, outage_timeout, .. } = self.limits;
         let is_over = |want: &Want| {
-            breaker
-                .deadline(want.since, connect_timeout, outage_timeout)
-                .is_some_and(|deadline| deadline <= now)
+            breaker.deadline(want.since, connect_timeout, outage_timeout).is_some_and(|deadline| deadline <= now)
         };
         while self.waiters.front().is_some_and(|(_, want)| is_over(want)) {
             let refusal = match &self.refused {
@@ -162,11 +144,7 @@ impl<C: Pooled, W> Book<C, W> {
                 _ if self.open() == 0 && self.dialling > 0 => Refusal::Unavailable,
                 _ => Refusal::PoolTimeout,
             };
-            orders.extend(
-                self.waiters
-                    .pop_front()
-                    .map(|(waiter, _)| Order::Refuse(waiter, refusal)),
-            );
+            orders.extend(self.waiters.pop_front().map(|(waiter, _)| Order::Refuse(waiter, refusal)));
         }
     }
 }

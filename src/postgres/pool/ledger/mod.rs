@@ -81,16 +81,7 @@ pub struct Ledger<C, W> {
 impl<C: Pooled, W> Ledger<C, W> {
     pub fn new(max_total: usize, breaker: Breaker) -> Self {
         let (books, hungry) = Default::default();
-        Self {
-            books,
-            hungry,
-            max_total,
-            total: 0,
-            dialling: 0,
-            closing: 0,
-            breaker,
-            doubted_before: None,
-        }
+        Self { books, hungry, max_total, total: 0, dialling: 0, closing: 0, breaker, doubted_before: None }
     }
 
     pub fn add(&mut self, pool: PoolId, limits: Limits) {
@@ -99,10 +90,7 @@ impl<C: Pooled, W> Ledger<C, W> {
 
     /// Forgets a pool if it has no connection and no waiter, and says whether it did.
     pub fn remove(&mut self, pool: PoolId) -> bool {
-        let is_unused = self
-            .books
-            .get(&pool)
-            .is_some_and(|book| book.counted == 0 && book.waiters.is_empty());
+        let is_unused = self.books.get(&pool).is_some_and(|book| book.counted == 0 && book.waiters.is_empty());
         is_unused && self.books.remove(&pool).is_some()
     }
 
@@ -127,21 +115,14 @@ impl<C: Pooled, W> Ledger<C, W> {
             }
             book.close(connection, &mut self.closing, orders);
             // One that is too old for this client alone has made room, and the rest will serve others.
-            if want.opened_after.is_some()
-                && book
-                    .idle
-                    .iter()
-                    .all(|(idle, _)| Some(idle.opened()) < want.opened_after)
+            if want.opened_after.is_some() && book.idle.iter().all(|(idle, _)| Some(idle.opened()) < want.opened_after)
             {
                 break;
             }
         }
         // A client whose connection was lost before it was served keeps its place.
-        let place = book
-            .waiters
-            .iter()
-            .rposition(|(_, other)| other.since <= want.since)
-            .map_or(0, |before| before + 1);
+        let place =
+            book.waiters.iter().rposition(|(_, other)| other.since <= want.since).map_or(0, |before| before + 1);
         book.waiters.insert(place, (waiter(), want));
         if self.breaker.is_down() {
             book.expire(self.breaker, now, orders);
@@ -159,13 +140,7 @@ impl<C: Pooled, W> Ledger<C, W> {
         place.and_then(|place| book.waiters.remove(place)).is_some()
     }
 
-    pub fn release(
-        &mut self,
-        pool: PoolId,
-        connection: C,
-        now: Instant,
-        orders: &mut Orders<C, W>,
-    ) {
+    pub fn release(&mut self, pool: PoolId, connection: C, now: Instant, orders: &mut Orders<C, W>) {
         let is_owed_elsewhere = !self.hungry.is_empty() && self.is_owed_elsewhere(pool, now);
         let Some(book) = self.books.get_mut(&pool) else {
             return;
@@ -199,11 +174,7 @@ impl<C: Pooled, W> Ledger<C, W> {
             Ok(connection) => {
                 book.refused = None;
                 // It serves one client whatever its age, or a short lifetime could starve the pool.
-                match book
-                    .waiters
-                    .iter()
-                    .position(|(_, want)| Some(connection.opened()) >= want.opened_after)
-                {
+                match book.waiters.iter().position(|(_, want)| Some(connection.opened()) >= want.opened_after) {
                     Some(place) if Some(connection.opened()) >= self.doubted_before => {
                         if let Some((waiter, _)) = book.waiters.remove(place) {
                             orders.push(Order::Grant(waiter, connection));
@@ -242,13 +213,7 @@ impl<C: Pooled, W> Ledger<C, W> {
     }
 
     /// Sets or lifts the server's lasting refusal of a pool's login.
-    pub fn deny(
-        &mut self,
-        pool: PoolId,
-        denial: Option<Notice>,
-        now: Instant,
-        orders: &mut Orders<C, W>,
-    ) {
+    pub fn deny(&mut self, pool: PoolId, denial: Option<Notice>, now: Instant, orders: &mut Orders<C, W>) {
         if let Some(book) = self.books.get_mut(&pool) {
             book.refused = denial.map(|denial| (Refusal::Denied(denial), now));
             book.deny_if_bereft(orders);
@@ -269,13 +234,9 @@ impl<C: Pooled, W> Ledger<C, W> {
         for (pool, book) in &mut self.books {
             book.expire(self.breaker, now, orders);
             let is_done = |book: &Book<C, W>, connection: &C, since: Instant| {
-                let is_stale = !book.is_denied()
-                    && connection
-                        .idle_timeout()
-                        .is_some_and(|timeout| since + timeout <= now);
-                is_stale
-                    || !is_quiet(connection)
-                    || !book.may_serve(connection, None, self.doubted_before, now)
+                let is_stale =
+                    !book.is_denied() && connection.idle_timeout().is_some_and(|timeout| since + timeout <= now);
+                is_stale || !is_quiet(connection) || !book.may_serve(connection, None, self.doubted_before, now)
             };
             book.retire(is_done, &mut self.closing, orders);
             if book.wanted_dials(now) > 0 {
@@ -286,21 +247,15 @@ impl<C: Pooled, W> Ledger<C, W> {
     }
 
     pub fn census(&self) -> Census {
-        self.books
-            .values()
-            .fold(Census::default(), |sum, book| Census {
-                idle: sum.idle + book.idle.len(),
-                active: sum.active + book.open() - book.idle.len(),
-                waiters: sum.waiters + book.waiters.len(),
-            })
+        self.books.values().fold(Census::default(), |sum, book| Census {
+            idle: sum.idle + book.idle.len(),
+            active: sum.active + book.open() - book.idle.len(),
+            waiters: sum.waiters + book.waiters.len(),
+        })
     }
 
     fn balance(&mut self, pool: PoolId, now: Instant, orders: &mut Orders<C, W>) {
-        if self
-            .books
-            .get(&pool)
-            .is_some_and(|book| book.wanted_dials(now) > 0)
-        {
+        if self.books.get(&pool).is_some_and(|book| book.wanted_dials(now) > 0) {
             self.hungry.insert(pool);
         }
         self.feed(now, orders);
@@ -310,11 +265,7 @@ impl<C: Pooled, W> Ledger<C, W> {
     #[inline]
     fn feed(&mut self, now: Instant, orders: &mut Orders<C, W>) {
         while !self.hungry.is_empty() && self.dialling < DIALS_PER_CLUSTER {
-            let wanted = |pool: &PoolId| {
-                self.books
-                    .get(pool)
-                    .map_or(0, |book| book.wanted_dials(now))
-            };
+            let wanted = |pool: &PoolId| self.books.get(pool).map_or(0, |book| book.wanted_dials(now));
             self.hungry.retain(|pool| wanted(pool) > 0);
             let wanted: usize = self.hungry.iter().map(wanted).sum();
             let Some((_, pool)) = self.hungriest(now) else {
@@ -329,13 +280,8 @@ impl<C: Pooled, W> Ledger<C, W> {
                 orders.push(Order::Dial(pool));
                 continue;
             }
-            let spare = self
-                .books
-                .values_mut()
-                .filter(|book| self.closing < wanted && !book.idle.is_empty());
-            let Some(book) =
-                spare.min_by_key(|book| (book.is_denied(), book.idle.front().map(|idle| idle.1)))
-            else {
+            let spare = self.books.values_mut().filter(|book| self.closing < wanted && !book.idle.is_empty());
+            let Some(book) = spare.min_by_key(|book| (book.is_denied(), book.idle.front().map(|idle| idle.1))) else {
                 return;
             };
             if let Some((connection, _)) = book.idle.pop_front() {
@@ -346,43 +292,26 @@ impl<C: Pooled, W> Ledger<C, W> {
 
     /// The hungry pool with the oldest waiter that no dial is under way for, and since when that waits.
     fn hungriest(&self, now: Instant) -> Option<(Instant, PoolId)> {
-        let books = self
-            .hungry
-            .iter()
-            .filter_map(|pool| Some((self.books.get(pool)?, *pool)));
+        let books = self.hungry.iter().filter_map(|pool| Some((self.books.get(pool)?, *pool)));
         let hungry = books.filter(|(book, _)| book.wanted_dials(now) > 0);
-        hungry
-            .filter_map(|(book, pool)| Some((book.waiters.get(book.dialling)?.1.since, pool)))
-            .min()
+        hungry.filter_map(|(book, pool)| Some((book.waiters.get(book.dialling)?.1.since, pool))).min()
     }
 
     /// Whether a connection that `pool` could use again should make way for another pool's. Moving
     /// one costs a login, so it goes only to an older waiter of a pool that has none or far fewer,
     /// or to one that is much older.
     fn is_owed_elsewhere(&self, pool: PoolId, now: Instant) -> bool {
-        let (Some(own), true) = (
-            self.books.get(&pool),
-            self.total >= self.max_total && self.closing == 0,
-        ) else {
+        let (Some(own), true) = (self.books.get(&pool), self.total >= self.max_total && self.closing == 0) else {
             return false;
         };
         let Some((_, next)) = own.waiters.front() else {
             return false;
         };
-        let others = self
-            .hungry
-            .iter()
-            .filter(|other| **other != pool)
-            .filter_map(|other| self.books.get(other));
-        others
-            .filter(|other| other.wanted_dials(now) > 0)
-            .any(|other| {
-                let lead = other
-                    .waiters
-                    .front()
-                    .and_then(|(_, want)| next.since.checked_duration_since(want.since));
-                let has_too_few = other.counted == 0 || other.counted + 1 < own.counted;
-                lead.is_some_and(|lead| has_too_few || lead >= UNFAIR)
-            })
+        let others = self.hungry.iter().filter(|other| **other != pool).filter_map(|other| self.books.get(other));
+        others.filter(|other| other.wanted_dials(now) > 0).any(|other| {
+            let lead = other.waiters.front().and_then(|(_, want)| next.since.checked_duration_since(want.since));
+            let has_too_few = other.counted == 0 || other.counted + 1 < own.counted;
+            lead.is_some_and(|lead| has_too_few || lead >= UNFAIR)
+        })
     }
 }

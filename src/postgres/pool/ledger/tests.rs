@@ -66,14 +66,7 @@ impl World {
         let mut ledger = Ledger::new(max_total, breaker);
         for (pool, &connections) in (0..).zip(&caps) {
             let (connect_timeout, outage_timeout) = (Some(CONNECT_TIMEOUT), Some(OUTAGE_TIMEOUT));
-            ledger.add(
-                pool,
-                Limits {
-                    connections,
-                    connect_timeout,
-                    outage_timeout,
-                },
-            );
+            ledger.add(pool, Limits { connections, connect_timeout, outage_timeout });
         }
         Self {
             ledger,
@@ -97,10 +90,7 @@ impl World {
         0..self.caps.len() as u64
     }
 
-    fn tell(
-        &mut self,
-        event: impl FnOnce(&mut Ledger<Connection, u64>, Instant, &mut Orders<Connection, u64>),
-    ) {
+    fn tell(&mut self, event: impl FnOnce(&mut Ledger<Connection, u64>, Instant, &mut Orders<Connection, u64>)) {
         // No two events are at the same instant, so that their order is never in doubt.
         self.now += Duration::from_micros(1);
         let mut orders = Orders::new();
@@ -122,13 +112,7 @@ impl World {
         }
         let total = self.alive.iter().sum::<usize>();
         assert!(total <= self.max_total, "past max_total_connections");
-        assert!(
-            self.alive
-                .iter()
-                .zip(&self.caps)
-                .all(|(alive, cap)| alive <= cap),
-            "past max_connections"
-        );
+        assert!(self.alive.iter().zip(&self.caps).all(|(alive, cap)| alive <= cap), "past max_connections");
         let active = self.held.len() + self.pinned.len();
         let census = Census {
             idle: total - self.dialling.len() - active - self.closing.len(),
@@ -139,25 +123,16 @@ impl World {
     }
 
     fn stop_waiting(&mut self, client: u64) -> (PoolId, Want) {
-        let place = self
-            .waiting
-            .iter()
-            .position(|(_, want)| want.client == client);
-        self.waiting
-            .remove(place.expect("a client is answered twice"))
+        let place = self.waiting.iter().position(|(_, want)| want.client == client);
+        self.waiting.remove(place.expect("a client is answered twice"))
     }
 
     fn grant(&mut self, client: u64, connection: Connection) {
         let (pool, want) = self.stop_waiting(client);
-        let suits = |of: PoolId, want: &Want| {
-            of == connection.pool && Some(connection.opened) >= want.opened_after
-        };
+        let suits = |of: PoolId, want: &Want| of == connection.pool && Some(connection.opened) >= want.opened_after;
         assert!(suits(pool, &want));
         let mut others = self.waiting.iter().filter(|(of, other)| suits(*of, other));
-        assert!(
-            others.all(|(_, other)| other.since >= want.since),
-            "a waiter is overtaken"
-        );
+        assert!(others.all(|(_, other)| other.since >= want.since), "a waiter is overtaken");
         self.held.push(connection);
     }
 
@@ -179,9 +154,7 @@ impl World {
 
     fn release(&mut self) {
         if let Some(connection) = draw(&mut self.held, &mut self.rng) {
-            self.tell(|ledger, now, orders| {
-                ledger.release(connection.pool, connection, now, orders)
-            });
+            self.tell(|ledger, now, orders| ledger.release(connection.pool, connection, now, orders));
         }
     }
 
@@ -189,11 +162,7 @@ impl World {
         if let Some(pool) = draw(&mut self.dialling, &mut self.rng) {
             self.alive[pool as usize] -= usize::from(outcome.is_err());
             self.tell(|ledger, opened, orders| {
-                let outcome = outcome.map(|lifetime| Connection {
-                    pool,
-                    opened,
-                    lifetime,
-                });
+                let outcome = outcome.map(|lifetime| Connection { pool, opened, lifetime });
                 ledger.dialled(pool, outcome, opened, orders)
             });
         }
@@ -213,17 +182,11 @@ impl World {
             self.now < want.since + CONNECT_TIMEOUT + OUTAGE_TIMEOUT
                 || matches!(self.breaker, Breaker::Down { since } if self.now < since + OUTAGE_TIMEOUT)
         };
-        assert!(
-            self.waiting.iter().all(|(_, want)| is_in_time(want)),
-            "a wait outlasts its deadline"
-        );
+        assert!(self.waiting.iter().all(|(_, want)| is_in_time(want)), "a wait outlasts its deadline");
     }
 
     fn anything(&mut self) {
-        let (pool, notice) = (
-            self.rng.u64(self.pools()),
-            Notice::error(SqlState::INTERNAL_ERROR, "no"),
-        );
+        let (pool, notice) = (self.rng.u64(self.pools()), Notice::error(SqlState::INTERNAL_ERROR, "no"));
         let lifetime = Duration::from_secs(self.rng.u64(..100));
         match self.rng.u8(..40) {
             0..=9 => self.acquire(pool, false),
@@ -231,11 +194,7 @@ impl World {
             12..=19 => self.release(),
             20..=25 => self.end_dial(Ok(lifetime)),
             26 => {
-                let refusals = [
-                    None,
-                    Some(Refusal::ServerFull(notice.clone())),
-                    Some(Refusal::Denied(notice)),
-                ];
+                let refusals = [None, Some(Refusal::ServerFull(notice.clone())), Some(Refusal::Denied(notice))];
                 let refusal = self.rng.choice(refusals).unwrap();
                 self.end_dial(Err(refusal));
             }
@@ -249,9 +208,7 @@ impl World {
             33 => {
                 if let Some(&(pool, want)) = self.rng.choice(&self.waiting) {
                     self.stop_waiting(want.client);
-                    self.tell(|ledger, _, _| {
-                        assert!(ledger.withdraw(pool, |client| *client == want.client))
-                    });
+                    self.tell(|ledger, _, _| assert!(ledger.withdraw(pool, |client| *client == want.client)));
                 }
             }
             34 => {
@@ -263,8 +220,7 @@ impl World {
                     0 => _ = self.breaker.failed(self.now),
                     _ => _ = self.breaker.succeeded(self.now),
                 }
-                self.ledger
-                    .observe(self.breaker, self.rng.bool().then_some(self.now));
+                self.ledger.observe(self.breaker, self.rng.bool().then_some(self.now));
             }
             _ => self.tick(lifetime / 20),
         }
@@ -306,12 +262,7 @@ fn caps_order_and_deadlines_hold_and_no_slot_or_waiter_is_forgotten() {
         world.tell(|ledger, now, orders| ledger.tick(|_| false, now, orders));
         world.run_dry();
         assert!(world.pools().all(|pool| world.ledger.remove(pool)));
-        let Ledger {
-            total,
-            dialling,
-            closing,
-            ..
-        } = world.ledger;
+        let Ledger { total, dialling, closing, .. } = world.ledger;
         assert_eq!([total, dialling, closing], [0; 3]);
     }
 }

@@ -13,34 +13,14 @@ use crate::postgres::wire::{backend, write};
 /// statement is first used: it asks for nothing but a yes, which the server has lately given to
 /// the same text. A program that prepares synchronously for many connections on one thread, as
 /// pgbench does, would otherwise wait for connections that only it can release.
-pub(in crate::postgres::session) fn deferrable<'a>(
-    client: &Client,
-    inbox: &'a [u8],
-) -> Option<(Message<'a>, usize)> {
-    let (
-        message @ Message::Parse {
-            name: name @ [_, ..],
-            sql,
-            types,
-        },
-        frame,
-    ) = Message::first(inbox).ok()??
-    else {
+pub(in crate::postgres::session) fn deferrable<'a>(client: &Client, inbox: &'a [u8]) -> Option<(Message<'a>, usize)> {
+    let (message @ Message::Parse { name: name @ [_, ..], sql, types }, frame) = Message::first(inbox).ok()?? else {
         return None;
     };
-    let is_lone =
-        inbox.get(frame.raw.len()..) == Some(frontend::SYNC) && client.terms.mode == Mode::Auto;
-    let is_free = client
-        .statements
-        .admit(name, client.statements.get(name).is_some())
-        .is_ok();
-    (is_lone
-        && is_free
-        && client
-            .terms
-            .parsed
-            .contains((sql, types, client.settings.fingerprint())))
-    .then_some((message, frame.raw.len()))
+    let is_lone = inbox.get(frame.raw.len()..) == Some(frontend::SYNC) && client.terms.mode == Mode::Auto;
+    let is_free = client.statements.admit(name, client.statements.get(name).is_some()).is_ok();
+    (is_lone && is_free && client.terms.parsed.contains((sql, types, client.settings.fingerprint())))
+        .then_some((message, frame.raw.len()))
 }
 
 /// Answers the [`deferrable`] Parse at the front of `inbox`.

@@ -39,48 +39,31 @@ pub(super) fn answer(
         Message::Query { sql } => {
             let facts = client.scan(sql);
             match plan(&client.block, &facts, verdict.is_some()) {
-                Plan::Server => {
-                    reset::answer(client, sql, &facts, verdict.is_some()).then_some(Ok(()))
-                }
+                Plan::Server => reset::answer(client, sql, &facts, verdict.is_some()).then_some(Ok(())),
                 plan => Some(perform(client, plan)),
             }
         }
         Message::Parse { name, sql, types } => parse(client, name, sql, types),
-        Message::Bind {
-            portal,
-            statement,
-            parameters,
-        } => {
+        Message::Bind { portal, statement, parameters } => {
             let has_none = frontend::values(parameters).is_some_and(|values| values.len() == 0);
-            let statement = client
-                .statements
-                .get(statement)
-                .filter(|found| has_none && found.is_bare());
-            match statement
-                .map(|statement| plan(&client.block, &statement.facts, verdict.is_some()))
-            {
+            let statement = client.statements.get(statement).filter(|found| has_none && found.is_bare());
+            match statement.map(|statement| plan(&client.block, &statement.facts, verdict.is_some())) {
                 Some(Plan::Server) => None,
                 // A named portal would outlive its BEGIN, so a server has it if one can be had.
                 Some(Plan::Begin(_)) if !portal.is_empty() && verdict.is_none() => None,
                 Some(Plan::Refuse) | None => in_failed_block(client),
-                Some(plan) => {
-                    match execution(portal, inbox.get(frame.raw.len()..).unwrap_or_default())? {
-                        Execution::Unknown => return Ok(Some(Step::NeedsMore)),
-                        Execution::Later if matches!(plan, Plan::FailCommit) => {
-                            in_failed_block(client)
-                        }
-                        Execution::Later => None,
-                        Execution::Next { described, length } => {
-                            run_portal(client, plan, described);
-                            return Ok(Some(Step::Took(frame.raw.len() + length)));
-                        }
+                Some(plan) => match execution(portal, inbox.get(frame.raw.len()..).unwrap_or_default())? {
+                    Execution::Unknown => return Ok(Some(Step::NeedsMore)),
+                    Execution::Later if matches!(plan, Plan::FailCommit) => in_failed_block(client),
+                    Execution::Later => None,
+                    Execution::Next { described, length } => {
+                        run_portal(client, plan, described);
+                        return Ok(Some(Step::Took(frame.raw.len() + length)));
                     }
-                }
+                },
             }
         }
-        Message::Describe(Object::Statement(name))
-            if client.statements.get(name).is_some_and(|s| s.is_bare()) =>
-        {
+        Message::Describe(Object::Statement(name)) if client.statements.get(name).is_some_and(|s| s.is_bare()) => {
             write(&mut client.out, backend::PARAMETER_DESCRIPTION, &[NO_TYPES]);
             write(&mut client.out, NO_DATA, &[]);
             Some(Ok(()))
@@ -92,18 +75,13 @@ pub(super) fn answer(
             write(&mut client.out, CLOSE_COMPLETE, &[]);
             Some(Ok(()))
         }
-        Message::Describe(_) | Message::Execute { .. } | Message::FunctionCall => {
-            in_failed_block(client)
-        }
+        Message::Describe(_) | Message::Execute { .. } | Message::FunctionCall => in_failed_block(client),
     };
     let Some(outcome) = outcome.or(verdict.map(|fault| Err(*fault))) else {
         return Ok(None);
     };
 
-    if matches!(
-        (message, &outcome),
-        (Message::Query { .. }, _) | (Message::Parse { name: [], .. }, Err(_))
-    ) {
+    if matches!((message, &outcome), (Message::Query { .. }, _) | (Message::Parse { name: [], .. }, Err(_))) {
         client.statements.set(b"", None);
     }
     if let Err(fault) = outcome {
@@ -138,32 +116,18 @@ enum Plan {
 fn plan(block: &Block, facts: &Facts, no_server: bool) -> Plan {
     match (block, facts.first, facts.lone().is_some()) {
         (_, Kind::Empty, _) => Plan::Nothing,
-        (Block::Failed { untold: Some(_) }, Kind::Commit { .. } | Kind::PrepareTransaction, _) => {
-            Plan::FailCommit
-        }
+        (Block::Failed { untold: Some(_) }, Kind::Commit { .. } | Kind::PrepareTransaction, _) => Plan::FailCommit,
         (Block::Failed { .. }, Kind::Commit { chain } | Kind::Rollback { chain }, true) => {
-            Plan::End {
-                tag: "ROLLBACK",
-                chain,
-            }
+            Plan::End { tag: "ROLLBACK", chain }
         }
-        (Block::Failed { .. }, Kind::PrepareTransaction, true) => Plan::End {
-            tag: "ROLLBACK",
-            chain: false,
-        },
+        (Block::Failed { .. }, Kind::PrepareTransaction, true) => Plan::End { tag: "ROLLBACK", chain: false },
         // The statements after it need a server, which is first put into a failed transaction.
         (Block::Failed { .. }, Kind::Commit { .. } | Kind::Rollback { .. }, false) => Plan::Server,
         (Block::Failed { .. }, ..) => Plan::Refuse,
         (Block::None, Kind::Begin(begin), true) => Plan::Begin(begin),
         (Block::None, ..) if !no_server => Plan::Server,
-        (_, Kind::Commit { chain: false }, true) => Plan::End {
-            tag: "COMMIT",
-            chain: false,
-        },
-        (_, Kind::Rollback { chain: false }, true) => Plan::End {
-            tag: "ROLLBACK",
-            chain: false,
-        },
+        (_, Kind::Commit { chain: false }, true) => Plan::End { tag: "COMMIT", chain: false },
+        (_, Kind::Rollback { chain: false }, true) => Plan::End { tag: "ROLLBACK", chain: false },
         _ => Plan::Server,
     }
 }
@@ -173,19 +137,12 @@ fn perform(client: &mut Client, plan: Plan) -> Result<(), Fault> {
         Plan::Nothing => write(&mut client.out, EMPTY_QUERY, &[]),
         Plan::Begin(begin) => {
             (client.block, client.begin) = (Block::Promised, begin);
-            let tag = if begin.start_transaction {
-                "START TRANSACTION"
-            } else {
-                "BEGIN"
-            };
+            let tag = if begin.start_transaction { "START TRANSACTION" } else { "BEGIN" };
             backend::command_complete(&mut client.out, tag);
         }
         Plan::End { tag, chain } => {
             if matches!(client.block, Block::None) && client.settings.hears_warnings() {
-                let warning = Notice::error(
-                    SqlState::NO_ACTIVE_TRANSACTION,
-                    "there is no transaction in progress",
-                );
+                let warning = Notice::error(SqlState::NO_ACTIVE_TRANSACTION, "there is no transaction in progress");
                 warning.severity("WARNING").write(&mut client.out);
             }
             client.block = if chain { Block::Promised } else { Block::None };
@@ -205,13 +162,9 @@ fn parse(client: &mut Client, name: &[u8], sql: &[u8], types: &[u8]) -> Option<R
     let failed = matches!(client.block, Block::Failed { .. });
     let dialect = client.told.dialect();
     // Scanning is spared where the answer is known, which for most drivers is often.
-    let same = client
-        .statements
-        .get(b"")
-        .filter(|statement| statement.has_text(sql, types) && statement.dialect == dialect);
-    let facts = same
-        .map(|statement| statement.facts.clone())
-        .unwrap_or_else(|| client.scan(sql));
+    let same =
+        client.statements.get(b"").filter(|statement| statement.has_text(sql, types) && statement.dialect == dialect);
+    let facts = same.map(|statement| statement.facts.clone()).unwrap_or_else(|| client.scan(sql));
     let is_ours = match facts.lone() {
         Some(Kind::Empty | Kind::Commit { .. } | Kind::Rollback { .. }) => true,
         Some(Kind::Begin(_)) => !failed,
@@ -221,16 +174,10 @@ fn parse(client: &mut Client, name: &[u8], sql: &[u8], types: &[u8]) -> Option<R
     if !is_ours || types != NO_TYPES {
         return in_failed_block(client);
     }
-    if let Err(notice) = client
-        .statements
-        .admit(name, client.statements.get(name).is_some())
-    {
+    if let Err(notice) = client.statements.admit(name, client.statements.get(name).is_some()) {
         return Some(Err(notice.into()));
     }
-    client.statements.set(
-        name,
-        Some(Arc::new(Statement::bare(name, sql, (facts, dialect)))),
-    );
+    client.statements.set(name, Some(Arc::new(Statement::bare(name, sql, (facts, dialect)))));
     write(&mut client.out, backend::PARSE_COMPLETE, &[]);
     Some(Ok(()))
 }
@@ -248,13 +195,10 @@ enum Execution {
 
 fn execution(bound: &[u8], following: &[u8]) -> Result<Execution, Malformed> {
     let (mut described, mut length) = (false, 0);
-    while let Some((message, frame)) = Message::first(following.get(length..).unwrap_or_default())?
-    {
+    while let Some((message, frame)) = Message::first(following.get(length..).unwrap_or_default())? {
         length += frame.raw.len();
         match message {
-            Message::Describe(Object::Portal(portal)) if portal == bound && !described => {
-                described = true
-            }
+            Message::Describe(Object::Portal(portal)) if portal == bound && !described => described = true,
             Message::Execute { portal } if portal == bound => {
                 return Ok(Execution::Next { described, length });
             }

@@ -8,8 +8,7 @@ use crate::postgres::wire::write;
 
 const ASYNCPG: &[u8] = b"SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nUNLISTEN *;\nRESET ALL;";
 /// One column of no table, of type `void` (2278), 4 bytes wide, with no modifier, in text.
-const VOID_COLUMN: &[u8] =
-    b"\0\x01pg_advisory_unlock_all\0\0\0\0\0\0\0\0\0\x08\xe6\0\x04\xff\xff\xff\xff\0\0";
+const VOID_COLUMN: &[u8] = b"\0\x01pg_advisory_unlock_all\0\0\0\0\0\0\0\0\0\x08\xe6\0\x04\xff\xff\xff\xff\0\0";
 const VOID_ROW: &[u8] = b"\0\x01\0\0\0\0";
 
 /// Answers a Query if it is such a reset, and says whether it did.
@@ -18,9 +17,7 @@ pub(super) fn answer(client: &mut Client, sql: &[u8], facts: &Facts, no_server: 
     let Some(effects) = &facts.effects else {
         return false;
     };
-    let discards = facts.statements == 1
-        && effects.deallocates_all
-        && effects.settings == [SettingChange::ResetAll];
+    let discards = facts.statements == 1 && effects.deallocates_all && effects.settings == [SettingChange::ResetAll];
     let is_ours = (discards || sql == ASYNCPG)
         && matches!(client.block, Block::None)
         && (no_server || client.settings.is_reset_foreseeable(&client.startup));

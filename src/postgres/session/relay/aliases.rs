@@ -19,23 +19,14 @@ use crate::postgres::wire::{Frame, Notice, SqlState, write};
 type Located = (Option<Arc<Statement>>, Option<ServerName>);
 
 impl Relay<'_> {
-    pub(super) fn parse(
-        &mut self,
-        name: &[u8],
-        sql: &[u8],
-        types: &[u8],
-        frame: Frame<'_>,
-    ) -> Result<(), Obstacle> {
-        let mut verbatim =
-            name.is_empty() || frame.rest > 0 || self.client.terms.mode == Mode::Session;
+    pub(super) fn parse(&mut self, name: &[u8], sql: &[u8], types: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
+        let mut verbatim = name.is_empty() || frame.rest > 0 || self.client.terms.mode == Mode::Session;
         if !name.is_empty() {
             // Whether a name that the server knows is taken is for the server to say.
             let existing = self.look_up(name)?.0;
-            verbatim |= existing
-                .as_ref()
-                .is_some_and(|statement| statement.verbatim);
-            let taken = existing.is_some_and(|statement| !statement.verbatim)
-                || (verbatim && ServerName::resembles(name));
+            verbatim |= existing.as_ref().is_some_and(|statement| statement.verbatim);
+            let taken =
+                existing.is_some_and(|statement| !statement.verbatim) || (verbatim && ServerName::resembles(name));
             self.client.statements.admit(name, taken)?;
         }
         if frame.rest > 0 {
@@ -46,21 +37,9 @@ impl Relay<'_> {
                 && statement.dialect == self.client.told.dialect()
                 && statement.shape.get().is_none()
         };
-        let statement = match self
-            .client
-            .statements
-            .get(b"")
-            .filter(|_| name.is_empty())
-            .filter(unchanged)
-        {
+        let statement = match self.client.statements.get(b"").filter(|_| name.is_empty()).filter(unchanged) {
             Some(statement) => statement.clone(),
-            None => Arc::new(Statement::new(
-                name,
-                Some(sql),
-                types,
-                self.client.read(sql),
-                verbatim,
-            )),
+            None => Arc::new(Statement::new(name, Some(sql), types, self.client.read(sql), verbatim)),
         };
         if verbatim {
             self.server.out.push(frame.raw);
@@ -69,9 +48,7 @@ impl Relay<'_> {
             let alias = self.new_alias();
             frontend::parse(&mut self.server.out, &alias, sql, types);
             frontend::describe(&mut self.server.out, Object::Statement(&alias));
-            self.server
-                .owed
-                .push(Ends::Described, Purpose::Define(self.parser()));
+            self.server.owed.push(Ends::Described, Purpose::Define(self.parser()));
             self.change(name, Some(statement), Some(alias));
         }
         Ok(())
@@ -91,9 +68,7 @@ impl Relay<'_> {
         match self.locate(name)? {
             (Some(statement), Some(alias)) => {
                 frontend::describe(&mut self.server.out, Object::Statement(&alias));
-                self.server
-                    .owed
-                    .push(Ends::Described, Purpose::Use(statement, alias));
+                self.server.owed.push(Ends::Described, Purpose::Use(statement, alias));
             }
             (Some(statement), None) => self.send(frame, Ends::Described, Purpose::Learn(statement)),
             (None, _) => self.send(frame, Ends::Described, Purpose::Relay),
@@ -104,11 +79,7 @@ impl Relay<'_> {
     /// The alias stays, for other clients. The Close goes under the client's name, which the
     /// server need not know.
     pub(super) fn close(&mut self, name: &[u8]) -> Result<(), Obstacle> {
-        let known_as = if ServerName::resembles(name) {
-            &self.server.prepared.new_name()
-        } else {
-            name
-        };
+        let known_as = if ServerName::resembles(name) { &self.server.prepared.new_name() } else { name };
         frontend::close(&mut self.server.out, Object::Statement(known_as));
         self.server.owed.push(Ends::Closed, Purpose::Change);
         self.change(name, None, None);
@@ -147,11 +118,7 @@ impl Relay<'_> {
             return Ok((None, None));
         };
         let is_there = match name {
-            [] => self
-                .server
-                .unnamed
-                .as_ref()
-                .is_some_and(|unnamed| Arc::ptr_eq(unnamed, &statement)),
+            [] => self.server.unnamed.as_ref().is_some_and(|unnamed| Arc::ptr_eq(unnamed, &statement)),
             _ => statement.verbatim || alias.is_some(),
         };
         if is_there {
@@ -160,9 +127,8 @@ impl Relay<'_> {
         self.check_dialect(&statement)?;
         let parser = self.parser();
         let shape = statement.shape.get();
-        if let Some(alias) = shape
-            .filter(|_| !name.is_empty())
-            .and_then(|shape| self.server.prepared.find((shape.digest, parser)))
+        if let Some(alias) =
+            shape.filter(|_| !name.is_empty()).and_then(|shape| self.server.prepared.find((shape.digest, parser)))
         {
             return Ok((Some(statement), Some(alias)));
         }
@@ -182,17 +148,9 @@ impl Relay<'_> {
         }
         let alias = (!name.is_empty()).then(|| self.new_alias());
         let known_as = alias.as_deref().unwrap_or_default();
-        frontend::parse(
-            &mut self.server.out,
-            known_as,
-            sql,
-            statement.parameter_types(),
-        );
+        frontend::parse(&mut self.server.out, known_as, sql, statement.parameter_types());
         frontend::describe(&mut self.server.out, Object::Statement(known_as));
-        self.server.owed.push(
-            Ends::Described,
-            Purpose::Recheck(statement.clone(), alias, parser),
-        );
+        self.server.owed.push(Ends::Described, Purpose::Recheck(statement.clone(), alias, parser));
         self.raise_barrier();
         Err(Obstacle::Hold)
     }
@@ -214,25 +172,14 @@ impl Relay<'_> {
 
     /// The server has described a statement that a client has just parsed.
     pub(super) fn defined(&mut self, parser: u64, columns: &[u8]) {
-        let Some(Change {
-            name,
-            statement: Some(statement),
-            alias: Some(alias),
-            ..
-        }) = self.server.pending.pop()
+        let Some(Change { name, statement: Some(statement), alias: Some(alias), .. }) = self.server.pending.pop()
         else {
             return;
         };
-        let shape = statement
-            .shape
-            .get_or_init(|| statement.described(&self.server.incoming.types, columns));
+        let shape = statement.shape.get_or_init(|| statement.described(&self.server.incoming.types, columns));
         self.server.prepared.insert((shape.digest, parser), alias);
         let sql = statement.sql.as_deref().unwrap_or_default();
-        self.client.terms.parsed.insert((
-            sql,
-            &*statement.types,
-            self.client.settings.fingerprint(),
-        ));
+        self.client.terms.parsed.insert((sql, &*statement.types, self.client.settings.fingerprint()));
         self.client.statements.set(&name, Some(statement));
         write(&mut self.client.out, PARSE_COMPLETE, &[]);
     }
@@ -253,10 +200,7 @@ impl Relay<'_> {
         }
         if !is_unchanged {
             // The server's own words, which some drivers look for.
-            self.refuse(
-                outdated("cached plan must not change result type").into(),
-                false,
-            );
+            self.refuse(outdated("cached plan must not change result type").into(), false);
             self.raise_barrier();
         }
     }
@@ -266,39 +210,22 @@ impl Relay<'_> {
         let open = self.server.requests.open().map(|request| request.number);
         match self.server.pending.latest(name) {
             None => Ok((self.client.statements.get(name).cloned(), None)),
-            Some(change) if Some(change.request) == open => {
-                Ok((change.statement.clone(), change.alias))
-            }
+            Some(change) if Some(change.request) == open => Ok((change.statement.clone(), change.alias)),
             // An earlier request may fail, and this one still run.
             Some(_) => Err(Obstacle::Hold),
         }
     }
 
-    fn change(
-        &mut self,
-        name: &[u8],
-        statement: Option<Arc<Statement>>,
-        alias: Option<ServerName>,
-    ) {
+    fn change(&mut self, name: &[u8], statement: Option<Arc<Statement>>, alias: Option<ServerName>) {
         let request = self.request().number;
-        self.server.pending.push(Change {
-            name: name.into(),
-            statement,
-            alias,
-            request,
-        });
+        self.server.pending.push(Change { name: name.into(), statement, alias, request });
     }
 
     /// Makes room on the server for one more statement, and names it.
     fn new_alias(&mut self) -> ServerName {
         self.request();
         let server = &mut *self.server;
-        server.prepared.shrink_to(
-            self.client
-                .terms
-                .max_prepared
-                .saturating_sub(server.pending.aliases() + 1),
-        );
+        server.prepared.shrink_to(self.client.terms.max_prepared.saturating_sub(server.pending.aliases() + 1));
         for name in server.prepared.take_stale() {
             frontend::close(&mut server.out, Object::Statement(&name));
             server.owed.push(Ends::Closed, Purpose::Evict(name));
@@ -309,16 +236,11 @@ impl Relay<'_> {
     /// A fingerprint of the settings that SQL is parsed under now. While they are in doubt it is
     /// the client's alone, so that nobody else runs what it parses.
     fn parser(&self) -> u64 {
-        if self.server.visit.suspicion.own_parser {
-            self.client.id
-        } else {
-            self.client.settings.parser()
-        }
+        if self.server.visit.suspicion.own_parser { self.client.id } else { self.client.settings.parser() }
     }
 }
 
 /// Drivers prepare a statement afresh when they see this routine.
 fn outdated(message: &str) -> Notice {
-    Notice::error(SqlState::FEATURE_NOT_SUPPORTED, message)
-        .with(Notice::ROUTINE, "RevalidateCachedQuery")
+    Notice::error(SqlState::FEATURE_NOT_SUPPORTED, message).with(Notice::ROUTINE, "RevalidateCachedQuery")
 }

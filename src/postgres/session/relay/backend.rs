@@ -5,9 +5,7 @@ use std::time::Instant;
 
 use super::visit::{Cancel, Stage, Visit};
 use crate::net::Buffer;
-use crate::postgres::session::state::{
-    Owed, Pending, Prepared, Reported, Requests, Settings, Statement,
-};
+use crate::postgres::session::state::{Owed, Pending, Prepared, Reported, Requests, Settings, Statement};
 use crate::postgres::session::{Action, Closing, Want};
 use crate::postgres::wire::backend::Status;
 

@@ -18,51 +18,30 @@ impl Backend {
 
     /// When the connection is given up for lost, and for what cause.
     #[inline]
-    pub(in crate::postgres::session) fn deadline(
-        &self,
-        client: &Client,
-    ) -> Option<(Instant, Cause)> {
+    pub(in crate::postgres::session) fn deadline(&self, client: &Client) -> Option<(Instant, Cause)> {
         let terms = &*client.terms;
         let is_not_reading = self.waits_for_reader(client);
         // Outside a request, the only replies are to errands, or are notifications.
         let is_cut_short = self.requests.is_empty() && self.incoming.is_under_way();
         if (self.visit.errand.is_some() || is_cut_short) && !is_not_reading {
-            let patience = terms
-                .query_timeout
-                .map(|timeout| timeout + SLACK)
-                .into_iter()
-                .chain(terms.connect_timeout)
-                .min();
+            let patience =
+                terms.query_timeout.map(|timeout| timeout + SLACK).into_iter().chain(terms.connect_timeout).min();
             return Some((self.progress + patience?.max(SLACK), Cause::Silent));
         }
-        let awaits_client =
-            self.visit.copying || (self.requests.len() <= 1 && client.is_streaming());
+        let awaits_client = self.visit.copying || (self.requests.len() <= 1 && client.is_streaming());
         if !is_not_reading && (!self.out.is_empty() || (self.owed.is_due() && !awaits_client)) {
             if client.settings.has_own_query_timeout() || self.visit.suspicion.own_query_timeout {
                 return None;
             }
             // The server flushes after each request, so only the oldest can explain a silence.
-            let statements = self
-                .requests
-                .front()
-                .map_or(1, |request| request.statements.clamp(1, 10_000));
-            return Some((
-                self.progress + terms.query_timeout? * statements + SLACK,
-                Cause::Silent,
-            ));
+            let statements = self.requests.front().map_or(1, |request| request.statements.clamp(1, 10_000));
+            return Some((self.progress + terms.query_timeout? * statements + SLACK, Cause::Silent));
         }
         // Between requests the server keeps the idle timeout itself, unless it is not being read.
-        let is_under_way = !self.requests.is_empty()
-            || self.visit.errand.is_some()
-            || is_cut_short
-            || client.is_streaming();
-        if (is_under_way || (is_not_reading && self.status != Status::Idle))
-            && !self.visit.suspicion.own_idle_timeout
-        {
-            return Some((
-                client.progress.max(self.progress) + client.idle_timeout()?,
-                Cause::Stalled,
-            ));
+        let is_under_way =
+            !self.requests.is_empty() || self.visit.errand.is_some() || is_cut_short || client.is_streaming();
+        if (is_under_way || (is_not_reading && self.status != Status::Idle)) && !self.visit.suspicion.own_idle_timeout {
+            return Some((client.progress.max(self.progress) + client.idle_timeout()?, Cause::Stalled));
         }
         None
     }

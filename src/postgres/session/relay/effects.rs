@@ -25,18 +25,10 @@ const DISCARDED: Pins = Pins::of(&[Pin::Function, Pin::Sequence, Pin::UnknownSet
 impl Relay<'_> {
     /// Does what must come before a Query, or before a Bind that has these `bound` parameters.
     #[inline]
-    pub(super) fn prepare_for(
-        &mut self,
-        facts: &Facts,
-        bound: Option<&[u8]>,
-    ) -> Result<(), Obstacle> {
+    pub(super) fn prepare_for(&mut self, facts: &Facts, bound: Option<&[u8]>) -> Result<(), Obstacle> {
         let parameters = bound.unwrap_or_default();
         let Some(effects) = &facts.effects else {
-            return if facts.creates {
-                Ok(self.suspect(facts, parameters)?)
-            } else {
-                Ok(())
-            };
+            return if facts.creates { Ok(self.suspect(facts, parameters)?) } else { Ok(()) };
         };
         // The command tags that say which statements are gone must be known to be this one's.
         let names_statements = effects.deallocates_all || !effects.prepared.is_empty();
@@ -62,11 +54,7 @@ impl Relay<'_> {
     pub(super) fn suspect(&mut self, facts: &Facts, parameters: &[u8]) -> Result<(), Signal> {
         let none = Effects::default();
         let effects = facts.effects.as_deref().unwrap_or(&none);
-        let mut pins =
-            self.server
-                .visit
-                .suspicion
-                .pins_of(effects, parameters, &self.client.settings);
+        let mut pins = self.server.visit.suspicion.pins_of(effects, parameters, &self.client.settings);
         if facts.creates && self.client.settings.searches_temporary_schema() {
             pins.insert(Pin::TemporaryObject);
         }
@@ -74,22 +62,12 @@ impl Relay<'_> {
             self.reserve_pin()?;
         }
         if pins.contains(Pin::Sequence) {
-            self.client
-                .terms
-                .reads_sequences
-                .store(true, Ordering::Relaxed);
+            self.client.terms.reads_sequences.store(true, Ordering::Relaxed);
         }
-        self.server
-            .visit
-            .suspicion
-            .note(effects, pins, parameters, &self.client.settings);
+        self.server.visit.suspicion.note(effects, pins, parameters, &self.client.settings);
         // The next request must see startup values restored, and be read in the right dialect.
-        self.request().exclusive |=
-            !effects.settings.is_empty() || !pins.is_empty() || effects.sets_parser;
-        effects
-            .vacates
-            .iter()
-            .for_each(|database| self.client.act(Action::Vacate(database.clone())));
+        self.request().exclusive |= !effects.settings.is_empty() || !pins.is_empty() || effects.sets_parser;
+        effects.vacates.iter().for_each(|database| self.client.act(Action::Vacate(database.clone())));
         Ok(())
     }
 
@@ -111,10 +89,8 @@ impl Relay<'_> {
 
     /// The statements that some SQL names, and that go by an alias.
     fn aliased(&self, effects: &Effects) -> Vec<(Verb, Arc<Statement>)> {
-        let known = effects
-            .prepared
-            .iter()
-            .filter_map(|(verb, name)| Some((*verb, self.client.statements.get(name)?.clone())));
+        let known =
+            effects.prepared.iter().filter_map(|(verb, name)| Some((*verb, self.client.statements.get(name)?.clone())));
         known.filter(|(_, statement)| !statement.verbatim).collect()
     }
 
@@ -143,10 +119,7 @@ impl Relay<'_> {
         }
         let mut decides_what_follows = facts.copies_in;
         if let Some(effects) = &facts.effects {
-            let deallocated = effects
-                .prepared
-                .iter()
-                .filter(|(verb, _)| *verb == Verb::Deallocate);
+            let deallocated = effects.prepared.iter().filter(|(verb, _)| *verb == Verb::Deallocate);
             self.server.visit.deallocating = deallocated.map(|(_, name)| name.clone()).collect();
             decides_what_follows |= effects.deallocates_all || !effects.prepared.is_empty();
         }
@@ -160,11 +133,9 @@ impl Relay<'_> {
     pub(super) fn completed(&mut self, tag: &[u8]) {
         let server = &mut *self.server;
         match tag {
-            b"COMMIT\0" | b"PREPARE TRANSACTION\0" => server
-                .requests
-                .oldest()
-                .into_iter()
-                .for_each(|request| request.has_committed = true),
+            b"COMMIT\0" | b"PREPARE TRANSACTION\0" => {
+                server.requests.oldest().into_iter().for_each(|request| request.has_committed = true)
+            }
             b"ROLLBACK\0" => server.visit.suspicion.rolled_back(),
             b"DEALLOCATE\0" => {
                 if let Some(name) = server.visit.deallocating.pop_front() {

@@ -68,15 +68,8 @@ impl Relay<'_> {
             server.visit.portals.close(b"");
         }
         server.progress = self.now;
-        server.visit.errand = Some(Box::new(Running {
-            errand,
-            sql,
-            retries,
-            rows: Vec::new(),
-            row_bytes: 0,
-            error: None,
-            status: None,
-        }));
+        server.visit.errand =
+            Some(Box::new(Running { errand, sql, retries, rows: Vec::new(), row_bytes: 0, error: None, status: None }));
     }
 
     /// Acts on the answer to the errand, if it has all come.
@@ -91,9 +84,7 @@ impl Relay<'_> {
         let status = running.status?;
         self.server.status = status;
         let was_interrupted = |error: &Notice| {
-            error.code() == SqlState::QUERY_CANCELED
-                && status == Status::Idle
-                && running.retries < MAX_RETRIES
+            error.code() == SqlState::QUERY_CANCELED && status == Status::Idle && running.retries < MAX_RETRIES
         };
         match (running.errand, running.error) {
             (Errand::FailBlock, _) if status == Status::Failed => self.server.visit.mismatch = None,
@@ -102,16 +93,11 @@ impl Relay<'_> {
             (Errand::EndGuard, Some(error)) if status == Status::Idle => {
                 let signal = Signal::classify(&error, false);
                 if self.client.presence != Presence::Gone {
-                    self.client
-                        .complain(signal.map_or(error.into(), Fault::from));
+                    self.client.complain(signal.map_or(error.into(), Fault::from));
                 }
             }
-            (errand, Some(error)) if was_interrupted(&error) => {
-                self.run(errand, running.sql, running.retries + 1)
-            }
-            (Errand::Vet, error) => {
-                self.vetted(error.is_none() && running.rows == [[Some(b"f".to_vec())]])
-            }
+            (errand, Some(error)) if was_interrupted(&error) => self.run(errand, running.sql, running.retries + 1),
+            (Errand::Vet, error) => self.vetted(error.is_none() && running.rows == [[Some(b"f".to_vec())]]),
             (_, Some(error)) => return Some(self.give_up(&error)),
             (Errand::Apply, None) => self.server.settings = self.client.settings.clone(),
             (Errand::ForgetSequences, None) => self.server.foreign_sequences = false,
@@ -127,10 +113,9 @@ impl Relay<'_> {
         match self.server.visit.stage {
             _ if self.client.presence == Presence::Gone => Exit::Close(Closing::Unfit),
             // What an earlier client did may be to blame, so a new connection gets a try.
-            Stage::SettingUp(want) if want.opened_after.is_none() => Exit::Unfit(Want {
-                opened_after: Some(self.now),
-                ..want
-            }),
+            Stage::SettingUp(want) if want.opened_after.is_none() => {
+                Exit::Unfit(Want { opened_after: Some(self.now), ..want })
+            }
             _ => {
                 self.ready();
                 Exit::Fatal(Signal::session_lost().because(error).into())

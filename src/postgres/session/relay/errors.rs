@@ -22,9 +22,7 @@ impl Relay<'_> {
         self.server.visit.suspicion.failed();
         self.server.visit.copying = false;
         self.skip();
-        Ok(replacement
-            .map(|fault| self.client.complain(fault))
-            .is_none())
+        Ok(replacement.map(|fault| self.client.complain(fault)).is_none())
     }
 
     fn translate(&mut self, error: Notice) -> Option<Fault> {
@@ -55,30 +53,17 @@ impl Relay<'_> {
             return Some(Signal::outcome_unknown().because(error).into());
         }
         let signal = Signal::classify(&error, server.visit.cancel != Cancel::Unasked)?;
-        Some(scoped(
-            signal,
-            request.has_committed || request.flow.path(inside).commits_part_way,
-        ))
+        Some(scoped(signal, request.has_committed || request.flow.path(inside).commits_part_way))
     }
 
     /// After an error in an extended message, the server discards all others until a Sync.
     fn skip(&mut self) {
-        if self
-            .server
-            .owed
-            .front()
-            .is_some_and(|debt| debt.ends.is_ready())
-        {
+        if self.server.owed.front().is_some_and(|debt| debt.ends.is_ready()) {
             return;
         }
         self.server.unnamed = None;
         let mut is_culprit = true;
-        while self
-            .server
-            .owed
-            .front()
-            .is_some_and(|debt| debt.ends != Ends::Synced)
-        {
+        while self.server.owed.front().is_some_and(|debt| debt.ends != Ends::Synced) {
             let Some(debt) = self.server.owed.pop() else {
                 break;
             };
@@ -91,12 +76,7 @@ impl Relay<'_> {
                 self.raise_barrier();
             }
         }
-        if let Some(request) = self
-            .server
-            .requests
-            .open()
-            .filter(|_| self.server.owed.is_empty())
-        {
+        if let Some(request) = self.server.requests.open().filter(|_| self.server.owed.is_empty()) {
             self.client.skip_rest(request);
         }
     }

@@ -58,19 +58,9 @@ impl Relay<'_> {
             Message::Query { sql } => self.query(sql, frame),
             Message::FunctionCall => self.call(frame),
             Message::Parse { name, sql, types } => self.parse(name, sql, types, frame),
-            Message::Bind {
-                portal,
-                statement,
-                parameters,
-            } => self.bind(portal, statement, parameters, frame),
+            Message::Bind { portal, statement, parameters } => self.bind(portal, statement, parameters, frame),
             Message::Execute { portal } => {
-                let facts = self
-                    .server
-                    .visit
-                    .portals
-                    .get(portal)
-                    .cloned()
-                    .unwrap_or_else(unknown_statement);
+                let facts = self.server.visit.portals.get(portal).cloned().unwrap_or_else(unknown_statement);
                 self.send(frame, Ends::Executed, Purpose::Relay);
                 self.runs(&facts);
                 Ok(())
@@ -121,10 +111,7 @@ impl Relay<'_> {
         let between_transactions =
             server.status == Status::Idle && server.requests.back().is_some_and(|last| last.closed);
         !server.visit.is_serving()
-            || (between_transactions
-                && self.now > server.visit.began + TURN
-                && !self.is_kept()
-                && self.must_drain())
+            || (between_transactions && self.now > server.visit.began + TURN && !self.is_kept() && self.must_drain())
     }
 
     /// Sends a frame unchanged.
@@ -137,10 +124,7 @@ impl Relay<'_> {
     /// Moves past a frame that has been sent, and lets the rest of a large one follow.
     fn took(&mut self, frame: Frame<'_>) -> Step {
         if frame.rest > 0 && matches!(self.client.inflow, Inflow::Between) {
-            self.client.inflow = Inflow::Streaming {
-                left: frame.rest,
-                sql: None,
-            };
+            self.client.inflow = Inflow::Streaming { left: frame.rest, sql: None };
         }
         Step::Took(frame.raw.len())
     }
@@ -154,23 +138,13 @@ impl Relay<'_> {
             self.server.owed.push(Ends::Answered, purpose);
             self.server.unnamed = None;
         } else {
-            frontend::parse(
-                &mut self.server.out,
-                &self.server.prepared.new_name(),
-                REFUSAL,
-                NO_TYPES,
-            );
+            frontend::parse(&mut self.server.out, &self.server.prepared.new_name(), REFUSAL, NO_TYPES);
             self.server.owed.push(Ends::Parsed, purpose);
         }
     }
 
     fn query(&mut self, sql: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
-        if self
-            .server
-            .requests
-            .open()
-            .is_some_and(|open| open.is_extended)
-        {
+        if self.server.requests.open().is_some_and(|open| open.is_extended) {
             self.await_extended_messages()?;
         }
         if frame.rest > 0 {
@@ -192,11 +166,8 @@ impl Relay<'_> {
         }
         // Postgres 18 leaves their implicit transaction open, and fails the statement after it ends.
         let inside = self.server.status != Status::Idle;
-        self.server.spoiled |= self
-            .server
-            .requests
-            .open()
-            .is_some_and(|open| open.statements > 0 && !open.flow.path(inside).inside);
+        self.server.spoiled |=
+            self.server.requests.open().is_some_and(|open| open.statements > 0 && !open.flow.path(inside).inside);
         Ok(())
     }
 
@@ -207,32 +178,19 @@ impl Relay<'_> {
         Ok(())
     }
 
-    fn bind(
-        &mut self,
-        portal: &[u8],
-        name: &[u8],
-        parameters: &[u8],
-        frame: Frame<'_>,
-    ) -> Result<(), Obstacle> {
+    fn bind(&mut self, portal: &[u8], name: &[u8], parameters: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
         let (statement, alias) = self.locate(name)?;
-        let facts = statement
-            .as_ref()
-            .map_or_else(unknown_statement, |statement| statement.facts.clone());
+        let facts = statement.as_ref().map_or_else(unknown_statement, |statement| statement.facts.clone());
         self.server.visit.portals.admit(portal)?;
         self.prepare_for(&facts, Some(parameters))?;
         // Text that was not kept can be neither vetted nor parsed again.
-        if statement
-            .as_ref()
-            .is_some_and(|statement| statement.sql.is_none())
-        {
+        if statement.as_ref().is_some_and(|statement| statement.sql.is_none()) {
             self.request().journal = None;
         }
         match statement.zip(alias) {
             Some((statement, alias)) => {
                 frontend::bind(&mut self.server.out, portal, &alias, parameters, frame.rest);
-                self.server
-                    .owed
-                    .push(Ends::Bound, Purpose::Use(statement, alias));
+                self.server.owed.push(Ends::Bound, Purpose::Use(statement, alias));
             }
             None => self.send(frame, Ends::Bound, Purpose::Relay),
         }
@@ -255,10 +213,7 @@ impl Relay<'_> {
             Message::Sync | Message::Flush => {}
             Message::Terminate => return Ok(Step::Goodbye),
             _ => {
-                return Err(Malformed(format!(
-                    "unexpected message type 0x{:02X} during COPY from stdin",
-                    frame.tag
-                )));
+                return Err(Malformed(format!("unexpected message type 0x{:02X} during COPY from stdin", frame.tag)));
             }
         }
         Ok(self.took(frame))
@@ -267,10 +222,5 @@ impl Relay<'_> {
 
 /// The facts of SQL that riprap has not seen, such as a cursor's or a function's.
 fn unknown_statement() -> Facts {
-    Facts {
-        first: Kind::Other,
-        statements: 1,
-        flow: Flow::of(Kind::Other),
-        ..Facts::default()
-    }
+    Facts { first: Kind::Other, statements: 1, flow: Flow::of(Kind::Other), ..Facts::default() }
 }

@@ -22,8 +22,7 @@ impl LargeSql {
     fn feed(&mut self, bytes: &[u8]) {
         if !self.ended {
             let end = memchr::memchr(0, bytes);
-            self.scanner
-                .feed(end.and_then(|end| bytes.get(..end)).unwrap_or(bytes));
+            self.scanner.feed(end.and_then(|end| bytes.get(..end)).unwrap_or(bytes));
             self.ended = end.is_some();
         }
     }
@@ -40,12 +39,7 @@ impl Relay<'_> {
         Ok(())
     }
 
-    pub(super) fn large_parse(
-        &mut self,
-        name: &[u8],
-        head: &[u8],
-        frame: Frame<'_>,
-    ) -> Result<(), Obstacle> {
+    pub(super) fn large_parse(&mut self, name: &[u8], head: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
         if !name.is_empty() {
             self.reserve_pin()?;
         }
@@ -53,27 +47,15 @@ impl Relay<'_> {
     }
 
     /// With nothing owed, no error can call for a message in the middle of this one.
-    fn start_stream(
-        &mut self,
-        name: Option<Box<[u8]>>,
-        head: &[u8],
-        frame: Frame<'_>,
-    ) -> Result<(), Obstacle> {
+    fn start_stream(&mut self, name: Option<Box<[u8]>>, head: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
         if self.must_drain() {
             return Err(Obstacle::Hold);
         }
         let scanner = Scanner::new(self.client.told.dialect(), &self.client.terms.pin_on);
-        let mut sql = Box::new(LargeSql {
-            scanner,
-            ended: false,
-            name,
-        });
+        let mut sql = Box::new(LargeSql { scanner, ended: false, name });
         sql.feed(head);
         self.server.out.push(frame.raw);
-        self.client.inflow = Inflow::Streaming {
-            left: frame.rest,
-            sql: Some(sql),
-        };
+        self.client.inflow = Inflow::Streaming { left: frame.rest, sql: Some(sql) };
         Ok(())
     }
 

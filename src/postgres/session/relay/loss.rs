@@ -59,21 +59,12 @@ impl Relay<'_> {
         for (request, fate) in requests.iter().zip(&fates).take(kept) {
             if !request.failed {
                 self.client.complain(match fate {
-                    Fate {
-                        may_have_committed: true,
-                        ..
-                    } => Signal::outcome_unknown().because(cause).into(),
-                    Fate {
-                        starts_inside: true,
-                        ..
-                    } if is_told && !request.flow.delimits => aborted().into(),
+                    Fate { may_have_committed: true, .. } => Signal::outcome_unknown().because(cause).into(),
+                    Fate { starts_inside: true, .. } if is_told && !request.flow.delimits => aborted().into(),
                     _ => Signal::transaction_lost().because(cause).into(),
                 });
             }
-            (inside, is_told) = (
-                fate.ends_inside,
-                fate.ends_inside && (is_told || !request.failed),
-            );
+            (inside, is_told) = (fate.ends_inside, fate.ends_inside && (is_told || !request.failed));
             if request.closed {
                 (if inside { Status::Failed } else { Status::Idle }).write(&mut self.client.out);
             } else {
@@ -86,11 +77,7 @@ impl Relay<'_> {
         }
 
         let mut again = Buffer::default();
-        requests
-            .iter()
-            .skip(kept)
-            .flat_map(|request| &request.journal)
-            .for_each(|journal| again.push(journal));
+        requests.iter().skip(kept).flat_map(|request| &request.journal).for_each(|journal| again.push(journal));
         if let Some(first) = requests.get(kept).filter(|_| !inside) {
             self.client.replay = Some(Box::new(Replay::new(self, first, cause)));
         }
@@ -110,11 +97,9 @@ impl Relay<'_> {
                 let path = request.flow.path(inside);
                 path.commits || (path.commits_at_end && is_complete)
             };
-            let never_ran = index == 0
-                && (cause.is_idleness()
-                    || (server.status == Status::Failed && request.only_delimits()));
-            let may_have_committed =
-                !never_ran && (commits(inside) || (!is_certain && commits(!inside)));
+            let never_ran =
+                index == 0 && (cause.is_idleness() || (server.status == Status::Failed && request.only_delimits()));
+            let may_have_committed = !never_ran && (commits(inside) || (!is_certain && commits(!inside)));
             let planned = request.flow.path(inside).inside;
             let ends_inside = match request.failed {
                 _ if request.only_delimits() => planned,
@@ -143,8 +128,7 @@ impl Relay<'_> {
     fn repeatable(&self, requests: &[Request], fates: &[Fate], cause: &Cause) -> usize {
         let mut count = 0;
         for (request, fate) in requests.iter().zip(fates).rev() {
-            let is_fresh =
-                request.journal.is_some() && !request.answered && request.attempt == Attempt::First;
+            let is_fresh = request.journal.is_some() && !request.answered && request.attempt == Attempt::First;
             if !is_fresh || matches!(cause, Cause::Stalled) {
                 break;
             }
@@ -162,10 +146,7 @@ impl Relay<'_> {
 impl Cause {
     /// The server ended the session while it waited for a request, so it ran none that was on its way.
     fn is_idleness(&self) -> bool {
-        matches!(
-            self.code(),
-            Some(SqlState::IDLE_IN_TRANSACTION_TIMEOUT | SqlState::IDLE_SESSION_TIMEOUT)
-        )
+        matches!(self.code(), Some(SqlState::IDLE_IN_TRANSACTION_TIMEOUT | SqlState::IDLE_SESSION_TIMEOUT))
     }
 
     pub(super) fn code(&self) -> Option<SqlState> {
@@ -196,13 +177,9 @@ impl fmt::Display for Cause {
         match self {
             Self::Said(notice) => notice.fmt(f),
             Self::Cut => f.write_str("08006: the link to the server broke"),
-            Self::Silent => {
-                f.write_str("08006: the server stayed silent for longer than query_timeout allows")
-            }
+            Self::Silent => f.write_str("08006: the server stayed silent for longer than query_timeout allows"),
             Self::Malformed(how) => write!(f, "08P01: the server broke the protocol: {how}"),
-            Self::Stalled => f.write_str(
-                "25P03: the client stalled inside a request for longer than the idle timeout",
-            ),
+            Self::Stalled => f.write_str("25P03: the client stalled inside a request for longer than the idle timeout"),
         }
     }
 }

@@ -56,11 +56,7 @@ pub(super) enum Exit {
 
 impl<'a> Relay<'a> {
     pub fn new(client: &'a mut Client, server: &'a mut Backend, now: Instant) -> Self {
-        Self {
-            client,
-            server,
-            now,
-        }
+        Self { client, server, now }
     }
 
     /// A cancel hits only the client's own statements, and only while it holds the connection.

@@ -49,9 +49,7 @@ impl Relay<'_> {
     pub(super) fn may_have_errands(&self) -> bool {
         let visit = &self.server.visit;
         match self.server.status {
-            Status::Idle => {
-                visit.mismatch.is_some() || visit.suspicion.unasked || !visit.stand_ins.is_empty()
-            }
+            Status::Idle => visit.mismatch.is_some() || visit.suspicion.unasked || !visit.stand_ins.is_empty(),
             Status::InBlock => visit.suspicion.needs_restoring,
             Status::Failed => false,
         }
@@ -60,18 +58,14 @@ impl Relay<'_> {
     fn start_next_errand(&mut self) {
         let (client, visit) = (&*self.client, &mut self.server.visit);
         match visit.mismatch {
-            Some(Mismatch::BlockMissing) => {
-                self.start(Errand::FailBlock, failed_block(Begin::default()))
-            }
+            Some(Mismatch::BlockMissing) => self.start(Errand::FailBlock, failed_block(Begin::default())),
             Some(Mismatch::GuardOpen) => {
                 visit.mismatch = None;
                 self.start(Errand::EndGuard, "COMMIT");
             }
             None if self.server.status == Status::InBlock => {
                 visit.suspicion.needs_restoring = false;
-                if let Some(sql) =
-                    restoration(&visit.suspicion, &client.startup, &client.terms.user)
-                {
+                if let Some(sql) = restoration(&visit.suspicion, &client.startup, &client.terms.user) {
                     self.start(Errand::Restore, sql);
                 }
             }

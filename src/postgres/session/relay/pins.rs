@@ -16,9 +16,7 @@ impl Relay<'_> {
 
     /// Whether the client has been told of state that only this connection has.
     pub(super) fn is_irreplaceable(&self) -> bool {
-        self.is_kept()
-            || self.server.visit.suspicion.exposed
-            || self.client.statements.any_verbatim()
+        self.is_kept() || self.server.visit.suspicion.exposed || self.client.statements.any_verbatim()
     }
 
     /// Gets the right to pin, before a statement that may need it.
@@ -43,9 +41,7 @@ impl Relay<'_> {
     pub(super) fn settle_pins(&mut self) {
         let mut pins = self.server.visit.pins;
         pins.remove(Pin::LargeStatement);
-        if (self.client.statements.any_verbatim() || self.server.visit.large_unbound)
-            && self.reserve_pin().is_ok()
-        {
+        if (self.client.statements.any_verbatim() || self.server.visit.large_unbound) && self.reserve_pin().is_ok() {
             pins.insert(Pin::LargeStatement);
         }
         self.set_pins(pins);

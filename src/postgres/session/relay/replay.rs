@@ -46,44 +46,24 @@ impl Replay {
     pub(super) fn new(relay: &Relay<'_>, request: &Request, cause: &Cause) -> Self {
         let (reads, server_start) = (request.flow.reads, relay.server.server_start.clone());
         let unvetted = reads.then(|| relay.unvetted(request)).flatten();
-        Self {
-            lost_at: relay.now,
-            cause: cause.clone(),
-            server_start,
-            reads,
-            unvetted,
-        }
+        Self { lost_at: relay.now, cause: cause.clone(), server_start, reads, unvetted }
     }
 
     /// The signal that is due in place of any other, if the first try may have written.
     pub fn doubt(&self) -> Option<Signal> {
-        self.unvetted
-            .as_ref()
-            .map(|_| Signal::outcome_unknown().because(&self.cause))
+        self.unvetted.as_ref().map(|_| Signal::outcome_unknown().because(&self.cause))
     }
 
     /// SQL whose one value says whether the read reaches a foreign table or a volatile function.
     /// It looks in every schema, and through views, row policies and partitions. The parse trees
     /// are searched because pg_depend leaves out built-in functions.
     pub(super) fn question(&self) -> Option<String> {
-        let References {
-            relations,
-            functions,
-        } = self.unvetted.as_ref()?;
+        let References { relations, functions } = self.unvetted.as_ref()?;
         let array = |names: &[Vec<u8>]| {
-            let name = |name| {
-                format!(
-                    "convert_from(decode('{}', 'hex'), pg_client_encoding())",
-                    hex::encode(name)
-                )
-            };
-            format!(
-                "ARRAY[{}]::name[]",
-                names.iter().map(name).collect::<Vec<_>>().join(", ")
-            )
+            let name = |name| format!("convert_from(decode('{}', 'hex'), pg_client_encoding())", hex::encode(name));
+            format!("ARRAY[{}]::name[]", names.iter().map(name).collect::<Vec<_>>().join(", "))
         };
-        let (relations, functions, harmless) =
-            (array(relations), array(functions), HARMLESS.join(","));
+        let (relations, functions, harmless) = (array(relations), array(functions), HARMLESS.join(","));
         Some(format!(
             "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off;
              WITH RECURSIVE reached (is_relation, oid) AS (
@@ -111,10 +91,7 @@ impl Replay {
 impl Relay<'_> {
     /// What the SQL of `request` names, if anything.
     pub(super) fn unvetted(&self, request: &Request) -> Option<References> {
-        let mut all = References {
-            relations: Vec::new(),
-            functions: Vec::new(),
-        };
+        let mut all = References { relations: Vec::new(), functions: Vec::new() };
         let mut parsed = HashSet::new();
         let mut journal = request.journal.as_deref().unwrap_or_default();
         while let Ok(Some((message, frame))) = Message::first(journal) {
@@ -125,11 +102,9 @@ impl Relay<'_> {
                     parsed.insert(name);
                     Some(sql)
                 }
-                Message::Bind { statement, .. } if !parsed.contains(statement) => self
-                    .client
-                    .statements
-                    .get(statement)
-                    .and_then(|statement| statement.sql.as_deref()),
+                Message::Bind { statement, .. } if !parsed.contains(statement) => {
+                    self.client.statements.get(statement).and_then(|statement| statement.sql.as_deref())
+                }
                 _ => None,
             };
             let found = references(sql.unwrap_or_default(), self.client.told.dialect());
@@ -144,8 +119,8 @@ impl Relay<'_> {
     #[inline]
     pub(super) fn replay_ban(&self) -> Option<Signal> {
         let replay = self.client.replay.as_ref()?;
-        let was_terminated = replay.cause.code() == Some(SqlState::ADMIN_SHUTDOWN)
-            && replay.server_start == self.server.server_start;
+        let was_terminated =
+            replay.cause.code() == Some(SqlState::ADMIN_SHUTDOWN) && replay.server_start == self.server.server_start;
         (replay.reads && was_terminated).then(|| Signal::transaction_lost().because(&replay.cause))
     }
 
@@ -159,11 +134,7 @@ impl Relay<'_> {
 
     /// Marks the request that is about to be sent as a second try, and keeps a read from writing.
     pub(super) fn guard(&mut self, replay: &Replay) {
-        self.request().attempt = if replay.reads {
-            Attempt::Guarded
-        } else {
-            Attempt::Second
-        };
+        self.request().attempt = if replay.reads { Attempt::Guarded } else { Attempt::Second };
         if replay.reads {
             self.prefix(b"", "BEGIN READ ONLY", Purpose::Own);
         }

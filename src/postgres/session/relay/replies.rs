@@ -21,18 +21,14 @@ impl Relay<'_> {
         // A reply that began in an earlier read is topped up, so that the rest need not be copied.
         while !self.server.incoming.partial.is_empty() && !bytes.is_empty() {
             let mut inbox = mem::take(&mut self.server.incoming.partial);
-            let needed =
-                measure(&inbox)?.map_or(HEADER, |(tag, length)| length.min(self.collect(tag)));
+            let needed = measure(&inbox)?.map_or(HEADER, |(tag, length)| length.min(self.collect(tag)));
             let (more, rest) = bytes.split_at(needed.saturating_sub(inbox.len()).min(bytes.len()));
             inbox.push(more);
             inbox.consume(self.replies(&inbox)?);
             (self.server.incoming.partial, bytes) = (inbox, rest);
         }
         let taken = self.replies(bytes)?;
-        self.server
-            .incoming
-            .partial
-            .push(bytes.get(taken..).unwrap_or_default());
+        self.server.incoming.partial.push(bytes.get(taken..).unwrap_or_default());
         Ok(())
     }
 
@@ -42,16 +38,12 @@ impl Relay<'_> {
     fn look_for_last_words(&self, bytes: &[u8]) -> Result<(), Cause> {
         let server = &*self.server;
         let is_complete = matches!(bytes, [.., READY, 0, 0, 0, 5, _]);
-        let may_repeat = server
-            .requests
-            .front()
-            .is_some_and(|request| !request.answered && request.journal.is_some());
+        let may_repeat = server.requests.front().is_some_and(|request| !request.answered && request.journal.is_some());
         if is_complete || !may_repeat || server.incoming.is_under_way() {
             return Ok(());
         }
-        let notices = frames(bytes)
-            .take_while(|frame| frame.tag != READY)
-            .filter(|frame| matches!(frame.tag, ERROR | NOTICE));
+        let notices =
+            frames(bytes).take_while(|frame| frame.tag != READY).filter(|frame| matches!(frame.tag, ERROR | NOTICE));
         notices
             .map(|frame| Notice::parse(frame.body()))
             .find(Notice::ends_session)
@@ -70,9 +62,7 @@ impl Relay<'_> {
     fn replies(&mut self, bytes: &[u8]) -> Result<usize, Cause> {
         let mut rest = bytes;
         while !rest.is_empty() {
-            let Incoming {
-                left, to_client, ..
-            } = self.server.incoming;
+            let Incoming { left, to_client, .. } = self.server.incoming;
             let taken = if left > 0 {
                 let part = rest.get(..left).unwrap_or(rest);
                 self.server.incoming.left -= part.len();
@@ -110,13 +100,7 @@ impl Relay<'_> {
             rest = after;
         }
         let run = bytes.len() - rest.len();
-        if run > 0
-            && self
-                .server
-                .owed
-                .front()
-                .is_some_and(|debt| debt.purpose.is_clients())
-        {
+        if run > 0 && self.server.owed.front().is_some_and(|debt| debt.purpose.is_clients()) {
             &bytes[..run]
         } else {
             &[]
@@ -148,11 +132,7 @@ impl Relay<'_> {
             NOTIFICATION if self.client.presence == Presence::Gone => Ok(false),
             NOTIFICATION => Ok(match body.strip_prefix(&self.server.pid.to_be_bytes()) {
                 Some(rest) if frame.rest == 0 => {
-                    write(
-                        &mut self.client.out,
-                        NOTIFICATION,
-                        &[&self.client.pid.to_be_bytes(), rest],
-                    );
+                    write(&mut self.client.out, NOTIFICATION, &[&self.client.pid.to_be_bytes(), rest]);
                     false
                 }
                 _ => true,
@@ -162,11 +142,9 @@ impl Relay<'_> {
                 if notice.ends_session() {
                     Err(Cause::Said(notice))
                 } else if frame.tag == NOTICE {
-                    let is_clients = |debt: &Debt| {
-                        debt.purpose.is_clients() || matches!(debt.purpose, Purpose::Define(_))
-                    };
-                    Ok(self.server.visit.errand.is_none()
-                        && self.server.owed.front().is_none_or(is_clients))
+                    let is_clients =
+                        |debt: &Debt| debt.purpose.is_clients() || matches!(debt.purpose, Purpose::Define(_));
+                    Ok(self.server.visit.errand.is_none() && self.server.owed.front().is_none_or(is_clients))
                 } else if let Some(errand) = &mut self.server.visit.errand {
                     errand.error = Some(notice);
                     Ok(false)
@@ -184,12 +162,8 @@ impl Relay<'_> {
     /// Sets a reply against the oldest debt.
     fn settle(&mut self, frame: Frame<'_>) -> Result<bool, Cause> {
         let (tag, body) = (frame.tag, frame.body());
-        let unexpected = || {
-            Cause::from(Malformed(format!(
-                "unexpected message \"{}\"",
-                char::from(tag).escape_debug()
-            )))
-        };
+        let unexpected =
+            || Cause::from(Malformed(format!("unexpected message \"{}\"", char::from(tag).escape_debug())));
         let debt = self.server.owed.front().ok_or_else(unexpected)?;
         let (is_clients, settles) = (debt.purpose.is_clients(), debt.ends.is_settled_by(tag));
         match tag {
@@ -214,17 +188,13 @@ impl Relay<'_> {
                 }
             }
             Purpose::Learn(statement) => {
-                statement
-                    .shape
-                    .get_or_init(|| statement.described(&self.server.incoming.types, body));
+                statement.shape.get_or_init(|| statement.described(&self.server.incoming.types, body));
             }
             Purpose::Define(parser) => {
                 self.defined(parser, body);
                 self.note_answered();
             }
-            Purpose::Recheck(statement, alias, parser) => {
-                self.rechecked(statement, alias, parser, body)
-            }
+            Purpose::Recheck(statement, alias, parser) => self.rechecked(statement, alias, parser, body),
             Purpose::ForgetSequences => self.server.foreign_sequences = false,
             _ => {}
         }
@@ -248,9 +218,7 @@ impl Relay<'_> {
         }
         let inside = mem::replace(&mut self.server.status, status) != Status::Idle;
         let committed = request.flow.path(inside).commits;
-        visit
-            .suspicion
-            .answered(committed || status == Status::Idle);
+        visit.suspicion.answered(committed || status == Status::Idle);
         visit.owes_ready = true;
         if status == Status::Idle && requests.is_empty() {
             visit.portals = Portals::default();
@@ -264,14 +232,8 @@ impl Relay<'_> {
     #[inline]
     pub(super) fn ready(&mut self) {
         if mem::take(&mut self.server.visit.owes_ready) && self.client.presence != Presence::Gone {
-            self.client
-                .told
-                .catch_up(&self.server.reported, &mut self.client.out);
-            let status = if self.server.visit.is_block_missing() {
-                Status::Failed
-            } else {
-                self.server.status
-            };
+            self.client.told.catch_up(&self.server.reported, &mut self.client.out);
+            let status = if self.server.visit.is_block_missing() { Status::Failed } else { self.server.status };
             status.write(&mut self.client.out);
         }
     }

@@ -37,12 +37,7 @@ impl Audit<'_> {
     /// Statements whose rows are a kind, a name and a value. Empty if there is nothing to ask.
     pub fn sql(&self) -> String {
         let mut statements = Vec::new();
-        let asked = || {
-            self.suspicion
-                .settings
-                .iter()
-                .filter(|(name, suspect)| self.must_ask(name, **suspect))
-        };
+        let asked = || self.suspicion.settings.iter().filter(|(name, suspect)| self.must_ask(name, **suspect));
         // Only pg_settings knows whether a SET took effect, but it is slow and lacks custom names.
         // Those need it only after an error, in case an extension owns the name and refused it.
         let listed = asked().filter(|(name, _)| !is_unlisted(name) || self.suspicion.saw_error);
@@ -56,9 +51,7 @@ impl Audit<'_> {
                 listed.join(", "),
             ));
         }
-        let unlisted = asked()
-            .filter(|(name, _)| is_unlisted(name))
-            .map(|(name, _)| format!("({})", literal(name)));
+        let unlisted = asked().filter(|(name, _)| is_unlisted(name)).map(|(name, _)| format!("({})", literal(name)));
         let unlisted: Vec<_> = unlisted.collect();
         if !unlisted.is_empty() {
             statements.push(format!(
@@ -68,16 +61,9 @@ impl Audit<'_> {
                 unlisted.join(", "),
             ));
         }
-        for (pin, evidence) in self
-            .suspicion
-            .pins
-            .iter()
-            .filter_map(|pin| Some((pin, evidence(pin)?)))
-        {
+        for (pin, evidence) in self.suspicion.pins.iter().filter_map(|pin| Some((pin, evidence(pin)?))) {
             let name = ::hex::encode(pin.name());
-            statements.push(format!(
-                "SELECT 'pin', '{name}', '' FROM pg_catalog.{evidence} LIMIT 1"
-            ));
+            statements.push(format!("SELECT 'pin', '{name}', '' FROM pg_catalog.{evidence} LIMIT 1"));
         }
         statements.join("; ")
     }
@@ -91,12 +77,9 @@ impl Audit<'_> {
                 _ => None,
             })
             .collect();
-        let answer = |kind: &'static str, name: &[u8]| {
-            answers.get(&(kind.as_bytes(), name.to_vec())).cloned()
-        };
+        let answer = |kind: &'static str, name: &[u8]| answers.get(&(kind.as_bytes(), name.to_vec())).cloned();
 
-        let holds =
-            |pin: &Pin| evidence(*pin).is_none() || answer("pin", pin.name().as_bytes()).is_some();
+        let holds = |pin: &Pin| evidence(*pin).is_none() || answer("pin", pin.name().as_bytes()).is_some();
         let mut pins = Pins::of(&self.suspicion.pins.iter().filter(holds).collect::<Vec<_>>());
         let mut blind = pins.contains(Pin::UnknownSetting) && self.suspicion.unknown_undone;
         if blind {
@@ -127,12 +110,7 @@ impl Audit<'_> {
             };
         }
         let wanted = Settings::new(self.startup.iter().cloned().chain(actual.clone()));
-        Findings {
-            actual: Settings::new(actual),
-            wanted,
-            pins,
-            blind,
-        }
+        Findings { actual: Settings::new(actual), wanted, pins, blind }
     }
 
     /// A setting that had its startup value, and was at most reset, is to have it again either way.
@@ -145,17 +123,11 @@ impl Audit<'_> {
         let has_startup_value = self.startup.get(name).is_some();
         // A custom setting that was reset still exists, as it must on the next connection.
         value == unset_value(name, self.user)
-            && if has_startup_value {
-                suspect.reset_last
-            } else {
-                !name.contains(&b'.')
-            }
+            && if has_startup_value { suspect.reset_last } else { !name.contains(&b'.') }
     }
 
     fn changes_role(&self) -> bool {
-        [ROLE, SESSION_AUTHORIZATION]
-            .iter()
-            .any(|name| self.suspicion.settings.contains_key(*name))
+        [ROLE, SESSION_AUTHORIZATION].iter().any(|name| self.suspicion.settings.contains_key(*name))
     }
 }
 
@@ -163,22 +135,15 @@ impl Audit<'_> {
 /// They are for use inside a transaction, and a rollback undoes them along with the reset.
 pub fn restoration(suspicion: &Suspicion, startup: &Settings, user: &[u8]) -> Option<String> {
     let restore = |(name, value): &(Box<[u8]>, Box<[u8]>)| {
-        let suspect = suspicion
-            .settings
-            .get(name)
-            .filter(|suspect| suspect.was_reset)?;
+        let suspect = suspicion.settings.get(name).filter(|suspect| suspect.was_reset)?;
         let (call, quoted) = (set_config(name, Some(value)), literal(name));
         if is_unlisted(name) {
             let unset = literal(unset_value(name, user));
-            let sql = format!(
-                "SELECT {call} WHERE pg_catalog.current_setting({quoted}, true) {IS} {unset}"
-            );
+            let sql = format!("SELECT {call} WHERE pg_catalog.current_setting({quoted}, true) {IS} {unset}");
             suspect.reset_last.then_some(sql)
         } else {
             let is_reset = format!("{SETTING_NAME} {IS} {quoted} AND NOT source {IS} 'session'");
-            Some(format!(
-                "SELECT {call} FROM pg_catalog.pg_settings WHERE {is_reset}"
-            ))
+            Some(format!("SELECT {call} FROM pg_catalog.pg_settings WHERE {is_reset}"))
         }
     };
     let statements: Vec<_> = startup.iter().filter_map(restore).collect();
@@ -202,9 +167,9 @@ fn unset_value<'a>(name: &[u8], user: &'a [u8]) -> &'a [u8] {
 fn evidence(pin: Pin) -> Option<String> {
     Some(match pin {
         Pin::Listen => "pg_listening_channels()".into(),
-        Pin::AdvisoryLock => format!(
-            "pg_locks WHERE locktype {IS} 'advisory' AND pid {IS} pg_catalog.pg_backend_pid()"
-        ),
+        Pin::AdvisoryLock => {
+            format!("pg_locks WHERE locktype {IS} 'advisory' AND pid {IS} pg_catalog.pg_backend_pid()")
+        }
         Pin::TemporaryObject => format!(
             "pg_depend WHERE refclassid {IS} 'pg_catalog.pg_namespace'::pg_catalog.regclass \
              AND refobjid {IS} pg_catalog.pg_my_temp_schema()"
@@ -218,7 +183,5 @@ fn evidence(pin: Pin) -> Option<String> {
 }
 
 fn hex(text: &str) -> String {
-    format!(
-        "pg_catalog.encode(pg_catalog.convert_to({text}, pg_catalog.getdatabaseencoding()), 'hex')"
-    )
+    format!("pg_catalog.encode(pg_catalog.convert_to({text}, pg_catalog.getdatabaseencoding()), 'hex')")
 }

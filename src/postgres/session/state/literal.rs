@@ -20,9 +20,6 @@ pub fn literal(bytes: &[u8]) -> String {
 mod tests {
     #[test]
     fn text_stays_text() {
-        assert_eq!(
-            super::literal(b"a'; --\\\xffb"),
-            r"E'a\x27\x3b --\x5c\xffb'"
-        );
+        assert_eq!(super::literal(b"a'; --\\\xffb"), r"E'a\x27\x3b --\x5c\xffb'");
     }
 }

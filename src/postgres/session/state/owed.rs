@@ -81,10 +81,7 @@ impl Ends {
 
 impl Purpose {
     pub fn is_clients(&self) -> bool {
-        matches!(
-            self,
-            Self::Relay | Self::Change | Self::Use(..) | Self::Learn(_)
-        )
+        matches!(self, Self::Relay | Self::Change | Self::Use(..) | Self::Learn(_))
     }
 }
 
@@ -92,11 +89,7 @@ impl Owed {
     #[inline]
     pub fn push(&mut self, ends: Ends, purpose: Purpose) {
         self.debts.push_back(Debt { ends, purpose });
-        self.unflushed = if ends.is_ready() {
-            0
-        } else {
-            self.unflushed + 1
-        };
+        self.unflushed = if ends.is_ready() { 0 } else { self.unflushed + 1 };
     }
 
     #[inline]

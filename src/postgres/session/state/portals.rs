@@ -16,11 +16,7 @@ pub struct Portals {
 impl Portals {
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&Facts> {
-        if name.is_empty() {
-            self.unnamed.as_ref()
-        } else {
-            self.named.get(name)
-        }
+        if name.is_empty() { self.unnamed.as_ref() } else { self.named.get(name) }
     }
 
     /// Whether the client may bind a portal called `name`.

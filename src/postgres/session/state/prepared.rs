@@ -62,13 +62,7 @@ impl Prepared {
 
     pub fn insert(&mut self, key: Key, name: ServerName) {
         self.uses += 1;
-        if let Some(old) = self.live.insert(
-            key,
-            Entry {
-                name,
-                last_use: self.uses,
-            },
-        ) {
+        if let Some(old) = self.live.insert(key, Entry { name, last_use: self.uses }) {
             self.discard(&old.name);
         }
     }
@@ -76,11 +70,7 @@ impl Prepared {
     /// Discards the least recently used, until at most `room` are left.
     pub fn shrink_to(&mut self, room: usize) {
         while self.live.len() > room {
-            let oldest = self
-                .live
-                .iter()
-                .min_by_key(|(_, entry)| entry.last_use)
-                .map(|(key, _)| *key);
+            let oldest = self.live.iter().min_by_key(|(_, entry)| entry.last_use).map(|(key, _)| *key);
             if let Some(entry) = oldest.and_then(|key| self.live.remove(&key)) {
                 self.discard(&entry.name);
             }

@@ -28,20 +28,14 @@ impl Reported {
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
-        self.iter()
-            .find(|known| known.0 == name)
-            .map(|known| known.1)
+        self.iter().find(|known| known.0 == name).map(|known| known.1)
     }
 
     pub fn set(&mut self, name: &[u8], value: &[u8]) {
         let is_new = self.get(name).is_none() && self.frames.len() < MAX_BYTES;
         let mut all = Buffer::default();
         for (known, old) in self.iter().chain(is_new.then_some((name, value))) {
-            write(
-                &mut all,
-                PARAMETER_STATUS,
-                &[known, b"\0", if known == name { value } else { old }, b"\0"],
-            );
+            write(&mut all, PARAMETER_STATUS, &[known, b"\0", if known == name { value } else { old }, b"\0"]);
         }
         self.frames = (*all).into();
         match name {
@@ -73,10 +67,7 @@ impl Reported {
         if self.frames == actual.frames {
             return;
         }
-        for (name, value) in actual
-            .iter()
-            .filter(|(name, value)| self.get(name) != Some(value))
-        {
+        for (name, value) in actual.iter().filter(|(name, value)| self.get(name) != Some(value)) {
             write(out, PARAMETER_STATUS, &[name, b"\0", value, b"\0"]);
         }
         *self = actual.clone();

@@ -124,9 +124,7 @@ impl Request {
     #[inline]
     pub fn record(&mut self, frame: Frame<'_>) {
         match &mut self.journal {
-            Some(journal)
-                if !self.flow.writes && frame.rest == 0 && journal.len() < MAX_KEPT_SQL =>
-            {
+            Some(journal) if !self.flow.writes && frame.rest == 0 && journal.len() < MAX_KEPT_SQL => {
                 journal.push(frame.raw);
             }
             _ => self.journal = None,

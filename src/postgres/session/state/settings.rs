@@ -32,30 +32,18 @@ impl Settings {
     /// The last value of a name wins.
     pub fn new(values: impl IntoIterator<Item = Parameter>) -> Self {
         let values: BTreeMap<_, _> = values.into_iter().collect();
-        let affects_parser =
-            |name: &[u8]| PARSER_SETTINGS.iter().any(|known| known.as_bytes() == name);
+        let affects_parser = |name: &[u8]| PARSER_SETTINGS.iter().any(|known| known.as_bytes() == name);
         Self(Arc::new(Inner {
             fingerprint: HASHER.hash_one(&values),
-            parser: HASHER.hash_one(
-                values
-                    .iter()
-                    .filter(|(name, _)| affects_parser(name))
-                    .collect::<Vec<_>>(),
-            ),
+            parser: HASHER.hash_one(values.iter().filter(|(name, _)| affects_parser(name)).collect::<Vec<_>>()),
             own_query_timeout: values.contains_key(&b"statement_timeout"[..]),
-            idle_timeout: values
-                .get(&b"idle_in_transaction_session_timeout"[..])
-                .map(|value| timeout(value)),
+            idle_timeout: values.get(&b"idle_in_transaction_session_timeout"[..]).map(|value| timeout(value)),
             sorted: values.into_iter().collect(),
         }))
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
-        let index = self
-            .0
-            .sorted
-            .binary_search_by(|(known, _)| (**known).cmp(name))
-            .ok()?;
+        let index = self.0.sorted.binary_search_by(|(known, _)| (**known).cmp(name)).ok()?;
         Some(&self.0.sorted[index].1)
     }
 
@@ -83,31 +71,24 @@ impl Settings {
     }
 
     pub fn hears_warnings(&self) -> bool {
-        !self
-            .get(b"client_min_messages")
-            .is_some_and(|level| level.eq_ignore_ascii_case(b"error"))
+        !self.get(b"client_min_messages").is_some_and(|level| level.eq_ignore_ascii_case(b"error"))
     }
 
     pub fn searches_temporary_schema(&self) -> bool {
-        self.get(b"search_path")
-            .is_some_and(|path| memchr::memmem::find(path, b"pg_temp").is_some())
+        self.get(b"search_path").is_some_and(|path| memchr::memmem::find(path, b"pg_temp").is_some())
     }
 
     /// Whether [`Self::reset`] is exact. Only a server knows if a name with a dot goes back to
     /// being empty, or to the default of an extension.
     pub fn is_reset_foreseeable(&self, startup: &Self) -> bool {
-        self.iter().all(|(name, value)| {
-            !name.contains(&b'.') || value.is_empty() || startup.get(name).is_some()
-        })
+        self.iter().all(|(name, value)| !name.contains(&b'.') || value.is_empty() || startup.get(name).is_some())
     }
 
     /// What is left after `RESET ALL`, or after `DISCARD ALL`, which resets the `identity` too.
     pub fn reset(&self, startup: &Self, identity: bool) -> Self {
         let is_spared = |name: &[u8]| !identity && is_identity(name);
         // A custom setting that was reset still exists.
-        let emptied = self
-            .iter()
-            .filter(|(name, value)| name.contains(&b'.') && value.is_empty());
+        let emptied = self.iter().filter(|(name, value)| name.contains(&b'.') && value.is_empty());
         let restored = startup.iter().filter(|(name, _)| !is_spared(name));
         let spared = self.iter().filter(|(name, _)| is_spared(name));
         Self::new(emptied.chain(restored).chain(spared).cloned())
@@ -137,21 +118,14 @@ impl Settings {
             steps.push((ROLE, None));
         }
         // A value such as DateStyle's "ISO" changes only a part of the one before, so that goes first.
-        let stale = self
-            .iter()
-            .filter(|(name, value)| !is_identity(name) && target.get(name) != Some(value));
+        let stale = self.iter().filter(|(name, value)| !is_identity(name) && target.get(name) != Some(value));
         steps.extend(stale.map(|(name, _)| (&**name, None)));
-        let fresh = target
-            .iter()
-            .filter(|(name, value)| !is_identity(name) && self.get(name) != Some(value));
+        let fresh = target.iter().filter(|(name, value)| !is_identity(name) && self.get(name) != Some(value));
         steps.extend(fresh.map(|(name, value)| (&**name, Some(&**value))));
         for name in [SESSION_AUTHORIZATION, ROLE] {
             steps.extend(target.get(name).map(|value| (name, Some(value))));
         }
-        let calls: Vec<_> = steps
-            .into_iter()
-            .map(|(name, value)| set_config(name, value))
-            .collect();
+        let calls: Vec<_> = steps.into_iter().map(|(name, value)| set_config(name, value)).collect();
         // An array is evaluated in order, and has no limit on its length as a select list has.
         Some(format!("SELECT ARRAY[{}] IS NULL", calls.join(", ")))
     }
@@ -163,11 +137,7 @@ fn is_identity(name: &[u8]) -> bool {
 
 /// The call that sets `name` for the session, or resets it.
 pub(super) fn set_config(name: &[u8], value: Option<&[u8]>) -> String {
-    format!(
-        "pg_catalog.set_config({}, {}, false)",
-        literal(name),
-        value.map_or("NULL".into(), literal)
-    )
+    format!("pg_catalog.set_config({}, {}, false)", literal(name), value.map_or("NULL".into(), literal))
 }
 
 impl Default for Settings {
@@ -178,8 +148,7 @@ impl Default for Settings {
 
 impl PartialEq for Settings {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-            || (self.0.fingerprint == other.0.fingerprint && self.0.sorted == other.0.sorted)
+        Arc::ptr_eq(&self.0, &other.0) || (self.0.fingerprint == other.0.fingerprint && self.0.sorted == other.0.sorted)
     }
 }
 
@@ -204,62 +173,32 @@ mod tests {
     use super::*;
 
     fn settings(pairs: &[(&str, &str)]) -> Settings {
-        Settings::new(
-            pairs
-                .iter()
-                .map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())),
-        )
+        Settings::new(pairs.iter().map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())))
     }
 
     #[test]
     fn the_role_is_dropped_first_and_taken_last() {
-        let from = settings(&[
-            ("role", "a"),
-            ("same", "1"),
-            ("work_mem", "1"),
-            ("zone", "1"),
-        ]);
+        let from = settings(&[("role", "a"), ("same", "1"), ("work_mem", "1"), ("zone", "1")]);
         let to = settings(&[("role", "a"), ("same", "1"), ("zone", "2")]);
-        let sql = from
-            .change_to(&to)
-            .unwrap()
-            .replace("pg_catalog.set_config", "")
-            .replace(", false", "");
+        let sql = from.change_to(&to).unwrap().replace("pg_catalog.set_config", "").replace(", false", "");
         assert_eq!(
             sql.replace("E'", "").replace('\'', ""),
             "SELECT ARRAY[(role, NULL), (work_mem, NULL), (zone, NULL), (zone, 2), (role, a)] IS NULL"
         );
-        assert_eq!(
-            to.change_to(&settings(&[("zone", "2"), ("same", "1"), ("role", "a")])),
-            None
-        );
+        assert_eq!(to.change_to(&settings(&[("zone", "2"), ("same", "1"), ("role", "a")])), None);
     }
 
     #[test]
     fn a_reset_goes_back_to_the_startup_values_and_only_a_discard_drops_the_role() {
         let startup = settings(&[("zone", "1")]);
-        let now = settings(&[
-            ("app.x", ""),
-            ("role", "a"),
-            ("work_mem", "1"),
-            ("zone", "2"),
-        ]);
-        assert_eq!(
-            now.reset(&startup, false),
-            settings(&[("app.x", ""), ("role", "a"), ("zone", "1")])
-        );
-        assert_eq!(
-            now.reset(&startup, true),
-            settings(&[("app.x", ""), ("zone", "1")])
-        );
+        let now = settings(&[("app.x", ""), ("role", "a"), ("work_mem", "1"), ("zone", "2")]);
+        assert_eq!(now.reset(&startup, false), settings(&[("app.x", ""), ("role", "a"), ("zone", "1")]));
+        assert_eq!(now.reset(&startup, true), settings(&[("app.x", ""), ("zone", "1")]));
     }
 
     #[test]
     fn timeouts_read_as_on_the_server() {
         let read = |value: &str| timeout(value.as_bytes()).map(|timeout| timeout.as_millis());
-        assert_eq!(
-            ["250", "1.5s", "2 min", "0", "0s"].map(read),
-            [Some(250), Some(1500), Some(120_000), None, None]
-        );
+        assert_eq!(["250", "1.5s", "2 min", "0", "0s"].map(read), [Some(250), Some(1500), Some(120_000), None, None]);
     }
 }

@@ -56,10 +56,7 @@ impl Statement {
 
     /// One that is known, without a server, to have no parameters and no result.
     pub fn bare(name: &[u8], sql: &[u8], reading: (Facts, Dialect)) -> Self {
-        Self {
-            shape: Shape::new(sql, NO_TYPES, &[]).into(),
-            ..Self::new(name, Some(sql), NO_TYPES, reading, false)
-        }
+        Self { shape: Shape::new(sql, NO_TYPES, &[]).into(), ..Self::new(name, Some(sql), NO_TYPES, reading, false) }
     }
 
     /// Whether it is a transaction statement or empty, which riprap can describe and run itself.
@@ -67,10 +64,7 @@ impl Statement {
         let flow = self.facts.flow;
         (flow.delimits || !flow.acts)
             && *self.types == *NO_TYPES
-            && self
-                .shape
-                .get()
-                .is_none_or(|shape| *shape.types == *NO_TYPES && !shape.has_rows)
+            && self.shape.get().is_none_or(|shape| *shape.types == *NO_TYPES && !shape.has_rows)
     }
 
     /// The types to parse it with again: those that the server settled on, once known.
@@ -95,28 +89,15 @@ impl Statement {
 impl Shape {
     fn new(sql: &[u8], types: &[u8], columns: &[u8]) -> Self {
         let mut hash = Context::new(&SHA256);
-        [sql, b"\0", types]
-            .iter()
-            .for_each(|part| hash.update(part));
+        [sql, b"\0", types].iter().for_each(|part| hash.update(part));
         // The server compares names, types and modifiers, and not which table a column comes from.
         let mut rest = Reader(columns.get(2..).unwrap_or_default());
         while let (Some(name), Some(_table), Some(data_type), Some(_format)) =
             (rest.string(), rest.bytes(6), rest.bytes(10), rest.bytes(2))
         {
-            [name, b"\0", data_type]
-                .iter()
-                .for_each(|part| hash.update(part));
+            [name, b"\0", data_type].iter().for_each(|part| hash.update(part));
         }
-        let digest = hash
-            .finish()
-            .as_ref()
-            .first_chunk()
-            .copied()
-            .unwrap_or_default();
-        Self {
-            types: types.into(),
-            digest,
-            has_rows: !columns.is_empty(),
-        }
+        let digest = hash.finish().as_ref().first_chunk().copied().unwrap_or_default();
+        Self { types: types.into(), digest, has_rows: !columns.is_empty() }
     }
 }

@@ -26,11 +26,7 @@ struct Named {
 
 impl Statements {
     pub fn get(&self, name: &[u8]) -> Option<&Arc<Statement>> {
-        if name.is_empty() {
-            self.unnamed.as_ref()
-        } else {
-            self.named.as_ref()?.by_name.get(name)
-        }
+        if name.is_empty() { self.unnamed.as_ref() } else { self.named.as_ref()?.by_name.get(name) }
     }
 
     pub fn set(&mut self, name: &[u8], statement: Option<Arc<Statement>>) {
@@ -61,8 +57,7 @@ impl Statements {
 
     /// Whether the client may prepare a statement called `name`, which may be `taken`.
     pub fn admit(&self, name: &[u8], taken: bool) -> Result<(), Notice> {
-        let is_full =
-            |named: &Named| named.by_name.len() >= MAX_NAMED || named.bytes >= MAX_NAMED_BYTES;
+        let is_full = |named: &Named| named.by_name.len() >= MAX_NAMED || named.bytes >= MAX_NAMED_BYTES;
         if name.is_empty() {
             Ok(())
         } else if taken {
@@ -70,11 +65,9 @@ impl Statements {
             Err(Notice::error(SqlState::DUPLICATE_STATEMENT, message))
         } else if self.named.as_deref().is_some_and(is_full) {
             let megabytes = MAX_NAMED_BYTES >> 20;
-            let message = format!(
-                "riprap keeps at most {MAX_NAMED} prepared statements, or {megabytes} MiB, for one client"
-            );
-            Err(Notice::error(SqlState::LIMIT_EXCEEDED, message)
-                .with(Notice::HINT, "Close some of them."))
+            let message =
+                format!("riprap keeps at most {MAX_NAMED} prepared statements, or {megabytes} MiB, for one client");
+            Err(Notice::error(SqlState::LIMIT_EXCEEDED, message).with(Notice::HINT, "Close some of them."))
         } else {
             Ok(())
         }
@@ -105,9 +98,7 @@ impl Pending {
     }
 
     pub fn pop(&mut self) -> Option<Change> {
-        self.changes
-            .pop_front()
-            .inspect(|change| self.bytes -= change.size())
+        self.changes.pop_front().inspect(|change| self.bytes -= change.size())
     }
 
     pub fn latest(&self, name: &[u8]) -> Option<&Change> {
@@ -115,10 +106,7 @@ impl Pending {
     }
 
     pub fn aliases(&self) -> usize {
-        self.changes
-            .iter()
-            .filter(|change| change.alias.is_some())
-            .count()
+        self.changes.iter().filter(|change| change.alias.is_some()).count()
     }
 
     pub fn is_full(&self) -> bool {

@@ -44,13 +44,10 @@ impl Suspicion {
     /// The pins that `effects` may cause, for a client with these `settings` and Bind `parameters`.
     pub fn pins_of(&self, effects: &Effects, parameters: &[u8], settings: &Settings) -> Pins {
         let mut pins = effects.pins;
-        let crowded = self.settings.len() + settings.iter().count() + effects.settings.len()
-            > 2 * MAX_SETTINGS;
+        let crowded = self.settings.len() + settings.iter().count() + effects.settings.len() > 2 * MAX_SETTINGS;
         let unknown = |change: &SettingChange| match change {
             SettingChange::Set(_) => crowded,
-            SettingChange::SetParameter(index) => {
-                crowded || bound_name(parameters, *index).is_none()
-            }
+            SettingChange::SetParameter(index) => crowded || bound_name(parameters, *index).is_none(),
             SettingChange::Reset(_) | SettingChange::ResetAll => false,
         };
         if effects.settings.iter().any(unknown) {
@@ -74,13 +71,9 @@ impl Suspicion {
                     }
                 }
                 SettingChange::ResetAll => {
-                    let names = self
-                        .settings
-                        .keys()
-                        .chain(settings.iter().map(|(name, _)| name));
-                    let spared = |name: &[u8]| {
-                        !effects.deallocates_all && [ROLE, SESSION_AUTHORIZATION].contains(&name)
-                    };
+                    let names = self.settings.keys().chain(settings.iter().map(|(name, _)| name));
+                    let spared =
+                        |name: &[u8]| !effects.deallocates_all && [ROLE, SESSION_AUTHORIZATION].contains(&name);
                     let names: Vec<_> = names.filter(|name| !spared(name)).cloned().collect();
                     names.iter().for_each(|name| self.suspect(name, true));
                     self.unknown_undone = true;
@@ -89,18 +82,14 @@ impl Suspicion {
         }
         if pins.contains(Pin::UnknownSetting) {
             self.unknown_undone = false;
-            [ROLE, SESSION_AUTHORIZATION]
-                .iter()
-                .for_each(|name| self.suspect(name, false));
+            [ROLE, SESSION_AUTHORIZATION].iter().for_each(|name| self.suspect(name, false));
         }
         if pins.contains(Pin::UnknownSetting) || pins.contains(Pin::Function) {
             self.anything_may_be_set();
         }
         self.pins = self.pins.with(pins);
-        let may_change = !effects.settings.is_empty()
-            || !pins.is_empty()
-            || effects.unpins
-            || !effects.prepared.is_empty();
+        let may_change =
+            !effects.settings.is_empty() || !pins.is_empty() || effects.unpins || !effects.prepared.is_empty();
         self.unasked |= may_change && self.is_any();
         self.own_query_timeout |= effects.sets_query_timeout;
         self.own_idle_timeout |= effects.sets_idle_timeout;
@@ -136,9 +125,7 @@ impl Suspicion {
             // An EXECUTE does again what its PREPARE was suspected of.
             (self.settings, self.pins) = (before.settings, before.pins.with(pins));
         } else if is_opaque {
-            [ROLE, SESSION_AUTHORIZATION]
-                .iter()
-                .for_each(|name| self.suspect(name, false));
+            [ROLE, SESSION_AUTHORIZATION].iter().for_each(|name| self.suspect(name, false));
         }
     }
 
@@ -146,24 +133,16 @@ impl Suspicion {
     #[inline]
     pub fn transaction_ended(&mut self) {
         (self.saw_error, self.unknown_undone, self.needs_restoring) = (false, false, false);
-        (
-            self.own_query_timeout,
-            self.own_idle_timeout,
-            self.own_parser,
-        ) = (false, false, false);
+        (self.own_query_timeout, self.own_idle_timeout, self.own_parser) = (false, false, false);
         if !self.settings.is_empty() {
             self.anything_may_be_set();
         }
     }
 
     fn suspect(&mut self, name: &[u8], reset: bool) {
-        let is_transactional = matches!(
-            name,
-            b"transaction_isolation" | b"transaction_read_only" | b"transaction_deferrable"
-        );
-        if is_transactional
-            || (self.settings.len() >= 2 * MAX_SETTINGS && !self.settings.contains_key(name))
-        {
+        let is_transactional =
+            matches!(name, b"transaction_isolation" | b"transaction_read_only" | b"transaction_deferrable");
+        if is_transactional || (self.settings.len() >= 2 * MAX_SETTINGS && !self.settings.contains_key(name)) {
             return;
         }
         let suspect = self.settings.entry(name.into()).or_default();
@@ -180,19 +159,13 @@ impl Suspicion {
     }
 
     fn anything_may_be_set(&mut self) {
-        (
-            self.own_query_timeout,
-            self.own_idle_timeout,
-            self.own_parser,
-        ) = (true, true, true);
+        (self.own_query_timeout, self.own_idle_timeout, self.own_parser) = (true, true, true);
     }
 }
 
 /// The name of a setting, where a Bind gives it as a parameter.
 fn bound_name(parameters: &[u8], index: u16) -> Option<Vec<u8>> {
-    let name = frontend::values(parameters)?
-        .nth(index.into())??
-        .to_ascii_lowercase();
+    let name = frontend::values(parameters)?.nth(index.into())??.to_ascii_lowercase();
     // The seed cannot be read back.
     (name.len() <= MAX_NAME && name.is_ascii() && name != b"seed").then_some(name)
 }
@@ -204,10 +177,7 @@ mod tests {
     #[test]
     fn a_bound_name_lifts_only_the_deadline_that_it_names() {
         let lifts_silence = |name: &[u8]| {
-            let effects = Effects {
-                settings: vec![SettingChange::SetParameter(0)],
-                ..Effects::default()
-            };
+            let effects = Effects { settings: vec![SettingChange::SetParameter(0)], ..Effects::default() };
             let (mut suspicion, settings) = (Suspicion::default(), Settings::default());
             let parameters = frontend::one_parameter(name);
             let pins = suspicion.pins_of(&effects, &parameters, &settings);

@@ -6,11 +6,7 @@ use crate::postgres::session::{Closing, Session};
 
 #[test]
 fn a_cancel_of_nothing_does_nothing() {
-    for before in [
-        Script::default(),
-        query("BEGIN"),
-        query("BEGIN; SELECT 1001"),
-    ] {
+    for before in [Script::default(), query("BEGIN"), query("BEGIN; SELECT 1001")] {
         let mut rig = Rig::new();
         rig.ask(before);
         rig.tell(Session::cancel);

@@ -19,26 +19,13 @@ struct Beliefs {
 /// Panics on broken protocol, a wrong count of ReadyForQuery, or a false claim.
 pub fn check(rig: &Rig, requests: &[Script]) {
     let (is_over, heard) = (rig.session.is_over(), summary(&rig.heard));
-    let replies: Vec<_> = frames(&rig.heard)
-        .map(|frame| (frame.tag, frame.body()))
-        .collect();
+    let replies: Vec<_> = frames(&rig.heard).map(|frame| (frame.tag, frame.body())).collect();
     let whole: usize = frames(&rig.heard).map(|frame| frame.raw.len()).sum();
-    assert!(
-        is_over || whole == rig.heard.len(),
-        "half a reply after {heard}"
-    );
-    assert!(
-        replies
-            .iter()
-            .all(|(tag, _)| b"123CcDdEGHINnSTtZ".contains(tag)),
-        "{heard}"
-    );
+    assert!(is_over || whole == rig.heard.len(), "half a reply after {heard}");
+    assert!(replies.iter().all(|(tag, _)| b"123CcDdEGHINnSTtZ".contains(tag)), "{heard}");
     let is_fatal = |(tag, body): &(u8, &[u8])| *tag == b'E' && Notice::parse(body).ends_session();
     let fatal = replies.iter().position(is_fatal);
-    assert!(
-        fatal.is_none_or(|at| is_over && at + 1 == replies.len()),
-        "more after FATAL: {heard}"
-    );
+    assert!(fatal.is_none_or(|at| is_over && at + 1 == replies.len()), "more after FATAL: {heard}");
     let readies = replies.iter().filter(|(tag, _)| *tag == b'Z').count();
     assert!(
         readies == requests.len() || (is_over && readies < requests.len()),
@@ -47,18 +34,12 @@ pub fn check(rig: &Rig, requests: &[Script]) {
     );
 
     let mut beliefs = Beliefs::default();
-    for (request, answer) in requests
-        .iter()
-        .zip(replies.split_inclusive(|(tag, _)| *tag == b'Z'))
-    {
+    for (request, answer) in requests.iter().zip(replies.split_inclusive(|(tag, _)| *tag == b'Z')) {
         beliefs.take_in(request, answer, &heard);
     }
     let committed = rig.committed();
     let times = |write: &u32| committed.iter().filter(|other| *other == write).count();
-    assert!(
-        committed.iter().all(|write| times(write) == 1),
-        "{committed:?} after {heard}"
-    );
+    assert!(committed.iter().all(|write| times(write) == 1), "{committed:?} after {heard}");
     for write in &beliefs.committed {
         assert_eq!(times(write), 1, "{write} did not commit, yet: {heard}");
     }
@@ -87,8 +68,7 @@ impl Beliefs {
                 }
                 (b'E', _) => {
                     errors += 1;
-                    self.pending
-                        .extend(statements.by_ref().filter_map(|sql| write_of(sql)));
+                    self.pending.extend(statements.by_ref().filter_map(|sql| write_of(sql)));
                     let (error, mut writes) = (Notice::parse(body), take(&mut self.pending));
                     match retry(&error).as_deref() {
                         Some("unknown" | "connection") => writes.clear(),
@@ -100,17 +80,10 @@ impl Beliefs {
                 }
                 (b'Z', status) => {
                     assert!(errors <= 1, "two errors for one request in {heard}");
-                    assert!(
-                        errors == 1 || statements.next().is_none(),
-                        "a result is missing in {heard}"
-                    );
-                    let may_end =
-                        |sql: &String| ["COMMIT", "ROLLBACK", "EXECUTE"].contains(&&**sql);
+                    assert!(errors == 1 || statements.next().is_none(), "a result is missing in {heard}");
+                    let may_end = |sql: &String| ["COMMIT", "ROLLBACK", "EXECUTE"].contains(&&**sql);
                     self.is_in_block &= !request.statements.iter().any(may_end);
-                    assert!(
-                        !self.is_in_block || status != b"I",
-                        "a block vanished in {heard}"
-                    );
+                    assert!(!self.is_in_block || status != b"I", "a block vanished in {heard}");
                     self.is_in_block = status != b"I";
                     if status == b"I" {
                         self.committed.append(&mut self.pending);
@@ -123,8 +96,6 @@ impl Beliefs {
 }
 
 fn write_of(sql: &str) -> Option<u32> {
-    let writes = ["INSERT", "SELECT f(", "COPY t FROM"]
-        .iter()
-        .any(|start| sql.starts_with(start));
+    let writes = ["INSERT", "SELECT f(", "COPY t FROM"].iter().any(|start| sql.starts_with(start));
     number(sql).filter(|_| writes)
 }

@@ -64,10 +64,7 @@ fn a_connection_that_is_silent_while_it_is_set_up_is_replaced() {
 #[test]
 fn a_request_without_its_sync_is_rolled_back_after_the_idle_timeout() {
     let mut rig = Rig::new();
-    assert_eq!(
-        rig.ask(run("INSERT INTO t VALUES (1001)") + flush()),
-        "1 2 C"
-    );
+    assert_eq!(rig.ask(run("INSERT INTO t VALUES (1001)") + flush()), "1 2 C");
     assert_eq!(rig.wait(seconds(IDLE_TIMEOUT - 1)), "");
     assert_eq!(rig.wait(seconds(1)), "40001/transaction");
     assert!(matches!(rig.closings[..], [Closing::Stalled]));
@@ -80,10 +77,7 @@ fn a_copy_may_last_as_long_as_data_comes() {
     let mut rig = Rig::new();
     assert_eq!(rig.ask(query("COPY t FROM STDIN")), "G");
     for row in ["1001", "1002", "1003"] {
-        assert_eq!(
-            rig.wait(seconds(IDLE_TIMEOUT - 1)) + &rig.ask(copy_data(row)),
-            ""
-        );
+        assert_eq!(rig.wait(seconds(IDLE_TIMEOUT - 1)) + &rig.ask(copy_data(row)), "");
     }
     assert_eq!(rig.wait(seconds(IDLE_TIMEOUT)), "40001/transaction ZI");
     assert_eq!(rig.ask(copy_done() + query("SELECT 1004")), "T D C ZI");
@@ -94,9 +88,7 @@ fn a_copy_may_last_as_long_as_data_comes() {
 fn a_client_sets_its_own_idle_timeout() {
     for (value, patience) in [("0", None), ("500", Some(seconds(1) / 2))] {
         let mut rig = Rig::new();
-        rig.ask(query(&format!(
-            "SET idle_in_transaction_session_timeout = {value}"
-        )));
+        rig.ask(query(&format!("SET idle_in_transaction_session_timeout = {value}")));
         rig.ask(run("SELECT 1001") + flush());
         assert_eq!(rig.patience(), patience);
     }
@@ -168,8 +160,5 @@ fn a_query_sent_with_a_goodbye_gets_a_second() {
     };
     let quick = left("INSERT INTO t VALUES (1001)");
     assert!(quick.committed() == [1001] && quick.closings.is_empty());
-    assert!(matches!(
-        left("SELECT pg_sleep(1001)").closings[..],
-        [Closing::Abandoned]
-    ));
+    assert!(matches!(left("SELECT pg_sleep(1001)").closings[..], [Closing::Abandoned]));
 }

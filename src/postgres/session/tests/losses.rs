@@ -35,9 +35,7 @@ fn answers(turns: &[Turn]) -> BTreeSet<String> {
     for loss in [Loss::Up, Loss::Shutdown, Loss::Down, Loss::Silence] {
         // Inside a large row only its edges differ.
         let is_telling = |bytes: &usize| {
-            !(600..LARGE - 100).contains(bytes)
-                || (32_700..32_900).contains(bytes)
-                || bytes.is_multiple_of(997)
+            !(600..LARGE - 100).contains(bytes) || (32_700..32_900).contains(bytes) || bytes.is_multiple_of(997)
         };
         for bytes in (0..).filter(is_telling) {
             let Some(answer) = play(turns, loss, bytes) else {
@@ -61,12 +59,7 @@ fn play(turns: &[Turn], loss: Loss, bytes: usize) -> Option<String> {
         let since = rig.heard.len();
         match turn {
             Turn::Send(some) => {
-                rig.send(
-                    &some
-                        .iter()
-                        .flat_map(|request| request.bytes.clone())
-                        .collect::<Vec<_>>(),
-                );
+                rig.send(&some.iter().flat_map(|request| request.bytes.clone()).collect::<Vec<_>>());
                 requests.extend(some.iter().cloned());
             }
             Turn::Feed(data) if answer.contains('G') => rig.send(&data.bytes),
@@ -107,10 +100,7 @@ fn strike(rig: &mut Rig, loss: Loss) {
 #[track_caller]
 fn assert_among(answers: &BTreeSet<String>, expected: &[&str]) {
     for answer in expected {
-        assert!(
-            answers.contains(*answer),
-            "{answer} is not among {answers:#?}"
-        );
+        assert!(answers.contains(*answer), "{answer} is not among {answers:#?}");
     }
 }
 
@@ -118,22 +108,14 @@ fn assert_among(answers: &BTreeSet<String>, expected: &[&str]) {
 fn a_lost_lone_write_is_unknown() {
     let write = "INSERT INTO t VALUES (1001)";
     let simple = answers(&one_by_one([query(write)]));
-    assert_eq!(
-        Vec::from_iter(simple),
-        ["08R07/unknown ZI", "C 08R07/unknown ZI", "C ZI"]
-    );
+    assert_eq!(Vec::from_iter(simple), ["08R07/unknown ZI", "C 08R07/unknown ZI", "C ZI"]);
     let extended = answers(&one_by_one([run(write) + sync()]));
     assert_among(&extended, &["08R07/unknown ZI", "1 2 C 08R07/unknown ZI"]);
 }
 
 #[test]
 fn a_lost_transaction_is_rolled_back_unless_its_commit_was_sent() {
-    let statements = [
-        "BEGIN",
-        "INSERT INTO t VALUES (1001)",
-        "INSERT INTO t VALUES (1002)",
-        "COMMIT",
-    ];
+    let statements = ["BEGIN", "INSERT INTO t VALUES (1001)", "INSERT INTO t VALUES (1002)", "COMMIT"];
     assert_among(
         &answers(&one_by_one(statements.map(query))),
         &[
@@ -150,18 +132,10 @@ fn a_lost_transaction_is_rolled_back_unless_its_commit_was_sent() {
 
 #[test]
 fn a_lost_pipeline_gets_an_answer_for_each_sync() {
-    let pipeline = |statements: &[&str]| {
-        answers(&[Turn::Send(
-            statements.iter().map(|sql| run(sql) + sync()).collect(),
-        )])
-    };
+    let pipeline =
+        |statements: &[&str]| answers(&[Turn::Send(statements.iter().map(|sql| run(sql) + sync()).collect())]);
     assert_among(
-        &pipeline(&[
-            "INSERT INTO t VALUES (1001)",
-            "SELECT 1002 FROM missing",
-            "SELECT f(1003)",
-            "SELECT 1004",
-        ]),
+        &pipeline(&["INSERT INTO t VALUES (1001)", "SELECT 1002 FROM missing", "SELECT f(1003)", "SELECT 1004"]),
         &["08R07/unknown ZI 08R07/unknown ZI 08R07/unknown ZI 1 2 D C ZI"],
     );
     assert_among(
@@ -186,13 +160,7 @@ fn a_lost_query_of_several_statements_is_unknown_if_any_could_commit() {
         query("INSERT INTO t VALUES (1002); COMMIT; BEGIN; INSERT INTO t VALUES (1003)"),
         query("ROLLBACK; INSERT INTO t VALUES (1004)"),
     ]);
-    assert_among(
-        &answers(&turns),
-        &[
-            "40001/transaction ZE 25P02 ZE C C ZI",
-            "C C ZT 08R07/unknown ZE C C ZI",
-        ],
-    );
+    assert_among(&answers(&turns), &["40001/transaction ZE 25P02 ZE C C ZI", "C C ZT 08R07/unknown ZE C C ZI"]);
 }
 
 #[test]
@@ -214,12 +182,7 @@ fn a_lost_copy_in_is_rolled_back_until_its_end_is_sent() {
 fn a_lost_copy_out_runs_again_only_if_none_of_it_was_passed_on() {
     let answers = answers(&one_by_one([query("COPY t TO STDOUT")]));
     assert_among(&answers, &["H d d c C ZI", "H d 08R07/unknown ZI"]);
-    assert!(
-        answers
-            .iter()
-            .all(|answer| answer.matches('H').count() == 1),
-        "{answers:#?}"
-    );
+    assert!(answers.iter().all(|answer| answer.matches('H').count() == 1), "{answers:#?}");
 }
 
 #[test]
@@ -239,15 +202,8 @@ fn a_lost_read_runs_again_with_its_settings_and_statement() {
         query("SELECT 1003 FROM t"),
         query("INSERT INTO t VALUES (1004)"),
     ]));
-    assert_among(
-        &answers,
-        &[
-            "C ZI 1 ZI 2 D C ZI T D C ZI C ZI",
-            "C ZI 08006/connection closed",
-        ],
-    );
-    let unanswered =
-        |answer: &&String| answer.contains("1 ZI 08R07") || answer.contains("2 D C ZI 08R07");
+    assert_among(&answers, &["C ZI 1 ZI 2 D C ZI T D C ZI C ZI", "C ZI 08006/connection closed"]);
+    let unanswered = |answer: &&String| answer.contains("1 ZI 08R07") || answer.contains("2 D C ZI 08R07");
     assert_eq!(answers.iter().find(unanswered), None);
 }
 
@@ -268,10 +224,7 @@ fn after_lost(read: Script) -> Rig {
 
 #[test]
 fn the_guard_stops_a_write_that_the_catalog_missed() {
-    for (read, before) in [
-        (query("SELECT f(1001)"), "T"),
-        (run("SELECT f(1001)") + sync(), "1 2"),
-    ] {
+    for (read, before) in [(query("SELECT f(1001)"), "T"), (run("SELECT f(1001)") + sync(), "1 2")] {
         let mut rig = after_lost(read);
         rig.database.borrow_mut().hides_writes = true;
         assert_eq!(rig.hear(), format!("{before} 08R07/unknown ZI"));
@@ -326,17 +279,11 @@ fn a_transient_error_after_a_commit_is_not_safe_to_retry() {
     let mut rig = Rig::new();
     assert_eq!(rig.ask(query("CALL p(1001)")), "40P01/unknown ZI");
     let committed = || run("INSERT INTO t VALUES (1002)") + run("COMMIT");
-    assert_eq!(
-        rig.ask(committed() + run("SELECT FROM locked") + sync()),
-        "1 2 C 1 2 C 1 2 55P03/unknown ZI"
-    );
+    assert_eq!(rig.ask(committed() + run("SELECT FROM locked") + sync()), "1 2 C 1 2 C 1 2 55P03/unknown ZI");
     let mut holder = rig.neighbour();
     holder.ask(query("LISTEN c"));
     assert_eq!(rig.ask(query("LISTEN c")), "53300/statement ZI");
-    assert_eq!(
-        rig.ask(committed() + run("LISTEN c") + sync()),
-        "1 2 C 1 2 C 1 53300/unknown ZI"
-    );
+    assert_eq!(rig.ask(committed() + run("LISTEN c") + sync()), "1 2 C 1 2 C 1 53300/unknown ZI");
 }
 
 #[test]
@@ -373,10 +320,7 @@ fn a_lost_read_whose_text_was_too_large_to_keep_is_unknown() {
     rig.down = 0;
     rig.ask(bind_with("", "1002") + execute("") + sync());
     rig.cut();
-    assert_eq!(
-        (&*rig.hear(), rig.committed()),
-        ("08R07/unknown ZI", vec![1002])
-    );
+    assert_eq!((&*rig.hear(), rig.committed()), ("08R07/unknown ZI", vec![1002]));
 }
 
 #[test]
@@ -384,8 +328,5 @@ fn a_server_that_is_ready_inside_a_copy_is_not_used_again() {
     let mut rig = Rig::new();
     rig.ask(query("COPY t FROM STDIN"));
     rig.server().babble(b"Z\0\0\0\x05I");
-    assert_eq!(
-        (&*rig.hear(), rig.closings.len()),
-        ("40001/transaction ZI", 1)
-    );
+    assert_eq!((&*rig.hear(), rig.closings.len()), ("40001/transaction ZI", 1));
 }

@@ -6,8 +6,7 @@ use crate::postgres::session::{Closing, Session};
 #[test]
 fn a_pipeline_keeps_its_connection_until_its_last_answer() {
     let mut rig = Rig::new();
-    let [a, b, c] =
-        ["SELECT 1001", "SELECT pg_sleep(1002)", "SELECT 1003"].map(|sql| run(sql) + sync());
+    let [a, b, c] = ["SELECT 1001", "SELECT pg_sleep(1002)", "SELECT 1003"].map(|sql| run(sql) + sync());
     assert_eq!(rig.ask(a + b + c), "1 2 D C ZI");
     rig.server().wake();
     assert_eq!(rig.hear(), "1 2 C ZI 1 2 D C ZI");
@@ -21,10 +20,7 @@ fn messages_sent_between_an_error_and_its_ready_are_answered() {
     assert!(rig.grant() && rig.carry_up(usize::MAX));
     let before_ready = rig.server().wire.len() - 6;
     rig.carry_down(before_ready);
-    assert_eq!(
-        rig.ask(parse("s", "SELECT 1001") + describe("s") + flush()),
-        "42P01 ZI 1 t T"
-    );
+    assert_eq!(rig.ask(parse("s", "SELECT 1001") + describe("s") + flush()), "42P01 ZI 1 t T");
     assert!(rig.server.is_none(), "preparing holds no connection");
     assert_eq!(rig.ask(rerun("s") + sync()), "2 D C ZI");
 }
@@ -59,10 +55,7 @@ fn a_sync_inside_a_copy_has_no_ready() {
 #[test]
 fn a_copy_that_fails_inside_a_large_message_ends_its_request() {
     let mut rig = Rig::new();
-    assert_eq!(
-        rig.ask(query("SET app.tenant = 1001; COPY t FROM STDIN")),
-        "C G"
-    );
+    assert_eq!(rig.ask(query("SET app.tenant = 1001; COPY t FROM STDIN")), "C G");
     let data = copy_data("bad") + copy_data(&padded("1002", LARGE)) + copy_done();
     let (start, rest) = data.bytes.split_at(LARGE - 100);
     assert_eq!(rig.ask(raw(start)), "22P02");
@@ -83,13 +76,9 @@ fn a_client_that_leaves_without_a_sync_leaves_no_transaction_open() {
 fn a_promised_begin_that_fails_takes_the_first_request_with_it() {
     let write = "INSERT INTO t VALUES (1001)";
     // The last three wait for the BEGIN's answer before they are sent.
-    for first in [
-        query(write),
-        run(write) + sync(),
-        query("DEALLOCATE s"),
-        function_call(),
-        query(&padded(write, 1_100_000)),
-    ] {
+    for first in
+        [query(write), run(write) + sync(), query("DEALLOCATE s"), function_call(), query(&padded(write, 1_100_000))]
+    {
         let mut rig = Rig::new();
         rig.database.borrow_mut().is_standby = true;
         assert_eq!(rig.ask(query("BEGIN READ WRITE")), "C ZT");
@@ -102,10 +91,7 @@ fn a_promised_begin_that_fails_takes_the_first_request_with_it() {
 #[test]
 fn a_query_behind_a_failed_extended_message_is_skipped() {
     let mut rig = Rig::new();
-    assert_eq!(
-        rig.ask(run("SELECT FROM missing") + query("SELECT 1001")),
-        "42P01"
-    );
+    assert_eq!(rig.ask(run("SELECT FROM missing") + query("SELECT 1001")), "42P01");
     assert_eq!(rig.ask(sync()), "ZI");
     assert!(rig.ran().is_empty());
 }

@@ -74,10 +74,7 @@ impl Author {
             0 => {
                 self.number += 1;
                 let mut copy = query(&format!("COPY t FROM STDIN -- {}", self.number));
-                let (good, length) = (
-                    self.number.to_string(),
-                    self.rng.choice([4, LARGE]).unwrap(),
-                );
+                let (good, length) = (self.number.to_string(), self.rng.choice([4, LARGE]).unwrap());
                 if self.rng.bool() {
                     copy = copy + copy_data("bad");
                 }
@@ -86,11 +83,7 @@ impl Author {
             1 => query(self.rng.choice(["", "DISCARD ALL"]).unwrap()),
             2..=10 => {
                 let sql = |_| {
-                    if self.rng.u8(..3) == 0 {
-                        self.write()
-                    } else {
-                        self.statement()
-                    }
+                    if self.rng.u8(..3) == 0 { self.write() } else { self.statement() }
                 };
                 query(&(0..length).map(sql).collect::<Vec<_>>().join("; "))
             }
@@ -101,15 +94,7 @@ impl Author {
     /// Messages in no order that makes sense, and bytes that are no message.
     fn junk(&mut self) -> Script {
         match self.rng.u8(..40) {
-            0 => raw(&[
-                self.rng.choice(*b"QPBDECSdX?").unwrap(),
-                0,
-                0,
-                0,
-                self.rng.u8(..9),
-                0,
-                0,
-            ]),
+            0 => raw(&[self.rng.choice(*b"QPBDECSdX?").unwrap(), 0, 0, 0, self.rng.u8(..9), 0, 0]),
             1 => terminate(),
             2 | 3 => function_call(),
             4 | 5 => copy_done(),
@@ -149,9 +134,7 @@ fn weather(rig: &mut Rig, mut bytes: &[u8], rng: &mut Rng) {
         match rng.u8(..12) {
             0 | 1 if bytes.is_empty() && rng.u8(..8) == 0 => break,
             0 | 1 if rig.session.is_over() => break,
-            0 | 1 if rig.session.wants_client_bytes() => {
-                rig.send(bytes.split_off(..most.min(bytes.len())).unwrap())
-            }
+            0 | 1 if rig.session.wants_client_bytes() => rig.send(bytes.split_off(..most.min(bytes.len())).unwrap()),
             2 => _ = rig.grant(),
             3 | 4 => _ = rig.carry_up(most),
             5..=7 => _ = rig.carry_down(most),
@@ -161,14 +144,8 @@ fn weather(rig: &mut Rig, mut bytes: &[u8], rng: &mut Rng) {
         }
     }
     calm_down(rig);
-    assert!(
-        bytes.is_empty() || rig.session.is_over(),
-        "the client is no longer read"
-    );
-    assert!(
-        !rig.session.held || rig.session.is_over(),
-        "a message waits for ever"
-    );
+    assert!(bytes.is_empty() || rig.session.is_over(), "the client is no longer read");
+    assert!(!rig.session.held || rig.session.is_over(), "a message waits for ever");
 }
 
 fn calm_down(rig: &mut Rig) {
@@ -186,24 +163,13 @@ fn for_each_seed(test: impl Fn(&mut Rig, &mut Author)) {
     let seeds = std::env::var("SESSION_SEEDS").map_or(500, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
-        let mut author = Author {
-            rng: Rng::with_seed(seed),
-            number: 1000,
-        };
-        let mut rig = Rig::in_mode(if seed % 8 == 0 {
-            Mode::Session
-        } else {
-            Mode::Auto
-        });
+        let mut author = Author { rng: Rng::with_seed(seed), number: 1000 };
+        let mut rig = Rig::in_mode(if seed % 8 == 0 { Mode::Session } else { Mode::Auto });
         test(&mut rig, &mut author);
         rig.tell(Session::client_left);
         calm_down(&mut rig);
         assert!(rig.session.is_over() && rig.server.is_none() && rig.waiting.is_none());
-        assert_eq!(
-            rig.neighbour().ask(query("LISTEN c")),
-            "C ZI",
-            "a pin is still taken"
-        );
+        assert_eq!(rig.neighbour().ask(query("LISTEN c")), "C ZI", "a pin is still taken");
     }
 }
 
@@ -212,13 +178,8 @@ fn every_request_gets_one_true_answer() {
     for_each_seed(|rig, author| {
         let mut requests = Vec::new();
         for _ in 0..6 {
-            let batch: Vec<_> = (0..author.rng.usize(1..5))
-                .map(|_| author.request())
-                .collect();
-            let bytes: Vec<_> = batch
-                .iter()
-                .flat_map(|request| request.bytes.clone())
-                .collect();
+            let batch: Vec<_> = (0..author.rng.usize(1..5)).map(|_| author.request()).collect();
+            let bytes: Vec<_> = batch.iter().flat_map(|request| request.bytes.clone()).collect();
             requests.extend(batch);
             weather(rig, &bytes, &mut author.rng);
             claims::check(rig, &requests);
@@ -230,17 +191,14 @@ fn every_request_gets_one_true_answer() {
 fn junk_from_a_client_harms_only_that_client() {
     for_each_seed(|rig, author| {
         for _ in 0..4 {
-            let junk =
-                (0..author.rng.usize(..8)).fold(Script::default(), |all, _| all + author.junk());
+            let junk = (0..author.rng.usize(..8)).fold(Script::default(), |all, _| all + author.junk());
             weather(rig, &junk.bytes, &mut author.rng);
         }
         // It leaves at any moment.
         rig.send(&(author.junk() + author.junk()).bytes);
         rig.grant();
         for _ in 0..author.rng.u8(..4) {
-            _ = rig.carry_up(usize::MAX)
-                | rig.carry_down(author.rng.usize(..60))
-                | rig.read(usize::MAX);
+            _ = rig.carry_up(usize::MAX) | rig.carry_down(author.rng.usize(..60)) | rig.read(usize::MAX);
         }
     });
 }
@@ -261,14 +219,9 @@ fn junk_from_a_server_leaves_no_client_waiting() {
             let length = if rng.u8(..20) == 0 { rng.u8(..) } else { 5 };
             junk.extend([tag, 0, 0, 0, length, rng.choice(*b"ITE\0").unwrap()]);
         }
-        rig.server
-            .iter_mut()
-            .for_each(|server| server.babble(&junk));
+        rig.server.iter_mut().for_each(|server| server.babble(&junk));
         outwait(rig);
-        assert!(
-            !rig.session.held || rig.session.is_over(),
-            "a message waits for ever"
-        );
+        assert!(!rig.session.held || rig.session.is_over(), "a message waits for ever");
         rig.cut();
         outwait(rig);
     });

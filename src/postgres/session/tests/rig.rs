@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 use super::model::{Database, Server};
 use super::{Script, seconds, summary};
 use crate::config::Mode;
-use crate::postgres::session::{
-    Action, Backend, Closing, Greeted, PinSlots, Reported, Session, Settings, Terms, Want,
-};
+use crate::postgres::session::{Action, Backend, Closing, Greeted, PinSlots, Reported, Session, Settings, Terms, Want};
 use crate::postgres::signal::Signal;
 
 pub const QUERY_TIMEOUT: u64 = 30;
@@ -66,12 +64,7 @@ impl Rig {
             reads_sequences: false.into(),
             parsed: Default::default(),
         });
-        let pool = Pool {
-            terms,
-            idle: Vec::new(),
-            clients: 0,
-            server_start: 0,
-        };
+        let pool = Pool { terms, idle: Vec::new(), clients: 0, server_start: 0 };
         Self::join(Rc::new(pool.into()), Rc::default(), Instant::now())
     }
 
@@ -83,12 +76,7 @@ impl Rig {
     fn join(pool: Rc<RefCell<Pool>>, database: Rc<RefCell<Database>>, now: Instant) -> Self {
         pool.borrow_mut().clients += 1;
         let (id, terms) = (pool.borrow().clients, pool.borrow().terms.clone());
-        let greeted = Greeted {
-            id: id.into(),
-            pid: 7,
-            settings: Settings::default(),
-            reported: defaults(),
-        };
+        let greeted = Greeted { id: id.into(), pid: 7, settings: Settings::default(), reported: defaults() };
         Self {
             session: Session::new(terms, greeted, now),
             now,
@@ -123,11 +111,7 @@ impl Rig {
 
     pub fn settle(&mut self) {
         let mut moves = 0..100_000;
-        while self.grant()
-            | self.carry_up(usize::MAX)
-            | self.carry_down(usize::MAX)
-            | self.read(usize::MAX)
-        {
+        while self.grant() | self.carry_up(usize::MAX) | self.carry_down(usize::MAX) | self.read(usize::MAX) {
             moves.next().expect("the session goes round in circles");
         }
     }
@@ -152,9 +136,7 @@ impl Rig {
     }
 
     pub fn server(&mut self) -> &mut Server {
-        self.server
-            .as_mut()
-            .expect("the client holds no connection")
+        self.server.as_mut().expect("the client holds no connection")
     }
 
     pub fn send(&mut self, bytes: &[u8]) {
@@ -199,11 +181,7 @@ impl Rig {
     }
 
     pub fn carry_down(&mut self, most: usize) -> bool {
-        let Some(server) = self
-            .server
-            .as_mut()
-            .filter(|_| self.session.wants_server_bytes())
-        else {
+        let Some(server) = self.server.as_mut().filter(|_| self.session.wants_server_bytes()) else {
             return false;
         };
         let bytes = server.wire[..server.wire.len().min(most).min(self.down)].to_vec();

@@ -31,10 +31,7 @@ fn message(write: impl FnOnce(&mut Buffer)) -> Script {
 }
 
 pub fn raw(bytes: &[u8]) -> Script {
-    Script {
-        bytes: bytes.to_vec(),
-        statements: Vec::new(),
-    }
+    Script { bytes: bytes.to_vec(), statements: Vec::new() }
 }
 
 pub fn query(sql: &str) -> Script {
@@ -59,10 +56,7 @@ pub fn bind_with(name: &str, value: &str) -> Script {
 
 /// An Execute, of a portal that is meant to hold `sql`.
 pub fn execute(sql: &str) -> Script {
-    Script {
-        statements: vec![sql.into()],
-        ..message(|out| frontend::execute(out, b""))
-    }
+    Script { statements: vec![sql.into()], ..message(|out| frontend::execute(out, b"")) }
 }
 
 /// Bind and Execute of whatever has been prepared under `name`.

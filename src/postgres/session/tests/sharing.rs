@@ -8,8 +8,7 @@ use crate::postgres::session::{Closing, Session};
 fn a_skipped_parse_does_not_expose_another_clients_unnamed_statement() {
     let mut rig = Rig::new();
     rig.ask(parse("", "SELECT 1001") + sync());
-    rig.neighbour()
-        .ask(parse("", "INSERT INTO t VALUES (2001)") + sync());
+    rig.neighbour().ask(parse("", "INSERT INTO t VALUES (2001)") + sync());
     let pipeline = bind("unknown") + rerun("") + sync() + rerun("") + sync();
     assert_eq!(rig.ask(pipeline), "26000 ZI 2 D C ZI");
     assert_eq!(rig.ran(), [1001]);
@@ -41,10 +40,7 @@ fn a_statement_is_refused_where_its_text_would_mean_something_else() {
     let mut rig = Rig::new();
     let sly = r"SELECT length('\' || ' || set_config($$app.x$$, $$a$$, false)) --')";
     rig.ask(parse("sly", sly) + parse("plain", r"SELECT 1001, '\\'") + sync());
-    assert_eq!(
-        rig.ask(query("SET standard_conforming_strings = off")),
-        "C S ZI"
-    );
+    assert_eq!(rig.ask(query("SET standard_conforming_strings = off")), "C S ZI");
     assert_eq!(rig.ask(rerun("sly") + sync()), "0A000 ZI");
     assert_eq!(rig.ask(query("EXECUTE sly")), "0A000 ZI");
     assert_eq!(rig.ask(rerun("plain") + sync()), "2 D C ZI");
@@ -53,10 +49,7 @@ fn a_statement_is_refused_where_its_text_would_mean_something_else() {
 #[test]
 fn a_query_in_an_executes_transaction_costs_the_connection() {
     let mut rig = Rig::new();
-    assert_eq!(
-        rig.ask(run("SELECT 1001") + query("SELECT 1002")),
-        "1 2 D C T D C ZI"
-    );
+    assert_eq!(rig.ask(run("SELECT 1001") + query("SELECT 1002")), "1 2 D C T D C ZI");
     assert!(matches!(rig.closings[..], [Closing::Unfit]));
 }
 

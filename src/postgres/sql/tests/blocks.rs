@@ -8,10 +8,7 @@ fn bodies_give(expected: &str, bodies: &[&str]) {
         let plain = body.replace('\'', "''");
         all_give(
             expected,
-            &[
-                &format!("do $body$ begin {body}; end $body$"),
-                &format!("do language plpgsql 'begin {plain}; end'"),
-            ],
+            &[&format!("do $body$ begin {body}; end $body$"), &format!("do language plpgsql 'begin {plain}; end'")],
         );
     }
 }
@@ -65,25 +62,10 @@ fn strings_that_execute_may_run_are_scanned() {
             "execute $q$ do $i$ begin execute 'set a = 1'; end $i$ $q$",
         ],
     );
-    bodies_give(
-        "+role",
-        &[
-            "execute format('set role %I', r)",
-            "execute 'set role ' || r",
-        ],
-    );
-    bodies_give(
-        "!listen",
-        &["execute 'listen ' || c", "execute format('listen c_%s', n)"],
-    );
-    bodies_give(
-        "!sql_prepare",
-        &["execute format('prepare %I as select 1', n)"],
-    );
-    bodies_give(
-        "!temporary_object",
-        &["execute format('create temp table %I ()', n)"],
-    );
+    bodies_give("+role", &["execute format('set role %I', r)", "execute 'set role ' || r"]);
+    bodies_give("!listen", &["execute 'listen ' || c", "execute format('listen c_%s', n)"]);
+    bodies_give("!sql_prepare", &["execute format('prepare %I as select 1', n)"]);
+    bodies_give("!temporary_object", &["execute format('create temp table %I ()', n)"]);
 }
 
 #[test]
@@ -104,10 +86,7 @@ fn a_name_that_is_filled_in_later_pins() {
             "perform set_config(n, v, false)",
         ],
     );
-    bodies_give(
-        "!unknown_setting unpins",
-        &["deallocate s", "execute 'deallocate all'"],
-    );
+    bodies_give("!unknown_setting unpins", &["deallocate s", "execute 'deallocate all'"]);
 }
 
 #[test]

@@ -33,16 +33,7 @@ fn chaining_stays_inside_the_block() {
 
 #[test]
 fn grouping_makes_no_difference() {
-    let flows = [
-        "",
-        "begin",
-        "commit",
-        "rollback",
-        "set a = 1",
-        "select 1",
-        "call p()",
-    ]
-    .map(|sql| facts(sql).flow);
+    let flows = ["", "begin", "commit", "rollback", "set a = 1", "select 1", "call p()"].map(|sql| facts(sql).flow);
     for a in flows {
         for b in flows {
             for c in flows {

@@ -11,25 +11,14 @@ fn all_are(kind: Kind, statements: &[&str]) {
 
 #[test]
 fn every_spelling_of_begin_is_known() {
-    all_are(
-        Kind::Begin(Begin::default()),
-        &["BEGIN", "begin work;", "; begin /**/ transaction --"],
-    );
+    all_are(Kind::Begin(Begin::default()), &["BEGIN", "begin work;", "; begin /**/ transaction --"]);
     let modes = |start_transaction, isolation, read_only, deferrable| {
-        Kind::Begin(Begin {
-            start_transaction,
-            isolation,
-            read_only,
-            deferrable,
-        })
+        Kind::Begin(Begin { start_transaction, isolation, read_only, deferrable })
     };
     all_are(modes(true, None, None, None), &["start transaction"]);
     all_are(
         modes(false, None, Some(false), Some(false)),
-        &[
-            "begin read write not deferrable",
-            "begin work read only, deferrable, read write, not deferrable",
-        ],
+        &["begin read write not deferrable", "begin work read only, deferrable, read write, not deferrable"],
     );
     for (words, level) in [
         ("serializable", Isolation::Serializable),
@@ -47,20 +36,11 @@ fn every_spelling_of_an_ending_is_known() {
     for noise in ["", "work", "transaction"] {
         for (tail, chain) in [("", false), ("and no chain", false), ("and chain", true)] {
             let spelled = |word| format!("{word} {noise} {tail}");
-            all_are(
-                Kind::Commit { chain },
-                &[&spelled("COMMIT"), &spelled("end")],
-            );
-            all_are(
-                Kind::Rollback { chain },
-                &[&spelled("rollback"), &spelled("abort")],
-            );
+            all_are(Kind::Commit { chain }, &[&spelled("COMMIT"), &spelled("end")]);
+            all_are(Kind::Rollback { chain }, &[&spelled("rollback"), &spelled("abort")]);
         }
     }
-    all_are(
-        Kind::PrepareTransaction,
-        &["prepare transaction 'a'", "prepare transaction $$a$$"],
-    );
+    all_are(Kind::PrepareTransaction, &["prepare transaction 'a'", "prepare transaction $$a$$"]);
 }
 
 #[test]
@@ -184,10 +164,7 @@ fn the_other_kinds_are_known() {
 fn copying_from_the_client_is_noticed() {
     for (sql, copies_in) in [
         ("copy t from stdin", true),
-        (
-            "select 1; COPY BINARY s.t (a, b) FROM STDIN; select 1",
-            true,
-        ),
+        ("select 1; COPY BINARY s.t (a, b) FROM STDIN; select 1", true),
         ("copy t from stdout", true),
         ("copy t from 'stdin'", false),
         ("copy (select 1 from stdin) to stdout", false),

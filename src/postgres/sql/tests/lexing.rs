@@ -66,10 +66,7 @@ fn every_spelling_of_a_name_is_decoded() {
 
 #[test]
 fn backslashes_escape_when_strings_are_not_standard() {
-    let dialect = Dialect {
-        standard_strings: false,
-        ..Dialect::default()
-    };
+    let dialect = Dialect { standard_strings: false, ..Dialect::default() };
     let effects = |sql: &str| summary(&facts_in(sql.as_bytes(), dialect));
     assert_eq!(effects(r"select '\'; set a = 1; --'"), "");
     assert_eq!(effects(r"select '\''; set a = 1; --'"), "+a");
@@ -78,24 +75,13 @@ fn backslashes_escape_when_strings_are_not_standard() {
 }
 
 fn dialect_of(name: &str) -> Dialect {
-    Dialect {
-        encoding: Encoding::named(name.as_bytes()),
-        ..Dialect::default()
-    }
+    Dialect { encoding: Encoding::named(name.as_bytes()), ..Dialect::default() }
 }
 
 #[test]
 fn a_trailing_byte_is_never_a_backslash() {
     let sql = b"select E'\x95\\'; set a = 1; --'";
-    for name in [
-        "SJIS",
-        "SHIFT_JIS_2004",
-        "BIG5",
-        "GBK",
-        "UHC",
-        "GB18030",
-        "JOHAB",
-    ] {
+    for name in ["SJIS", "SHIFT_JIS_2004", "BIG5", "GBK", "UHC", "GB18030", "JOHAB"] {
         assert_eq!(summary(&facts_in(sql, dialect_of(name))), "+a", "{name}");
     }
     for name in ["UTF8", "LATIN1", "SQL_ASCII"] {
@@ -112,11 +98,7 @@ fn characters_of_other_lengths_keep_the_lexer_in_step() {
         ("SJIS", b"execute A\x83A", r"Execute:a\x83A"),
     ];
     for (name, sql, expected) in rows {
-        assert_eq!(
-            summary(&facts_in(sql, dialect_of(name))),
-            expected,
-            "{name}"
-        );
+        assert_eq!(summary(&facts_in(sql, dialect_of(name))), expected, "{name}");
     }
 }
 
@@ -126,19 +108,10 @@ fn statements_are_counted_as_the_server_counts_them() {
         (" ; -- nothing\n ; /* */", 0),
         ("select ';';", 1),
         ("select 1;;select 2", 2),
-        (
-            "create rule r as on insert to t do (update a set b = 1; notify c); select 1",
-            2,
-        ),
+        ("create rule r as on insert to t do (update a set b = 1; notify c); select 1", 2),
         ("create procedure p() begin atomic end; select 1", 2),
-        (
-            "create function f() returns int begin atomic select case when a then 1 end; select 1 end; end; end",
-            2,
-        ),
-        (
-            "create function begin(atomic int) returns int return 1; select 1",
-            2,
-        ),
+        ("create function f() returns int begin atomic select case when a then 1 end; select 1 end; end; end", 2),
+        ("create function begin(atomic int) returns int return 1; select 1", 2),
         ("begin; /* open", 2),
     ] {
         assert_eq!(facts(sql).statements, statements, "{sql}");
@@ -167,9 +140,7 @@ fn whatever_exceeds_a_limit_pins() {
         format!("select U&'{}'", "x".repeat((1 << 20) + 1)),
         "do $a$ begin execute $b$ do $c$ begin execute $d$ do '' $d$; end $c$ $b$; end $a$".into(),
     ] {
-        let effects = scan(sql.as_bytes(), Dialect::default(), &pin_on())
-            .effects
-            .unwrap();
+        let effects = scan(sql.as_bytes(), Dialect::default(), &pin_on()).effects.unwrap();
         assert!(effects.pins.contains(Pin::UnknownSetting), "{sql:.60}");
         assert!(effects.settings.len() + effects.prepared.len() + effects.vacates.len() <= 256);
     }

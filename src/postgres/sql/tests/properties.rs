@@ -41,14 +41,7 @@ fn any_split_of_any_input_gives_the_same_facts() {
 
 #[test]
 fn a_skim_agrees_with_the_scanner_or_gives_up() {
-    let starts = [
-        "select ",
-        " SELECT",
-        "update ",
-        "insert into ",
-        "insert ",
-        "Delete from ",
-    ];
+    let starts = ["select ", " SELECT", "update ", "insert into ", "insert ", "Delete from "];
     let calls = [
         "",
         " t",
@@ -73,12 +66,7 @@ fn a_skim_agrees_with_the_scanner_or_gives_up() {
             sql.extend(rng.choice(calls).unwrap().as_bytes());
         }
         if let Some(facts) = crate::postgres::sql::skim::skim(&sql, Dialect::default(), &pin_on()) {
-            assert_eq!(
-                facts,
-                in_pieces(sql.chunks(64), Dialect::default()),
-                "{}",
-                sql.escape_ascii()
-            );
+            assert_eq!(facts, in_pieces(sql.chunks(64), Dialect::default()), "{}", sql.escape_ascii());
             skimmed += 1;
         }
     }

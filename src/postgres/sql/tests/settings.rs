@@ -20,23 +20,11 @@ fn every_form_of_set_names_its_setting() {
         ("set role none", "+role"),
         ("set role to default", "-role"),
         ("set session role 'a'", "+role"),
-        (
-            "set session authorization a",
-            "+session_authorization +role",
-        ),
-        (
-            "set session session authorization default",
-            "-session_authorization -role",
-        ),
-        (
-            "set session_authorization = a",
-            "+session_authorization +role",
-        ),
+        ("set session authorization a", "+session_authorization +role"),
+        ("set session session authorization default", "-session_authorization -role"),
+        ("set session_authorization = a", "+session_authorization +role"),
         ("set xml option document", "+xmloption parser"),
-        (
-            "set session characteristics as transaction isolation level read committed",
-            "+default_transaction_isolation",
-        ),
+        ("set session characteristics as transaction isolation level read committed", "+default_transaction_isolation"),
         (
             "set session characteristics as transaction read only, not deferrable",
             "+default_transaction_read_only +default_transaction_deferrable",
@@ -49,21 +37,10 @@ fn every_form_of_set_names_its_setting() {
 
 #[test]
 fn keywords_can_start_a_custom_name() {
-    for word in [
-        "local",
-        "session",
-        "role",
-        "time",
-        "transaction",
-        "names",
-        "characteristics",
-    ] {
+    for word in ["local", "session", "role", "time", "transaction", "names", "characteristics"] {
         check(&[
             (&format!("set {word}.user = 1"), &format!("+{word}.user")),
-            (
-                &format!("set session {word}.user = 1"),
-                &format!("+{word}.user"),
-            ),
+            (&format!("set session {word}.user = 1"), &format!("+{word}.user")),
             (&format!("reset {word}.all"), &format!("-{word}.all")),
             (&format!("set local {word}.user = 1"), ""),
         ]);
@@ -75,17 +52,11 @@ fn every_form_of_reset_names_its_setting() {
     check(&[
         ("reset role", "-role"),
         ("reset time zone", "-timezone parser"),
-        (
-            "reset session authorization",
-            "-session_authorization -role",
-        ),
+        ("reset session authorization", "-session_authorization -role"),
         ("reset statement_timeout", "-statement_timeout"),
         ("reset all", "-* unpins parser"),
         ("discard all", "-* unpins deallocates parser"),
-        (
-            "set a = 1; set b = 1; reset all; reset a",
-            "+b -* -a unpins parser",
-        ),
+        ("set a = 1; set b = 1; reset all; reset a", "+b -* -a unpins parser"),
     ]);
 }
 
@@ -115,10 +86,7 @@ fn what_ends_with_the_transaction_costs_nothing() {
     check(&[
         ("set local statement_timeout = 0", "query"),
         ("set local time zone 'UTC'", "parser"),
-        (
-            "select set_config('idle_in_transaction_session_timeout', '0', true)",
-            "idle",
-        ),
+        ("select set_config('idle_in_transaction_session_timeout', '0', true)", "idle"),
     ]);
 }
 
@@ -126,14 +94,8 @@ fn what_ends_with_the_transaction_costs_nothing() {
 fn local_settings_whose_effects_outlast_them_pin() {
     check(&[
         ("set local seed = 0", "!unknown_setting"),
-        (
-            "set local search_path = pg_temp, public",
-            "!temporary_object",
-        ),
-        (
-            "select set_config('search_path', 'pg_temp', true)",
-            "!temporary_object",
-        ),
+        ("set local search_path = pg_temp, public", "!temporary_object"),
+        ("select set_config('search_path', 'pg_temp', true)", "!temporary_object"),
     ]);
 }
 
@@ -160,10 +122,7 @@ fn set_config_is_found_wherever_it_runs() {
             "call p(set_config('a.b', '', false))",
         ],
     );
-    check(&[
-        ("select set_config('a', NULL::text, false)", "-a"),
-        ("select set_config($2::text, $1, false)", "$1"),
-    ]);
+    check(&[("select set_config('a', NULL::text, false)", "-a"), ("select set_config($2::text, $1, false)", "$1")]);
 }
 
 #[test]
@@ -225,10 +184,7 @@ fn a_name_looked_up_as_pg_dump_does_it_is_known() {
         ],
     );
     check(&[
-        (
-            &format!("SELECT {call} FROM t UNION {dump}"),
-            &format!("+a {UNKNOWN}"),
-        ),
+        (&format!("SELECT {call} FROM t UNION {dump}"), &format!("+a {UNKNOWN}")),
         (&dump.replace("false", "true"), ""),
     ]);
 }

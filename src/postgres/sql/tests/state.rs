@@ -7,15 +7,9 @@ fn state_that_cannot_follow_a_client_pins() {
     check(&[
         (r#"LISTEN "a b""#, "!listen"),
         ("load 'auto_explain'", "!load"),
-        (
-            "declare c binary no scroll cursor with hold for select 1",
-            "!held_cursor",
-        ),
+        ("declare c binary no scroll cursor with hold for select 1", "!held_cursor"),
         ("select lastval()", "!sequence"),
-        (
-            "insert into t values (pg_catalog.currval('s'))",
-            "!sequence",
-        ),
+        ("insert into t values (pg_catalog.currval('s'))", "!sequence"),
         ("select SET_TENANT(1)", "!pin_on"),
         (r#"call other."odd.name"()"#, "!pin_on"),
     ]);
@@ -112,22 +106,13 @@ fn dropping_state_never_pins() {
 #[test]
 fn prepared_statements_are_named_in_order() {
     check(&[
-        (
-            "prepare S as select 1; execute s",
-            "!sql_prepare Prepare:s Execute:s",
-        ),
-        (
-            "prepare transaction as select 1",
-            "!sql_prepare Prepare:transaction",
-        ),
+        ("prepare S as select 1; execute s", "!sql_prepare Prepare:s Execute:s"),
+        ("prepare transaction as select 1", "!sql_prepare Prepare:transaction"),
         (
             "prepare s (text, numeric(1)) as select set_config('a', $1, false), lastval()",
             "+a !sql_prepare !sequence Prepare:s",
         ),
-        (
-            "prepare s as select set_config($1, '', false)",
-            "!sql_prepare !unknown_setting Prepare:s query idle parser",
-        ),
+        ("prepare s as select set_config($1, '', false)", "!sql_prepare !unknown_setting Prepare:s query idle parser"),
         (r#"deallocate prepare "S""#, "Deallocate:S unpins"),
         ("deallocate prepare", "Deallocate:prepare unpins"),
         (r#"deallocate "all""#, "Deallocate:all unpins"),
@@ -148,10 +133,7 @@ fn prepared_statements_are_named_in_order() {
 #[test]
 fn databases_that_must_be_empty_are_named() {
     check(&[
-        (
-            r#"drop database if exists "D" with (force)"#,
-            "vacates:D unpins",
-        ),
+        (r#"drop database if exists "D" with (force)"#, "vacates:D unpins"),
         ("drop database d", "vacates:d unpins"),
         ("alter database d connection limit 1", ""),
     ]);
@@ -181,10 +163,7 @@ fn creating_in_the_search_path_is_noticed() {
         ("create table t ()", true),
         ("select 1; create table t as select 1", true),
         ("select 1 into t", true),
-        (
-            "do 'begin execute ''create view v as select 1''; end'",
-            true,
-        ),
+        ("do 'begin execute ''create view v as select 1''; end'", true),
         ("create role r", false),
         ("create temp table t () on commit drop", false),
         ("insert into t values (1)", false),

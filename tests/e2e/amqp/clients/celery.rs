@@ -44,16 +44,8 @@ async fn a_failing_task_is_retried_parked_and_replayed(kind: Kind) {
     };
 
     wait_for_runs(7).await;
-    assert_eq!(
-        deliveries(&output()),
-        [
-            "flaky 1", "flaky 2", "good 1", "poison 1", "poison 2", "poison 3", "poison 4"
-        ]
-    );
-    assert_eq!(
-        Dlq::new("replay", &stage.queue).json().await,
-        json!({"replayed": 1})
-    );
+    assert_eq!(deliveries(&output()), ["flaky 1", "flaky 2", "good 1", "poison 1", "poison 2", "poison 3", "poison 4"]);
+    assert_eq!(Dlq::new("replay", &stage.queue).json().await, json!({"replayed": 1}));
     wait_for_runs(11).await;
 
     worker.signal(Signal::SIGTERM);

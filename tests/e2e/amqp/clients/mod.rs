@@ -18,11 +18,7 @@ use crate::harness::{run, within};
 on_both_kinds!(lapin_retries_and_parks);
 async fn lapin_retries_and_parks(kind: Kind) {
     let stage = undeclared("").await;
-    let output = within(
-        "lapin",
-        rust::play(&stage.login.url(), &stage.queue.name, kind),
-    )
-    .await;
+    let output = within("lapin", rust::play(&stage.login.url(), &stage.queue.name, kind)).await;
     check(&stage, &output.unwrap()).await;
 }
 
@@ -30,11 +26,7 @@ on_both_kinds!(pika_retries_and_parks);
 async fn pika_retries_and_parks(kind: Kind) {
     let stage = undeclared("").await;
     let mut python = command(installed(".venv/bin/python"), &stage, kind);
-    check(
-        &stage,
-        &run(python.arg(installed("python/pika_main.py"))).await,
-    )
-    .await;
+    check(&stage, &run(python.arg(installed("python/pika_main.py"))).await).await;
 }
 
 on_both_kinds!(amqplib_retries_and_parks);
@@ -48,16 +40,7 @@ async fn amqplib_retries_and_parks(kind: Kind) {
 async fn check(stage: &Stage, output: &str) {
     assert_eq!(
         deliveries(output),
-        [
-            "flaky 1",
-            "flaky 2",
-            "good 1",
-            "invalid 1",
-            "poison 1",
-            "poison 2",
-            "poison 3",
-            "poison 4"
-        ],
+        ["flaky 1", "flaky 2", "good 1", "invalid 1", "poison 1", "poison 2", "poison 3", "poison 4"],
         "{output}"
     );
     let mut copies = stage.queue.parked().take::<2>().await;
@@ -69,10 +52,7 @@ async fn check(stage: &Stage, output: &str) {
 
 /// Sorted, since a retry and a new message may come in either order.
 fn deliveries(output: &str) -> Vec<&str> {
-    let mut seen: Vec<_> = output
-        .lines()
-        .filter_map(|line| line.strip_prefix("got "))
-        .collect();
+    let mut seen: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("got ")).collect();
     seen.sort_unstable();
     seen
 }
@@ -84,20 +64,12 @@ async fn undeclared(settings: &str) -> Stage {
 
 fn command(program: impl AsRef<Path>, stage: &Stage, kind: Kind) -> Command {
     let mut command = Command::new(program.as_ref());
-    command
-        .env("AMQP_URL", stage.login.url())
-        .env("AMQP_QUEUE", &stage.queue.name)
-        .env("AMQP_QUEUE_TYPE", kind.name());
+    command.env("AMQP_URL", stage.login.url()).env("AMQP_QUEUE", &stage.queue.name).env("AMQP_QUEUE_TYPE", kind.name());
     command
 }
 
 fn installed(path: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/drivers")
-        .join(path);
-    assert!(
-        path.exists(),
-        "{path:?} is missing; run tests/drivers/install"
-    );
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/drivers").join(path);
+    assert!(path.exists(), "{path:?} is missing; run tests/drivers/install");
     path
 }

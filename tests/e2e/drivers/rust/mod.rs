@@ -15,11 +15,7 @@ pub struct Remote {
 
 impl Remote {
     pub async fn new(login: Login) -> Self {
-        Self {
-            client: login.driver().await,
-            login,
-            failed: false,
-        }
+        Self { client: login.driver().await, login, failed: false }
     }
 
     pub async fn ask(&mut self, line: &str) -> String {
@@ -33,21 +29,14 @@ impl Remote {
         };
         self.failed = true;
         eprintln!("{line}: {error:?}");
-        error
-            .code()
-            .map_or("error", |state| state.code())
-            .to_owned()
+        error.code().map_or("error", |state| state.code()).to_owned()
     }
 
     async fn obey(&mut self, command: &str, argument: &str) -> Result<(), Error> {
         let client = &mut self.client;
         match command {
             "share" => sharing::run(&self.login).await,
-            "connect" => {
-                tokio_postgres::connect(&self.login.clone().database(argument).url(), NoTls)
-                    .await
-                    .map(drop)
-            }
+            "connect" => tokio_postgres::connect(&self.login.clone().database(argument).url(), NoTls).await.map(drop),
             "transact" => {
                 let db = client.transaction().await?;
                 db.execute(argument, &[]).await?;
@@ -55,10 +44,7 @@ impl Remote {
             }
             "record" => {
                 let insert = "INSERT INTO ledger VALUES ($1)";
-                retry::once(client, argument, async |db| {
-                    db.execute(insert, &[&argument]).await.map(drop)
-                })
-                .await
+                retry::once(client, argument, async |db| db.execute(insert, &[&argument]).await.map(drop)).await
             }
             _ => panic!("no such command: {command}"),
         }

@@ -20,9 +20,7 @@ async fn tenant(login: &Login, n: i32) -> Result<(), Error> {
     db.batch_execute(&format!("SET app.tenant = {n}")).await?;
 
     // Futures polled together are pipelined, each with its own Sync.
-    let insert = db
-        .prepare("INSERT INTO notes (body) VALUES ($1) RETURNING tenant")
-        .await?;
+    let insert = db.prepare("INSERT INTO notes (body) VALUES ($1) RETURNING tenant").await?;
     for row in try_join_all((0..10).map(|_| db.query_one(&insert, &[&"note"]))).await? {
         assert_eq!(row.get::<_, i32>(0), n);
     }
@@ -39,10 +37,7 @@ async fn tenant(login: &Login, n: i32) -> Result<(), Error> {
     assert_eq!(copy.finish().await?, 500);
 
     // Dropping a transaction or a statement sends a request whose answer nobody awaits.
-    db.transaction()
-        .await?
-        .execute("DELETE FROM notes", &[])
-        .await?;
+    db.transaction().await?.execute("DELETE FROM notes", &[]).await?;
     drop(insert);
 
     let pages = db.transaction().await?;
@@ -57,10 +52,7 @@ async fn cancel(login: &Login) -> Result<(), Error> {
     let (sleeper, watcher) = (login.driver().await, login.driver().await);
     let asleep = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND usename = user";
     let cancel = async {
-        wait_until("the sleep", async || {
-            watcher.execute(asleep, &[]).await.unwrap() == 1
-        })
-        .await;
+        wait_until("the sleep", async || watcher.execute(asleep, &[]).await.unwrap() == 1).await;
         sleeper.cancel_token().cancel_query(NoTls).await
     };
     let (slept, cancelled) = tokio::join!(sleeper.execute("SELECT pg_sleep(600)", &[]), cancel);

@@ -121,10 +121,7 @@ impl Broker {
         let began = Instant::now();
         while !self.is_serving().await {
             assert_eq!(node.status(), None, "RabbitMQ did not start");
-            assert!(
-                began.elapsed() < BOOT_PATIENCE,
-                "RabbitMQ is still starting"
-            );
+            assert!(began.elapsed() < BOOT_PATIENCE, "RabbitMQ is still starting");
             sleep(Duration::from_millis(50)).await;
         }
         self.node = Some(node);
@@ -159,26 +156,15 @@ impl Broker {
     }
 
     async fn is_serving(&self) -> bool {
-        listens(self.tls_address()).await
-            && listens(self.address()).await
-            && self.login().attempt().await.is_ok()
+        listens(self.tls_address()).await && listens(self.address()).await && self.login().attempt().await.is_ok()
     }
 
     /// Left to itself, Erlang starts one that outlives it and that the whole machine shares.
     async fn start_port_mapper(&mut self) {
         let address = self.ports.mapper.address();
         let mut command = self.command("epmd".into());
-        command.args([
-            "-address",
-            "127.0.0.1",
-            "-port",
-            &address.port().to_string(),
-        ]);
-        self.port_mapper = Some(Process::spawn(
-            &mut command,
-            &self.log_path(),
-            Signal::SIGKILL,
-        ));
+        command.args(["-address", "127.0.0.1", "-port", &address.port().to_string()]);
+        self.port_mapper = Some(Process::spawn(&mut command, &self.log_path(), Signal::SIGKILL));
         wait_until("epmd to listen", async || listens(address).await).await;
     }
 
@@ -222,32 +208,20 @@ log.file = false
             .env("LANG", "C.UTF-8")
             .env("ERL_EPMD_ADDRESS", "127.0.0.1")
             .env("ERL_EPMD_PORT", number(&self.ports.mapper))
-            .env(
-                "ERL_AFLAGS",
-                "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
-            )
-            .env(
-                "RABBITMQ_NODENAME",
-                format!("n{}@localhost", number(&self.ports.plain)),
-            )
+            .env("ERL_AFLAGS", "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}")
+            .env("RABBITMQ_NODENAME", format!("n{}@localhost", number(&self.ports.plain)))
             .env("RABBITMQ_DIST_PORT", number(&self.ports.distribution))
             .env("RABBITMQ_MNESIA_BASE", home.join("data"))
             .env("RABBITMQ_LOG_BASE", home)
             .env("RABBITMQ_PID_FILE", home.join("pid"))
             .env("RABBITMQ_CONFIG_FILE", home.join("rabbitmq.conf"))
-            .env(
-                "RABBITMQ_ADVANCED_CONFIG_FILE",
-                home.join("advanced.config"),
-            )
+            .env("RABBITMQ_ADVANCED_CONFIG_FILE", home.join("advanced.config"))
             .env("RABBITMQ_CONF_ENV_FILE", home.join("rabbitmq-env.conf"))
             .env("RABBITMQ_ENABLED_PLUGINS_FILE", home.join("plugins"))
             // The script then becomes the node instead of its parent, so a signal reaches the node.
             .env("RABBITMQ_ALLOW_INPUT", "1")
             // Schedulers that spin while they wait would starve the other tests.
-            .env(
-                "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS",
-                "-noinput +B +sbwt none +sbwtdcpu none +sbwtdio none +stbt u",
-            );
+            .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-noinput +B +sbwt none +sbwtdcpu none +sbwtdio none +stbt u");
         command
     }
 
@@ -284,8 +258,7 @@ async fn listens(address: SocketAddr) -> bool {
 
 fn definitions() -> String {
     let (users, hosts) = ([User::App, User::Other, User::Limited], ["/", OTHER_HOST]);
-    let account =
-        |user: User| json!({"name": user.name(), "password": user.password(), "tags": ""});
+    let account = |user: User| json!({"name": user.name(), "password": user.password(), "tags": ""});
     let grant = |user: User, host| {
         json!({
             "user": user.name(), "vhost": host,

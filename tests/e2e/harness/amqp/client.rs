@@ -111,15 +111,9 @@ impl Client {
         let wanted = std::any::type_name::<M>();
         let command = within(wanted, self.next_answer()).await;
         let command = command.unwrap_or_else(|| panic!("closed instead of {wanted}"));
-        assert!(
-            [0, self.channel].contains(&command.channel),
-            "on another channel: {command:?}"
-        );
+        assert!([0, self.channel].contains(&command.channel), "on another channel: {command:?}");
         let method = M::from_class(&command.method);
-        (
-            method.unwrap_or_else(|| panic!("{command:?} instead of {wanted}")),
-            command.message,
-        )
+        (method.unwrap_or_else(|| panic!("{command:?} instead of {wanted}")), command.message)
     }
 
     /// The next method other than a delivery, or `None` once the socket has closed.
@@ -170,14 +164,8 @@ impl Client {
             if let Some(delivery) = self.deliveries.pop_front() {
                 return delivery;
             }
-            assert!(
-                self.answers.is_empty(),
-                "{:?} instead of a delivery",
-                self.answers
-            );
-            self.receive()
-                .await
-                .expect("the connection closed instead of a delivery");
+            assert!(self.answers.is_empty(), "{:?} instead of a delivery", self.answers);
+            self.receive().await.expect("the connection closed instead of a delivery");
         }
     }
 
@@ -190,28 +178,14 @@ impl Client {
                 return Some(());
             }
             (METHOD, None) => Partial::begun_by(channel, &payload),
-            (
-                HEADER,
-                Some(
-                    mut partial @ Partial {
-                        body_size: None, ..
-                    },
-                ),
-            ) => {
+            (HEADER, Some(mut partial @ Partial { body_size: None, .. })) => {
                 let mut rest = &payload[..];
                 let (message, size) = Message::begun_by(&mut rest);
                 assert_eq!(rest, b"", "bytes follow the properties");
                 (partial.command.message, partial.body_size) = (message, Some(size));
                 partial
             }
-            (
-                BODY,
-                Some(
-                    partial @ Partial {
-                        body_size: Some(_), ..
-                    },
-                ),
-            ) => partial,
+            (BODY, Some(partial @ Partial { body_size: Some(_), .. })) => partial,
             _ => panic!("a frame of type {kind} is out of place on channel {channel}"),
         };
         if kind == BODY {
@@ -245,26 +219,15 @@ impl Client {
         loop {
             if let Some(mut size) = self.input.get(3..7) {
                 let length = size.get_u32() as usize + FRAME_OVERHEAD;
-                assert!(
-                    length <= self.frame_max,
-                    "a frame of {length} bytes is over frame_max"
-                );
+                assert!(length <= self.frame_max, "a frame of {length} bytes is over frame_max");
                 if self.input.len() >= length {
                     let frame = self.input.split_to(length).freeze();
                     assert_eq!(frame[length - 1], FRAME_END);
-                    return Some((
-                        frame[0],
-                        (&frame[1..]).get_u16(),
-                        frame.slice(7..length - 1),
-                    ));
+                    return Some((frame[0], (&frame[1..]).get_u16(), frame.slice(7..length - 1)));
                 }
             }
             self.input.reserve(64 * 1024);
-            self.stream
-                .read_buf(&mut self.input)
-                .await
-                .ok()
-                .filter(|&count| count > 0)?;
+            self.stream.read_buf(&mut self.input).await.ok().filter(|&count| count > 0)?;
         }
     }
 }
@@ -276,11 +239,7 @@ impl Partial {
         assert_eq!(rest, b"", "bytes follow {method:?}");
         let has_content = matches!(method, AMQPClass::Basic(Deliver(_) | GetOk(_) | Return(_)));
         Self {
-            command: Command {
-                channel,
-                method,
-                message: Message::default(),
-            },
+            command: Command { channel, method, message: Message::default() },
             body_size: (!has_content).then_some(0),
         }
     }

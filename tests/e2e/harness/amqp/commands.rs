@@ -55,19 +55,11 @@ impl Client {
 
     /// Gives the queue's name.
     pub async fn declare(&mut self, declaration: queue::Declare) -> String {
-        self.call::<queue::DeclareOk>(declaration)
-            .await
-            .queue
-            .into()
+        self.call::<queue::DeclareOk>(declaration).await.queue.into()
     }
 
     pub async fn prefetch(&mut self, prefetch_count: u16, global: bool) {
-        let basic::QosOk {} = self
-            .call(basic::Qos {
-                prefetch_count,
-                global,
-            })
-            .await;
+        let basic::QosOk {} = self.call(basic::Qos { prefetch_count, global }).await;
     }
 
     /// Gives the tag that the server chose.
@@ -76,31 +68,18 @@ impl Client {
     }
 
     pub async fn consume_with(&mut self, queue: &str, options: basic::Consume) -> String {
-        let request = basic::Consume {
-            queue: queue.into(),
-            ..options
-        };
-        self.call::<basic::ConsumeOk>(request)
-            .await
-            .consumer_tag
-            .into()
+        let request = basic::Consume { queue: queue.into(), ..options };
+        self.call::<basic::ConsumeOk>(request).await.consumer_tag.into()
     }
 
     pub async fn cancel(&mut self, consumer: &str) {
-        let request = basic::Cancel {
-            consumer_tag: consumer.into(),
-            nowait: false,
-        };
+        let request = basic::Cancel { consumer_tag: consumer.into(), nowait: false };
         let answer: basic::CancelOk = self.call(request).await;
         assert_eq!(answer.consumer_tag.as_str(), consumer);
     }
 
     pub async fn get(&mut self, queue: &str) -> Option<Delivery> {
-        self.send(basic::Get {
-            queue: queue.into(),
-            no_ack: false,
-        })
-        .await;
+        self.send(basic::Get { queue: queue.into(), no_ack: false }).await;
         let answer = self.command().await.expect("an answer to basic.get");
         if basic::GetEmpty::from_class(&answer.method).is_some() {
             return None;
@@ -122,22 +101,9 @@ impl Client {
         let (delivery_tag, channel, multiple) = (delivery.tag, delivery.channel, false);
         let requeue = matches!(verdict, Verdict::Requeue | Verdict::RejectAndRequeue);
         let frame = match verdict {
-            Verdict::Ack => basic::Ack {
-                delivery_tag,
-                multiple,
-            }
-            .frame(channel),
-            Verdict::Requeue | Verdict::NackAndDrop => basic::Nack {
-                delivery_tag,
-                multiple,
-                requeue,
-            }
-            .frame(channel),
-            Verdict::Reject | Verdict::RejectAndRequeue => basic::Reject {
-                delivery_tag,
-                requeue,
-            }
-            .frame(channel),
+            Verdict::Ack => basic::Ack { delivery_tag, multiple }.frame(channel),
+            Verdict::Requeue | Verdict::NackAndDrop => basic::Nack { delivery_tag, multiple, requeue }.frame(channel),
+            Verdict::Reject | Verdict::RejectAndRequeue => basic::Reject { delivery_tag, requeue }.frame(channel),
         };
         self.write(&frame).await;
     }
@@ -163,11 +129,7 @@ impl Client {
     }
 
     pub async fn publish_to(&mut self, exchange: &str, key: &str, message: impl Into<Message>) {
-        let publish = basic::Publish {
-            exchange: exchange.into(),
-            routing_key: key.into(),
-            ..Default::default()
-        };
+        let publish = basic::Publish { exchange: exchange.into(), routing_key: key.into(), ..Default::default() };
         self.publish_with(publish, message).await;
     }
 
@@ -186,10 +148,7 @@ impl Client {
         let mut owed: BTreeSet<_> = numbers.into_iter().collect();
         while !owed.is_empty() {
             let ack: basic::Ack = self.expect().await;
-            assert!(
-                owed.remove(&ack.delivery_tag),
-                "{ack:?} is not among {owed:?}"
-            );
+            assert!(owed.remove(&ack.delivery_tag), "{ack:?} is not among {owed:?}");
             owed.retain(|&number| !ack.multiple || number > ack.delivery_tag);
         }
     }

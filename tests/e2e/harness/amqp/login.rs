@@ -53,10 +53,7 @@ impl Login {
     }
 
     pub fn at(&self, address: impl Into<SocketAddr>) -> Self {
-        Self {
-            address: address.into(),
-            ..self.clone()
-        }
+        Self { address: address.into(), ..self.clone() }
     }
 
     pub fn via(&self, riprap: &Riprap) -> Self {
@@ -64,39 +61,26 @@ impl Login {
     }
 
     pub fn user(&self, user: User) -> Self {
-        Self {
-            user: user.name().into(),
-            password: user.password(),
-            ..self.clone()
-        }
+        Self { user: user.name().into(), password: user.password(), ..self.clone() }
     }
 
     pub fn trusting(self, certificate: &Certificate) -> Self {
         let mut roots = RootCertStore::empty();
         let authority = CertificateDer::from_pem_slice(certificate.ca_pem.as_bytes());
         roots.add(authority.unwrap()).unwrap();
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, which tests do not need"
-        )]
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which tests do not need")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots)
             .with_no_client_auth();
-        Self {
-            tls: Some(Arc::new(config).into()),
-            ..self
-        }
+        Self { tls: Some(Arc::new(config).into()), ..self }
     }
 
     pub fn url(&self) -> String {
         let host = self.virtual_host.replace('/', "%2F");
-        format!(
-            "amqp://{}:{}@{}/{host}",
-            self.user, self.password, self.address
-        )
+        format!("amqp://{}:{}@{}/{host}", self.user, self.password, self.address)
     }
 
     /// A client that has logged in and opened channel 1.
@@ -109,20 +93,14 @@ impl Login {
 
     /// What the server said to a login that must fail, unless it just hung up.
     pub async fn refusal(&self) -> Option<connection::Close> {
-        self.attempt()
-            .await
-            .err()
-            .expect("the login should have been refused")
+        self.attempt().await.err().expect("the login should have been refused")
     }
 
     pub async fn attempt(&self) -> Result<Client, Option<connection::Close>> {
         let mut client = self.connect().await;
         client.write(b"AMQP\0\0\x09\x01").await;
         client.greeting = step(&mut client).await?;
-        let offered = self
-            .capabilities
-            .iter()
-            .map(|&name| (name, AMQPValue::Boolean(true)));
+        let offered = self.capabilities.iter().map(|&name| (name, AMQPValue::Boolean(true)));
         client
             .send(connection::StartOk {
                 client_properties: table([("capabilities", AMQPValue::FieldTable(table(offered)))]),
@@ -150,17 +128,13 @@ impl Login {
     pub async fn connect(&self) -> Client {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind((self.source, 0).into()).unwrap();
-        let stream = within("a connection", socket.connect(self.address))
-            .await
-            .unwrap();
+        let stream = within("a connection", socket.connect(self.address)).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let Some(tls) = &self.tls else {
             return Client::over(Box::new(stream));
         };
         let handshake = tls.connect(self.address.ip().into(), stream);
-        Client::over(Box::new(
-            within("a TLS handshake", handshake).await.unwrap(),
-        ))
+        Client::over(Box::new(within("a TLS handshake", handshake).await.unwrap()))
     }
 }
 

@@ -78,10 +78,7 @@ pub struct Message {
 impl Message {
     /// With no properties at all.
     pub fn bare(body: impl Into<Vec<u8>>) -> Self {
-        Self {
-            properties: BTreeMap::new(),
-            body: body.into(),
-        }
+        Self { properties: BTreeMap::new(), body: body.into() }
     }
 
     pub fn persistent(body: impl Into<Vec<u8>>) -> Self {
@@ -101,10 +98,7 @@ impl Message {
     /// `value` starts with the letter of its type.
     pub fn with_encoded_header(mut self, key: &[u8], value: &[u8]) -> Self {
         let entry = [&[key.len().try_into().unwrap()], key, value].concat();
-        self.properties
-            .entry(Property::Headers)
-            .or_default()
-            .extend(entry);
+        self.properties.entry(Property::Headers).or_default().extend(entry);
         self
     }
 
@@ -112,13 +106,8 @@ impl Message {
     pub fn without_riprap_headers(&self) -> Self {
         let mut rest = self.clone();
         rest.properties.remove(&Property::Headers);
-        let own = self
-            .headers()
-            .into_iter()
-            .filter(|(key, _)| !key.starts_with(b"x-riprap-"));
-        own.fold(rest, |rest, (key, value)| {
-            rest.with_encoded_header(key, value)
-        })
+        let own = self.headers().into_iter().filter(|(key, _)| !key.starts_with(b"x-riprap-"));
+        own.fold(rest, |rest, (key, value)| rest.with_encoded_header(key, value))
     }
 
     pub fn property(&self, property: Property) -> Option<&[u8]> {
@@ -126,10 +115,7 @@ impl Message {
     }
 
     pub fn header(&self, name: &str) -> Option<AMQPValue> {
-        let mut found = self
-            .headers()
-            .into_iter()
-            .filter(|(key, _)| *key == name.as_bytes());
+        let mut found = self.headers().into_iter().filter(|(key, _)| *key == name.as_bytes());
         let (_, value) = found.next()?;
         assert_eq!(found.next(), None, "{name} is there twice");
         Some(parse_value(value).unwrap().1)
@@ -173,13 +159,7 @@ impl Message {
     pub fn content_header(&self) -> Vec<u8> {
         let flags: u16 = self.properties.keys().map(|property| property.flag()).sum();
         let size = (self.body.len() as u64).to_be_bytes();
-        let mut bytes = [
-            &BASIC_CLASS.to_be_bytes()[..],
-            &[0, 0],
-            &size,
-            &flags.to_be_bytes(),
-        ]
-        .concat();
+        let mut bytes = [&BASIC_CLASS.to_be_bytes()[..], &[0, 0], &size, &flags.to_be_bytes()].concat();
         for (property, value) in &self.properties {
             if let Width::Prefixed(width) = property.width() {
                 bytes.extend(&(value.len() as u64).to_be_bytes()[8 - width..]);
@@ -194,10 +174,7 @@ impl Message {
         assert_eq!((bytes.get_u16(), bytes.get_u16()), (BASIC_CLASS, 0));
         let (size, flags) = (bytes.get_u64(), bytes.get_u16());
         let mut message = Self::default();
-        for property in Property::ALL
-            .into_iter()
-            .filter(|each| flags & each.flag() != 0)
-        {
+        for property in Property::ALL.into_iter().filter(|each| flags & each.flag() != 0) {
             let length = match property.width() {
                 Width::Fixed(length) => length,
                 Width::Prefixed(width) => bytes.get_uint(width) as usize,
@@ -236,7 +213,6 @@ impl fmt::Debug for Message {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let start = |bytes: &[u8], most| bytes[..bytes.len().min(most)].escape_ascii().to_string();
         write!(out, "{} ({} bytes)", start(&self.body, 40), self.body.len())?;
-        (self.properties.iter())
-            .try_for_each(|(key, value)| write!(out, " {key:?}={}", start(value, 600)))
+        (self.properties.iter()).try_for_each(|(key, value)| write!(out, " {key:?}={}", start(value, 600)))
     }
 }

@@ -1,9 +1,7 @@
 //! amq-protocol's methods as plain types that a client can send and expect, and their frames.
 
 use amq_protocol::frame::WriteContext;
-use amq_protocol::protocol::{
-    AMQPClass, basic, channel, confirm, connection, exchange, gen_class, queue, tx,
-};
+use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, exchange, gen_class, queue, tx};
 use amq_protocol::types::{AMQPValue, FieldTable};
 
 pub(super) const METHOD: u8 = 1;
@@ -53,14 +51,7 @@ methods!(Tx tx: Select SelectOk Commit CommitOk Rollback RollbackOk);
 
 pub fn frame(kind: u8, channel: u16, payload: &[u8]) -> Vec<u8> {
     let size = u32::try_from(payload.len()).unwrap().to_be_bytes();
-    [
-        &[kind][..],
-        &channel.to_be_bytes(),
-        &size,
-        payload,
-        &[FRAME_END],
-    ]
-    .concat()
+    [&[kind][..], &channel.to_be_bytes(), &size, payload, &[FRAME_END]].concat()
 }
 
 pub fn table<'a>(entries: impl IntoIterator<Item = (&'a str, AMQPValue)>) -> FieldTable {

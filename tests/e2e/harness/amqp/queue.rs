@@ -55,23 +55,14 @@ impl Queue {
         Self {
             name: name.into(),
             login,
-            declaration: queue::Declare {
-                queue: name.into(),
-                durable: true,
-                ..Default::default()
-            },
+            declaration: queue::Declare { queue: name.into(), durable: true, ..Default::default() },
         }
     }
 
-    pub async fn create<const N: usize>(
-        mut self,
-        kind: Kind,
-        arguments: [(&str, AMQPValue); N],
-    ) -> Self {
+    pub async fn create<const N: usize>(mut self, kind: Kind, arguments: [(&str, AMQPValue); N]) -> Self {
         let kind = ("x-queue-type", text(kind.name()));
         self.declaration.arguments = table(arguments.into_iter().chain([kind]));
-        self.request::<queue::DeclareOk>(self.declaration.clone())
-            .await;
+        self.request::<queue::DeclareOk>(self.declaration.clone()).await;
         self
     }
 
@@ -99,11 +90,7 @@ impl Queue {
     }
 
     pub async fn delete(&self) {
-        self.request::<queue::DeleteOk>(queue::Delete {
-            queue: self.name.as_str().into(),
-            ..Default::default()
-        })
-        .await;
+        self.request::<queue::DeleteOk>(queue::Delete { queue: self.name.as_str().into(), ..Default::default() }).await;
     }
 
     /// Publishes, and waits for the confirms.
@@ -130,14 +117,12 @@ impl Queue {
     /// Waits until exactly `count` messages are ready.
     pub async fn wait_for(&self, count: u32) {
         let what = format!("{count} messages in {}", self.name);
-        self.wait_until(&what, |state| state.message_count == count)
-            .await;
+        self.wait_until(&what, |state| state.message_count == count).await;
     }
 
     pub async fn wait_for_consumers(&self, count: u32) {
         let what = format!("{count} consumers of {}", self.name);
-        self.wait_until(&what, |state| state.consumer_count == count)
-            .await;
+        self.wait_until(&what, |state| state.consumer_count == count).await;
     }
 
     /// Removes the messages that are ready.
@@ -176,10 +161,7 @@ impl Queue {
     }
 
     async fn inspect(&self, client: &mut Client) -> queue::DeclareOk {
-        let passive = queue::Declare {
-            passive: true,
-            ..self.declaration.clone()
-        };
+        let passive = queue::Declare { passive: true, ..self.declaration.clone() };
         client.send(passive).await;
         let answer = client.answer().await.unwrap();
         let Some(close) = channel::Close::from_class(&answer) else {

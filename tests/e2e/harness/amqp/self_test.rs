@@ -5,9 +5,7 @@ use super::{Broker, Kind, Queue};
 #[tokio::test]
 async fn a_stop_is_announced_a_crash_is_not_and_messages_outlast_both() {
     let mut broker = Broker::with("").await;
-    let queue = Queue::named(broker.login(), "orders")
-        .create(Kind::Quorum, [])
-        .await;
+    let queue = Queue::named(broker.login(), "orders").create(Kind::Quorum, []).await;
     queue.put(["kept"]).await;
 
     let mut client = broker.login().client().await;

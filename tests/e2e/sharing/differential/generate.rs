@@ -86,11 +86,7 @@ const PINNING: [&str; 13] = [
 pub fn script(seed: u64, role: &str) -> Script {
     let mut rng = Rng::with_seed(seed);
     let (pins, max_prepared_statements) = (rng.u8(..3) == 0, [2, 500][rng.usize(..2)]);
-    let mut author = Author {
-        rng,
-        role,
-        may_pin: false,
-    };
+    let mut author = Author { rng, role, may_pin: false };
     let clients = (0..CLIENTS).map(|_| author.startup()).collect();
     let mut requests = Vec::new();
     while requests.len() < REQUESTS {
@@ -99,19 +95,10 @@ pub fn script(seed: u64, role: &str) -> Script {
         for _ in 0..author.rng.usize(1..5) {
             let steps = author.request();
             let pipelined = author.rng.u8(..3) == 0;
-            requests.push(Request {
-                client,
-                steps,
-                pipelined,
-            });
+            requests.push(Request { client, steps, pipelined });
         }
     }
-    Script {
-        clients,
-        pins,
-        max_prepared_statements,
-        requests,
-    }
+    Script { clients, pins, max_prepared_statements, requests }
 }
 
 struct Author<'a> {
@@ -159,11 +146,7 @@ impl Author<'_> {
             }
             26 if !self.may_pin => Vec::new(),
             // In a new transaction: directly, even a Parse that holds no connection takes a snapshot.
-            27 => vec![
-                Sync,
-                Query("COMMIT".into()),
-                Query("BEGIN ISOLATION LEVEL REPEATABLE READ".into()),
-            ],
+            27 => vec![Sync, Query("COMMIT".into()), Query("BEGIN ISOLATION LEVEL REPEATABLE READ".into())],
             28 => vec![Query(String::new())],
             29 => vec![
                 CloseStatement("ping"),
@@ -193,11 +176,7 @@ impl Author<'_> {
             12 => {
                 let (setting, value) = self.setting();
                 let parse = Parse("set", "SELECT set_config($1, $2, false)".into());
-                [
-                    vec![CloseStatement("set"), parse],
-                    run("set", vec![setting, value]),
-                ]
-                .concat()
+                [vec![CloseStatement("set"), parse], run("set", vec![setting, value])].concat()
             }
             // One with rows: a failed transaction describes the others, but cannot parse them again.
             13 => vec![DescribeStatement("set")],
@@ -220,20 +199,12 @@ impl Author<'_> {
     fn copy(&mut self) -> Vec<Step> {
         let sql = "COPY public.notes FROM STDIN".to_owned();
         let data = CopyData(self.pick(&["1\n2\n", "3\n", "100\n"]).into());
-        let end = if self.rng.u8(..5) == 0 {
-            CopyFail
-        } else {
-            CopyDone
-        };
+        let end = if self.rng.u8(..5) == 0 { CopyFail } else { CopyDone };
         if self.rng.bool() {
             return vec![Query(sql), data, end];
         }
         // As libpq does it, with a Sync that the server ignores if the copy has started.
-        let start = [
-            CloseStatement("copy"),
-            Parse("copy", sql),
-            Bind("", "copy", vec![]),
-        ];
+        let start = [CloseStatement("copy"), Parse("copy", sql), Bind("", "copy", vec![])];
         [&start[..], &[Execute("", 0), Sync, data, end, Sync]].concat()
     }
 
@@ -251,10 +222,7 @@ impl Author<'_> {
             12..15 => observation(),
             15..18 => format!("SET {quoted} = '{value}'"),
             18 => format!("SET LOCAL {quoted} = '{value}'"),
-            19 => format!(
-                "SELECT set_config('{name}', '{value}', {})",
-                self.rng.bool()
-            ),
+            19 => format!("SELECT set_config('{name}', '{value}', {})", self.rng.bool()),
             20 => format!("DO $$ BEGIN SET {quoted} = '{value}'; END $$"),
             21 => format!("SET ROLE {}", self.pick(&[self.role, "NONE"])),
             22 => "SET work_mem = 'nonsense'".into(),

@@ -34,11 +34,7 @@ async fn random_sessions_get_the_same_answers_as_on_direct_connections() {
         let script = generate::script(seed, &stage.other_role);
         if let Err(difference) = play(&mut stage, &script, PATIENCE / 2).await {
             let shortest = shrink(&mut stage, script, difference).await;
-            panic!(
-                "DIFFERENTIAL_SEEDS={seed}..{}\n{}",
-                seed + 1,
-                shortest.transcript
-            );
+            panic!("DIFFERENTIAL_SEEDS={seed}..{}\n{}", seed + 1, shortest.transcript);
         }
     }
 }
@@ -53,9 +49,7 @@ async fn shrink(stage: &mut Stage, mut script: Script, mut shortest: Difference)
         let mut start = 0;
         while start < script.requests.len() && Instant::now() < deadline {
             let mut shorter = script.clone();
-            shorter
-                .requests
-                .drain(start..script.requests.len().min(start + run));
+            shorter.requests.drain(start..script.requests.len().min(start + run));
             match play(stage, &shorter, BRIEF_PATIENCE).await {
                 Err(difference) => (script, shortest) = (shorter, difference),
                 Ok(()) => start += run,

@@ -27,11 +27,7 @@ struct Client {
 
 impl Client {
     async fn connect(stage: &Stage, startup: &[(&str, &str)]) -> Self {
-        Self {
-            twin: stage.twin_with(startup).await,
-            in_transaction: false,
-            unsynced: Vec::new(),
-        }
+        Self { twin: stage.twin_with(startup).await, in_transaction: false, unsynced: Vec::new() }
     }
 
     fn may_hold_a_connection(&self) -> bool {
@@ -46,8 +42,7 @@ impl Client {
             if executing && matches!(step, Step::Query(_)) {
                 steps.push(Step::Sync);
             }
-            executing =
-                executes(step) || (executing && !matches!(step, Step::Query(_) | Step::Sync));
+            executing = executes(step) || (executing && !matches!(step, Step::Query(_) | Step::Sync));
             steps.push(step.clone());
         }
         steps
@@ -59,28 +54,20 @@ impl Client {
         // Silence shows as a reply that is cut short.
         let (answered, _) = tokio::join!(
             converse(&mut self.twin.direct, steps, &mut direct),
-            timeout(
-                patience,
-                converse(&mut self.twin.pooled, steps, &mut pooled)
-            ),
+            timeout(patience, converse(&mut self.twin.pooled, steps, &mut pooled)),
         );
         if let Some(ready) = direct.all('Z').last() {
             self.in_transaction = ready.body != b"I";
             self.unsynced.clear();
         }
-        let answered = answered.unwrap_or_else(|| {
-            panic!("the server closed the direct connection after {steps:?}: {direct:?}")
-        });
+        let answered =
+            answered.unwrap_or_else(|| panic!("the server closed the direct connection after {steps:?}: {direct:?}"));
         self.unsynced.extend(answered);
         (direct, pooled)
     }
 }
 
-pub async fn play(
-    stage: &mut Stage,
-    script: &Script,
-    patience: Duration,
-) -> Result<(), Difference> {
+pub async fn play(stage: &mut Stage, script: &Script, patience: Duration) -> Result<(), Difference> {
     let kept = script.max_prepared_statements;
     let settings = format!("max_connections = {POOL}\nmax_prepared_statements = {kept}");
     stage.restart(&settings).await;
@@ -101,42 +88,20 @@ pub async fn play(
             clients[n] = Client::connect(stage, &script.clients[n]).await;
             continue;
         }
-        let holds =
-            |other: usize| (script.pins && other == 0) || clients[other].may_hold_a_connection();
+        let holds = |other: usize| (script.pins && other == 0) || clients[other].may_hold_a_connection();
         // It would wait for a client that only speaks later.
-        if (0..clients.len())
-            .filter(|&other| other != n && holds(other))
-            .count()
-            >= POOL
-        {
+        if (0..clients.len()).filter(|&other| other != n && holds(other)).count() >= POOL {
             continue;
         }
         let (direct, pooled) = clients[n].say(&steps, patience).await;
         let said = format!("{steps:?}").replace(&observation(), "<show the session>");
-        writeln!(
-            transcript,
-            "{n}: {said}\n    {} {}",
-            direct.tags(),
-            direct.code().unwrap_or_default()
-        )
-        .unwrap();
+        writeln!(transcript, "{n}: {said}\n    {} {}", direct.tags(), direct.code().unwrap_or_default()).unwrap();
         let (direct, pooled) = (comparable(&direct), comparable(&pooled));
         if direct != pooled {
-            let same = direct
-                .iter()
-                .zip(&pooled)
-                .take_while(|(a, b)| a == b)
-                .count();
+            let same = direct.iter().zip(&pooled).take_while(|(a, b)| a == b).count();
             let (direct, pooled) = (&direct[same..], &pooled[same..]);
-            write!(
-                transcript,
-                "after {same} messages\ndirect: {direct:?}\npooled: {pooled:?}"
-            )
-            .unwrap();
-            return Err(Difference {
-                requests_played,
-                transcript,
-            });
+            write!(transcript, "after {same} messages\ndirect: {direct:?}\npooled: {pooled:?}").unwrap();
+            return Err(Difference { requests_played, transcript });
         }
     }
     Ok(())

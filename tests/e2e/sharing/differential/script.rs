@@ -75,9 +75,6 @@ impl Step {
     /// Whether the pool promises to hold no connection for this step outside a transaction.
     pub fn only_prepares(&self) -> bool {
         use Step::{CloseStatement, DescribeStatement, Flush, Parse};
-        matches!(
-            self,
-            Parse(..) | DescribeStatement(_) | CloseStatement(_) | Flush
-        )
+        matches!(self, Parse(..) | DescribeStatement(_) | CloseStatement(_) | Flush)
     }
 }

@@ -105,17 +105,11 @@ impl Server {
         assert!(matches!(self.state, State::Reading | State::Dead));
         assert!(self.unflushed.is_empty() && self.inbox.is_empty() || self.is_dead());
         assert!(self.wire.is_empty() || self.is_dead(), "replies are unread");
-        assert!(
-            !self.is_pipelining && !self.is_confused,
-            "it is in an implicit transaction"
-        );
+        assert!(!self.is_pipelining && !self.is_confused, "it is in an implicit transaction");
         assert_eq!(self.engine.status, Status::Idle);
         assert!(!self.engine.state.listens);
         let is_shared = |name: &Vec<u8>| name.is_empty() || name.starts_with(b"riprap_");
-        assert!(
-            self.engine.statements.keys().all(is_shared),
-            "a client's statement is left"
-        );
+        assert!(self.engine.statements.keys().all(is_shared), "a client's statement is left");
     }
 
     fn handle(&mut self, bytes: &[u8]) {
@@ -157,16 +151,10 @@ impl Server {
                     return Err(error("42P05", "prepared statement already exists"));
                 }
                 self.engine.plan(&sql)?;
-                self.engine
-                    .statements
-                    .insert(name.into(), sql.trim().into());
+                self.engine.statements.insert(name.into(), sql.trim().into());
                 self.say(b'1', b"");
             }
-            Message::Bind {
-                portal,
-                statement,
-                parameters,
-            } => {
+            Message::Bind { portal, statement, parameters } => {
                 let sql = statements.get(statement).ok_or_else(missing)?.clone();
                 self.engine.plan(&sql)?;
                 // Of a large value only the start is at hand, which has its number.
@@ -175,20 +163,13 @@ impl Server {
                     return Err(error("08P01", "wrong number of parameters"));
                 }
                 let value = number(&text(parameters.get(8..).unwrap_or_default())).unwrap_or(0);
-                self.portals
-                    .insert(portal.into(), sql.replace("$1", &value.to_string()));
+                self.portals.insert(portal.into(), sql.replace("$1", &value.to_string()));
                 self.say(b'2', b"");
             }
             Message::Describe(Object::Statement(name)) => {
-                let has_rows = statements
-                    .get(name)
-                    .ok_or_else(missing)?
-                    .starts_with("SELECT");
+                let has_rows = statements.get(name).ok_or_else(missing)?.starts_with("SELECT");
                 self.say(b't', &[0, 0]);
-                self.say(
-                    if has_rows { b'T' } else { b'n' },
-                    &[0, 0][..2 * usize::from(has_rows)],
-                );
+                self.say(if has_rows { b'T' } else { b'n' }, &[0, 0][..2 * usize::from(has_rows)]);
             }
             Message::Describe(Object::Portal(_)) => self.say(b'n', b""),
             Message::Execute { portal } => {

@@ -11,11 +11,7 @@ use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::{Notice, SqlState, write};
 
 const STRINGS: &str = "standard_conforming_strings";
-const LISTED: [&str; 3] = [
-    "statement_timeout",
-    "idle_in_transaction_session_timeout",
-    STRINGS,
-];
+const LISTED: [&str; 3] = ["statement_timeout", "idle_in_transaction_session_timeout", STRINGS];
 const TENANT: &str = "app.tenant";
 
 #[derive(Default)]
@@ -123,9 +119,7 @@ impl Engine {
                 "DISCARD ALL"
             }
             ["DISCARD", "SEQUENCES"] => "DISCARD SEQUENCES",
-            ["DEALLOCATE", name] if self.statements.remove(name.as_bytes()).is_some() => {
-                "DEALLOCATE"
-            }
+            ["DEALLOCATE", name] if self.statements.remove(name.as_bytes()).is_some() => "DEALLOCATE",
             _ => return Err(error("42601", "syntax error")),
         }))
     }
@@ -134,30 +128,18 @@ impl Engine {
     fn answer_riprap(&mut self, sql: &str, out: &mut Buffer) -> bool {
         let settings = &mut self.state.settings;
         let mut tell = |kind: &str, name: &str, value: Option<&String>| {
-            row(
-                out,
-                &[
-                    Some(kind.into()),
-                    Some(hex::encode(name)),
-                    value.map(hex::encode),
-                ],
-            );
+            row(out, &[Some(kind.into()), Some(hex::encode(name)), value.map(hex::encode)]);
         };
         if sql.starts_with("SELECT ARRAY[") {
             for call in sql.split("set_config(E'").skip(1) {
                 let (name, rest) = call.split_once("', ").unwrap();
-                match rest
-                    .strip_prefix("E'")
-                    .and_then(|rest| rest.split_once('\''))
-                {
+                match rest.strip_prefix("E'").and_then(|rest| rest.split_once('\'')) {
                     Some((value, _)) => settings.insert(name.into(), value.into()),
                     None => settings.remove(name),
                 };
             }
         } else if sql.starts_with("SELECT 'listed'") {
-            LISTED
-                .iter()
-                .for_each(|name| tell("listed", name, settings.get(*name)));
+            LISTED.iter().for_each(|name| tell("listed", name, settings.get(*name)));
         } else if sql.starts_with("SELECT 'unlisted'") {
             tell("unlisted", TENANT, settings.get(TENANT));
         } else if sql.starts_with("SELECT 'pin'") {
@@ -168,24 +150,15 @@ impl Engine {
             let writes = sql.contains("decode('66'") && !self.database.borrow().hides_writes;
             row(out, &[Some(if writes { "t" } else { "f" }.into())]);
         } else {
-            return sql.starts_with("SET LOCAL")
-                || sql.starts_with("DO $$")
-                || sql.starts_with("END");
+            return sql.starts_with("SET LOCAL") || sql.starts_with("DO $$") || sql.starts_with("END");
         }
         true
     }
 
     fn note(&mut self, number: u32) {
         assert_eq!(number / 1000, self.client, "another client's statement ran");
-        let tenant = self
-            .state
-            .settings
-            .get(TENANT)
-            .and_then(|tenant| super::number(tenant));
-        assert!(
-            tenant.is_none_or(|tenant| tenant / 1000 == self.client),
-            "it ran as {tenant:?}"
-        );
+        let tenant = self.state.settings.get(TENANT).and_then(|tenant| super::number(tenant));
+        assert!(tenant.is_none_or(|tenant| tenant / 1000 == self.client), "it ran as {tenant:?}");
         self.database.borrow_mut().ran.push(number);
     }
 
@@ -198,10 +171,7 @@ impl Engine {
     }
 
     pub fn commit(&mut self) {
-        self.database
-            .borrow_mut()
-            .committed
-            .append(&mut self.written);
+        self.database.borrow_mut().committed.append(&mut self.written);
         (self.before, self.status, self.is_read_only) = (self.state.clone(), Status::Idle, false);
     }
 
@@ -218,11 +188,7 @@ impl Engine {
         let strings = self.state.settings.get(STRINGS).cloned();
         if strings != self.reported_strings {
             let value = strings.as_deref().unwrap_or("on");
-            write(
-                out,
-                b'S',
-                &[STRINGS.as_bytes(), b"\0", value.as_bytes(), b"\0"],
-            );
+            write(out, b'S', &[STRINGS.as_bytes(), b"\0", value.as_bytes(), b"\0"]);
             self.reported_strings = strings;
         }
     }
@@ -232,12 +198,7 @@ impl Engine {
 fn row(out: &mut Buffer, columns: &[Option<String>]) -> &'static str {
     let mut body = (columns.len() as u16).to_be_bytes().to_vec();
     for column in columns {
-        body.extend(
-            column
-                .as_ref()
-                .map_or(-1, |text| text.len() as i32)
-                .to_be_bytes(),
-        );
+        body.extend(column.as_ref().map_or(-1, |text| text.len() as i32).to_be_bytes());
         body.extend(column.iter().flat_map(|text| text.bytes()));
     }
     write(out, b'D', &[&body]);

@@ -1,15 +1,14 @@
 //! Calling an HTTP service, and reading what its answer means.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use reqwest::header::RETRY_AFTER;
-use reqwest::redirect::Policy;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 
-use crate::config::{self, HttpUrl, Secret, ServerTls, TlsMode};
-use crate::net::tls::{self, TlsError};
+use crate::config::{self, HttpUrl, Secret};
+use crate::net::http;
+use crate::net::tls::TlsError;
 
 /// For an endpoint with no dependency to give it one.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,13 +47,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(url: &HttpUrl, dependency: Option<&config::Dependency>) -> Result<Self, EndpointError> {
-        // Plain HTTP must not need the system's root certificates, which a small image may lack.
-        let mode = if url.0.scheme_str() == Some("https") { TlsMode::VerifyFull } else { TlsMode::Require };
-        let trust = ServerTls { mode, ca: dependency.and_then(|it| it.ca.clone()) };
-        let mut client = Client::builder().redirect(Policy::none()).no_proxy().user_agent("riprap");
-        if let Some(connector) = tls::connector(&trust, b"")? {
-            client = client.tls_backend_preconfigured(rustls::ClientConfig::clone(connector.config()));
-        }
+        let mut client = http::client(url.0.scheme_str() == Some("https"), dependency.and_then(|it| it.ca.clone()))?;
         if let Some(timeout) = dependency.map_or(Some(TIMEOUT), |it| it.timeout.get()) {
             client = client.timeout(timeout);
         }
@@ -83,12 +76,7 @@ impl Endpoint {
 
     pub async fn call(&self, request: RequestBuilder) -> Answer {
         let answer = async { self.read(request.send().await?).await };
-        answer.await.unwrap_or_else(|error| {
-            // The URL may hold a key, and the innermost error is the one that names the cause.
-            let error = error.without_url();
-            let cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-            Answer::Transient { why: cause.map(ToString::to_string).unwrap_or_default(), retry_after: None }
-        })
+        answer.await.unwrap_or_else(|error| Answer::Transient { why: http::cause(error), retry_after: None })
     }
 
     async fn read(&self, mut response: Response) -> reqwest::Result<Answer> {

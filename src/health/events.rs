@@ -1,14 +1,22 @@
 //! Events: the few things that happen which an operator should hear about.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 /// How many events a subscriber may fall behind before it misses some.
-const BACKLOG: usize = 256;
+const BACKLOG: usize = 2048;
+/// How many are remembered of each kind, so that a flood of one cannot push out the outage that caused it.
+const HISTORY: usize = 50;
+/// Subjects and messages quote servers and clients.
+const MAX_CHARS: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Event {
+    /// Grows with each event. It follows the clock, in microseconds, so it goes on growing after a restart.
+    pub id: u64,
     pub kind: EventKind,
     pub at: SystemTime,
     /// What it happened to, such as a cluster.
@@ -16,7 +24,7 @@ pub struct Event {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EventKind {
     ConnectionFailed,
     ConnectionRestored,
@@ -25,6 +33,7 @@ pub enum EventKind {
     Maintenance,
     Failover,
     MessageParked,
+    JobRecovered,
 }
 
 impl EventKind {
@@ -36,15 +45,25 @@ impl EventKind {
             Self::Maintenance => "maintenance",
             Self::Failover => "failover",
             Self::MessageParked => "message_parked",
+            Self::JobRecovered => "job_recovered",
         }
     }
 }
 
-pub(super) struct Events(broadcast::Sender<Event>);
+pub(super) struct Events {
+    live: broadcast::Sender<Event>,
+    history: Mutex<History>,
+}
+
+#[derive(Default)]
+struct History {
+    last_id: u64,
+    kinds: BTreeMap<EventKind, VecDeque<Event>>,
+}
 
 impl Default for Events {
     fn default() -> Self {
-        Self(broadcast::Sender::new(BACKLOG))
+        Self { live: broadcast::Sender::new(BACKLOG), history: Mutex::default() }
     }
 }
 
@@ -53,15 +72,59 @@ impl Events {
         // Messages quote servers and clients, so they are logged as values, which are escaped.
         let (event, detail) = (kind.name(), message.as_str());
         match kind {
-            EventKind::ConnectionRestored => tracing::info!(event, subject, detail),
+            EventKind::ConnectionRestored | EventKind::JobRecovered => tracing::info!(event, subject, detail),
             _ => tracing::warn!(event, subject, detail),
         }
         metrics::counter!("riprap_events_total", "event" => event).increment(1);
+
+        let [subject, message] = [subject, detail].map(|text| text.chars().take(MAX_CHARS).collect());
+        let (mut history, at) = (self.history.lock(), SystemTime::now());
+        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
+        history.last_id = clock.max(history.last_id + 1);
+        let event = Event { id: history.last_id, kind, at, subject, message };
+        let recent = history.kinds.entry(kind).or_default();
+        if recent.len() == HISTORY {
+            recent.pop_front();
+        }
+        recent.push_back(event.clone());
         // Sending fails only when nobody listens.
-        let _ = self.0.send(Event { kind, at: SystemTime::now(), subject: subject.to_owned(), message });
+        let _ = self.live.send(event);
     }
 
-    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
-        self.0.subscribe()
+    /// The remembered events that followed `last_id`, oldest first, and then each new one, with none in both.
+    pub fn subscribe(&self, last_id: u64) -> (Vec<Event>, broadcast::Receiver<Event>) {
+        let history = self.history.lock();
+        let mut past: Vec<_> = history.kinds.values().flatten().filter(|event| event.id > last_id).cloned().collect();
+        past.sort_by_key(|event| event.id);
+        (past, self.live.subscribe())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_does_not_push_out_the_outage_that_caused_it() {
+        let events = Events::default();
+        events.raise(EventKind::ConnectionFailed, "db", "refused".into());
+        (0..1000).for_each(|n| events.raise(EventKind::MessageParked, "queue", n.to_string()));
+        let (past, _) = events.subscribe(0);
+        assert_eq!(past.len(), 1 + HISTORY);
+        assert_eq!((past[0].kind, past[HISTORY].message.as_str()), (EventKind::ConnectionFailed, "999"));
+    }
+
+    #[test]
+    fn a_subscriber_gets_each_event_after_its_last_exactly_once() {
+        let events = Events::default();
+        let raise = |message: &str| events.raise(EventKind::Error, "db", message.into());
+        raise("seen");
+        let seen = events.subscribe(0).0[0].id;
+        raise("missed");
+        let (past, mut live) = events.subscribe(seen);
+        raise("new");
+        assert_eq!(past.iter().map(|event| event.message.as_str()).collect::<Vec<_>>(), ["missed"]);
+        assert_eq!(live.try_recv().unwrap().message, "new");
+        assert!(live.is_empty());
     }
 }

@@ -3,6 +3,7 @@
 mod dependency;
 mod endpoint;
 mod events;
+pub mod peers;
 mod trouble;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use endpoint::{Answer, Endpoint, EndpointError};
 use events::Events;
 pub use events::{Event, EventKind};
 use parking_lot::Mutex;
+pub use peers::Peers;
 use tokio::sync::{broadcast, watch};
 use trouble::Trouble;
 
@@ -27,6 +29,7 @@ const POSTGRES: &str = "postgres";
 #[derive(Default)]
 pub struct Health {
     events: Events,
+    peers: Peers,
     trouble: Mutex<Trouble>,
     breakers: Mutex<BTreeMap<String, Breaker>>,
     dependencies: BTreeMap<String, Dependency>,
@@ -71,8 +74,13 @@ impl Health {
         self.events.raise(kind, subject, message);
     }
 
-    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
-        self.events.subscribe()
+    /// The remembered events that followed `last_id`, and then each new one.
+    pub fn subscribe(&self, last_id: u64) -> (Vec<Event>, broadcast::Receiver<Event>) {
+        self.events.subscribe(last_id)
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.peers
     }
 
     /// Publishes a change in the state of the Postgres cluster called `name`.

@@ -3,6 +3,7 @@
 mod accept;
 mod alarm;
 mod buffer;
+pub mod http;
 mod mailbox;
 mod socket;
 mod stream;

@@ -1,0 +1,145 @@
+//! A client of one replica's admin routes, for its peers and for the command line.
+
+use std::time::Duration;
+
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method, StatusCode};
+use reqwest::{Client, RequestBuilder, Response};
+use serde_json::{Map, Value};
+use tokio::time::{sleep, timeout};
+
+use super::EventStream;
+use crate::config::Secret;
+use crate::net::http::cause;
+
+/// Marks a request from a peer, which is never passed on. It holds the sender's id.
+pub const SENDER: &str = "riprap-peer";
+/// A replica that says nothing for this long is taken to be gone.
+pub const SILENCE: Duration = Duration::from_secs(3);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: usize = 32 << 20;
+
+/// What a replica says, in JSON. It has `error` if the replica could not do as it was asked.
+pub type Report = Map<String, Value>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NoAnswer {
+    #[error("it did not answer in time")]
+    Silent,
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("its admin token is not the one that was sent")]
+    WrongToken,
+    #[error("it has no admin token, so it serves only loopback")]
+    NeedsLoopback,
+    #[error("it is serving as many such requests as it may")]
+    Busy,
+    /// The peer is the asker, under another of its addresses.
+    #[error("it is this replica")]
+    Itself,
+    #[error("it answered {0}, but not as riprap's admin listener does")]
+    Stranger(StatusCode),
+}
+
+impl From<reqwest::Error> for NoAnswer {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Unreachable(cause(error))
+    }
+}
+
+/// A request that may take a while, such as a pause.
+#[derive(Clone)]
+pub struct Call {
+    pub method: Method,
+    pub path: String,
+    /// How long a replica that is alive may take.
+    pub limit: Duration,
+}
+
+#[derive(Clone)]
+pub struct Remote {
+    pub client: Client,
+    /// With no slash at its end.
+    pub url: String,
+    pub token: Option<Secret>,
+    /// The asker's id, if it is a replica.
+    pub sender: Option<u128>,
+}
+
+impl Remote {
+    /// Waits for the answer only while the replica shows that it is alive.
+    pub async fn call(&self, call: &Call) -> Result<Report, NoAnswer> {
+        tokio::select! {
+            answer = report(self.request(call.method.clone(), &call.path)) => answer,
+            () = self.falls_silent() => Err(NoAnswer::Silent),
+            () = sleep(call.limit) => Err(NoAnswer::Silent),
+        }
+    }
+
+    /// Subscribes to the events at `path`.
+    pub async fn follow(&self, path: &str, last_id: Option<u64>) -> Result<EventStream, NoAnswer> {
+        let request = self.request(Method::GET, path);
+        let request = last_id.into_iter().fold(request, |request, id| request.header("last-event-id", id));
+        let response = timeout(SILENCE, request.send()).await.map_err(|_| NoAnswer::Silent)??;
+        if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream") {
+            Ok(EventStream::new(response))
+        } else {
+            Err(refusal(response.status()))
+        }
+    }
+
+    pub(super) async fn post(&self, path: &str, body: Value) -> Result<Report, NoAnswer> {
+        report(self.request(Method::POST, path).header(CONTENT_TYPE, "application/json").body(body.to_string())).await
+    }
+
+    async fn falls_silent(&self) {
+        loop {
+            // One that refuses this may be stopping, and still answer the call. If not, the call fails too.
+            if timeout(SILENCE, self.client.get(format!("{}/healthz", self.url)).send()).await.is_err() {
+                return;
+            }
+            sleep(CHECK_INTERVAL).await;
+        }
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let mut request = self.client.request(method, format!("{}{path}", self.url));
+        // From bytes, since a token need not be ASCII.
+        let bearer = |token: &Secret| HeaderValue::from_bytes(format!("Bearer {}", token.expose().trim()).as_bytes());
+        if let Some(Ok(mut bearer)) = self.token.as_ref().map(bearer) {
+            bearer.set_sensitive(true);
+            request = request.header(AUTHORIZATION, bearer);
+        }
+        self.sender.into_iter().fold(request, |request, id| request.header(SENDER, id.to_string()))
+    }
+}
+
+async fn report(request: RequestBuilder) -> Result<Report, NoAnswer> {
+    let response = request.send().await?;
+    let status = response.status();
+    let report = serde_json::from_slice::<Report>(&body(response).await?).ok();
+    // Some other service's JSON must not pass for a replica that has paused.
+    report.filter(|report| report.contains_key("version")).ok_or_else(|| refusal(status))
+}
+
+async fn body(mut response: Response) -> Result<Vec<u8>, NoAnswer> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        if body.len() > MAX_ANSWER_BYTES {
+            return Err(NoAnswer::Stranger(response.status()));
+        }
+    }
+    Ok(body)
+}
+
+/// The body is not quoted: whatever answered might echo the token.
+fn refusal(status: StatusCode) -> NoAnswer {
+    match status {
+        StatusCode::UNAUTHORIZED => NoAnswer::WrongToken,
+        StatusCode::FORBIDDEN => NoAnswer::NeedsLoopback,
+        StatusCode::TOO_MANY_REQUESTS => NoAnswer::Busy,
+        StatusCode::LOOP_DETECTED => NoAnswer::Itself,
+        other => NoAnswer::Stranger(other),
+    }
+}

@@ -72,7 +72,10 @@ async fn serve(settings: &Settings, gateways: Gateways, metrics: Metrics) -> Res
     }
     services.spawn(gateways.health.keep_probing());
     for forwarder in gateways.forwarders {
-        services.spawn(forwarder.serve());
+        services.spawn(async {
+            forwarder.serve(std::future::pending()).await;
+            std::future::pending().await
+        });
     }
     // Last, so that `/readyz` answers only once clients can connect.
     if let Some(admin) = &settings.admin {

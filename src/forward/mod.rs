@@ -1,31 +1,29 @@
 //! Queue to HTTP: riprap as the consumer, with the same retries, breakers and parking.
 //!
 //! The [`docket`] decides, without I/O, which message is posted when. A [`shift`] drives it for the
-//! life of one broker connection. Ending a shift hands every unsettled message back in order.
+//! life of one broker connection, and ending a shift hands every unsettled message back in order.
+//! The [`link`] then begins the next.
 
 mod docket;
+mod link;
 mod post;
 mod shift;
+mod status;
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use fastrand::Rng;
-use post::Poster;
-use shift::Shift;
+use link::Link;
+use parking_lot::Mutex;
+use post::Refusal;
+pub use status::{State, Status};
+use tokio::sync::watch;
 
-use crate::amqp::broker::{self, Dialler, Login, Options, Subscription, Url};
+use crate::amqp::broker::{Dialler, Login, Url};
 use crate::amqp::parking::Site;
 use crate::amqp::retry::{Policy, QueueKind, Rules};
 use crate::config::{self, ServerTls, Settings, TlsMode};
 use crate::health::{Endpoint, EndpointError, EventKind, Health};
 use crate::net::tls::TlsError;
-use crate::resilience::Backoff;
-
-/// With its jitter, a pause before the broker is dialled again is at most 1 s.
-const REDIAL: Backoff =
-    Backoff { first: Duration::from_millis(100), max: Duration::from_millis(800), multiplier: 2.0, jitter: 0.25 };
 
 #[derive(Debug, thiserror::Error)]
 #[error("the forward of queue {queue:?}: {fault}")]
@@ -48,81 +46,84 @@ enum Fault {
     Endpoint(#[from] EndpointError),
 }
 
-pub struct Forwarder {
-    poster: Arc<Poster>,
-    policy: Arc<Policy>,
-    concurrency: usize,
-    order_by: Option<String>,
+#[derive(Clone)]
+pub struct Forwarder(Arc<Shared>);
 
+/// What outlasts a broker connection.
+struct Shared {
+    settings: config::Forward,
+    policy: Arc<Policy>,
     login: Arc<Login>,
     site: Site,
+    endpoint: Endpoint,
+    refusal: Mutex<Option<Refusal>>,
+    status: Mutex<Status>,
 }
 
 impl Forwarder {
     /// Reads the files that the settings name, and opens no socket.
     pub fn new(forward: &config::Forward, settings: &Settings, health: Arc<Health>) -> Result<Self, SetupError> {
-        Self::set_up(forward, settings, health).map_err(|fault| SetupError { queue: forward.queue.clone(), fault })
+        let shared = Shared::new(forward, settings, health);
+        Ok(Self(Arc::new(shared.map_err(|fault| SetupError { queue: forward.queue.clone(), fault })?)))
     }
 
-    fn set_up(forward: &config::Forward, settings: &Settings, health: Arc<Health>) -> Result<Self, Fault> {
-        let amqp = settings.amqp.clone().unwrap_or_default();
-        let queue = forward.queue.as_bytes();
-        let mut policy = Rules::new(&amqp).policy(queue, QueueKind::default()).ok_or(Fault::Untouched)?;
+    /// After `stop`, it finishes the posts in flight, acknowledges them and hands the rest back.
+    pub async fn serve(self, stop: impl Future<Output = ()> + Send) {
+        let (stopper, is_stopping) = watch::channel(false);
+        let stop = async {
+            stop.await;
+            stopper.send_replace(true);
+        };
+        tokio::join!(stop, Link::new(self.0, is_stopping).keep_up());
+    }
 
-        policy.depends_on.extend(forward.dependency.clone());
+    pub fn status(&self) -> Status {
+        self.0.status.lock().clone()
+    }
+}
+
+impl Shared {
+    fn new(forward: &config::Forward, settings: &Settings, health: Arc<Health>) -> Result<Self, Fault> {
+        let rules = Rules::new(&settings.amqp.clone().unwrap_or_default());
+        let mut policy = rules.policy(forward.queue.as_bytes(), QueueKind::default()).ok_or(Fault::Untouched)?;
+        policy.depends_on.extend(forward.dependency.clone().filter(|name| !policy.depends_on.contains(name)));
+
         let url: Url = forward.url.expose().parse().map_err(Fault::Url)?;
         let mode = if url.is_tls { TlsMode::VerifyFull } else { TlsMode::Disable };
         let dialler = Dialler::new(vec![url.address], &ServerTls { mode, ca: forward.ca.clone() })?;
-        let endpoint =
-            Endpoint::new(&forward.to, forward.dependency.as_ref().and_then(|name| settings.dependencies.get(name)))?;
+        let dependency = forward.dependency.as_ref().and_then(|name| settings.dependencies.get(name));
         Ok(Self {
-            poster: Arc::new(Poster::new(endpoint, forward, health.clone())),
+            settings: forward.clone(),
             policy: Arc::new(policy),
-            concurrency: forward.concurrency,
-            order_by: forward.order_by.clone(),
-
             login: Arc::new(url.login),
             site: Site { dialler: Arc::new(dialler), health, meters: Arc::default() },
+            endpoint: Endpoint::new(&forward.to, dependency)?,
+            refusal: Mutex::default(),
+            status: Mutex::new(Status {
+                queue: forward.queue.clone(),
+                to: forward.to.to_string(),
+                ..Status::default()
+            }),
         })
     }
 
-    pub async fn serve(self) -> Infallible {
-        let (mut rng, mut failures, mut trouble) = (Rng::new(), 0, None);
-        loop {
-            let outcome = match self.subscribe().await {
-                Ok(subscription) => {
-                    if trouble.take().is_some() {
-                        self.poster.raise(EventKind::ConnectionRestored, "forwarding again".into());
-                    }
-                    failures = 0;
-                    Shift::new(&self, subscription).work().await
-                }
-                Err(error) => Err(error),
-            };
-            let Err(error) = outcome else { continue };
-            let kind = if matches!(error, broker::Error::Refused { code: 403.., .. }) {
-                EventKind::Error
-            } else {
-                EventKind::ConnectionFailed
-            };
-            if trouble.replace(kind) != Some(kind) {
-                self.poster.raise(kind, format!("cannot consume, and will keep trying: {error}"));
-            }
-            tokio::time::sleep(REDIAL.pause(failures, &mut rng)).await;
-            failures = failures.saturating_add(1);
+    /// Its state while it has a broker.
+    fn state(&self) -> State {
+        if self.awaits_token() {
+            State::Unauthorized
+        } else if self.has_outage() {
+            State::Paused
+        } else {
+            State::Forwarding
         }
     }
 
-    async fn subscribe(&self) -> Result<Subscription, broker::Error> {
-        let options = Options { name: "riprap forward", patience: Duration::ZERO, on_blocked: Box::new(drop) };
-        let connection = broker::Connection::open(&self.site.dialler, &self.login, options).await?;
-        // Messages that wait must not take the places of those that could be posted.
-        let prefetch =
-            if self.policy.ordered { 1 } else { self.concurrency.saturating_add(self.policy.retries.max_waiting) };
-        Subscription::new(connection, &self.policy.queue, prefetch.try_into().unwrap_or(u16::MAX)).await
+    /// How many messages the queue may flow past.
+    fn max_waiting(&self) -> usize {
+        if self.policy.ordered { 0 } else { self.policy.retries.max_waiting }
     }
 
-    fn is_paused(&self) -> bool {
-        self.policy.depends_on.iter().any(|name| self.site.health.is_open(name)) || self.poster.awaits_token()
+    fn raise(&self, kind: EventKind, message: String) {
+        self.site.health.raise(kind, &self.settings.queue, message);
     }
 }

@@ -1,17 +1,17 @@
 //! Posting one message, and deciding whose fault a failure is.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use reqwest::Method;
 
-use super::docket::{Post, Verdict};
+use super::Shared;
+use super::docket::Verdict;
+use crate::amqp::Message;
 use crate::amqp::retry::{ATTEMPT_HEADER, Cause};
 use crate::amqp::wire::{Header, Property};
-use crate::config::{self, Secret};
-use crate::health::{Answer, Endpoint, EventKind, Health};
+use crate::config::Secret;
+use crate::health::{Answer, EventKind};
 
 /// How long a token that got a 401 is left unused, unless it changes.
 const TOKEN_REST: Duration = Duration::from_secs(60);
@@ -24,76 +24,75 @@ const HEADERS: [(Property, &str); 3] = [
     (Property::MessageId, "x-riprap-message-id"),
 ];
 
-pub(super) struct Poster {
-    endpoint: Endpoint,
-    queue: String,
-    dependency: Option<String>,
-    health: Arc<Health>,
-    /// The token that got a 401, and when it may be tried again.
-    refused_token: Mutex<Option<(Option<Secret>, Instant)>>,
+/// A token that got a 401.
+pub(super) struct Refusal {
+    token: Option<Secret>,
+    until: Instant,
 }
 
-impl Poster {
-    pub fn new(endpoint: Endpoint, forward: &config::Forward, health: Arc<Health>) -> Self {
-        let (queue, dependency) = (forward.queue.clone(), forward.dependency.clone());
-        Self { endpoint, queue, dependency, health, refused_token: Mutex::default() }
-    }
-
-    pub async fn post(&self, post: Post) -> Verdict {
+impl Shared {
+    pub(super) async fn post(&self, message: &Message, attempt: u32) -> Verdict {
         let token = self.endpoint.token();
-        let mut request =
-            self.endpoint.request(Method::POST, token.as_ref()).header(ATTEMPT_HEADER, post.attempts.deliveries());
-        let properties = Header::parse(post.message.header()).unwrap_or_default();
+        let mut request = self.endpoint.request(Method::POST, token.as_ref()).header(ATTEMPT_HEADER, attempt);
+        let properties = Header::parse(message.header()).unwrap_or_default();
         for (value, name) in HEADERS.iter().filter_map(|(property, name)| Some((properties.get(*property)?, *name))) {
             request = request.header(name, percent_encode(value, ESCAPED).to_string());
         }
-        let answer = self.endpoint.call(request.body(post.message.body().to_vec())).await;
-        tracing::debug!(queue = self.queue, attempt = post.attempts.deliveries(), ?answer, "posted a message");
+        let answer = self.endpoint.call(request.body(message.body().to_vec())).await;
+        tracing::debug!(queue = self.settings.queue, attempt, ?answer, "posted a message");
 
-        let was_open = self.dependency.as_ref().is_some_and(|name| self.health.is_open(name));
-        self.dependency.iter().for_each(|name| self.health.answered(name, &answer));
-        let (cause, retry_after) = match answer {
-            Answer::Done => return Verdict::Done,
-            Answer::Unauthorized => {
-                self.refuse_token(token);
-                return Verdict::Excused;
+        let was_outage = self.has_outage();
+        self.settings.dependency.iter().for_each(|name| self.site.health.answered(name, &answer));
+        let (cause, retry_after, why) = match answer {
+            Answer::Done => {
+                self.status.lock().delivered += 1;
+                return Verdict::Done;
             }
-            _ if was_open => return Verdict::Excused,
-            Answer::Transient { retry_after, .. } => (Cause::Patient, retry_after),
-            Answer::Failed(_) => (Cause::Quick, None),
-            Answer::Refused(_) => (Cause::Rejected, None),
+            Answer::Unauthorized => {
+                self.refuse(token);
+                return Verdict::Untried;
+            }
+            Answer::Transient { why, retry_after } => (Cause::Patient, retry_after, why),
+            Answer::Failed(status) => (Cause::Quick, None, status.to_string()),
+            Answer::Refused(status) => (Cause::Rejected, None, status.to_string()),
         };
-        // An outage can use up a message's retries before it has outweighed the good results in the ring.
-        if let Some(name) = self
-            .dependency
-            .as_ref()
-            .filter(|_| post.attempts.is_spent(cause, &post.policy.retries) && cause != Cause::Rejected)
-            && (self.health.is_open(name) || self.health.probe(name).await)
-        {
-            return Verdict::Excused;
+        self.status.lock().last_error = Some(why);
+        if was_outage { Verdict::Excused } else { Verdict::Failed { cause, retry_after } }
+    }
+
+    /// Whether the breaker of one of the queue's dependencies is open.
+    pub(super) fn has_outage(&self) -> bool {
+        self.policy.depends_on.iter().any(|name| self.site.health.is_open(name))
+    }
+
+    /// Whether one of the queue's dependencies is down, though its breaker may not show it yet.
+    pub(super) async fn probe(&self) -> bool {
+        for name in &self.policy.depends_on {
+            if self.site.health.is_open(name) || self.site.health.probe(name).await {
+                return true;
+            }
         }
-        Verdict::Failed { cause, retry_after }
+        false
     }
 
     /// Whether forwarding has stopped for a 401, and the token is still the one that got it.
-    pub fn awaits_token(&self) -> bool {
-        let mut refused = self.refused_token.lock();
-        refused.take_if(|(token, until)| {
-            *until <= Instant::now()
-                || self.endpoint.token().as_ref().map(Secret::expose) != token.as_ref().map(Secret::expose)
-        });
-        refused.is_some()
+    pub(super) fn awaits_token(&self) -> bool {
+        let mut refusal = self.refusal.lock();
+        refusal.take_if(|refusal| refusal.until <= Instant::now() || !self.is_current(refusal.token.as_ref()));
+        refusal.is_some()
     }
 
-    fn refuse_token(&self, token: Option<Secret>) {
-        if self.refused_token.lock().replace((token, Instant::now() + TOKEN_REST)).is_none() {
+    fn is_current(&self, token: Option<&Secret>) -> bool {
+        self.endpoint.token().as_ref().map(Secret::expose) == token.map(Secret::expose)
+    }
+
+    fn refuse(&self, token: Option<Secret>) {
+        let refusal = Refusal { token, until: Instant::now() + TOKEN_REST };
+        if self.is_current(refusal.token.as_ref()) && self.refusal.lock().replace(refusal).is_none() {
             let message =
                 "the endpoint answered 401, so forwarding stops until the bearer token changes or a minute has passed";
+            self.status.lock().last_error = Some(message.into());
             self.raise(EventKind::Error, message.into());
         }
-    }
-
-    pub fn raise(&self, kind: EventKind, message: String) {
-        self.health.raise(kind, &self.queue, message);
     }
 }

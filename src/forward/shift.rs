@@ -6,99 +6,135 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::Forwarder;
-use super::docket::{Docket, Key, Order, Verdict};
+use super::docket::{Census, Docket, Key, Order, Verdict};
+use super::{Shared, State};
 use crate::amqp::Message;
 use crate::amqp::broker::{Error, Subscription};
 use crate::amqp::parking::{Job, Outcome, Parker, format};
 use crate::amqp::wire::Header;
 use crate::net::until;
 
-/// How often a paused forwarder looks whether its token has changed.
+/// How often a forwarder that got a 401 looks whether its token has changed.
 const RECHECK: Duration = Duration::from_millis(250);
 
-pub(super) struct Shift<'a> {
-    forwarder: &'a Forwarder,
+pub(super) struct Shift {
+    shared: Arc<Shared>,
     subscription: Subscription,
     docket: Docket,
     posts: JoinSet<(u64, Verdict)>,
+    probe: JoinSet<bool>,
     parker: Parker<u64>,
+    display: Display,
 }
 
-impl<'a> Shift<'a> {
-    pub fn new(forwarder: &'a Forwarder, subscription: Subscription) -> Self {
-        let docket = Docket::new(forwarder.policy.clone(), forwarder.concurrency, Rng::new());
-        Self { forwarder, subscription, docket, posts: JoinSet::new(), parker: Parker::spawn(forwarder.site.clone()) }
+impl Shift {
+    pub fn new(shared: &Arc<Shared>, subscription: Subscription) -> Self {
+        Self {
+            shared: shared.clone(),
+            subscription,
+            docket: Docket::new(shared.policy.clone(), shared.settings.concurrency, Rng::new()),
+            posts: JoinSet::new(),
+            probe: JoinSet::new(),
+            parker: Parker::spawn(shared.site.clone()),
+            display: Display(shared.clone()),
+        }
     }
 
-    /// Ends well if the messages had to go back at `max_hold`.
-    pub async fn work(mut self) -> Result<(), Error> {
-        let outcome = self.forward().await;
-        // The broker will deliver these again, and a key's messages go one at a time.
-        while self.posts.join_next().await.is_some() {}
-        outcome?;
+    /// Ends well once `is_stopping`, or when the messages have to go back at `max_hold`.
+    pub async fn work(mut self, is_stopping: watch::Receiver<bool>) -> Result<(), Error> {
+        if let Err(error) = self.forward(is_stopping).await {
+            drop((self.subscription, self.parker, self.display));
+            // The broker will deliver these again, and a key's messages go one at a time.
+            while self.posts.join_next().await.is_some() {}
+            return Err(error);
+        }
         self.subscription.close().await
     }
 
-    async fn forward(&mut self) -> Result<(), Error> {
-        let forwarder = self.forwarder;
-        let mut changes = forwarder.site.health.changes();
+    async fn forward(&mut self, mut is_stopping: watch::Receiver<bool>) -> Result<(), Error> {
+        let mut changes = self.shared.site.health.changes();
         loop {
-            let (is_paused, now) = (forwarder.is_paused(), Instant::now());
-            while let Some(order) = self.docket.next_order(is_paused, now) {
+            if *is_stopping.borrow_and_update() {
+                self.docket.close();
+            }
+            let (state, now) = (self.shared.state(), Instant::now());
+            while let Some(order) = self.docket.next_order(state != State::Forwarding, now) {
                 self.carry_out(order);
             }
-            if self.docket.is_spent() {
+            self.display.show(state, self.docket.census());
+            if self.docket.is_closed(now) {
                 return Ok(());
             }
-            if is_paused {
+            if state != State::Forwarding || !self.docket.is_open() {
                 self.subscription.pause();
-            } else if self.docket.held()
-                <= forwarder.policy.retries.max_waiting * usize::from(!forwarder.policy.ordered)
-            {
+            } else if self.docket.census().held <= self.shared.max_waiting() {
                 // Each new consumer has a prefetch of its own, so a flapping dependency would pile messages up.
                 self.subscription.resume();
             }
-            let deadline = self.docket.deadline().into_iter().chain(is_paused.then(|| now + RECHECK)).min();
+            let recheck = (state == State::Unauthorized).then(|| now + RECHECK);
             tokio::select! {
                 delivery = self.subscription.next() => {
                     let (tag, message) = delivery?;
-                    let key = forwarder.order_by.as_deref().and_then(|name| key(&message, name));
+                    let key = self.shared.settings.order_by.as_deref().and_then(|name| key(&message, name));
                     self.docket.delivered(tag, message, key, Instant::now());
                 }
                 Some(Ok((tag, verdict))) = self.posts.join_next() => {
                     if let Some(tier) = self.docket.posted(tag, verdict, Instant::now()) {
-                        forwarder.site.meters.retried(tier);
+                        self.shared.site.meters.retried(tier);
                     }
                 }
+                Some(Ok(is_outage)) = self.probe.join_next() => self.docket.probed(is_outage, Instant::now()),
                 (tag, outcome) = poll_fn(|cx| self.parker.poll_outcome(cx).map_or(Poll::Pending, Poll::Ready)) => {
                     if outcome == Outcome::Parked {
+                        self.shared.status.lock().parked += 1;
                         self.docket.parked(tag, Instant::now());
                     }
                 }
-                _ = until(deadline, changes.changed()) => {}
+                Ok(()) = is_stopping.changed() => {}
+                _ = until(self.docket.deadline().into_iter().chain(recheck).min(), changes.changed()) => {}
             }
         }
     }
 
     fn carry_out(&mut self, order: Order) {
+        let shared = self.shared.clone();
         match order {
             Order::Ack(tag) => self.subscription.ack(tag),
-            Order::Post(post) => {
-                let poster = self.forwarder.poster.clone();
-                self.forwarder.site.meters.deliveries.increment(1);
-                self.posts.spawn(async move { (post.tag, poster.post(post).await) });
+            Order::Post { tag, message, attempt } => {
+                shared.site.meters.deliveries.increment(1);
+                self.posts.spawn(async move { (tag, shared.post(&message, attempt).await) });
             }
-            Order::Park(post, cause) => self.parker.park(Job {
-                ticket: post.tag,
-                message: Arc::downgrade(&post.message),
-                verdict: format::Verdict { cause, deliveries: post.attempts.deliveries() },
-                policy: post.policy,
-                login: self.forwarder.login.clone(),
+            Order::Probe => drop(self.probe.spawn(async move { shared.probe().await })),
+            Order::Park { tag, message, verdict } => self.parker.park(Job {
+                ticket: tag,
+                message: Arc::downgrade(&message),
+                verdict,
+                policy: shared.policy.clone(),
+                login: shared.login.clone(),
             }),
         }
+    }
+}
+
+/// Keeps the status and the gauge true, also once the shift has ended.
+struct Display(Arc<Shared>);
+
+impl Display {
+    fn show(&self, state: State, Census { held, posting, waiting, .. }: Census) {
+        let status = &mut *self.0.status.lock();
+        if waiting != status.waiting {
+            self.0.site.meters.waiting.increment(waiting as f64 - status.waiting as f64);
+        }
+        (status.state, status.held, status.in_flight, status.waiting) = (state, held, posting, waiting);
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.show(State::Disconnected, Census::default());
     }
 }
 

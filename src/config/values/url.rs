@@ -1,5 +1,7 @@
 //! URLs: of HTTP endpoints, which print, and of servers, which hold passwords and do not.
 
+use std::fmt;
+
 use http::Uri;
 
 use super::Secret;
@@ -21,11 +23,17 @@ impl Setting for HttpUrl {
     }
 
     fn show(&self) -> String {
+        self.to_string().show()
+    }
+}
+
+impl fmt::Display for HttpUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let url = self.0.to_string();
         // Webhooks often carry their key in the query.
         match url.split_once('?') {
-            Some((path, _)) => format!("{path}?<hidden>").show(),
-            None => url.show(),
+            Some((path, _)) => write!(f, "{path}?<hidden>"),
+            None => f.write_str(&url),
         }
     }
 }

@@ -1,0 +1,30 @@
+//! What a forwarder shows of itself.
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Status {
+    pub queue: String,
+    pub to: String,
+    pub state: State,
+    /// Taken from the queue and not yet acknowledged, whatever else they are.
+    pub held: usize,
+    pub in_flight: usize,
+    pub waiting: usize,
+    pub delivered: u64,
+    pub parked: u64,
+    /// The latest failure of a post, or of the broker.
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Forwarding,
+    /// A dependency is down, or riprap is paused.
+    Paused,
+    /// The endpoint has refused the token.
+    Unauthorized,
+    #[default]
+    Disconnected,
+}

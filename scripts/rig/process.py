@@ -1,6 +1,7 @@
 """A temporary folder, ports and processes, all gone when the script ends."""
 
 import os
+import random
 import shutil
 import signal
 import socket
@@ -14,6 +15,8 @@ from pathlib import Path
 
 HOST = "127.0.0.1"
 PATIENCE = 60
+# Below those that the kernel hands out, so nothing takes one while its server is down.
+PORTS = range(20_000, 32_768)
 
 # Postgres and PgBouncer refuse to run as root.
 SERVER_USER = "postgres" if os.geteuid() == 0 else None
@@ -38,11 +41,13 @@ class Rig:
         return path
 
     def reserve_port(self) -> int:
-        """Binds without listening: a server can take the port, and nobody else is given it."""
-        holder = self.cleanup.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind((HOST, 0))
-        return int(holder.getsockname()[1])
+        """A free TCP port. Holding the UDP port of the same number keeps other rigs off it."""
+        for port in random.sample(PORTS, 1000):
+            with suppress(OSError), socket.socket() as trial:
+                trial.bind((HOST, port))
+                self.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((HOST, port))
+                return port
+        raise RigError(f"found no free port from {PORTS.start} to {PORTS.stop}")
 
 
 @contextmanager

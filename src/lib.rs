@@ -9,4 +9,5 @@ pub mod forward;
 pub mod health;
 pub mod net;
 pub mod postgres;
+pub mod replica;
 pub mod resilience;

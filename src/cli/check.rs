@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
 use super::failure::Failure;
-use super::sources::{Gateways, Sources, unserved};
+use super::sources::{Sources, unserved};
 use crate::config::{Deployment, Effective, Settings};
+use crate::replica::{self, Replica};
 
 /// Sources line up after the settings that are no longer than this.
 const SOURCE_COLUMN: usize = 52;
@@ -23,15 +24,16 @@ pub struct Args {
 }
 
 pub fn check(args: &Args) -> Result<(), Failure> {
-    let settings = args.sources.load()?;
-    Gateways::new(&settings)?;
+    let inputs = args.sources.inputs();
+    let settings = replica::load(&inputs).map_err(Failure::settings)?;
+    Replica::new(inputs, settings.clone()).map_err(Failure::settings)?;
     let deployment =
         Deployment { client_timeout: args.client_timeout.map(Into::into), replicas: args.replicas.map(Into::into) };
     Failure::of_printing(print(&mut io::stdout().lock(), &settings, deployment))
 }
 
 fn print(out: &mut impl Write, settings: &Settings, deployment: Deployment) -> io::Result<()> {
-    for Effective { key, value, source } in &settings.effective {
+    for Effective { key, value, source, .. } in &settings.effective {
         writeln!(out, "{:SOURCE_COLUMN$} # {source}", format!("{key} = {value}"))?;
     }
     writeln!(out)?;

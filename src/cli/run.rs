@@ -1,22 +1,26 @@
-//! `riprap run`: wires the services together and serves until told to stop.
+//! `riprap run`: starts a replica, and tells it of signals.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::sync::Arc;
 use std::thread;
 
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{info, warn};
 
 use super::failure::Failure;
 use super::logs;
-use super::sources::{Gateways, Sources, unserved};
+use super::sources::{Sources, unserved};
 use crate::admin::{self, Metrics};
-use crate::config::{Deployment, Settings};
+use crate::config::Deployment;
 use crate::net;
+use crate::replica::{self, Listeners, Replica};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,10 +31,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     // First, because a metric registered before the recorder exists records nothing for ever.
     let metrics = Metrics::install().map_err(|error| Failure::runtime("set up metrics", error))?;
-    let settings = args.sources.load()?;
+    let inputs = args.sources.inputs();
+    let settings = replica::load(&inputs).map_err(Failure::settings)?;
     logs::install(settings.runtime.log_format);
-
-    let gateways = Gateways::new(&settings)?;
+    let replica = Replica::new(inputs, settings.clone()).map_err(Failure::settings)?;
 
     let workers = NonZeroUsize::new(settings.runtime.workers)
         .or_else(|| thread::available_parallelism().ok())
@@ -43,7 +47,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     }
 
     let runtime = runtime(workers).map_err(|error| Failure::runtime("start the workers", error))?;
-    let outcome = runtime.block_on(serve(&settings, gateways, metrics));
+    let outcome = runtime.block_on(serve(replica, metrics));
     // Dropping it would wait for name look-ups, which may never return.
     runtime.shutdown_background();
     outcome
@@ -57,38 +61,49 @@ fn runtime(workers: usize) -> io::Result<Runtime> {
     }
 }
 
-async fn serve(settings: &Settings, gateways: Gateways, metrics: Metrics) -> Result<(), Failure> {
+async fn serve(replica: Arc<Replica>, metrics: Metrics) -> Result<(), Failure> {
     let watch = |kind| signal(kind).map_err(|error| Failure::runtime("watch for signals", error));
     let mut terminate = watch(SignalKind::terminate())?;
     let mut interrupt = watch(SignalKind::interrupt())?;
+    let hang_up = watch(SignalKind::hangup())?;
 
+    let settings = replica.settings();
+    let mut serving = pin!(replica.clone().serve(Listeners {
+        postgres: settings.postgres.as_ref().map(|it| listen("postgres", it.listen)).transpose()?,
+        amqp: settings.amqp.as_ref().map(|it| listen("amqp", it.listen)).transpose()?,
+    }));
     let mut services = JoinSet::new();
     services.spawn(metrics.clone().keep_up());
-    if let Some((postgres, gateway)) = settings.postgres.as_ref().zip(gateways.postgres) {
-        services.spawn(gateway.serve(listen("postgres", postgres.listen)?));
-    }
-    if let Some((amqp, gateway)) = settings.amqp.as_ref().zip(gateways.amqp) {
-        services.spawn(gateway.serve(listen("amqp", amqp.listen)?));
-    }
-    services.spawn(gateways.health.keep_probing());
-    for forwarder in gateways.forwarders {
-        services.spawn(async {
-            forwarder.serve(std::future::pending()).await;
-            std::future::pending().await
-        });
-    }
+    services.spawn(reload_on(hang_up, replica.clone()));
     // Last, so that `/readyz` answers only once clients can connect.
     if let Some(admin) = &settings.admin {
         services.spawn(admin::serve(listen("admin", admin.listen)?, metrics));
     }
 
-    let signal = tokio::select! {
-        _ = terminate.recv() => "SIGTERM",
-        _ = interrupt.recv() => "SIGINT",
-        Some(Err(panic)) = services.join_next() => return Err(Failure::runtime("go on serving", panic)),
-    };
-    info!(signal, "stopping");
-    Ok(())
+    let failure = |panic| Failure::runtime("go on serving", panic);
+    loop {
+        let signal = tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+            outcome = &mut serving => return outcome.map_err(failure).inspect(|()| info!("stopped")),
+            Some(Err(panic)) = services.join_next() => return Err(failure(panic)),
+        };
+        if !replica.is_ready() {
+            warn!(signal, "stopping at once");
+            return Ok(());
+        }
+        replica.stop();
+        info!(signal, "stopping");
+    }
+}
+
+async fn reload_on(mut signal: Signal, replica: Arc<Replica>) -> Infallible {
+    while signal.recv().await.is_some() {
+        let replica = replica.clone();
+        // The reload logs its own outcome.
+        let _ = spawn_blocking(move || replica.reload()).await;
+    }
+    std::future::pending().await
 }
 
 fn listen(service: &str, address: SocketAddr) -> Result<TcpListener, Failure> {

@@ -3,6 +3,7 @@
 mod admin;
 mod advice;
 mod amqp;
+mod changes;
 mod dependency;
 mod forward;
 mod postgres;

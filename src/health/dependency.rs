@@ -1,5 +1,6 @@
 //! An HTTP dependency: its breaker, and the probes that keep that true when no request does.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,22 +8,41 @@ use std::time::{Duration, Instant};
 use metrics::gauge;
 use parking_lot::Mutex;
 use reqwest::Method;
+use serde::Serialize;
 use tokio::time::sleep_until;
 
-use super::{Answer, Endpoint, EndpointError, EventKind, Health};
+use super::{Answer, BreakerState, Endpoint, EndpointError, EventKind, Health, Moment};
 use crate::config;
 use crate::resilience::{Ring, Thresholds, jitter};
 
 const PROBE_JITTER: f64 = 0.1;
 
+/// All that one set of settings names.
+#[derive(Default)]
+pub struct Dependencies(BTreeMap<String, Arc<Dependency>>);
+
+#[derive(Serialize)]
+pub struct DependencyStatus {
+    name: String,
+    breaker: BreakerState,
+    since: Moment,
+    /// None while its breaker is closed and its latest result is a success.
+    last_error: Option<String>,
+}
+
 pub(super) struct Dependency {
     probe: Endpoint,
     interval: Duration,
-    state: Mutex<State>,
+    thresholds: Thresholds,
+    /// It outlasts a reload.
+    state: Arc<Mutex<State>>,
 }
 
 struct State {
     ring: Ring,
+    /// When the breaker last opened or closed.
+    since: Instant,
+    last_error: Option<String>,
     /// When the latest result came, and whether it was a failure.
     latest: Option<(Instant, bool)>,
     /// When it last failed, or was last open.
@@ -31,12 +51,22 @@ struct State {
     is_mute: bool,
 }
 
+impl Dependencies {
+    /// Reads the files that they name, and opens no socket.
+    pub fn new(settings: &BTreeMap<String, config::Dependency>) -> Result<Self, EndpointError> {
+        let named = |(name, settings): (&String, _)| Ok((name.clone(), Arc::new(Dependency::new(settings)?)));
+        settings.iter().map(named).collect::<Result<_, _>>().map(Self)
+    }
+}
+
 impl Dependency {
-    pub fn new(settings: &config::Dependency) -> Result<Self, EndpointError> {
+    fn new(settings: &config::Dependency) -> Result<Self, EndpointError> {
         let &config::Dependency { window, min_results, failure_ratio, successes_to_close, interval, .. } = settings;
-        let ring = Ring::new(Thresholds { window, min_results, failure_ratio, successes_to_close });
-        let state = Mutex::new(State { ring, latest: None, troubled: None, is_mute: false });
-        Ok(Self { probe: Endpoint::new(&settings.probe, Some(settings))?, interval, state })
+        let thresholds = Thresholds { window, min_results, failure_ratio, successes_to_close };
+        let (ring, since) = (Ring::new(thresholds), Instant::now());
+        let state = State { ring, since, last_error: None, latest: None, troubled: None, is_mute: false };
+        let state = Arc::new(Mutex::new(state));
+        Ok(Self { probe: Endpoint::new(&settings.probe, Some(settings))?, interval, thresholds, state })
     }
 
     pub fn is_open(&self) -> bool {
@@ -54,6 +84,36 @@ impl Dependency {
 }
 
 impl Health {
+    /// Takes these in place of the dependencies before. One that keeps its name keeps its breaker.
+    pub fn watch(&self, Dependencies(mut fresh): Dependencies) {
+        self.dependencies.send_modify(|Dependencies(known)| {
+            for (name, old) in std::mem::take(known) {
+                match fresh.get_mut(&name).and_then(Arc::get_mut) {
+                    Some(new) => {
+                        old.state.lock().ring.retune(new.thresholds);
+                        new.state = old.state.clone();
+                    }
+                    None => gauge!("riprap_dependency_up", "dependency" => name).set(f64::NAN),
+                }
+            }
+            *known = fresh;
+        });
+        self.changes.send_replace(());
+    }
+
+    pub fn dependencies(&self) -> Vec<DependencyStatus> {
+        let status = |(name, dependency): (&String, &Arc<Dependency>)| {
+            let State { ring, since, last_error, .. } = &*dependency.state.lock();
+            let breaker = if ring.is_open() { BreakerState::Open } else { BreakerState::Closed };
+            DependencyStatus { name: name.clone(), breaker, since: Moment(*since), last_error: last_error.clone() }
+        };
+        self.dependencies.borrow().0.iter().map(status).collect()
+    }
+
+    pub(super) fn dependency(&self, name: &str) -> Option<Arc<Dependency>> {
+        self.dependencies.borrow().0.get(name).cloned()
+    }
+
     /// Takes in the answer to a real request. Any 5xx but a transient one may be that request's own fault.
     pub fn answered(&self, name: &str, answer: &Answer) {
         match answer {
@@ -65,9 +125,10 @@ impl Health {
 
     /// Probes a dependency now, and says whether that failed.
     pub async fn probe(&self, name: &str) -> bool {
-        let Some(Dependency { probe, state, .. }) = self.dependencies.get(name) else {
+        let Some(dependency) = self.dependency(name) else {
             return false;
         };
+        let Dependency { probe, state, .. } = &*dependency;
         let result = match probe.call(probe.request(Method::GET, probe.token().as_ref())).await {
             Answer::Done => Ok(None),
             Answer::Transient { why, .. } => Ok(Some(why)),
@@ -91,18 +152,19 @@ impl Health {
 
     /// Probes each dependency while it has no other traffic, and while it is open.
     pub async fn keep_probing(self: Arc<Self>) -> Infallible {
-        let mut probes = tokio::task::JoinSet::new();
-        for name in self.dependencies.keys() {
-            gauge!("riprap_dependency_up", "dependency" => name.clone()).set(1);
-            probes.spawn(self.clone().keep_probing_one(name.clone()));
+        let mut dependencies = self.dependencies.subscribe();
+        loop {
+            let mut probes = tokio::task::JoinSet::new();
+            for (name, dependency) in &dependencies.borrow_and_update().0 {
+                let state = dependency.state.lock();
+                gauge!("riprap_dependency_up", "dependency" => name.clone()).set(u8::from(!state.ring.is_open()));
+                probes.spawn(self.clone().keep_probing_one(name.clone(), dependency.clone()));
+            }
+            let _ = dependencies.changed().await;
         }
-        std::future::pending().await
     }
 
-    async fn keep_probing_one(self: Arc<Self>, name: String) {
-        let Some(dependency) = self.dependencies.get(&name) else {
-            return;
-        };
+    async fn keep_probing_one(self: Arc<Self>, name: String, dependency: Arc<Dependency>) {
         let (mut rng, mut last_heard) = (fastrand::Rng::new(), None);
         loop {
             let news = {
@@ -118,7 +180,7 @@ impl Health {
     }
 
     fn record(&self, name: &str, failure: Option<&str>, is_probe: bool) {
-        let Some(dependency) = self.dependencies.get(name) else {
+        let Some(dependency) = self.dependency(name) else {
             return;
         };
         let (mut state, now) = (dependency.state.lock(), Instant::now());
@@ -126,9 +188,14 @@ impl Health {
             state.troubled = Some(now);
         }
         state.latest = Some((now, failure.is_some()));
-        if !state.ring.record(failure.is_some(), is_probe) {
+        let has_flipped = state.ring.record(failure.is_some(), is_probe);
+        if failure.is_some() || !state.ring.is_open() {
+            state.last_error = failure.map(String::from);
+        }
+        if !has_flipped {
             return;
         }
+        state.since = now;
         gauge!("riprap_dependency_up", "dependency" => name.to_owned()).set(u8::from(failure.is_none()));
         match failure {
             Some(why) => self.raise(EventKind::ConnectionFailed, name, format!("its breaker has opened: {why}")),

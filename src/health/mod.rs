@@ -4,23 +4,25 @@ mod dependency;
 mod endpoint;
 mod events;
 pub mod peers;
+mod status;
 mod trouble;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use dependency::Dependency;
+pub use dependency::{Dependencies, DependencyStatus};
 pub use endpoint::{Answer, Endpoint, EndpointError};
 use events::Events;
 pub use events::{Event, EventKind};
 use parking_lot::Mutex;
 pub use peers::Peers;
+pub use status::{BreakerState, Moment};
 use tokio::sync::{broadcast, watch};
 use trouble::Trouble;
 
-use crate::config;
 use crate::resilience::Breaker;
 
 /// The dependency that is riprap's own Postgres.
@@ -32,7 +34,8 @@ pub struct Health {
     peers: Peers,
     trouble: Mutex<Trouble>,
     breakers: Mutex<BTreeMap<String, Breaker>>,
-    dependencies: BTreeMap<String, Dependency>,
+    dependencies: watch::Sender<Dependencies>,
+    is_paused: AtomicBool,
     changes: watch::Sender<()>,
 }
 
@@ -41,30 +44,35 @@ impl Health {
         Arc::default()
     }
 
-    /// Reads the files that the dependencies name, and opens no socket.
-    pub fn of(dependencies: &BTreeMap<String, config::Dependency>) -> Result<Arc<Self>, EndpointError> {
-        let watch = |(name, settings): (&String, _)| Ok((name.clone(), Dependency::new(settings)?));
-        let dependencies = dependencies.iter().map(watch).collect::<Result<_, EndpointError>>()?;
-        Ok(Arc::new(Self { dependencies, ..Self::default() }))
-    }
-
     /// Whether a dependency's breaker is open. That of `postgres` is while a cluster is unreachable.
     pub fn is_open(&self, name: &str) -> bool {
-        self.dependencies.get(name).map_or_else(|| name == POSTGRES && self.has_outage(), Dependency::is_open)
+        self.dependency(name).map_or_else(|| name == POSTGRES && self.has_outage(), |dependency| dependency.is_open())
     }
 
     /// Whether an HTTP dependency's latest result was a failure, though its breaker may not be open yet.
     pub fn is_doubtful(&self, name: &str) -> bool {
-        self.dependencies.get(name).is_some_and(Dependency::is_doubtful)
+        self.dependency(name).is_some_and(|dependency| dependency.is_doubtful())
     }
 
     /// Whether an HTTP dependency failed, or was open, at any moment from `since` on.
     /// [`Self::troubled`] answers for Postgres.
     pub fn failed_since(&self, name: &str, since: Instant) -> bool {
-        self.dependencies.get(name).is_some_and(|dependency| dependency.failed_since(since))
+        self.dependency(name).is_some_and(|dependency| dependency.failed_since(since))
     }
 
-    /// Changes whenever a breaker opens or closes.
+    /// Whether an operator has paused riprap, so that no new work may reach a server.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::Acquire)
+    }
+
+    pub fn set_paused(&self, is_paused: bool, now: Instant) {
+        // A driver's own timeout runs on through a pause, and that is no fault of a message.
+        self.trouble.lock().for_everyone(now);
+        self.is_paused.store(is_paused, Ordering::Release);
+        self.changes.send_replace(());
+    }
+
+    /// Changes whenever a breaker opens or closes, or a pause begins or ends.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
@@ -93,6 +101,16 @@ impl Health {
         self.changes.send_replace(());
     }
 
+    /// Forgets a cluster that the settings no longer name.
+    pub fn cluster_removed(&self, name: &str, now: Instant) {
+        if self.breakers.lock().remove(name).is_some_and(Breaker::is_down) {
+            self.trouble.lock().for_everyone(now);
+        }
+        // A series cannot be withdrawn, and this one must set off no alert.
+        metrics::gauge!("riprap_postgres_up", "cluster" => name.to_owned()).set(f64::NAN);
+        self.changes.send_replace(());
+    }
+
     /// Notes that a Postgres client at `address` was sent a transient signal.
     pub fn signalled(&self, address: IpAddr, now: Instant) {
         self.trouble.lock().for_address(address, now);
@@ -103,9 +121,11 @@ impl Health {
         self.breakers.lock().values().any(|breaker| breaker.is_down())
     }
 
-    /// Whether Postgres was unreachable, or sent `address` a signal, at any moment from `since` on.
+    /// Whether Postgres was unreachable or paused, or sent `address` a signal, at any moment from `since` on.
     pub fn troubled(&self, address: IpAddr, since: Instant) -> bool {
-        self.has_outage() || self.trouble.lock().latest(address).is_some_and(|latest| latest >= since)
+        self.has_outage()
+            || self.is_paused()
+            || self.trouble.lock().latest(address).is_some_and(|latest| latest >= since)
     }
 }
 

@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 use super::auth::users_file::{UsersFile, UsersFileError};
 use super::client::{self, Shared};
 use super::cluster::Dialler;
+use super::wire::backend::CancelKey;
 use super::wire::startup::ALPN;
 use crate::config::{self, TlsMode};
 use crate::health::Health;
@@ -22,6 +23,7 @@ pub enum SetupError {
     UsersFile(#[from] UsersFileError),
 }
 
+#[derive(Clone)]
 pub struct Gateway(Arc<Shared>);
 
 impl Gateway {
@@ -32,6 +34,11 @@ impl Gateway {
         let dialler = Dialler::new(tls::connector(&settings.server_tls, ALPN)?, allows_plain);
         let users = settings.auth.users_file.as_deref().map(UsersFile::load).transpose()?;
         Ok(Self(Arc::new(Shared::new(settings.clone(), acceptor, dialler, users, health))))
+    }
+
+    /// Says whether the client is one of this replica's.
+    pub async fn cancel(&self, key: CancelKey) -> bool {
+        self.0.roster.cancel(key).await
     }
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {

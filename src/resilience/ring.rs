@@ -35,6 +35,15 @@ impl Ring {
         Self { thresholds, state: State::Closed { results: VecDeque::new(), failures: 0 } }
     }
 
+    /// Takes new thresholds, and keeps its state and as many results as still fit.
+    pub fn retune(&mut self, thresholds: Thresholds) {
+        self.thresholds = thresholds;
+        if let State::Closed { results, failures } = &mut self.state {
+            let excess = results.len().saturating_sub(thresholds.window);
+            *failures -= results.drain(..excess).filter(|failed| *failed).count();
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Open { .. })
     }

@@ -11,6 +11,6 @@ mod tree;
 pub use error::{Error, Problem};
 pub use inputs::{Flag, Inputs};
 pub use section::{Effective, Section};
-pub use setting::Setting;
 pub(super) use setting::choice;
+pub use setting::{Setting, fingerprint};
 pub use tree::{Node, Source, Value};

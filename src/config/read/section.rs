@@ -16,6 +16,8 @@ pub struct Effective {
     pub key: String,
     pub value: String,
     pub source: Source,
+    /// Changes with the value, a hidden one too, and with the contents of a file that it names.
+    pub fingerprint: u64,
 }
 
 #[derive(Default)]
@@ -197,8 +199,8 @@ impl<'a> Section<'a> {
     }
 
     fn record(&mut self, key: &str, value: &impl Setting, source: &Source) {
-        let effective = Effective { key: self.name(key), value: value.show(), source: source.clone() };
-        self.findings.effective.push(effective);
+        let (key, fingerprint) = (self.name(key), value.fingerprint());
+        self.findings.effective.push(Effective { key, value: value.show(), source: source.clone(), fingerprint });
     }
 
     fn name(&self, key: &str) -> String {

@@ -1,7 +1,12 @@
 //! How a type is read from the tree and shown again, with the plain types.
 
+use std::fs;
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use zeroize::Zeroizing;
 
 use super::{Node, Source, Value};
 
@@ -11,6 +16,17 @@ pub trait Setting: Sized {
 
     /// As it would be written in the file.
     fn show(&self) -> String;
+
+    /// Differs whenever a reload should count it as changed.
+    fn fingerprint(&self) -> u64 {
+        fingerprint(self.show())
+    }
+}
+
+/// Keyed at random for each process, so that it says nothing of a secret.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(value)
 }
 
 impl Setting for bool {
@@ -76,6 +92,12 @@ impl Setting for PathBuf {
 
     fn show(&self) -> String {
         self.display().to_string().show()
+    }
+
+    fn fingerprint(&self) -> u64 {
+        // Reading a pipe would use it up.
+        let contents = self.is_file().then(|| fs::read(self).ok().map(Zeroizing::new)).flatten();
+        fingerprint((self, contents.as_deref()))
     }
 }
 

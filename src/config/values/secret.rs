@@ -5,7 +5,7 @@ use std::{fmt, fs};
 
 use zeroize::Zeroizing;
 
-use crate::config::read::{Node, Setting};
+use crate::config::read::{Node, Setting, fingerprint};
 
 #[derive(Clone, Default)]
 pub struct Secret {
@@ -58,5 +58,9 @@ impl Setting for Secret {
 
     fn show(&self) -> String {
         format!("{self:?}").show()
+    }
+
+    fn fingerprint(&self) -> u64 {
+        fingerprint(self.expose())
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use http::Uri;
 
 use super::Secret;
-use crate::config::read::{Node, Section, Setting};
+use crate::config::read::{Node, Section, Setting, fingerprint};
 
 #[derive(Clone, Debug, Default)]
 pub struct HttpUrl(pub Uri);
@@ -24,6 +24,10 @@ impl Setting for HttpUrl {
 
     fn show(&self) -> String {
         self.to_string().show()
+    }
+
+    fn fingerprint(&self) -> u64 {
+        fingerprint(&self.0)
     }
 }
 

@@ -67,14 +67,15 @@ impl Roster {
         None
     }
 
-    /// Ends once the cancel can no longer hit anything, since the client may then go on.
-    pub async fn cancel(&self, key: CancelKey) {
+    /// Says whether the key is known, once the cancel can no longer hit anything: the client may then go on.
+    pub async fn cancel(&self, key: CancelKey) -> bool {
         let (request, ended) = oneshot::channel();
         match self.clients.lock().get(&key.pid) {
             Some(listing) if bool::from(listing.secret.ct_eq(&key.secret)) => listing.cancels.put(request),
-            _ => return,
+            _ => return false,
         }
         let _ = ended.await;
+        true
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Shared {
     /// Makes the salts of users that do not exist.
     pub(super) mock_secret: [u8; 32],
     pub(super) codes: Arc<Codes>,
-    pub(super) roster: Arc<Roster>,
+    pub roster: Arc<Roster>,
     dialler: Arc<Dialler>,
     health: Arc<Health>,
     clusters: Mutex<HashMap<ClusterKey, Arc<Pools>>>,

@@ -1,0 +1,66 @@
+//! How new settings differ from those in force.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::read::fingerprint;
+use super::{Effective, Settings};
+
+impl Settings {
+    /// The keys that were added, removed or changed, or whose files were.
+    pub fn changes_from(&self, before: &Self) -> Vec<String> {
+        let [old, new] = [before, self].map(|settings| {
+            BTreeMap::from_iter(settings.effective.iter().map(|setting| (&setting.key, setting.fingerprint)))
+        });
+        let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+        BTreeSet::from_iter(changed).into_iter().map(|key| key.to_string()).collect()
+    }
+
+    /// Takes from `running` what only a restart can change, and names those of its keys that differed.
+    pub fn keep_fixed(&mut self, running: &Self) -> Vec<String> {
+        let mut fixed = vec!["runtime.workers", "runtime.log_format", "postgres", "amqp", "admin.listen"];
+        (self.runtime.workers, self.runtime.log_format) = (running.runtime.workers, running.runtime.log_format);
+        let mut needs_restart = Vec::new();
+        let has_the_same_listeners = [
+            ("postgres", keep(&mut self.postgres, &running.postgres, |new, old| new.clone_from(old))),
+            ("amqp", keep(&mut self.amqp, &running.amqp, |new, old| new.clone_from(old))),
+            ("admin", keep(&mut self.admin, &running.admin, |new, old| new.listen = old.listen)),
+        ];
+        needs_restart.extend(has_the_same_listeners.into_iter().filter(|(_, same)| !same).map(|(section, _)| section));
+        let keys = (self.changes_from(running).into_iter())
+            .filter(|key| is_under_any(key, &fixed) && !is_under_any(key, &needs_restart));
+        let named = needs_restart.iter().map(|section| section.to_string()).chain(keys).collect();
+
+        fixed.extend(needs_restart);
+        self.effective.retain(|setting| !is_under_any(&setting.key, &fixed));
+        self.effective.extend(running.effective.iter().filter(|setting| is_under_any(&setting.key, &fixed)).cloned());
+        named
+    }
+
+    /// Changes with any key of these sections, and not with the names of the sections.
+    pub fn fingerprint(&self, sections: &[String]) -> u64 {
+        let keys = |section: &String| {
+            let key = |setting: &Effective| Some((within(&setting.key, section)?.to_owned(), setting.fingerprint));
+            BTreeMap::from_iter(self.effective.iter().filter_map(key))
+        };
+        fingerprint(Vec::from_iter(sections.iter().map(keys)))
+    }
+}
+
+/// Says whether the section is in both or in neither. If not, it stays as it was.
+fn keep<T: Clone>(new: &mut Option<T>, old: &Option<T>, keep_keys: impl FnOnce(&mut T, &T)) -> bool {
+    let is_alike = new.is_some() == old.is_some();
+    match (&mut *new, old) {
+        (Some(new), Some(old)) => keep_keys(new, old),
+        _ => new.clone_from(old),
+    }
+    is_alike
+}
+
+/// The rest of `key`, if it is `path` or lies under it.
+fn within<'a>(key: &'a str, path: &str) -> Option<&'a str> {
+    key.strip_prefix(path).filter(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+fn is_under_any(key: &str, paths: &[&str]) -> bool {
+    paths.iter().any(|path| within(key, path).is_some())
+}

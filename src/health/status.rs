@@ -1,0 +1,27 @@
+//! The words in which every part's status speaks of time and of breakers.
+
+use std::time::{Instant, SystemTime};
+
+use serde::{Serialize, Serializer};
+
+/// An instant, shown in RFC 3339.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment(pub Instant);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BreakerState {
+    Closed,
+    /// It is away, and callers wait for it.
+    Holding,
+    /// It is away, and callers fail at once.
+    Open,
+}
+
+impl Serialize for Moment {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (clock, now) = (SystemTime::now(), Instant::now());
+        let at = clock + self.0.saturating_duration_since(now) - now.saturating_duration_since(self.0);
+        serializer.collect_str(&humantime::format_rfc3339_millis(at.max(SystemTime::UNIX_EPOCH)))
+    }
+}

@@ -1,0 +1,76 @@
+//! Serving, and stopping gracefully.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::net::TcpListener;
+use tokio::task::{JoinError, JoinSet};
+use tracing::{info, warn};
+
+use super::Replica;
+use crate::net::until;
+
+/// One for each gateway that the settings have.
+pub struct Listeners {
+    pub postgres: Option<TcpListener>,
+    pub amqp: Option<TcpListener>,
+}
+
+impl Replica {
+    /// Serves until [`Self::stop`], and then until the work in hand is done. Fails if a part panics.
+    pub fn serve(self: Arc<Self>, listeners: Listeners) -> impl Future<Output = Result<(), JoinError>> {
+        self.announce_reloads();
+        let mut lasting = JoinSet::<Infallible>::new();
+        lasting.spawn(self.health.clone().keep_probing());
+        lasting.spawn(self.clone().end_pauses());
+        if let Some((gateway, listener)) = self.postgres.clone().zip(listeners.postgres) {
+            lasting.spawn(gateway.serve(listener));
+        }
+        if let Some((gateway, listener)) = self.amqp.lock().take().zip(listeners.amqp) {
+            lasting.spawn(gateway.serve(listener));
+        }
+        let mut finishing = JoinSet::new();
+        finishing.spawn(self.forwarders.serve());
+        async move {
+            tokio::select! {
+                Some(Err(panic)) = lasting.join_next() => Err(panic),
+                outcome = self.see_out(finishing) => outcome,
+            }
+        }
+    }
+
+    /// Begins the shutdown.
+    pub fn stop(&self) {
+        self.is_stopping.send_replace(true);
+    }
+
+    /// Whether load balancers should send clients here.
+    pub fn is_ready(&self) -> bool {
+        !*self.is_stopping.borrow()
+    }
+
+    async fn see_out(&self, mut finishing: JoinSet<()>) -> Result<(), JoinError> {
+        let delay = async {
+            let _ = self.is_stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
+            tokio::time::sleep(self.settings().runtime.shutdown_delay.get().unwrap_or_default()).await;
+        };
+        tokio::select! {
+            Some(Err(panic)) = finishing.join_next() => return Err(panic),
+            () = delay => {}
+        }
+
+        let timeout = self.settings().runtime.shutdown_timeout;
+        info!(%timeout, "letting the work in hand finish");
+        self.forwarders.disband();
+        let finish = async {
+            while finishing.join_next().await.transpose()?.is_some() {}
+            Ok(())
+        };
+        let outcome = until(timeout.get().map(|timeout| Instant::now() + timeout), finish).await;
+        if outcome.is_none() {
+            warn!(%timeout, "shutdown_timeout has passed, so the work still in hand is cut off");
+        }
+        outcome.unwrap_or(Ok(()))
+    }
+}

@@ -1,0 +1,53 @@
+//! What a replica is doing, as `/status` shows it.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::Replica;
+use crate::forward::{self, Forwarder};
+use crate::health::{DependencyStatus, Moment};
+
+#[derive(Serialize)]
+pub struct Status {
+    version: &'static str,
+    now: Moment,
+    started_at: Moment,
+    state: State,
+    paused_until: Option<Moment>,
+    postgres: Option<()>,
+    amqp: Option<()>,
+    dependencies: Vec<DependencyStatus>,
+    forwards: Vec<forward::Status>,
+    sweeps: Vec<()>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Serving,
+    Paused,
+    Stopping,
+}
+
+impl Replica {
+    pub fn status(&self) -> Status {
+        let paused_until = self.paused_until.borrow().map(Moment);
+        Status {
+            version: env!("CARGO_PKG_VERSION"),
+            now: Moment(Instant::now()),
+            started_at: Moment(self.started),
+            state: match paused_until {
+                _ if !self.is_ready() => State::Stopping,
+                Some(_) => State::Paused,
+                None => State::Serving,
+            },
+            paused_until,
+            postgres: None,
+            amqp: None,
+            dependencies: self.health.dependencies(),
+            forwards: self.forwarders.workers().iter().map(Forwarder::status).collect(),
+            sweeps: Vec::new(),
+        }
+    }
+}

@@ -79,6 +79,10 @@ need_haproxy() {
     export HAPROXY
 }
 
+need_openssl() { need openssl openssl; }
+need_strace() { need strace strace; }
+need_valgrind() { need callgrind_control valgrind; }
+
 need_rust() {
     if ! command -v cargo >/dev/null; then
         say "This needs Rust. Install it from https://rustup.rs, and run this again."
@@ -96,4 +100,12 @@ need_riprap() {
         RIPRAP_BIN=${CARGO_TARGET_DIR:-target}/release/riprap
     fi
     export RIPRAP_BIN
+}
+
+# Sets STUB_BIN, the benchmark's stub server and load.
+need_stub() {
+    need_rust
+    local folder=${CARGO_TARGET_DIR:-target}/bench/stub
+    cargo build --quiet --release --locked --manifest-path benches/stub/Cargo.toml --target-dir "$folder"
+    export STUB_BIN=$folder/release/stub
 }

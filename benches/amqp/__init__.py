@@ -1,1 +1,1 @@
-"""Publishing and consuming direct, through a TCP relay and through riprap."""
+"""The AMQP rows."""

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
+from common.meter import Meter
 from rig import RigError, amqp, wait_until
 from rig.amqp import Connection
-
-from .meter import Meter
 
 QUEUE = "bench"
 # Unconfirmed publishes, or unacknowledged deliveries.
@@ -23,10 +22,11 @@ TRIPS = 200
 class Load:
     body_size: int
     confirms: bool = False
+    persistent: bool = False
 
     @property
     def message(self) -> bytes:
-        return amqp.publish(QUEUE, bytes(self.body_size), persistent=False)
+        return amqp.publish(QUEUE, bytes(self.body_size), self.persistent)
 
     @property
     def burst(self) -> int:

@@ -1,29 +1,47 @@
-"""The workloads. To add one, add a line."""
+"""The rows and their goals. To add one, add a line."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 
+from common.row import RIPRAP, Goal, Row
+
+from .contenders import DIRECT, HAPROXY, WITH_CONFIRMS, contenders
 from .load import Load, Workload, consume, publish, round_trips
 
 SMALL = 100
 LARGE = 64_000
 
+RATE = [Goal("AMQP throughput, against HAProxy", "per_second", HAPROXY, at_least=0.95)]
+LATENCY = [Goal("AMQP latency, against HAProxy", "p50_ms", HAPROXY)]
+PRICE_OF_CONFIRMS = [
+    Goal(f"Plain publishing: {what}, against {base}", figure, base)
+    for what, figure in [("throughput", "per_second"), ("broker CPU", "broker_us")]
+    for base in (HAPROXY, WITH_CONFIRMS)
+]
+RELAYS = [HAPROXY, WITH_CONFIRMS, RIPRAP]
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    workload: Workload
-    load: Load
+
+def row(
+    name: str,
+    workload: Workload,
+    load: Load,
+    goals: list[Goal],
+    through: Sequence[str] = (DIRECT, HAPROXY, RIPRAP),
+) -> Row:
+    return Row(name, partial(contenders, workload, load, through), goals, ["rabbitmq", "haproxy"])
 
 
 ROWS = [
-    Row("publish-small", publish, Load(SMALL)),
-    Row("publish-small-confirms", publish, Load(SMALL, confirms=True)),
-    Row("publish-64kb", publish, Load(LARGE)),
-    Row("publish-64kb-confirms", publish, Load(LARGE, confirms=True)),
-    Row("consume-small", consume, Load(SMALL)),
-    Row("consume-64kb", consume, Load(LARGE)),
-    Row("trip-small", round_trips, Load(SMALL)),
-    Row("trip-small-confirms", round_trips, Load(SMALL, confirms=True)),
-    Row("trip-64kb", round_trips, Load(LARGE)),
-    Row("trip-64kb-confirms", round_trips, Load(LARGE, confirms=True)),
+    row("publish-small", publish, Load(SMALL), RATE),
+    row("publish-small-confirms", publish, Load(SMALL, confirms=True), RATE),
+    row("publish-64kb", publish, Load(LARGE), RATE),
+    row("publish-64kb-confirms", publish, Load(LARGE, confirms=True), RATE),
+    row("consume-small", consume, Load(SMALL), RATE),
+    row("consume-64kb", consume, Load(LARGE), RATE),
+    row("trip-small", round_trips, Load(SMALL), LATENCY),
+    row("trip-small-confirms", round_trips, Load(SMALL, confirms=True), LATENCY),
+    row("trip-64kb", round_trips, Load(LARGE), LATENCY),
+    row("trip-64kb-confirms", round_trips, Load(LARGE, confirms=True), LATENCY),
+    row("plain-transient", publish, Load(SMALL), PRICE_OF_CONFIRMS, RELAYS),
+    row("plain-persistent", publish, Load(SMALL, persistent=True), PRICE_OF_CONFIRMS, RELAYS),
 ]

@@ -1,1 +1,1 @@
-"""What the benchmarks share: their options and their tables."""
+"""What every row is made of: contenders, goals, a meter and its gauges."""

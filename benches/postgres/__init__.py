@@ -1,1 +1,1 @@
-"""pgbench direct, through PgBouncer and through riprap."""
+"""The Postgres rows."""

@@ -1,95 +1,75 @@
-"""One pgbench run against one target, measured from the end of its first second."""
+"""One pgbench run, measured once all its clients are in and running."""
 
 import os
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from math import ceil
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory
 
-from common.report import Sample
-from rig import PATIENCE, Endpoint, RigError, Server, output_of, pg_program, wait_until
+from common.meter import Meter
+from rig import PATIENCE, RigError, pg_program, wait_until
 
-from .rows import Row
-
-# As many branches as pooled connections, so that TPC-B is not one queue for a row.
-SCALE = 16
+# Seconds from the first transactions in the log to the start of measuring.
+WARM_UP = 0.05
 
 
-@dataclass(frozen=True)
-class Reading:
-    time: float
-    cpu_seconds: float
+def pgbench(clients: int, options: str, url: str, meter: Meter, seconds: float) -> None:
+    threads = min(clients, max(1, len(os.sched_getaffinity(0)) // 2))
+    with TemporaryDirectory(prefix="riprap-pgbench-") as name:
+        folder = Path(name)
+        command = [
+            str(pg_program("pgbench")),
+            *options.split(),
+            *(f"--client={clients}", f"--jobs={threads}", f"--time={ceil(seconds) + 2 * PATIENCE}"),
+            *("--log", f"--log-prefix={folder}/log", url),
+        ]
+        start, end = run(command, folder, meter, seconds)
+        meter.latencies = [latency for at, latency in transactions(folder) if start <= at < end]
+    meter.work = len(meter.latencies)
 
 
-@dataclass(frozen=True)
-class Target:
-    name: str
-    endpoint: Endpoint
-    proxy: Server | None
+def run(command: list[str], folder: Path, meter: Meter, seconds: float) -> tuple[float, float]:
+    """Gives the times at which measuring began and ended."""
+    output = folder / "output"
+    with output.open("wb") as file:
+        process = subprocess.Popen(command, cwd=Path(__file__).parent, stdout=file, stderr=file)
 
-    def read(self) -> Reading:
-        return Reading(time.time(), self.proxy.cpu_seconds() if self.proxy else 0)
+    def has_ended() -> bool:
+        return process.poll() is not None
 
+    def has_logged() -> bool:
+        return any(log.stat().st_size for log in folder.glob("log*"))
 
-def create_tables(endpoint: Endpoint) -> None:
-    output_of([pg_program("pgbench"), "--initialize", f"--scale={SCALE}", endpoint.url])
-
-
-def measure(row: Row, target: Target, seconds: int) -> Sample:
-    with TemporaryDirectory(prefix="riprap-pgbench-") as logs:
-        first, last = run(row, target, seconds, Path(logs))
-        latencies = sorted(
-            latency for end, latency in transactions(Path(logs)) if first.time <= end < last.time
-        )
-    count = len(latencies)
-    if count == 0:
-        raise RigError(f"{row.name} on {target.name} finished no transaction; raise --seconds")
-    return Sample(
-        tps=count / (last.time - first.time),
-        p50_ms=latencies[count // 2] / 1e3,
-        p99_ms=latencies[count * 99 // 100] / 1e3,
-        cpu_us=(last.cpu_seconds - first.cpu_seconds) / count * 1e6,
-    )
-
-
-def run(row: Row, target: Target, seconds: int, logs: Path) -> tuple[Reading, Reading]:
-    """Gives readings `seconds` apart, the first once the clients are in and running."""
-    threads = min(row.clients, max(1, len(os.sched_getaffinity(0)) // 2))
-    command = [
-        str(pg_program("pgbench")),
-        *row.options.split(),
-        *(f"--client={row.clients}", f"--jobs={threads}", f"--time={seconds + PATIENCE}"),
-        *(f"--define=scale={SCALE}", "--progress=1", "--log", f"--log-prefix={logs}/log"),
-        # By default libpq would take riprap's offer of TLS, which PgBouncer does not make.
-        f"{target.endpoint.url}?sslmode=disable&gssencmode=disable",
-    ]
-    with NamedTemporaryFile() as output:
-        said = Path(output.name).read_text
-        pgbench = subprocess.Popen(command, cwd=Path(__file__).parent, stdout=output, stderr=output)
-        try:
-            wait_until("pgbench", lambda: "progress:" in said() or pgbench.poll() is not None)
-            first = target.read()
+    try:
+        wait_until("pgbench", lambda: has_logged() or has_ended(), pause=0.01)
+        time.sleep(WARM_UP)
+        # It stands still while the gauges start and stop, so that they and its log cover the same.
+        process.send_signal(signal.SIGSTOP)
+        with meter.measuring():
+            start = time.time()
+            process.send_signal(signal.SIGCONT)
             time.sleep(seconds)
-            last = target.read()
-            # Its own timer's signal, on which it finishes the transactions in hand and its log.
-            pgbench.send_signal(signal.SIGALRM)
-            wait_until("pgbench to finish", lambda: pgbench.poll() is not None)
-        finally:
-            pgbench.kill()
-        if pgbench.wait() != 0:
-            raise RigError(f"{row.name} failed on {target.name}:\n{said()[:2000]}")
-    return first, last
+            process.send_signal(signal.SIGSTOP)
+            end = time.time()
+        # Its own timer's signal, on which it finishes the transactions in hand and its log.
+        process.send_signal(signal.SIGALRM)
+        process.send_signal(signal.SIGCONT)
+        wait_until("pgbench to finish", has_ended, pause=0.005)
+    finally:
+        process.kill()
+    if process.wait() != 0:
+        raise RigError(f"pgbench failed:\n{output.read_text()[:2000]}")
+    return start, end
 
 
-def transactions(logs: Path) -> list[tuple[float, int]]:
-    """When each one ended, and its latency in microseconds."""
-    found = []
-    for log in logs.iterdir():
+def transactions(folder: Path) -> Iterator[tuple[float, float]]:
+    """When each one ended, and its latency in seconds."""
+    for log in folder.glob("log*"):
         for line in log.read_text().splitlines():
             _, _, latency, _, seconds, microseconds = line.split()
             if not latency.isdigit():
                 raise RigError(f"pgbench logged a transaction as {latency}")
-            found.append((int(seconds) + int(microseconds) / 1e6, int(latency)))
-    return found
+            yield int(seconds) + int(microseconds) / 1e6, int(latency) / 1e6

@@ -1,12 +1,13 @@
 """Private servers on loopback, for the demo and the benchmark."""
 
 from .postgres import Endpoint, Postgres, pg_program
-from .process import PATIENCE, Rig, RigError, Server, open_rig, output_of, wait_until
-from .proxies import HaProxy, PgBouncer, Riprap
+from .process import PATIENCE, Command, Rig, RigError, Server, open_rig, output_of, wait_until
+from .proxies import HaProxy, PgBouncer, Riprap, Runtime
 from .rabbitmq import RabbitMq
 
 __all__ = [
     "PATIENCE",
+    "Command",
     "Endpoint",
     "HaProxy",
     "PgBouncer",
@@ -15,6 +16,7 @@ __all__ = [
     "Rig",
     "RigError",
     "Riprap",
+    "Runtime",
     "Server",
     "open_rig",
     "output_of",

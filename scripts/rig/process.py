@@ -7,11 +7,11 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 HOST = "127.0.0.1"
 PATIENCE = 60
@@ -40,6 +40,12 @@ class Rig:
             shutil.chown(path, SERVER_USER)
         return path
 
+    @contextmanager
+    def room(self) -> Iterator["Rig"]:
+        """A rig inside this one, with a folder of its own, whose servers end with the block."""
+        with new_rig(self.folder) as room:
+            yield room
+
     def reserve_port(self) -> int:
         """A free TCP port. Holding the UDP port of the same number keeps other rigs off it."""
         for port in random.sample(PORTS, 1000):
@@ -51,6 +57,14 @@ class Rig:
 
 
 @contextmanager
+def new_rig(parent: Path | None) -> Iterator[Rig]:
+    with TemporaryDirectory(prefix="riprap-", dir=parent) as folder, ExitStack() as cleanup:
+        if SERVER_USER:
+            shutil.chown(folder, SERVER_USER)
+        yield Rig(Path(folder), cleanup)
+
+
+@contextmanager
 def open_rig() -> Iterator[Rig]:
     for ending in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
@@ -59,10 +73,8 @@ def open_rig() -> Iterator[Rig]:
         if name.startswith(("PG", "RIPRAP_")) and name not in ("PG_BIN", "PGBOUNCER", "RIPRAP_BIN"):
             del os.environ[name]
     try:
-        with tempfile.TemporaryDirectory(prefix="riprap-") as folder, ExitStack() as cleanup:
-            if SERVER_USER:
-                shutil.chown(folder, SERVER_USER)
-            yield Rig(Path(folder), cleanup)
+        with new_rig(None) as rig:
+            yield rig
     except (RigError, OSError) as error:
         sys.exit(f"error: {error}")
 
@@ -105,10 +117,8 @@ class Server:
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
 
-    def cpu_seconds(self) -> float:
-        """User and system time of all its threads, from the scheduler's count of nanoseconds."""
-        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+    def stop(self) -> None:
+        stop(self.process, self.stop_signal)
 
     def crash(self) -> None:
         """SIGKILL for it and its children, which need not share its process group."""

@@ -1,23 +1,36 @@
-"""riprap, PgBouncer and HAProxy, each with one worker and no TLS toward the server."""
+"""riprap, PgBouncer and HAProxy, each with one worker and no TLS unless told otherwise."""
 
 import json
 import re
+from dataclasses import dataclass
 
-from .postgres import USER, Postgres
-from .process import HOST, SERVER_USER, Rig, RigError, Server, output_of, program
+from .postgres import Postgres
+from .process import HOST, SERVER_USER, Command, Rig, RigError, Server, output_of, program
 from .rabbitmq import RabbitMq
+
+
+@dataclass(frozen=True)
+class Runtime:
+    workers: int = 1
+    # A command that runs riprap's, such as a profiler.
+    wrapper: Command = ()
+
+
+PLAIN_RUNTIME = Runtime()
 
 
 class Riprap(Server):
     """`settings` are keys of [postgres] or [amqp], whichever `server` speaks."""
 
-    def __init__(self, rig: Rig, server: Postgres | RabbitMq, **settings: str | int) -> None:
+    def __init__(
+        self, rig: Rig, server: Server, runtime: Runtime = PLAIN_RUNTIME, /, **settings: str | int
+    ) -> None:
         super().__init__(rig, "riprap")
-        table = "postgres" if isinstance(server, Postgres) else "amqp"
+        table = "amqp" if isinstance(server, RabbitMq) else "postgres"
         admin = f"{HOST}:{rig.reserve_port()}"
         self.metrics_url = f"http://{admin}/metrics"
         keys = {
-            "runtime.workers": 1,
+            "runtime.workers": runtime.workers,
             "admin.listen": admin,
             f"{table}.listen": f"{HOST}:{self.port}",
             f"{table}.servers": [f"{HOST}:{server.port}"],
@@ -25,7 +38,8 @@ class Riprap(Server):
             **{f"{table}.{key}": value for key, value in settings.items()},
         }
         text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-        self.launch([program("RIPRAP_BIN"), "run", "--config", rig.write("proxy.toml", text)], None)
+        file = rig.write(f"proxy-{self.port}.toml", text)
+        self.launch([*runtime.wrapper, program("RIPRAP_BIN"), "run", "--config", file], None)
 
     def version(self) -> str:
         return self.command("--version").split()[-1]
@@ -35,25 +49,21 @@ class Riprap(Server):
 
 
 class PgBouncer(Server):
-    """In transaction mode."""
+    """In transaction mode. `settings` are keys of [pgbouncer]."""
 
-    def __init__(self, rig: Rig, postgres: Postgres, pool_size: int) -> None:
+    def __init__(self, rig: Rig, postgres: Postgres, /, **settings: str | int) -> None:
         super().__init__(rig, "pgbouncer")
-        # Given a plain password instead, it would derive the key again at each login.
-        verifier = postgres.sql(f"SELECT passwd FROM pg_shadow WHERE usename = '{USER}'")
         keys = {
             "listen_addr": HOST,
             "listen_port": self.port,
             "unix_socket_dir": "",
-            "auth_type": "scram-sha-256",
-            "auth_file": rig.write("userlist.txt", f'"{USER}" "{verifier}"\n'),
             "pool_mode": "transaction",
-            "default_pool_size": pool_size,
-            "max_client_conn": 1000,
+            "max_client_conn": 10_100,
             "client_tls_sslmode": "disable",
             "server_tls_sslmode": "disable",
             "log_connections": 0,
             "log_disconnections": 0,
+            **settings,
         }
         self.shares_prepared_statements = tuple(map(int, self.version().split("."))) >= (1, 21)
         if self.shares_prepared_statements:

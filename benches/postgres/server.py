@@ -1,0 +1,75 @@
+"""The Postgres that all rows share, with its certificate, users and tables."""
+
+import hashlib
+import hmac
+import secrets
+from base64 import b64encode
+from functools import cache
+
+from rig import Endpoint, Postgres, Rig, output_of, pg_program
+from rig.postgres import USER
+
+
+class SharedPostgres(Postgres):
+    def __init__(self, rig: Rig) -> None:
+        self.key = rig.write("server.key", "")
+        self.key.chmod(0o600)
+        self.certificate = rig.write("server.crt", "")
+        request = "req -x509 -nodes -subj /CN=localhost -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+        output_of(["openssl", *request.split(), "-keyout", self.key, "-out", self.certificate])
+        super().__init__(
+            rig,
+            "scram-sha-256",
+            max_connections=500,
+            shared_buffers="512MB",
+            # Neither a checkpoint nor a vacuum may fall into one contender's turn.
+            max_wal_size="4GB",
+            checkpoint_timeout="1h",
+            autovacuum="off",
+            log_line_prefix="%n ",
+            ssl="on",
+            ssl_cert_file=str(self.certificate),
+            ssl_key_file=str(self.key),
+        )
+        self.verifier = quick_verifier(self.password)
+        self.sql(f"ALTER USER {USER} PASSWORD '{self.verifier}'")
+        self.databases: dict[int, Endpoint] = {}
+        self.members: list[str] = []
+
+    def tables(self, scale: int) -> Endpoint:
+        """A database with pgbench's tables, and one called `sink` for COPY."""
+        if scale not in self.databases:
+            database = self.create_database(f"scale{scale}")
+            output_of([pg_program("pgbench"), "--initialize", f"--scale={scale}", database.url])
+            psql(database.url, "CREATE TABLE sink (line text)")
+            self.databases[scale] = database
+        return self.databases[scale]
+
+    def users(self, count: int) -> list[str]:
+        """They have the password and the rights of the usual one."""
+        while len(self.members) < count:
+            new = [f"user{number}" for number in range(len(self.members), count)]
+            self.sql(*(f"CREATE USER {n} PASSWORD '{self.verifier}' IN ROLE {USER}" for n in new))
+            self.members += new
+        return self.members[:count]
+
+
+@cache
+def shared_postgres(rig: Rig) -> SharedPostgres:
+    return SharedPostgres(rig)
+
+
+def quick_verifier(password: str) -> str:
+    """With one iteration. The usual 4,096 are the client's work, and would hide the proxy's."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    stored = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    server = hmac.digest(salted, b"Server Key", "sha256")
+    return "SCRAM-SHA-256$1:{}${}:{}".format(
+        *(b64encode(b).decode() for b in (salt, stored, server))
+    )
+
+
+def psql(url: str, *commands: str) -> str:
+    options = ["-XqAt", "--set=ON_ERROR_STOP=1", *(f"--command={each}" for each in commands)]
+    return output_of([pg_program("psql"), *options, url])

@@ -1,0 +1,49 @@
+"""The two ends of benches/stub: a server that does no work, and a crowd of light clients."""
+
+import subprocess
+from collections.abc import Sequence
+
+from common.meter import Meter
+from rig import Endpoint, Rig, RigError, Server
+from rig.process import program
+
+
+class Stub(Server):
+    def __init__(self, rig: Rig) -> None:
+        super().__init__(rig, "stub")
+        self.launch([program("STUB_BIN"), "serve", str(self.port)], None)
+
+
+class Crowd:
+    """Clients that have logged in and run a query each. They stay until the rig closes."""
+
+    def __init__(
+        self, rig: Rig, proxy: Server, database: Endpoint, clients: int, users: Sequence[str] = ()
+    ) -> None:
+        login = [database.database, database.password, *(users or [database.user])]
+        command = [str(program("STUB_BIN")), "load", str(proxy.port), str(clients), *login]
+        pipe = subprocess.PIPE
+        self.process = rig.cleanup.enter_context(
+            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True)
+        )
+        rig.cleanup.callback(self.process.kill)
+        self.finish()
+
+    def start(self, seconds: float) -> None:
+        """Has each client query for that long, and at least once."""
+        print(seconds, file=self.process.stdin, flush=True)
+
+    def finish(self) -> tuple[int, float]:
+        """Waits for the last answer. Gives the number of answers, and the time of the last."""
+        assert self.process.stdout
+        line = self.process.stdout.readline()
+        try:
+            answers, at = line.split()
+            return int(answers), float(at)
+        except ValueError:
+            raise RigError(f"the load failed: {line.strip()}") from None
+
+    def play(self, meter: Meter, seconds: float) -> None:
+        with meter.measuring():
+            self.start(seconds)
+            meter.work, _ = self.finish()

@@ -1,0 +1,1 @@
+"""Results: kept in files, held against their goals, and shown as tables and a chart."""

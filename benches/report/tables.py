@@ -1,0 +1,115 @@
+"""Results as Markdown."""
+
+from statistics import median
+
+from common.gauges import CALL, Figures
+
+from .results import Result, Results, Run
+from .scores import number, scores
+
+FIGURES = {
+    "per_second": "Per second",
+    "p50_ms": "p50, ms",
+    "p99_ms": "p99, ms",
+    "cpu_us": "Proxy CPU, µs",
+    "cores": "Proxy's cores",
+    "broker_us": "Broker CPU, µs",
+    "load_us": "Load's CPU, µs",
+    "kb": "kB per client",
+    "answer_ms": "First answer, ms",
+}
+# Calls that are rarer than this, for each unit of work, are in the total alone.
+RARE = 0.005
+
+
+def markdown(results: Results) -> str:
+    runs = sorted({result.run for _, result in results})
+    labels = {run: str(place) if len(runs) > 1 else "" for place, run in enumerate(runs, 1)}
+    sections = [
+        targets(results, labels),
+        notes(results),
+        "\n".join(origin(run, label, results) for run, label in labels.items()),
+        figures(results),
+        counts(results),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def targets(results: Results, labels: dict[Run, str]) -> str:
+    lines = [
+        [
+            *("" if place else title, f"`{score.row}`", score.target),
+            *(score.figure, score.spread, score.verdict.value, labels[score.run]),
+        ]
+        for title, group in scores(results).items()
+        for place, score in enumerate(group)
+    ]
+    return table(["Measure", "Row", "Target", "riprap", "Spread", "Met", "Run"], lines)
+
+
+def notes(results: Results) -> str:
+    rows: dict[str, list[str]] = {}
+    for row, result in results:
+        for note in result.notes:
+            rows.setdefault(note, []).append(f"`{row.name}`")
+    return "\n".join(f"- {', '.join(names)}: {note}" for note, names in rows.items())
+
+
+def origin(run: Run, label: str, results: Results) -> str:
+    used = {f"{n} {v}" for _, each in results if each.run == run for n, v in each.versions.items()}
+    return (
+        f"{f'{label}. ' if label else ''}Measured on {run.started}, "
+        f"in {run.rounds} × {run.seconds:g} s, with {', '.join([run.riprap, *sorted(used)])}. "
+        f"{run.machine}."
+    )
+
+
+def figures(results: Results) -> str:
+    lines = [
+        [f"`{row.name}`", name, *(with_spread(result.values(name, each)) for each in FIGURES)]
+        for row, result in results
+        for name in result.rounds
+    ]
+    return table(["Row", "Through", *FIGURES.values()], lines)
+
+
+def with_spread(values: list[float]) -> str:
+    if not values:
+        return ""
+    middle = median(values)
+    return f"{number(middle)} ±{(max(values) - min(values)) / 2 / (middle or 1):.0%}"
+
+
+def counts(results: Results) -> str:
+    lines = [
+        [f"`{row.name}`", name, *counted(result, name), calls_by_name(result.counts[name])]
+        for row, result in results
+        for name in result.counts
+    ]
+    header = ["Wake-ups", "Preemptions", "Instructions", "System calls", "Of which"]
+    return table(["Row", "Through", *header], lines)
+
+
+def counted(result: Result, name: str) -> list[str]:
+    traced = result.counts[name]
+    return [
+        *(with_spread(result.values(name, each)) for each in ("wakeups", "preemptions")),
+        *(number(traced[each]) if each in traced else "" for each in ("instructions", "calls")),
+    ]
+
+
+def calls_by_name(traced: Figures) -> str:
+    calls = [(count, name) for name, count in traced.items() if name.startswith(CALL)]
+    common = sorted((call for call in calls if call[0] >= RARE), reverse=True)
+    return ", ".join(f"{name.removeprefix(CALL)} {number(count)}" for count, name in common)
+
+
+def table(header: list[str], lines: list[list[str]]) -> str:
+    """Leaves out the columns that are empty."""
+    columns = [
+        [name, "-" * max(map(len, [name, *cells])), *cells]
+        for name, *cells in zip(header, *lines, strict=True)
+        if any(cells)
+    ]
+    padded = [[cell.ljust(len(column[1])) for cell in column] for column in columns]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in zip(*padded, strict=True))

@@ -1,0 +1,1 @@
+"""The command: chooses rows, plays their rounds and reports."""

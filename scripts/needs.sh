@@ -83,6 +83,16 @@ need_openssl() { need openssl openssl; }
 need_strace() { need strace strace; }
 need_valgrind() { need callgrind_control valgrind; }
 
+# Sets CHROMIUM, unless the caller has.
+need_chromium() {
+    CHROMIUM=${CHROMIUM:-$(command -v chromium || command -v google-chrome || true)}
+    if [[ -z $CHROMIUM ]]; then
+        install_packages chromium
+        CHROMIUM=chromium
+    fi
+    export CHROMIUM
+}
+
 need_rust() {
     if ! command -v cargo >/dev/null; then
         say "This needs Rust. Install it from https://rustup.rs, and run this again."

@@ -1,8 +1,17 @@
-//! The HTTP side: health checks and metrics.
+//! The HTTP side: health checks, metrics, status, events, the status page, and pause, resume and reload.
 
+mod commands;
+mod events;
+mod guard;
 mod metrics;
+mod page;
+mod peer;
 mod routes;
 mod server;
+mod visit;
 
+pub use commands::{pause_call, pause_span, reload_call, resume_call, status_call};
+pub use events::PEER_SILENT;
 pub use metrics::Metrics;
+pub use page::items;
 pub use server::serve;

@@ -1,24 +1,97 @@
-//! What each path answers.
+//! What each path answers, and which are guarded.
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
-use axum::routing::get;
+use std::sync::Arc;
 
-use super::Metrics;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Router};
 
-pub fn router(metrics: Metrics) -> Router {
-    Router::new()
-        // Neither asks a server: during an outage riprap is needed most, and must not be restarted.
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get("ready\n"))
-        .route("/metrics", get(scrape))
-        .fallback((StatusCode::NOT_FOUND, "not found; try /healthz, /readyz or /metrics\n"))
-        .with_state(metrics)
+use super::page::{self, Trends};
+use super::visit::{Refusal, Seats, Visit};
+use super::{Metrics, commands, events, guard, peer};
+use crate::config::Secret;
+use crate::health::peers::SENDER;
+use crate::replica::Replica;
+
+const MAX_BODY_BYTES: usize = 1024;
+
+pub struct Admin {
+    pub replica: Arc<Replica>,
+    pub seats: Seats,
+    pub trends: Trends,
+    metrics: Metrics,
 }
 
-async fn scrape(State(metrics): State<Metrics>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render())
+impl Admin {
+    pub fn new(replica: Arc<Replica>, metrics: Metrics) -> Self {
+        Self { replica, metrics, seats: Seats::default(), trends: Trends::default() }
+    }
+
+    /// A blank token, as an unset variable in a template gives, is none.
+    pub fn token(&self) -> Option<Secret> {
+        self.replica.settings().admin.as_ref()?.token.clone().filter(|token| !token.expose().trim().is_empty())
+    }
+}
+
+pub fn router(admin: Arc<Admin>) -> Router {
+    Router::new()
+        .route("/", get(page::page))
+        .route("/page/trends", get(page::trends))
+        .route("/status", get(commands::status))
+        .route("/events", get(events::subscribe))
+        .route("/pause", post(commands::pause))
+        .route("/resume", post(commands::resume))
+        .route("/reload", post(commands::reload))
+        .route("/peer", post(peer::answer).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
+        // This guards the routes above it.
+        .route_layer(from_fn_with_state(admin.clone(), admit))
+        // Neither asks a server: during an outage riprap is needed most, and must not be restarted.
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape))
+        .fallback((StatusCode::NOT_FOUND, "not found; try /, /status, /events, /healthz, /readyz or /metrics\n"))
+        .layer(map_response(harden))
+        .with_state(admin)
+}
+
+async fn admit(
+    State(admin): State<Arc<Admin>>,
+    Extension(visit): Extension<Arc<Visit>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    // Before the guard, which a reload may have changed since this replica asked.
+    let peers = admin.replica.health().peers();
+    if request.headers().get(SENDER).is_some_and(|sender| peers.is_own(sender.as_bytes())) {
+        return (StatusCode::LOOP_DETECTED, "this request came from this replica\n").into_response();
+    }
+    match guard::check(admin.token().as_ref(), visit.address, request.method(), request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(denial) => denial.into_response(),
+    }
+}
+
+async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Refusal> {
+    admin.replica.is_ready().then_some("ready\n").ok_or((StatusCode::SERVICE_UNAVAILABLE, "not ready\n"))
+}
+
+async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], admin.metrics.render())
+}
+
+/// No browser may keep an answer, guess its type, run it, or hand it to another site.
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
 }

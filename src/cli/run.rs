@@ -77,7 +77,7 @@ async fn serve(replica: Arc<Replica>, metrics: Metrics) -> Result<(), Failure> {
     services.spawn(reload_on(hang_up, replica.clone()));
     // Last, so that `/readyz` answers only once clients can connect.
     if let Some(admin) = &settings.admin {
-        services.spawn(admin::serve(listen("admin", admin.listen)?, metrics));
+        services.spawn(admin::serve(listen("admin", admin.listen)?, metrics, replica.clone()));
     }
 
     let failure = |panic| Failure::runtime("go on serving", panic);

@@ -1,4 +1,4 @@
-//! `[admin]`: the HTTP listener for health checks and metrics.
+//! `[admin]`: the HTTP listener for health checks, metrics, status and commands.
 
 use std::net::SocketAddr;
 

@@ -24,6 +24,13 @@ pub struct Event {
     pub message: String,
 }
 
+impl Event {
+    /// The id that an event at `time` gets, unless that is taken.
+    pub fn id_at(time: SystemTime) -> u64 {
+        time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |time| time.as_micros() as u64)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EventKind {
     ConnectionFailed,
@@ -79,8 +86,7 @@ impl Events {
 
         let [subject, message] = [subject, detail].map(|text| text.chars().take(MAX_CHARS).collect());
         let (mut history, at) = (self.history.lock(), SystemTime::now());
-        let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
-        history.last_id = clock.max(history.last_id + 1);
+        history.last_id = Event::id_at(at).max(history.last_id + 1);
         let event = Event { id: history.last_id, kind, at, subject, message };
         let recent = history.kinds.entry(kind).or_default();
         if recent.len() == HISTORY {

@@ -1,0 +1,147 @@
+// Keeps the page current, and says so when it cannot.
+
+import { charts } from "./charts.js";
+import { EVENTS, services, tables, timeline } from "./details.js";
+import { findings, headline, peerFindings } from "./findings.js";
+import { age, clock, count, el, list, present, set, show, span, sum } from "./text.js";
+
+/** @typedef {import("./findings.js").Finding} Finding */
+
+const TIMEOUT = 4000;
+const MAX_SAMPLES = 450;
+const EVENTS_OF_A_KIND = 50;
+const ICONS = { up: "2f9e6e", warn: "d9962b", down: "d9534a", lost: "8a8f98" };
+
+/** @type {{ status?: Status, heard?: number, lost?: string, peers: Peer[], samples: Sample[] }} */
+const known = { peers: [], samples: [] };
+/** By kind, so that a flood of one cannot push out another. @type {Map<string, Happening[]>} */
+const happenings = new Map();
+/** @type {EventSource | undefined} */
+let stream;
+
+/** @param {string} id */
+const byId = (id) => /** @type {Element} */ (document.getElementById(id));
+/** The page's own address may hold a password, which fetch refuses, or a proxy's prefix. @param {string} path */
+const url = (path) => new URL(path, location.origin + location.pathname);
+
+/** @param {string} path */
+async function get(path, timeout = TIMEOUT) {
+  const response = await fetch(url(path), { signal: AbortSignal.timeout(timeout) });
+  if (!response.ok) throw new Error(`It answers ${response.status}: ${await response.text()}`);
+  return response.json();
+}
+
+/** @type {(interval: number, work: () => Promise<void>) => Promise<never>} */
+async function every(interval, work) {
+  for (;;) {
+    await work().catch(reportError);
+    await new Promise((resolve) => setTimeout(resolve, interval));
+  }
+}
+
+async function refresh() {
+  try {
+    const after = known.samples.at(-1)?.at ?? 0;
+    const [status, samples] = await Promise.all([get("status"), get(`page/trends?after=${after}`)]);
+    known.samples = [...known.samples, ...samples].slice(-MAX_SAMPLES);
+    Object.assign(known, { status, heard: Date.now(), lost: undefined });
+  } catch (error) {
+    const { name, message } = /** @type {Error} */ (error);
+    known.lost = { TimeoutError: "It does not answer in time.", TypeError: "It cannot be reached." }[name] ?? message;
+  }
+  follow();
+  render();
+}
+
+/** A hidden tab gives its stream up, since a browser allows a host only six connections. */
+function follow() {
+  if (document.hidden || known.lost) stream?.close();
+  else if (!stream || stream.readyState === EventSource.CLOSED) {
+    stream = new EventSource(url("events?history=true"));
+    for (const kind of Object.keys(EVENTS)) stream.addEventListener(kind, remember);
+  }
+}
+
+/** @param {MessageEvent} message */
+function remember({ data }) {
+  // The stream's own failures are called "error" too, and have no data.
+  const event = data && JSON.parse(data);
+  if (!event?.id) return;
+  const others = (happenings.get(event.event) ?? []).filter(({ id }) => id !== event.id);
+  happenings.set(event.event, [...others, event].slice(-EVENTS_OF_A_KIND));
+}
+
+function render() {
+  const { status, lost, peers, samples } = known;
+  const isLive = status && !lost;
+  const found = isLive ? [...findings(status), ...peerFindings(status, peers)] : [lostFinding()];
+  const [tone, title] = [found[0]?.tone ?? "up", headline(found)];
+  document.body.className = tone;
+  document.title = `${title} · riprap`;
+  const icon = `<svg xmlns="http://www.w3.org/2000/svg"><circle cx="50%" cy="50%" r="40%" fill="#${ICONS[tone]}"/></svg>`;
+  set(byId("icon"), { href: `data:image/svg+xml,${encodeURIComponent(icon)}` });
+  show(byId("headline"), [title]);
+  show(byId("summary"), [isLive ? summary(status) : "What follows is out of date."]);
+  show(
+    byId("findings"),
+    found.map((finding) => describe(finding, title)),
+  );
+  if (!status) return;
+
+  const about = `${location.host} · ${status.version} · running ${span(age(status, status.started_at))}`;
+  show(byId("about"), [el("span", about), el("b.dot", lost ? "offline" : "live")]);
+  show(byId("services"), services(status));
+  show(byId("charts"), charts(status, samples));
+  show(byId("tables"), tables(status, peers));
+  show(byId("timeline"), timeline([...happenings.values()].flat().sort((a, b) => b.id - a.id)));
+}
+
+/** @returns {Finding} */
+function lostFinding() {
+  return {
+    tone: "lost",
+    title: "This page has lost riprap",
+    since: known.heard ? new Date(known.heard).toISOString() : null,
+    doing: "Asking again every second. The fault may be in riprap, or on the way to it.",
+    cause: known.lost,
+  };
+}
+
+/** @param {Status} status */
+function summary({ postgres, amqp, forwards }) {
+  const clients = present([
+    postgres && count(postgres.clients, "Postgres client"),
+    amqp && count(amqp.clients, "AMQP client"),
+  ]);
+  const parked = sum(present([amqp, ...forwards]), "parked");
+  return present([
+    clients.length > 0 && `${list(clients)} connected.`,
+    parked > 0 && `${count(parked, "message")} parked since riprap started.`,
+  ]).join(" ");
+}
+
+/** @type {(finding: Finding, headline: string) => Element} */
+function describe({ tone, title, subject, since, doing, waiting, cause }, headline) {
+  const isLost = tone === "lost";
+  const now = known.status && !isLost ? Date.parse(known.status.now) : Date.now();
+  const when = since && [el("strong", span(now - Date.parse(since))), `since ${clock(since)}`];
+  const facts = isLost
+    ? { "Silent for": when, "What this page is doing": doing }
+    : { "Down for": when, "What riprap is doing": doing, Waiting: waiting };
+  const heading = present([title !== headline && title, subject && el("code", subject)]);
+  return el(
+    `article.${tone}`,
+    heading.length > 0 && el("h2", heading),
+    el(
+      "dl",
+      Object.entries(facts).map(([term, text]) => text && el("div", el("dt", term), el("dd", text))),
+    ),
+    cause && el("p.cause", cause),
+  );
+}
+
+every(1000, refresh);
+// Apart, so that a silent peer does not hold the rest up. If this replica is lost, `refresh` says so.
+every(5000, async () => {
+  known.peers = (await get("status?peers=true", TIMEOUT * 2).catch(() => known)).peers;
+});

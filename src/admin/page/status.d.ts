@@ -1,0 +1,98 @@
+// What the page reads of /status, /events and /page/trends. Times are RFC 3339.
+
+interface Status {
+  version: string;
+  now: string;
+  started_at: string;
+  state: "serving" | "paused" | "stopping";
+  paused_until: string | null;
+  postgres: (Gateway & { clusters: Cluster[] }) | null;
+  amqp: Broker | null;
+  dependencies: Dependency[];
+  forwards: Forward[];
+  sweeps: Sweep[];
+}
+
+type Peer = { address: string } & ((Status & { error?: undefined }) | { error: string });
+
+interface Gateway {
+  clients: number;
+  max_clients: number;
+}
+
+interface Service {
+  breaker: "closed" | "holding" | "open";
+  since: string | null;
+  last_error: string | null;
+}
+
+interface Cluster extends Service {
+  name: string;
+  current: string | null;
+  opens_at: string | null;
+  pools: Pool[];
+}
+
+interface Pool {
+  user: string;
+  database: string;
+  max_connections: number;
+  idle: number;
+  active: number;
+  waiters: number;
+  longest_wait_seconds: number | null;
+  pinned: { address: string; reason: string; since: string }[];
+}
+
+interface Messages {
+  waiting: number;
+  parked: number;
+}
+
+interface Broker extends Gateway, Service, Messages {
+  servers: string[];
+  current: string | null;
+  resuming_clients: number;
+  queues: Queue[];
+}
+
+interface Queue extends Messages {
+  vhost: string;
+  name: string;
+  consumers: number;
+  paused_consumers: number;
+}
+
+interface Dependency extends Service {
+  name: string;
+}
+
+interface Forward extends Messages {
+  queue: string;
+  to: string;
+  state: "forwarding" | "paused" | "unauthorized" | "disconnected";
+  in_flight: number;
+  delivered: number;
+  last_error: string | null;
+}
+
+interface Sweep {
+  name: string;
+  last_run: string | null;
+  next_run: string | null;
+  found: number;
+  failed: number;
+  recovered_total: number;
+  last_error: string | null;
+}
+
+interface Happening {
+  id: number;
+  event: string;
+  at: string;
+  subject: string;
+  detail: string;
+}
+
+type Measure = "clients" | "active" | "waiters" | "waiting" | "parked";
+type Sample = Record<Measure, number> & { at: number; is_down: boolean };

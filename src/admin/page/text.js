@@ -1,0 +1,82 @@
+// Elements and phrases. Every string reaches the page as a text node or an attribute's value.
+
+/** @typedef {Node | string | false | null | undefined} Child */
+
+const SVG_TAGS = ["svg", "path"];
+
+/** `el("td.number", ...children)` @type {(name: string, ...children: (Child | Child[])[]) => Element} */
+export function el(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = SVG_TAGS.includes(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  node.classList.add(...present(classes));
+  node.append(...present(children.flat()));
+  return node;
+}
+
+/** @type {(node: Element, attributes: Record<string, string>) => Element} */
+export function set(node, attributes) {
+  for (const [key, value] of Object.entries(attributes)) {
+    if (node.getAttribute(key) !== value) node.setAttribute(key, value);
+  }
+  return node;
+}
+
+/**
+ * Changes only what differs, so that a selection or a scrolled table survives each update.
+ * @type {(parent: Element, children: Child[]) => void}
+ */
+export function show(parent, children) {
+  const old = [...parent.childNodes];
+  const wanted = present(children).map((it) => (typeof it === "string" ? new Text(it) : it));
+  for (const [index, fresh] of wanted.entries()) {
+    const node = old[index];
+    if (!node) parent.append(fresh);
+    else if (node.nodeName !== fresh.nodeName) node.replaceWith(fresh);
+    else if (node instanceof Element && fresh instanceof Element) {
+      for (const key of node.getAttributeNames()) {
+        if (!fresh.hasAttribute(key)) node.removeAttribute(key);
+      }
+      for (const { name, value } of fresh.attributes) set(node, { [name]: value });
+      show(node, [...fresh.childNodes]);
+    } else if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+  }
+  for (const node of old.slice(wanted.length)) node.remove();
+}
+
+/** @type {<T>(items: (T | "" | false | null | undefined)[]) => T[]} */
+export const present = (items) => items.flatMap((item) => (item ? [item] : []));
+
+/** @type {<K extends string>(items: Record<NoInfer<K>, number>[], key: K) => number} */
+export const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
+
+/** @param {number} value */
+export const number = (value) => value.toLocaleString("en");
+
+/** @type {(value: number, noun: string) => string} */
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {string[]} items */
+export const list = (items) => new Intl.ListFormat("en-GB").format(items);
+
+/** @param {number} milliseconds */
+export function span(milliseconds) {
+  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  if (seconds < 60) return `${seconds}\u00a0s`;
+  if (minutes < 60) return `${minutes}\u00a0min ${seconds % 60}\u00a0s`;
+  if (hours < 24) return `${hours}\u00a0h ${minutes % 60}\u00a0min`;
+  return `${Math.floor(hours / 24)}\u00a0d ${hours % 24}\u00a0h`;
+}
+
+/** In the reader's time zone, with the date unless it is today. @param {string | number} time */
+export function clock(time) {
+  const date = new Date(time);
+  const day = date.toLocaleDateString(undefined, { month: "short", day: "numeric" });
+  const isToday = date.toDateString() === new Date().toDateString();
+  return `${isToday ? "" : `${day} `}${date.toLocaleTimeString("en-GB")}`;
+}
+
+/** By riprap's clock, so the reader's may be wrong. @type {(status: Status, time: string) => number} */
+export const age = (status, time) => Date.parse(status.now) - Date.parse(time);

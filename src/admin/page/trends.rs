@@ -1,0 +1,87 @@
+//! The last quarter of an hour in a few numbers, so that the page's charts show what led up to now.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::Json;
+use axum::extract::{Query, State};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::admin::routes::Admin;
+use crate::replica::Replica;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+const SAMPLES: usize = 450;
+
+#[derive(Default)]
+pub struct Trends(Mutex<VecDeque<Sample>>);
+
+#[derive(Clone, Serialize)]
+pub struct Sample {
+    /// Milliseconds since 1970.
+    at: u64,
+    is_down: bool,
+    clients: u64,
+    active: u64,
+    waiters: u64,
+    waiting: u64,
+    parked: u64,
+}
+
+impl Trends {
+    pub async fn keep_sampling(&self, replica: &Replica) -> Infallible {
+        loop {
+            self.add(Sample::of(&json!(replica.status())));
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    fn add(&self, sample: Sample) {
+        let mut samples = self.0.lock();
+        if samples.len() == SAMPLES {
+            samples.pop_front();
+        }
+        samples.push_back(sample);
+    }
+}
+
+impl Sample {
+    fn of(status: &Value) -> Self {
+        let (postgres, amqp) = (&status["postgres"], &status["amqp"]);
+        let clusters = || items(&postgres["clusters"]);
+        let pools = || clusters().flat_map(|cluster| items(&cluster["pools"]));
+        let consumers = || items(&status["forwards"]).chain([amqp]);
+        let mut guarded = clusters().chain([amqp]).chain(items(&status["dependencies"]));
+        Self {
+            at: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64),
+            is_down: guarded.any(|it| it["breaker"].as_str().is_some_and(|breaker| breaker != "closed")),
+            clients: sum([postgres, amqp].into_iter(), "clients"),
+            active: sum(pools(), "active"),
+            waiters: sum(pools(), "waiters"),
+            waiting: sum(consumers(), "waiting"),
+            parked: sum(consumers(), "parked"),
+        }
+    }
+}
+
+/// Of a list in a status, which may be absent.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn sum<'a>(items: impl Iterator<Item = &'a Value>, field: &str) -> u64 {
+    items.filter_map(|item| item[field].as_u64()).sum()
+}
+
+#[derive(Deserialize)]
+pub struct TrendsQuery {
+    after: u64,
+}
+
+pub async fn trends(State(admin): State<Arc<Admin>>, Query(query): Query<TrendsQuery>) -> Json<Vec<Sample>> {
+    Json(admin.trends.0.lock().iter().filter(|sample| sample.at > query.after).cloned().collect())
+}

@@ -19,6 +19,10 @@ impl Failure {
         Self { code: 1, message: format!("cannot {action}: {cause}") }
     }
 
+    pub fn and(self, other: Self) -> Self {
+        Self { code: self.code.max(other.code), message: format!("{}\n{}", self.message, other.message) }
+    }
+
     /// A reader that has seen enough, such as `head`, is no failure.
     pub fn of_printing(outcome: io::Result<()>) -> Result<(), Self> {
         match outcome {

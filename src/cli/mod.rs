@@ -1,15 +1,19 @@
 //! The command line: one file for each subcommand.
 
+mod admin;
 mod check;
+mod completions;
 mod dlq;
 mod failure;
 mod logs;
 mod run;
 mod sources;
+mod terminal;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use failure::Failure;
 
 /// A resilience proxy for Postgres and AMQP: every wait is bounded, every error says what is safe to retry, and failed messages are retried and parked.
 #[derive(Parser)]
@@ -19,16 +23,31 @@ enum Command {
     Run(run::Args),
     /// Validate the settings, print each with its source, and advise
     Check(check::Args),
+    #[command(flatten)]
+    Admin(admin::Action),
     /// Count, show, replay or purge a queue's parked messages
     #[command(subcommand)]
     Dlq(dlq::Action),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
-        Command::Dlq(action) => dlq::dlq(&action),
+        Command::Admin(action) => block_on(admin::act(&action)),
+        Command::Dlq(action) => block_on(dlq::act(&action)),
+        Command::Completions(args) => completions::completions(&args),
     };
     outcome.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+}
+
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::runtime("start", error))?;
+    let outcome = runtime.block_on(command);
+    // Dropping it would wait for name look-ups, which may never return.
+    runtime.shutdown_background();
+    outcome
 }

@@ -76,16 +76,7 @@ fn queue_name(name: &str) -> Result<String, String> {
     }
 }
 
-pub fn dlq(action: &Action) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Failure::runtime("start", error))?;
-    let outcome = runtime.block_on(act(action));
-    // Dropping it would wait for name look-ups, which may never return.
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn act(action: &Action) -> Result<(), Failure> {
+pub async fn act(action: &Action) -> Result<(), Failure> {
     let (Action::Count(target)
     | Action::Peek { target, .. }
     | Action::Replay { target, .. }

@@ -1,0 +1,79 @@
+//! `riprap status`: each replica's status, for a person or as JSON.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::control::Answers;
+use crate::admin::{items, status_call};
+use crate::cli::failure::Failure;
+use crate::cli::terminal::{escape_json, print, text};
+use crate::health::peers::Remote;
+
+pub async fn status(remote: &Remote, json: bool) -> Result<(), Failure> {
+    let answers = Answers::to(remote, status_call()).await?;
+    if json {
+        print(&escape_json(&format!("{:#}\n", answers.report)))?;
+    } else {
+        answers.print(describe)?;
+    }
+    answers.verdict("get the status of")
+}
+
+fn describe(status: &Value) -> String {
+    let (postgres, amqp) = (&status["postgres"], &status["amqp"]);
+    let until = status["paused_until"].as_str().map(|_| format!(" until {}", text(&status["paused_until"])));
+    let (state, version) = (text(&status["state"]) + &until.unwrap_or_default(), text(&status["version"]));
+    let mut lines = vec![format!("{state}, started {} ago, version {version}", age(status, &status["started_at"]))];
+
+    let clusters = || items(&postgres["clusters"]);
+    let pools = || clusters().flat_map(|cluster| items(&cluster["pools"]));
+    lines.extend(clusters().map(|it| condition(status, "Postgres", &it["name"], it)));
+    lines.extend(amqp.is_object().then(|| condition(status, "AMQP", &amqp["servers"], amqp)));
+    lines.extend(items(&status["dependencies"]).map(|it| condition(status, "Dependency", &it["name"], it)));
+    for (name, gateway) in [("Postgres", postgres), ("AMQP", amqp)] {
+        lines.extend(gateway.get("clients").map(|clients| format!("  {name} clients: {}", text(clients))));
+    }
+
+    lines.extend(table("Pools", pools(), "user database active idle max_connections waiters"));
+    lines.extend(table("Pinned clients", pools().flat_map(|pool| items(&pool["pinned"])), "pid address since reason"));
+    lines.extend(table("Queues", items(&amqp["queues"]), "vhost name consumers paused_consumers waiting parked"));
+    lines.extend(table("Forwards", items(&status["forwards"]), "queue to state in_flight waiting delivered parked"));
+    lines.extend(table("Sweeps", items(&status["sweeps"]), "name last_run found recovered failed last_error"));
+    lines.join("\n") + "\n\n"
+}
+
+fn condition(status: &Value, kind: &str, name: &Value, it: &Value) -> String {
+    let state = if it["breaker"] == "closed" {
+        it["current"].as_str().map_or("up".into(), |_| format!("up, using {}", text(&it["current"])))
+    } else {
+        let doing = if it["breaker"] == "holding" { "clients are being held" } else { "its breaker is open" };
+        format!("DOWN for {}, and {doing}: {}", age(status, &it["since"]), text(&it["last_error"]))
+    };
+    format!("  {kind} {}: {state}", text(name))
+}
+
+/// By the replica's clock.
+fn age(status: &Value, since: &Value) -> String {
+    let time = |value: &Value| humantime::parse_rfc3339(value.as_str()?).ok();
+    let age = time(&status["now"]).zip(time(since)).and_then(|(now, since)| now.duration_since(since).ok());
+    humantime::format_duration(Duration::from_secs(age.unwrap_or_default().as_secs())).to_string()
+}
+
+/// Nothing, if there are no rows.
+fn table<'a>(title: &str, rows: impl Iterator<Item = &'a Value>, fields: &str) -> Vec<String> {
+    let mut rows: Vec<Vec<_>> = rows.map(|row| fields.split(' ').map(|field| text(&row[field])).collect()).collect();
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    rows.insert(0, fields.split(' ').map(str::to_uppercase).collect());
+    let mut lines = vec![String::from("  "); rows.len()];
+    for column in 0..fields.split(' ').count() {
+        let cells = || rows.iter().filter_map(|row| row.get(column));
+        let width = cells().map(|cell| cell.chars().count()).max().unwrap_or_default();
+        for (line, cell) in lines.iter_mut().zip(cells()) {
+            *line += &format!("  {cell}{}", " ".repeat(width - cell.chars().count()));
+        }
+    }
+    [format!("\n  {title}")].into_iter().chain(lines.iter().map(|line| line.trim_end().to_owned())).collect()
+}

@@ -1,0 +1,42 @@
+//! Writing for a person, where no text from a client may drive the terminal.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use super::failure::Failure;
+
+pub fn print(text: &str) -> Result<(), Failure> {
+    Failure::of_printing(io::stdout().write_all(text.as_bytes()))
+}
+
+/// To standard error. Losing it must not stop the work.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub fn escape(text: &str) -> String {
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Escapes what JSON itself lets through, such as an 8-bit control. The value stays the same.
+pub fn escape_json(json: &str) -> String {
+    json.chars()
+        .map(|c| if c != '\n' && is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .collect()
+}
+
+/// A JSON value as one line of text.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => escape(text),
+        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+        other => escape(&other.to_string()),
+    }
+}
+
+/// Controls, and the marks that reorder the text around them.
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}

@@ -9,5 +9,6 @@ pub mod forward;
 pub mod health;
 pub mod net;
 pub mod postgres;
+pub mod recovery;
 pub mod replica;
 pub mod resilience;

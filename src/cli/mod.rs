@@ -6,6 +6,7 @@ mod completions;
 mod dlq;
 mod failure;
 mod logs;
+mod recover;
 mod run;
 mod sources;
 mod terminal;
@@ -23,6 +24,8 @@ enum Command {
     Run(run::Args),
     /// Validate the settings, print each with its source, and advise
     Check(check::Args),
+    /// Run one sweep for stuck jobs now
+    Recover(recover::Args),
     #[command(flatten)]
     Admin(admin::Action),
     /// Count, show, replay or purge a queue's parked messages
@@ -36,6 +39,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
+        Command::Recover(args) => recover::recover(&args),
         Command::Admin(action) => block_on(admin::act(&action)),
         Command::Dlq(action) => block_on(dlq::act(&action)),
         Command::Completions(args) => completions::completions(&args),

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::failure::Failure;
 use super::logs;
-use super::sources::{Sources, unserved};
+use super::sources::Sources;
 use crate::admin::{self, Metrics};
 use crate::config::Deployment;
 use crate::net;
@@ -42,8 +42,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let open_files = rlimit::increase_nofile_limit(u64::MAX)
         .map_err(|error| Failure::runtime("raise the limit on open files", error))?;
     info!(version = env!("CARGO_PKG_VERSION"), workers, open_files, "starting");
-    for warning in unserved(&settings).chain(settings.advice(Deployment::default())) {
-        warn!("{warning}");
+    for advice in settings.advice(Deployment::default()) {
+        warn!("{advice}");
     }
 
     let runtime = runtime(workers).map_err(|error| Failure::runtime("start the workers", error))?;

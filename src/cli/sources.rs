@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use crate::config::{Flag, Inputs, Settings};
+use crate::config::{Flag, Inputs};
 
 #[derive(clap::Args)]
 #[command(after_help = "A flag beats the environment, which beats the file. \
@@ -30,10 +30,4 @@ impl Sources {
         let flags = flags.into_iter().flatten().collect();
         Inputs { file: self.config.clone(), environment: env::vars_os().collect(), flags }
     }
-}
-
-/// A warning, if a section is set that this version only validates.
-pub fn unserved(settings: &Settings) -> impl Iterator<Item = String> {
-    let warning = "[[recovery]] is set, but this version of riprap does not serve it";
-    (!settings.recovery.is_empty()).then(|| warning.to_owned()).into_iter()
 }

@@ -1,11 +1,12 @@
 //! Finds budgets that are each valid but work against each other.
 
+use std::collections::HashSet;
 use std::iter;
 use std::time::Duration;
 
 use humantime::format_duration;
 
-use super::{Amqp, Postgres, Retries, Route, Settings, Tier};
+use super::{Admin, Amqp, Glob, Postgres, Recovery, Retries, Route, Settings, Tier};
 
 /// What a stock Postgres has for ordinary users: `max_connections` less the superusers' reserve.
 const STOCK_SERVER_CONNECTIONS: usize = 100 - 3;
@@ -15,6 +16,8 @@ const STOCK_SERVER_CONNECTIONS: usize = 100 - 3;
 pub struct Deployment {
     pub client_timeout: Option<Duration>,
     pub replicas: Option<usize>,
+    /// The server's `max_connections`, less its reserve.
+    pub server_connections: Option<usize>,
 }
 
 impl Settings {
@@ -24,14 +27,19 @@ impl Settings {
             let routes = routes(postgres);
             advise(&mut advice, &routes, lock_timeout);
             advise(&mut advice, &routes, |route| client_timeout(route, deployment.client_timeout?));
-            advise(&mut advice, &routes, |route| replicas(route, postgres.max_total_connections, deployment.replicas?));
+            advice.extend(connections(self, postgres, deployment));
         }
         if let Some(amqp) = &self.amqp {
             let queues = queues(amqp);
-            advise(&mut advice, &queues, |retries| max_hold(&retries.patient, amqp.max_hold.get()?));
+            advise(&mut advice, &queues, |retries| max_hold("patient", &retries.patient, amqp.max_hold.get()?));
+            advise(&mut advice, &queues, |retries| max_hold("quick", &retries.quick, amqp.max_hold.get()?));
             advise(&mut advice, &queues, |retries| jitter("patient", &retries.patient));
             advise(&mut advice, &queues, |retries| jitter("quick", &retries.quick));
         }
+        for (index, recovery) in self.recovery.iter().enumerate() {
+            advice.extend(unkeyed_fix(recovery).map(|text| format!("recovery[{index}]: {text}")));
+        }
+        advice.extend(self.admin.as_ref().and_then(tokenless_peers).map(|text| format!("admin: {text}")));
         advice
     }
 }
@@ -78,27 +86,81 @@ fn client_timeout(route: &Route, patience: Duration) -> Option<String> {
     ))
 }
 
-fn replicas(route: &Route, max_total_connections: usize, replicas: usize) -> Option<String> {
-    let (key, each, scope) = match max_total_connections {
-        0 => ("max_connections", route.max_connections, " for each user and database"),
-        total => ("max_total_connections", total, ""),
+/// Advice for each set of servers, under the first key that names it.
+fn connections(settings: &Settings, postgres: &Postgres, deployment: Deployment) -> Vec<String> {
+    let Some(replicas) = deployment.replicas.or(deployment.server_connections.map(|_| 1)) else {
+        return Vec::new();
     };
-    if each == 0 {
-        return Some("nothing caps the connections to the server; set max_connections".to_owned());
+    let mut routes = routes(postgres);
+    if postgres.routes.iter().any(|rule| rule.user == Glob::default() && rule.database == Glob::default()) {
+        routes.remove(0);
     }
-    let total = each.saturating_mul(replicas);
-    (total >= STOCK_SERVER_CONNECTIONS).then(|| {
-        format!(
-            "{replicas} replicas can open {total} connections{scope}, and a stock Postgres has {STOCK_SERVER_CONNECTIONS} to give; lower {key}, unless the server allows more"
-        )
-    })
+    let mut advice = Vec::new();
+    while let Some((key, Route { servers, .. })) = routes.first().cloned() {
+        let pools: Vec<_> = routes.extract_if(.., |(_, route)| route.servers == servers).map(|(_, it)| it).collect();
+        // A sweep's URL and --url may spell a server's name differently, so both are put down to the main servers.
+        let is_main = servers == postgres.servers;
+        let demand = Demand::new(&pools, postgres.max_total_connections);
+        let (sweeps, supply) = if is_main { (settings.recovery.len(), deployment.server_connections) } else { (0, None) };
+        let text = match demand {
+            Some(demand) => demand.exceeds(replicas, sweeps, supply),
+            None => Some("nothing caps the connections to the server; set max_connections".to_owned()),
+        };
+        advice.extend(text.map(|text| format!("{key}: {text}")));
+    }
+    advice
 }
 
-fn max_hold(patient: &Tier, max_hold: Duration) -> Option<String> {
-    (patient.total() > max_hold).then(|| {
+/// What one replica's pools can open on one set of servers.
+struct Demand {
+    connections: usize,
+    scope: &'static str,
+    key: &'static str,
+}
+
+impl Demand {
+    /// `None` is no limit. How many users and databases there are is unknown, so each route counts as one pool.
+    fn new(pools: &[Route], max_total_connections: usize) -> Option<Self> {
+        if max_total_connections > 0 {
+            let targets: HashSet<_> = pools.iter().map(|pool| pool.target).collect();
+            let connections = max_total_connections * targets.len();
+            return Some(Self { connections, scope: "", key: "max_total_connections" });
+        }
+        let sizes = pools.iter().map(|pool| Some(pool.max_connections).filter(|size| *size > 0));
+        let scope = if pools.len() == 1 { " for each user and database" } else { " with one pool for each route" };
+        Some(Self { connections: sizes.sum::<Option<_>>()?, scope, key: "max_connections" })
+    }
+
+    fn exceeds(&self, replicas: usize, sweeps: usize, supply: Option<usize>) -> Option<String> {
+        let (server, supply) = supply.map_or(("a stock Postgres", STOCK_SERVER_CONNECTIONS), |it| ("the server", it));
+        let [pooled, sweeping] = [self.connections, sweeps].map(|each| each.saturating_mul(replicas));
+        (pooled.saturating_add(sweeping) >= supply).then(|| {
+            let Self { scope, key, .. } = self;
+            let plural = if replicas == 1 { "" } else { "s" };
+            let sweeps = if sweeping == 0 { String::new() } else { format!(" and {sweeping} for sweeps") };
+            format!(
+                "{replicas} replica{plural} can open {pooled} connections{scope}{sweeps}, and {server} has {supply} to give; lower {key}, or raise the server's max_connections"
+            )
+        })
+    }
+}
+
+fn unkeyed_fix(recovery: &Recovery) -> Option<&'static str> {
+    (!recovery.fix.contains("$1"))
+        .then_some("fix does not use $1, so it is not limited to the job that was claimed; write $1 where its key goes")
+}
+
+fn tokenless_peers(admin: &Admin) -> Option<&'static str> {
+    (admin.token.is_none() && !admin.peers.is_empty() && !admin.listen.ip().is_loopback()).then_some(
+        "without a token only loopback is served, so peers on other hosts are refused; give every replica the same token",
+    )
+}
+
+fn max_hold(name: &str, tier: &Tier, max_hold: Duration) -> Option<String> {
+    (tier.total() > max_hold).then(|| {
         format!(
-            "the patient schedule ({}) is longer than max_hold ({}), so messages are parked before its end; lower its retries or raise max_hold",
-            format_duration(patient.total()),
+            "the {name} schedule ({}) is longer than max_hold ({}), so messages are parked before its end; lower its retries or raise max_hold",
+            format_duration(tier.total()),
             format_duration(max_hold)
         )
     })

@@ -22,7 +22,7 @@ pub use amqp::{Amqp, OnReject, QueueRule, Retries, Tier};
 pub use dependency::Dependency;
 pub use forward::Forward;
 pub use postgres::{Auth, AuthMethod, Mode, Postgres, Route, RouteRule, Target};
-pub use read::{Effective, Error, Flag, Inputs, Source};
+pub use read::{Effective, Error, Flag, Inputs, Problem, Source, fingerprint};
 pub use recovery::Recovery;
 pub use runtime::{LogFormat, Runtime};
 pub use settings::Settings;

@@ -1,4 +1,6 @@
 //! `[[recovery]]`: a sweep that finds stuck jobs, and claims and fixes each.
+//!
+//! Its SQL and URL are checked by `recovery::Plan`, which has the lexer.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -33,7 +35,7 @@ impl Recovery {
     }
 
     fn read(section: &mut Section) -> Self {
-        let recovery = Self {
+        Self {
             name: section.required("name"),
             url: server_url(section, ["postgres://", "postgresql://"]),
             every: section.or("every", Duration::from_secs(60)),
@@ -41,22 +43,6 @@ impl Recovery {
             find: section.required("find"),
             claim: section.required("claim"),
             fix: section.required("fix"),
-        };
-        section.ensure(
-            locks_its_row(&recovery.claim),
-            "claim",
-            "add FOR UPDATE, or two replicas could both recover one job",
-        );
-        for (key, sql) in [("claim", &recovery.claim), ("fix", &recovery.fix)] {
-            section.ensure(sql.contains("$1"), key, "write $1 where the first column of find goes");
         }
-        recovery
     }
-}
-
-fn locks_its_row(claim: &str) -> bool {
-    let claim = claim.to_ascii_uppercase();
-    let words: Vec<_> =
-        claim.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
-    words.windows(2).any(|pair| pair == ["FOR", "UPDATE"])
 }

@@ -193,7 +193,6 @@ fn nonsense_is_refused() {
         ("dependencies.a = { probe = 'http://a', window = 2 }", "could never open"),
         ("dependencies.postgres.probe = 'http://a'", "riprap's own cluster"),
         ("forward = [{ queue = 'q', to = 'http://a' }]", "starts with amqp://"),
-        (&format!("recovery = [{{ {SWEEP}, claim = 'SELECT $1' }}]"), "add FOR UPDATE"),
         (&format!("recovery = [{{ {SWEEP}, {CLAIM} }}, {{ {SWEEP}, {CLAIM} }}]"), "has that name"),
     ] {
         let error = load(file).expect_err(file);
@@ -244,6 +243,8 @@ fn advice_names_each_conflict_once_where_it_is_made() {
         assert_eq!(advice("[postgres]\n[amqp]", deployment), [""; 0]);
     }
     assert_eq!(advice("postgres.query_timeout = 0", unknown), [""; 0]);
+    assert_eq!(advice("[postgres]", Deployment { server_connections: Some(101), ..replicas(5) }), [""; 0]);
+    assert_eq!(advice("postgres.routes = [{ max_connections = 10 }]", replicas(9)), [""; 0]);
     for (file, deployment, expected) in [
         ("postgres = { query_timeout = '10s', routes = [{}] }", unknown, "postgres: lock_timeout (10s)"),
         ("postgres.routes = [{ query_timeout = '5s' }]", unknown, "postgres.routes[0]: lock_timeout"),
@@ -251,6 +252,12 @@ fn advice_names_each_conflict_once_where_it_is_made() {
         ("postgres.query_timeout = 0", timeout(45), "postgres: a statement can wait without limit"),
         ("[postgres]", replicas(5), "postgres: 5 replicas can open 100 connections for each"),
         ("postgres.max_total_connections = 50", replicas(2), "postgres: 2 replicas can open 100 connections,"),
+        ("[postgres]", Deployment { server_connections: Some(20), ..unknown }, "postgres: 1 replica can open 20"),
+        ("postgres.routes = [{ user = 'a', max_connections = 30 }]", replicas(2), "postgres: 2 replicas can open 100"),
+        ("postgres.routes = [{ user = 'a', servers = ['b:1'], max_connections = 50 }]", replicas(2), "postgres.routes[0]: 2"),
+        ("postgres.routes = [{ user = 'a', max_connections = 0 }]", replicas(1), "postgres: nothing caps"),
+        ("admin = { listen = '0.0.0.0:1', peers = ['a:1'] }", unknown, "admin: without a token"),
+        ("amqp.quick = { retries = 200 }", unknown, "amqp: the quick schedule"),
         ("amqp.max_hold = '5m'", unknown, "amqp: the patient schedule (7m 3s)"),
         ("amqp.queues = [{ match = 'a', quick.jitter = 0 }]", unknown, "amqp.queues[0]: the quick schedule has no"),
     ] {

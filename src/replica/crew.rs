@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 
 use crate::forward::Forwarder;
 use crate::net::until;
+use crate::recovery::Sweeper;
 
 pub trait Worker: Clone + Send + Sync + 'static {
     /// Works until `stop`, and then finishes what it has in hand.
@@ -16,6 +17,12 @@ pub trait Worker: Clone + Send + Sync + 'static {
 }
 
 impl Worker for Forwarder {
+    fn work(self, stop: impl Future<Output = ()> + Send) -> impl Future<Output = ()> + Send {
+        self.serve(stop)
+    }
+}
+
+impl Worker for Sweeper {
     fn work(self, stop: impl Future<Output = ()> + Send) -> impl Future<Output = ()> + Send {
         self.serve(stop)
     }

@@ -32,6 +32,7 @@ impl Replica {
         }
         let mut finishing = JoinSet::new();
         finishing.spawn(self.forwarders.serve());
+        finishing.spawn(self.sweepers.serve());
         async move {
             tokio::select! {
                 Some(Err(panic)) = lasting.join_next() => Err(panic),
@@ -63,6 +64,7 @@ impl Replica {
         let timeout = self.settings().runtime.shutdown_timeout;
         info!(%timeout, "letting the work in hand finish");
         self.forwarders.disband();
+        self.sweepers.disband();
         let finish = async {
             while finishing.join_next().await.transpose()?.is_some() {}
             Ok(())

@@ -30,6 +30,7 @@ use crate::config::{Inputs, Settings};
 use crate::forward::Forwarder;
 use crate::health::Health;
 use crate::postgres::wire::backend::CancelKey;
+use crate::recovery::Sweeper;
 use crate::{amqp, postgres};
 
 pub struct Replica {
@@ -41,6 +42,7 @@ pub struct Replica {
     postgres: Option<postgres::Gateway>,
     amqp: Mutex<Option<amqp::Gateway>>,
     forwarders: Crew<Forwarder>,
+    sweepers: Crew<Sweeper>,
     started: Instant,
     paused_until: watch::Sender<Option<Instant>>,
     is_stopping: watch::Sender<bool>,
@@ -60,6 +62,7 @@ impl Replica {
             postgres,
             amqp: Mutex::new(amqp),
             forwarders: Crew::default(),
+            sweepers: Crew::default(),
             started: Instant::now(),
             paused_until: watch::Sender::default(),
             is_stopping: watch::Sender::default(),

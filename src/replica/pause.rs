@@ -4,10 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
+
 use super::Replica;
 use crate::config::Timeout;
 use crate::health::EventKind;
 use crate::net::until;
+use crate::recovery::Sweeper;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -64,5 +67,7 @@ impl Replica {
         self.health.raise(EventKind::Maintenance, "riprap", message);
     }
 
-    async fn quiet(&self) {}
+    async fn quiet(&self) {
+        join_all(self.sweepers.workers().iter().map(Sweeper::settled)).await;
+    }
 }

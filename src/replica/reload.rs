@@ -12,6 +12,7 @@ use crate::forward::{self, Forwarder};
 use crate::health::{Dependencies, EndpointError, EventKind, Health};
 use crate::net::tls::TlsError;
 use crate::postgres;
+use crate::recovery::Sweeper;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -45,6 +46,7 @@ pub(super) struct Prepared {
     settings: Settings,
     dependencies: Dependencies,
     forwarders: Vec<Hire<Forwarder>>,
+    sweepers: Vec<Hire<Sweeper>>,
 }
 
 /// Reads the settings of a replica.
@@ -67,9 +69,15 @@ impl Prepared {
             let worker = Forwarder::new(forward, &settings, health.clone());
             worker.map(|worker| Hire { worker, fingerprint: settings.fingerprint(&sections) })
         };
+        let sweeper = |(index, recovery)| {
+            let section = settings.fingerprint(&[format!("recovery[{index}]")]);
+            let worker = Sweeper::new(recovery, &settings, health.clone());
+            worker.map(|worker| Hire { fingerprint: section ^ worker.fingerprint(), worker })
+        };
         Ok(Self {
             dependencies: Dependencies::new(&settings.dependencies)?,
             forwarders: settings.forward.iter().enumerate().map(forwarder).collect::<Result<_, _>>()?,
+            sweepers: settings.recovery.iter().enumerate().map(sweeper).collect::<Result<_, _>>()?,
             settings,
         })
     }
@@ -103,10 +111,11 @@ impl Replica {
         Ok(Reloaded { changed, needs_restart })
     }
 
-    pub(super) fn apply(&self, Prepared { settings, dependencies, forwarders }: Prepared) {
+    pub(super) fn apply(&self, Prepared { settings, dependencies, forwarders, sweepers }: Prepared) {
         self.health.watch(dependencies);
         self.health.peers().configure(settings.admin.as_ref());
         self.forwarders.replace(forwarders, settings.runtime.shutdown_timeout.get());
+        self.sweepers.replace(sweepers, settings.runtime.shutdown_timeout.get());
         *self.settings.lock() = Arc::new(settings);
     }
 

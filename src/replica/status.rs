@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::Replica;
 use crate::forward::{self, Forwarder};
 use crate::health::{DependencyStatus, Moment};
+use crate::recovery::{self, Sweeper};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -19,7 +20,7 @@ pub struct Status {
     amqp: Option<()>,
     dependencies: Vec<DependencyStatus>,
     forwards: Vec<forward::Status>,
-    sweeps: Vec<()>,
+    sweeps: Vec<recovery::Status>,
 }
 
 #[derive(Serialize)]
@@ -47,7 +48,7 @@ impl Replica {
             amqp: None,
             dependencies: self.health.dependencies(),
             forwards: self.forwarders.workers().iter().map(Forwarder::status).collect(),
-            sweeps: Vec::new(),
+            sweeps: self.sweepers.workers().iter().map(Sweeper::status).collect(),
         }
     }
 }

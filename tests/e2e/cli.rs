@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Certificate, Database, Folder, Port, Process, Riprap, wait_until, within};
+use crate::harness::{Certificate, Database, Folder, Port, Postgres, Process, Riprap, wait_until, within};
 
 const SECRET: &str = "hunter2";
 
@@ -56,28 +56,28 @@ impl Setup {
     }
 }
 
-fn riprap(args: &[&str]) -> Command {
+pub fn riprap(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
     command.args(args).env_clear();
     command
 }
 
 /// The exit code, and all that was printed.
-async fn finish(command: &mut Command) -> (i32, String) {
+pub async fn finish(command: &mut Command) -> (i32, String) {
     let folder = Folder::new();
     let log = folder.path().join("output");
     let status = Process::spawn(command, &log, Signal::SIGKILL).exit().await;
     (status.code().unwrap(), fs::read_to_string(log).unwrap())
 }
 
-async fn succeed(command: &mut Command) -> String {
+pub async fn succeed(command: &mut Command) -> String {
     let (code, output) = finish(command).await;
     assert_eq!(code, 0, "{output}");
     output
 }
 
 #[track_caller]
-fn assert_has(output: &str, words: &[&str]) {
+pub fn assert_has(output: &str, words: &[&str]) {
     let found = output.lines().any(|line| words.iter().all(|word| line.contains(word)));
     assert!(found, "no line has {words:?} in:\n{output}");
 }
@@ -182,19 +182,41 @@ async fn no_secret_is_printed_even_from_a_broken_line() {
 
 #[tokio::test]
 async fn check_advises_and_run_logs_the_same_as_plain_text() {
-    let setup = Setup::new(
-        "query_timeout = '5s'\n[[recovery]]\nname = 'jobs'\nurl = 'postgres://a@127.0.0.1:1/a'\nfind = 'SELECT 1'\nclaim = 'SELECT $1 FOR UPDATE'\nfix = 'SELECT $1'\n[admin]\nlisten = '127.0.0.1:0'",
-    );
+    let setup = Setup::new("query_timeout = '5s'\n[admin]\nlisten = '127.0.0.1:0'");
     let checked = succeed(setup.command("check").args(["--replicas", "5", "--client-timeout", "10s"])).await;
     assert_has(&checked, &["advice:", "5 replicas can open 100 connections"]);
     assert_has(&checked, &["advice:", "up to 20s", "give up after 10s"]);
 
     let log = setup.log_until(&mut setup.command("run"), "service=admin").await;
-    for words in [["lock_timeout (10s)", "query_timeout (5s)"], ["[[recovery]]", "does not serve"]] {
-        assert_has(&checked, &words);
-        assert_has(&log, &words);
+    for output in [&checked, &log] {
+        assert_has(output, &["lock_timeout (10s)", "query_timeout (5s)"]);
     }
     assert!(!log.contains('\x1b'), "{log:?}");
+}
+
+#[tokio::test]
+async fn check_asks_the_server_how_many_connections_it_has_to_give() {
+    let server = Postgres::with("max_connections = 45\nsuperuser_reserved_connections = 5").await;
+    let login = server.database().await.direct();
+    let setup = Setup::new("max_connections = 10");
+    let check = async |replicas: &str, url: &str, password: &str| {
+        finish(setup.command("check").args(["--replicas", replicas, "--url", url]).env("PGPASSWORD", password)).await
+    };
+
+    let (code, output) = check("3", &login.url(), SECRET).await;
+    assert!(code == 0 && output.contains("leaves 40 connections") && !output.contains("advice:"), "{output}");
+    let (code, output) = check("4", &login.url().replace(&format!(":{}", login.password), ""), &login.password).await;
+    assert_eq!(code, 0, "{output}");
+    assert_has(&output, &["advice:", "4 replicas can open 40 connections", "the server has 40"]);
+
+    for (url, expected, cause) in [
+        (login.clone().password(SECRET).url(), 1, "28P01"),
+        (format!("postgres://app:{SECRET}@{}/app", setup.server.address()), 1, "refused"),
+        (format!("app:{SECRET}@{}", login.address), 2, "--url: write postgres://"),
+    ] {
+        let (code, output) = check("1", &url, "").await;
+        assert!(code == expected && output.contains(cause) && !output.contains(SECRET), "{output}");
+    }
 }
 
 #[tokio::test]

@@ -10,4 +10,5 @@ mod drivers;
 mod gateway;
 mod harness;
 mod outages;
+mod recovery;
 mod sharing;

@@ -1,0 +1,99 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: riprap
+  labels:
+    app.kubernetes.io/name: riprap
+spec:
+  replicas: 3
+  # One pod at a time, and each old one has stopped accepting clients before the next is replaced.
+  minReadySeconds: 10
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: riprap
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: riprap
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9930"
+    spec:
+      # Longer than runtime.shutdown_delay plus runtime.shutdown_timeout.
+      terminationGracePeriodSeconds: 45
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        runAsGroup: 65534
+        fsGroup: 65534
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: riprap
+      containers:
+        - name: riprap
+          image: riprap
+          args: [run, --config, /etc/riprap/proxy.toml]
+          ports:
+            - name: postgres
+              containerPort: 6432
+            - name: amqp
+              containerPort: 5673
+            - name: admin
+              containerPort: 9930
+          # Neither fails when a server is down, since that is when riprap is needed.
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            timeoutSeconds: 5
+          # No CPU limit: throttling would delay every statement of every client.
+          resources:
+            requests:
+              cpu: 250m
+              memory: 256Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          # Whole folders, because a file that is mounted with subPath never changes, and could not be reloaded.
+          volumeMounts:
+            - name: settings
+              mountPath: /etc/riprap
+              readOnly: true
+            - name: tls
+              mountPath: /etc/riprap-tls
+              readOnly: true
+            - name: admin
+              mountPath: /etc/riprap-admin
+              readOnly: true
+      volumes:
+        - name: settings
+          configMap:
+            name: riprap
+        - name: tls
+          secret:
+            secretName: riprap-tls
+        - name: admin
+          secret:
+            secretName: riprap-admin

@@ -1,0 +1,90 @@
+# docs/deploying.md lists these, and alerts.test.yml tests them.
+groups:
+  - name: riprap
+    rules:
+      - alert: RiprapDown
+        expr: up{job="riprap"} == 0 or absent(up{job="riprap"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A replica of riprap cannot be scraped, or none is known. See whether it runs, and read its log.
+
+      - alert: RiprapPostgresUnreachable
+        expr: min by (cluster) (riprap_postgres_up) == 0
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: riprap cannot reach {{ $labels.cluster }}. The status page has the error.
+
+      - alert: RiprapBrokerUnreachable
+        expr: min(riprap_amqp_up) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: riprap cannot reach a broker. The status page has the error.
+
+      - alert: RiprapParkingFails
+        expr: sum(increase(riprap_amqp_parking_failures_total[5m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Failed messages cannot be parked, and will hold their queue up. The error event says why.
+
+      - alert: RiprapDependencyDown
+        expr: min by (dependency) (riprap_dependency_up) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The queues that depend on {{ $labels.dependency }} are paused, because it is down.
+
+      - alert: RiprapPoolExhausted
+        expr: sum by (reason) (rate(riprap_postgres_signals_total{reason=~"pool_timeout|pin_limit"}[2m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Clients get {{ $labels.reason }}. Look for long transactions and pins before you enlarge the pool.
+
+      # The series is born at 1, which `increase` does not see.
+      - alert: RiprapOutcomeUnknown
+        expr: |
+          count(
+            increase(riprap_postgres_signals_total{reason="outcome_unknown"}[10m]) > 0
+            or
+            riprap_postgres_signals_total{reason="outcome_unknown"} > 0 unless riprap_postgres_signals_total offset 10m
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A write lost its answer. Unless its client retries under a unique key, check whether it committed.
+
+      - alert: RiprapMessagesParked
+        expr: sum by (reason) (increase(riprap_amqp_parked_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Messages were parked ({{ $labels.reason }}). Read them with riprap dlq, mend the cause and replay.
+
+      - alert: RiprapSweepFails
+        expr: |
+          sum by (sweep) (increase(riprap_recovery_sweeps_total{result="failed"}[15m])) > 0
+          unless
+          sum by (sweep) (increase(riprap_recovery_sweeps_total{result="ok"}[15m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The sweep {{ $labels.sweep }} keeps failing, so jobs stay stuck. riprap recover shows why.
+
+      - alert: RiprapPaused
+        expr: max(riprap_paused) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: riprap is paused and holds its clients. If the maintenance is over, run riprap resume.

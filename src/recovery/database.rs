@@ -1,0 +1,156 @@
+//! The database that a URL names, and reaching its primary under the Postgres bounds.
+
+use std::{fs, io};
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, UnixStream};
+use tokio_postgres::NoTls;
+use tokio_postgres::config::{Config, Host, SslMode};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
+use tokio_rustls::TlsConnector;
+
+use super::url::Url;
+use super::{Fault, Session};
+use crate::config::{Address, Route, Settings, fingerprint};
+use crate::net::{self, Stream, tls, until};
+
+const DEFAULT_PORT: u16 = 5432;
+
+pub struct Database {
+    config: Config,
+    tls: Option<TlsConnector>,
+    ways: &'static [SslMode],
+    bounds: Route,
+    /// Of what it takes from outside the URL: the bounds, and the certificates in `sslrootcert`.
+    pub(super) fingerprint: u64,
+}
+
+impl Database {
+    /// Reads the certificates that `url` names, and opens no socket. The error says what to write instead.
+    pub fn new(url: &str, settings: &Settings) -> Result<Self, String> {
+        let Url { mut config, tls, ways } = url.parse()?;
+        let user = config.get_user().unwrap_or_default();
+        let name = config.get_dbname().unwrap_or(user);
+        let bounds =
+            (settings.postgres.as_ref()).map_or_else(Route::default, |it| it.route(user.as_bytes(), name.as_bytes()));
+
+        let injected = [
+            ("lock_timeout", bounds.lock_timeout),
+            ("statement_timeout", bounds.query_timeout),
+            ("idle_in_transaction_session_timeout", bounds.idle_in_transaction_timeout),
+        ];
+        let mut options: Vec<_> = (injected.into_iter())
+            .filter_map(|(name, bound)| Some(format!("-c {name}={}", bound.get()?.as_millis())))
+            .collect();
+        // Last, so that the URL's own win as a client's do.
+        options.extend(config.get_options().map(String::from));
+        config.options(options.join(" "));
+        if config.get_application_name().is_none() {
+            config.application_name("riprap");
+        }
+        let trusted = tls.ca.as_ref().and_then(|file| fs::read(file).ok());
+        let fingerprint = fingerprint((options, bounds.connect_timeout.get(), bounds.keepalive.get(), trusted));
+        let tls = tls::connector(&tls, b"postgresql").map_err(|error| error.to_string())?;
+        Ok(Self { config, tls, ways, bounds, fingerprint })
+    }
+
+    /// Uses this password, unless the URL has one.
+    pub fn or_password(mut self, password: Option<String>) -> Self {
+        if let (None, Some(password)) = (self.config.get_password(), password) {
+            self.config.password(password);
+        }
+        self
+    }
+
+    /// Connects to the first of the URL's hosts that is no standby.
+    pub async fn primary(&self) -> Result<Session, Fault> {
+        self.connect(true).await
+    }
+
+    /// Connects to the first of the URL's hosts that answers.
+    pub async fn any(&self) -> Result<Session, Fault> {
+        self.connect(false).await
+    }
+
+    async fn connect(&self, needs_primary: bool) -> Result<Session, Fault> {
+        let (hosts, ports) = (self.config.get_hosts(), self.config.get_ports());
+        // Each host has its share, so that a silent one leaves time for the next.
+        let share = |budget: Duration| budget.div_f64(hosts.len() as f64);
+        let budget = self.config.get_connect_timeout().copied().or(self.bounds.connect_timeout.get().map(share));
+        let mut faults = Vec::new();
+        for (index, host) in hosts.iter().enumerate() {
+            let port = ports.get(index).or(ports.first()).copied().unwrap_or(DEFAULT_PORT);
+            let attempt = until(budget.map(|budget| Instant::now() + budget), self.dial(host, port)).await;
+            let fault = match attempt {
+                Some(Ok(session)) if needs_primary && session.is_standby => {
+                    Fault::lost("it is a standby, and a sweep needs the primary")
+                }
+                Some(Ok(session)) => return Ok(session),
+                Some(Err(fault)) => fault,
+                None => Fault::lost("it did not answer within connect_timeout"),
+            };
+            faults.push(match host {
+                Host::Tcp(host) => fault.during(Address { host: host.clone(), port }),
+                Host::Unix(folder) => fault.during(folder.display()),
+            });
+        }
+        Err(Fault::all(faults))
+    }
+
+    async fn dial(&self, host: &Host, port: u16) -> Result<Session, Fault> {
+        let mut config = self.config.clone();
+        let host = match host {
+            Host::Tcp(host) => host,
+            Host::Unix(folder) => {
+                let socket = UnixStream::connect(folder.join(format!(".s.PGSQL.{port}"))).await.map_err(Fault::lost)?;
+                return Session::new(config.ssl_mode(SslMode::Disable).connect_raw(socket, NoTls).await?).await;
+            }
+        };
+        let mut faults = Vec::new();
+        for &way in self.ways {
+            let socket = TcpStream::connect((&**host, port)).await.map_err(Fault::lost)?;
+            net::tune(&socket, self.bounds.keepalive.get()).map_err(Fault::lost)?;
+            let handshake = Handshake { connector: self.tls.clone(), host: host.clone() };
+            let error = match config.ssl_mode(way).connect_raw(socket, handshake).await {
+                Ok(opened) => return Session::new(opened).await,
+                Err(error) => error,
+            };
+            // Either TLS itself failed, or pg_hba.conf wants the other way.
+            let is_final = error.code().is_some_and(|code| *code != SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+            faults.push(error.into());
+            if is_final {
+                break;
+            }
+        }
+        Err(Fault::all(faults))
+    }
+}
+
+/// riprap's TLS set-up, in the shape that tokio-postgres asks for.
+struct Handshake {
+    connector: Option<TlsConnector>,
+    host: String,
+}
+
+impl TlsConnect<TcpStream> for Handshake {
+    type Stream = Stream;
+    type Error = io::Error;
+    type Future = Pin<Box<dyn Future<Output = io::Result<Stream>> + Send>>;
+
+    fn connect(self, socket: TcpStream) -> Self::Future {
+        Box::pin(async move {
+            let connector = self.connector.ok_or(io::ErrorKind::Unsupported)?;
+            let name = ServerName::try_from(self.host).map_err(io::Error::other)?;
+            Ok(Stream::tls(connector.connect(name, socket).await?))
+        })
+    }
+}
+
+impl TlsStream for Stream {
+    fn channel_binding(&self) -> ChannelBinding {
+        ChannelBinding::none()
+    }
+}

@@ -1,0 +1,130 @@
+//! When the next sweep and the next dial are due.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use crate::resilience::{Backoff, jitter};
+
+const JITTER: f64 = 0.1;
+/// A worker can record that its job died only once the database is back, so a sweep at that moment is not enough.
+const FOLLOW_UPS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(30)];
+/// With its jitter, a pause before a lost server is dialled again is at most 1 s.
+const REDIAL: Backoff =
+    Backoff { first: Duration::from_millis(100), max: Duration::from_millis(800), multiplier: 2.0, jitter: 0.25 };
+/// A server logs each login that it refuses.
+const AFTER_REFUSAL: Backoff = Backoff { max: Duration::from_secs(5), ..REDIAL };
+/// Each new connection sweeps at once, so a sweep that itself ends the connection must slow down.
+const LONGEST_AFTER_CUT: Duration = Duration::from_secs(60);
+
+pub struct Rota {
+    every: Duration,
+    pub due: Instant,
+    returned: Option<Instant>,
+    /// The database has been out of reach since the last connection was made.
+    was_lost: bool,
+    failed_dials: u32,
+    /// Sweeps in a row that lost their connection.
+    cuts: u32,
+    rng: Rng,
+}
+
+impl Rota {
+    pub fn new(every: Duration, now: Instant, rng: Rng) -> Self {
+        Self { every, due: now, returned: None, was_lost: false, failed_dials: 0, cuts: 0, rng }
+    }
+
+    /// There is no telling what happened while there was no connection, so a sweep is due.
+    pub fn connected(&mut self, now: Instant) {
+        (self.due, self.failed_dials) = (now, 0);
+        if std::mem::take(&mut self.was_lost) {
+            self.returned = Some(now);
+        }
+    }
+
+    /// The gateway has seen the end of an outage, which this connection may have been shielded from.
+    pub fn outage_ended(&mut self, now: Instant) {
+        (self.due, self.returned) = (now, Some(now));
+    }
+
+    /// A sweep has run to its end, well or badly.
+    pub fn swept(&mut self, now: Instant) {
+        self.cuts = 0;
+        self.missed(now);
+    }
+
+    /// A sweep was due, and there was no connection.
+    pub fn missed(&mut self, now: Instant) {
+        let follow_ups = self.returned.into_iter().flat_map(|returned| FOLLOW_UPS.map(|delay| returned + delay));
+        let regular = now + jitter(self.every, JITTER, &mut self.rng);
+        self.due = follow_ups.filter(|at| *at > now).fold(regular, Instant::min);
+    }
+
+    /// The pause before the next dial, after one that failed or a connection that ended while idle.
+    pub fn lost(&mut self, is_refusal: bool) -> Duration {
+        let pause = if is_refusal { AFTER_REFUSAL } else { REDIAL }.pause(self.failed_dials, &mut self.rng);
+        (self.was_lost, self.failed_dials) = (true, self.failed_dials.saturating_add(1));
+        pause
+    }
+
+    /// The pause before the next dial, after a sweep that lost its connection.
+    pub fn cut(&mut self, now: Instant) -> Duration {
+        let pause = Backoff { max: self.every.min(LONGEST_AFTER_CUT), ..REDIAL }.pause(self.cuts, &mut self.rng);
+        (self.was_lost, self.cuts) = (true, self.cuts.saturating_add(1));
+        self.missed(now);
+        pause
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hourly(now: Instant) -> Rota {
+        Rota::new(Duration::from_secs(3600), now, Rng::with_seed(1))
+    }
+
+    /// How many seconds after `since` each of the next `N` sweeps runs.
+    fn sweeps<const N: usize>(rota: &mut Rota, since: Instant) -> [u64; N] {
+        std::array::from_fn(|_| {
+            let now = rota.due;
+            rota.swept(now);
+            (now - since).as_secs()
+        })
+    }
+
+    #[test]
+    fn sweeps_run_at_start_and_then_about_every_so_often() {
+        let start = Instant::now();
+        let mut rota = hourly(start);
+        rota.connected(start);
+        let times: [_; 100] = sweeps(&mut rota, start);
+        let gaps = || times.windows(2).map(|pair| pair[1] - pair[0]);
+        assert_eq!(times[0], 0);
+        assert!((3240..3300).contains(&gaps().min().unwrap()) && (3900..=3961).contains(&gaps().max().unwrap()));
+    }
+
+    #[test]
+    fn a_return_brings_a_sweep_at_once_and_two_more_for_jobs_that_are_marked_late() {
+        let start = Instant::now();
+        let mut rota = hourly(start);
+        rota.swept(start);
+        assert!((0..100).all(|_| rota.lost(false) <= Duration::from_secs(1)));
+        let back = start + Duration::from_secs(100);
+        rota.connected(back);
+        assert!(matches!(sweeps(&mut rota, back), [0, 5, 30, 3000..]));
+    }
+
+    #[test]
+    fn a_sweep_that_keeps_ending_its_connection_slows_down_until_one_finishes() {
+        let now = Instant::now();
+        let mut rota = hourly(now);
+        let cut = |rota: &mut Rota| {
+            rota.connected(now);
+            rota.cut(now).as_secs()
+        };
+        assert!(matches!([(); 12].map(|()| cut(&mut rota)), [0, .., 45..=75]));
+        rota.swept(now);
+        assert_eq!(cut(&mut rota), 0);
+    }
+}

@@ -1,0 +1,148 @@
+//! A connection of riprap's own on which every wait is bounded, and what can go wrong on it.
+
+use std::error::Error as _;
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::error::Severity;
+use tokio_postgres::{Client, Connection, Error};
+
+use crate::net::until;
+
+/// How long a server may stay silent beyond its `statement_timeout`, or after a ping.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long a dropped session has to log out.
+const GOODBYE: Duration = Duration::from_secs(1);
+
+const ABOUT: &str = "SELECT pg_catalog.pg_is_in_recovery(), setting::int4 \
+                     FROM pg_catalog.pg_settings WHERE name = 'statement_timeout'";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{why}")]
+pub struct Fault {
+    why: String,
+    pub(super) kind: Kind,
+    /// The server could make no sense of the statement: SQLSTATE class 42.
+    pub(super) is_semantic: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// There is no server, or the connection is of no more use.
+    Lost,
+    /// The server is there, and turned the login down.
+    Refused,
+    /// One statement failed, and others may not.
+    Statement,
+}
+
+impl Fault {
+    pub(super) fn lost(why: impl ToString) -> Self {
+        Self { why: why.to_string(), kind: Kind::Lost, is_semantic: false }
+    }
+
+    pub(super) fn statement(why: impl ToString) -> Self {
+        Self { kind: Kind::Statement, ..Self::lost(why) }
+    }
+
+    pub(super) fn during(self, what: impl Display) -> Self {
+        Self { why: format!("{what}: {}", self.why), ..self }
+    }
+
+    /// Several ways to connect have failed. It is a refusal only if each was.
+    pub(super) fn all(mut faults: Vec<Self>) -> Self {
+        faults.dedup();
+        let kind = faults.iter().map(|fault| fault.kind).min().unwrap_or(Kind::Lost);
+        Self { kind, ..Self::lost(faults.into_iter().map(|fault| fault.why).collect::<Vec<_>>().join("; ")) }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        let Some(said) = error.as_db_error() else {
+            return Self::lost(error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")));
+        };
+        let code = said.code().code();
+        let kind = match said.parsed_severity() {
+            Some(Severity::Fatal) if code.starts_with("28") || code == "3D000" => Kind::Refused,
+            Some(Severity::Fatal | Severity::Panic) => Kind::Lost,
+            // How a riprap in front of the server reports an outage.
+            _ if matches!(code, "08001" | "08R07") => Kind::Lost,
+            _ => Kind::Statement,
+        };
+        // The detail is left out, since it can quote a whole row.
+        Self { why: format!("{} ({code})", said.message()), kind, is_semantic: code.starts_with("42") }
+    }
+}
+
+pub struct Session {
+    pub client: Client,
+    pub(super) is_standby: bool,
+    /// The longest silence, unless statements have no timeout.
+    patience: Option<Duration>,
+    carrier: JoinHandle<()>,
+    /// Dropping this tells the carrier that nobody waits for answers any more.
+    in_use: oneshot::Sender<()>,
+}
+
+impl Session {
+    pub(super) async fn new<S, T>((client, mut connection): (Client, Connection<S, T>)) -> Result<Self, Fault>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let (in_use, dropped) = oneshot::channel();
+        let carrier = tokio::spawn(async move {
+            let carry = async { while let Some(Ok(_notice)) = poll_fn(|cx| connection.poll_message(cx)).await {} };
+            let abandon = async {
+                let _ = dropped.await;
+                sleep(GOODBYE).await;
+            };
+            tokio::select! {
+                () = carry => {}
+                () = abandon => {}
+            }
+        });
+        let about = client.query_typed_one(ABOUT, &[]).await?;
+        let statement_timeout = u64::try_from(about.try_get::<_, i32>(1)?).ok().filter(|millis| *millis > 0);
+        let patience = statement_timeout.map(|millis| Duration::from_millis(millis) + GRACE);
+        Ok(Self { client, is_standby: about.try_get(0)?, patience, carrier, in_use })
+    }
+
+    /// Awaits the answer to one statement. After a silence the session must be dropped.
+    pub async fn bounded<T>(&self, answer: impl Future<Output = Result<T, Error>>) -> Result<T, Fault> {
+        match until(self.patience.map(|patience| Instant::now() + patience), answer).await {
+            Some(answer) => Ok(answer?),
+            None => Err(Fault::lost("the server stayed silent past query_timeout")),
+        }
+    }
+
+    pub(super) async fn run(&self, sql: &str) -> Result<(), Fault> {
+        self.bounded(self.client.batch_execute(sql)).await
+    }
+
+    /// Waits until the connection closes, or fails one of the pings that it gets every `interval`.
+    pub(super) async fn until_lost(&mut self, interval: Duration) {
+        let pings = async {
+            loop {
+                sleep(interval).await;
+                let Ok(Ok(())) = timeout(GRACE, self.client.batch_execute("SELECT 1")).await else { return };
+            }
+        };
+        tokio::select! {
+            () = pings => {}
+            _ = &mut self.carrier => {}
+        }
+    }
+
+    /// Logs out, for a process that is about to end.
+    pub async fn close(self) {
+        drop((self.client, self.in_use));
+        let _ = self.carrier.await;
+    }
+}

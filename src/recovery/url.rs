@@ -1,0 +1,117 @@
+//! `postgres://user:password@host:port/database?sslmode=…`, as libpq reads it.
+
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
+
+use crate::config::{ServerTls, TlsMode};
+
+/// The options that tokio-postgres reads as libpq does.
+const PASSED_ON: [&str; 9] = [
+    "host",
+    "port",
+    "user",
+    "password",
+    "dbname",
+    "options",
+    "application_name",
+    "connect_timeout",
+    "target_session_attrs",
+];
+
+pub struct Url {
+    pub config: Config,
+    pub tls: ServerTls,
+    /// The second is tried if the first is refused for its encryption.
+    pub ways: &'static [SslMode],
+}
+
+impl FromStr for Url {
+    /// It never quotes the URL, which holds a password.
+    type Err = String;
+
+    fn from_str(url: &str) -> Result<Self, Self::Err> {
+        const SHAPE: &str = "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, \
+                             with any / ? or @ inside a part percent-encoded";
+        let (scheme, rest) = url.trim_start_matches('\u{feff}').trim().split_once("://").ok_or(SHAPE)?;
+        // Otherwise a piece of the password could be taken for a host or a user, which errors quote.
+        let account = rest.rsplit_once('@').map_or("", |(account, _)| account);
+        if !matches!(scheme, "postgres" | "postgresql") || account.contains(['/', '?', '@']) {
+            return Err(SHAPE.into());
+        }
+
+        let (base, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (mut mode, mut root, mut passed_on) = (None, None, Vec::new());
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let value = percent_decode_str(value).decode_utf8_lossy();
+            match name {
+                "sslmode" => mode = Some(value),
+                "sslrootcert" => root = Some(value),
+                "channel_binding" if matches!(&*value, "disable" | "prefer") => {}
+                "channel_binding" => return Err("riprap has no channel binding; use sslmode=verify-full".into()),
+                _ if PASSED_ON.contains(&name) => passed_on.push(option),
+                _ => return Err(format!("use only the options sslmode, sslrootcert, {}", PASSED_ON.join(", "))),
+            }
+        }
+        let config: Config = format!("{scheme}://{base}?{}", passed_on.join("&")).parse().map_err(|_| SHAPE)?;
+        let (hosts, ports) = (config.get_hosts().len(), config.get_ports().len());
+        if hosts == 0 || (ports > 1 && ports != hosts) {
+            return Err(SHAPE.into());
+        }
+        let (tls, ways) = encryption(mode.as_deref(), root.as_deref())?;
+        Ok(Self { config, tls, ways })
+    }
+}
+
+fn encryption(mode: Option<&str>, root: Option<&str>) -> Result<(ServerTls, &'static [SslMode]), &'static str> {
+    use SslMode::{Disable, Prefer, Require};
+    let (mode, ways): (_, &[_]) = match (mode, root) {
+        (None | Some("verify-full"), Some("system")) => return encryption(Some("verify-full"), None),
+        (_, Some("system")) => return Err("sslrootcert=system needs sslmode=verify-full"),
+        (Some("disable"), _) => (TlsMode::Disable, &[Disable]),
+        (Some("allow"), _) => (TlsMode::Prefer, &[Disable, Require]),
+        (None | Some("prefer"), _) => (TlsMode::Prefer, &[Prefer, Disable]),
+        (Some("require"), _) => (TlsMode::Require, &[Require]),
+        (Some("verify-ca"), None) => return Err("sslmode=verify-ca needs sslrootcert=FILE; add it"),
+        (Some("verify-ca"), _) => (TlsMode::VerifyCa, &[Require]),
+        (Some("verify-full"), _) => (TlsMode::VerifyFull, &[Require]),
+        _ => return Err("sslmode is one of disable, allow, prefer, require, verify-ca, verify-full"),
+    };
+    Ok((ServerTls { mode, ca: root.map(Into::into) }, ways))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_decoded_and_tls_is_taken_out() {
+        let url = "postgresql://a:p%40%2f@[::1]:1,db/app?sslmode=verify-ca&sslrootcert=%2Fca.crt&options=-c%20a%3Db\n";
+        let Url { config, tls, .. } = url.parse().unwrap();
+        assert_eq!((config.get_password(), config.get_ports()), (Some(&b"p@/"[..]), &[1, 5432][..]));
+        assert_eq!((config.get_dbname(), config.get_options()), (Some("app"), Some("-c a=b")));
+        assert_eq!((tls.mode, tls.ca), (TlsMode::VerifyCa, Some("/ca.crt".into())));
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_quoting_any_of_it() {
+        for (url, fix) in [
+            ("postgres://a:x@hunter2@db/app", "percent-encoded"),
+            ("postgres://db/app?password=hunter2@x", "percent-encoded"),
+            ("postgres://a:hunter2/app", "percent-encoded"),
+            ("postgres:///hunter2", "HOST"),
+            ("host=db password=hunter2", "write postgres://"),
+            ("postgres://db?password=x&hunter2=", "only the options"),
+            ("postgres://db?sslmode=hunter2", "one of"),
+            ("postgres://db?sslmode=verify-ca", "needs sslrootcert"),
+            ("postgres://db?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
+            ("postgres://db?channel_binding=require", "no channel binding"),
+        ] {
+            let error = url.parse::<Url>().err().expect(url);
+            assert!(error.contains(fix) && !error.contains("hunter2"), "{url}: {error}");
+        }
+    }
+}

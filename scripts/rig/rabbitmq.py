@@ -47,7 +47,12 @@ class RabbitMq(Server):
         }
         env = ["env", "-i", *(f"{name}={value}" for name, value in environment.items())]
         mapper.launch([*env, "epmd", "-address", HOST, "-port", str(mapper.port)], None)
-        self.spawn([*env, programs / "rabbitmq-server"], None)
+        self.command = [*env, str(programs / "rabbitmq-server")]
+        self.spawn(self.command, None)
+
+    def start(self) -> None:
+        """Starts it again after a crash, and does wait."""
+        self.launch(self.command, None)
 
     def version(self) -> str:
         with closing(Connection(self.port)) as connection:

@@ -1,4 +1,4 @@
-"""Shows six kinds of trouble on a private Postgres and RabbitMQ, direct beside riprap."""
+"""Shows seven kinds of trouble on a private Postgres and RabbitMQ, direct beside riprap."""
 
 import argparse
 import signal
@@ -12,12 +12,13 @@ from rig.amqp import amqp_url
 from .client import Client
 from .crash import crash
 from .crowd import crowd
+from .payments import payments
 from .poison import SCHEDULE, poison
 from .stage import Side, Stage
 from .waits import abandoned_transaction, runaway_query, stuck_lock
 
 # Each one's docstring is its heading.
-SCENES = [stuck_lock, runaway_query, abandoned_transaction, crowd, crash, poison]
+SCENES = [stuck_lock, runaway_query, abandoned_transaction, crowd, crash, poison, payments]
 
 BOUNDS = {"lock_timeout": "1s", "query_timeout": "2s", "idle_in_transaction_timeout": "2s"}
 

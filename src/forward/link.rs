@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::Shared;
 use super::shift::Shift;
 use crate::amqp::broker::{Connection, Error, Options, Subscription};
+use crate::amqp::wire::code;
 use crate::health::EventKind;
 use crate::resilience::Backoff;
 
@@ -71,9 +72,12 @@ impl Link {
 
     fn failed(&mut self, error: &Error) {
         let kind = match error {
-            Error::Refused { code: 403.., .. } => EventKind::Error,
+            Error::Refused { code: 403..=540, .. } => EventKind::Error,
             _ => EventKind::ConnectionFailed,
         };
+        if matches!(error, Error::Refused { code: code::CONNECTION_FORCED, text } if text.contains("shutdown")) {
+            self.shared.raise(EventKind::Maintenance, "the broker announced a shutdown".into());
+        }
         let message = format!("cannot consume, and will keep trying: {error}");
         self.shared.status.lock().last_error = Some(message.clone());
         self.failures = self.failures.saturating_add(1);

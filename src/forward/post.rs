@@ -65,16 +65,6 @@ impl Shared {
         self.policy.depends_on.iter().any(|name| self.site.health.is_open(name))
     }
 
-    /// Whether one of the queue's dependencies is down, though its breaker may not show it yet.
-    pub(super) async fn probe(&self) -> bool {
-        for name in &self.policy.depends_on {
-            if self.site.health.is_open(name) || self.site.health.probe(name).await {
-                return true;
-            }
-        }
-        false
-    }
-
     /// Whether forwarding has stopped for a 401, and the token is still the one that got it.
     pub(super) fn awaits_token(&self) -> bool {
         let mut refusal = self.refusal.lock();

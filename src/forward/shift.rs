@@ -14,6 +14,7 @@ use super::{Shared, State};
 use crate::amqp::Message;
 use crate::amqp::broker::{Error, Subscription};
 use crate::amqp::parking::{Job, Outcome, Parker, format};
+use crate::amqp::retry::Cause;
 use crate::amqp::wire::Header;
 use crate::net::until;
 
@@ -25,7 +26,6 @@ pub(super) struct Shift {
     subscription: Subscription,
     docket: Docket,
     posts: JoinSet<(u64, Verdict)>,
-    probe: JoinSet<bool>,
     parker: Parker<u64>,
     display: Display,
 }
@@ -37,7 +37,6 @@ impl Shift {
             subscription,
             docket: Docket::new(shared.policy.clone(), shared.settings.concurrency, Rng::new()),
             posts: JoinSet::new(),
-            probe: JoinSet::new(),
             parker: Parker::spawn(shared.site.clone()),
             display: Display(shared.clone()),
         }
@@ -86,12 +85,9 @@ impl Shift {
                         self.shared.site.meters.retried(tier);
                     }
                 }
-                Some(Ok(is_outage)) = self.probe.join_next() => self.docket.probed(is_outage, Instant::now()),
                 (tag, outcome) = poll_fn(|cx| self.parker.poll_outcome(cx).map_or(Poll::Pending, Poll::Ready)) => {
-                    if outcome == Outcome::Parked {
-                        self.shared.status.lock().parked += 1;
-                        self.docket.parked(tag, Instant::now());
-                    }
+                    self.shared.status.lock().parked += u64::from(outcome == Outcome::Parked);
+                    self.docket.parking_reported(tag, outcome, Instant::now());
                 }
                 Ok(()) = is_stopping.changed() => {}
                 _ = until(self.docket.deadline().into_iter().chain(recheck).min(), changes.changed()) => {}
@@ -107,13 +103,14 @@ impl Shift {
                 shared.site.meters.deliveries.increment(1);
                 self.posts.spawn(async move { (tag, shared.post(&message, attempt).await) });
             }
-            Order::Probe => drop(self.probe.spawn(async move { shared.probe().await })),
             Order::Park { tag, message, verdict } => self.parker.park(Job {
                 ticket: tag,
                 message: Arc::downgrade(&message),
                 verdict,
                 policy: shared.policy.clone(),
                 login: shared.login.clone(),
+                // An endpoint that refuses a message is there to refuse it.
+                may_be_outage: verdict.cause != Cause::Rejected,
             }),
         }
     }

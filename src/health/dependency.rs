@@ -74,7 +74,8 @@ impl Dependency {
     }
 
     pub fn is_doubtful(&self) -> bool {
-        self.state.lock().latest.is_some_and(|(_, failed)| failed)
+        let state = self.state.lock();
+        !state.is_mute && state.latest.is_some_and(|(_, failed)| failed)
     }
 
     pub fn failed_since(&self, since: Instant) -> bool {
@@ -123,8 +124,18 @@ impl Health {
         }
     }
 
+    /// Whether one of these is down. It probes them, since a breaker may not show that yet.
+    pub async fn finds_outage(&self, names: &[String]) -> bool {
+        for name in names {
+            if self.is_open(name) || self.probe(name).await {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Probes a dependency now, and says whether that failed.
-    pub async fn probe(&self, name: &str) -> bool {
+    async fn probe(&self, name: &str) -> bool {
         let Some(dependency) = self.dependency(name) else {
             return false;
         };

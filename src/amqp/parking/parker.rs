@@ -2,6 +2,7 @@
 //! which blocks publishers, or refuses a declare, does nothing to the consumer's.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
@@ -43,6 +44,8 @@ pub struct Job<T> {
     pub policy: Arc<Policy>,
     pub verdict: Verdict,
     pub login: Arc<Login>,
+    /// The failure may have been a dependency's, so those of the queue are probed first.
+    pub may_be_outage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +54,8 @@ pub enum Outcome {
     Parked,
     /// Trying goes on until the job is withdrawn.
     Delayed,
+    /// A dependency turned out to be down, so the message was not parked.
+    Excused,
 }
 
 /// The channels need no bound: each job stands for a message that its owner keeps.
@@ -143,6 +148,7 @@ impl<T: Copy> Task<T> {
             return;
         };
         lane.jobs.retain(|(job, _)| job.message.strong_count() > 0);
+        self.rule_out_outage(&mut lane).await;
         let Some((login, policy)) = (lane.jobs.back()).map(|(job, _)| (job.login.clone(), job.policy.clone())) else {
             return;
         };
@@ -162,6 +168,22 @@ impl<T: Copy> Task<T> {
             (lane.due, lane.failures) = (Instant::now(), 0);
         }
         self.lanes.insert(name, lane);
+    }
+
+    /// A breaker opens only some probes into an outage, and by then a whole queue could have been parked.
+    async fn rule_out_outage(&mut self, lane: &mut Lane<T>) {
+        let Some(policy) = lane.jobs.iter().find(|(job, _)| job.may_be_outage).map(|(job, _)| job.policy.clone())
+        else {
+            return;
+        };
+        let is_outage = self.site.health.finds_outage(&policy.depends_on).await;
+        lane.jobs.retain_mut(|(job, _)| {
+            let is_excused = mem::take(&mut job.may_be_outage) && is_outage;
+            if is_excused {
+                let _ = self.outbox.send((job.ticket, Outcome::Excused));
+            }
+            !is_excused
+        });
     }
 
     /// Parks a batch from the front of the lane, and takes out each job that is done.

@@ -4,14 +4,13 @@
 mod tests;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use crate::amqp::Message;
-use crate::amqp::parking::format;
+use crate::amqp::parking::{Outcome, format};
 use crate::amqp::retry::{Attempts, Cause, Policy, Timetable};
 
 /// How long parking may run past `max_hold`, or hold up a close.
@@ -34,19 +33,8 @@ pub(super) enum Verdict {
 }
 
 pub(super) enum Order {
-    Post {
-        tag: u64,
-        message: Arc<Message>,
-        attempt: u32,
-    },
-    /// Find out whether a dependency is down. An outage can use up a message's retries, or its
-    /// `max_hold`, before it has outweighed the good results in a breaker's ring.
-    Probe,
-    Park {
-        tag: u64,
-        message: Arc<Message>,
-        verdict: format::Verdict,
-    },
+    Post { tag: u64, message: Arc<Message>, attempt: u32 },
+    Park { tag: u64, message: Arc<Message>, verdict: format::Verdict },
     Ack(u64),
 }
 
@@ -57,7 +45,6 @@ pub(super) struct Census {
     pub posting: usize,
     /// For a retry, or for parking.
     pub waiting: usize,
-    /// From the probe that comes first until the copy is confirmed.
     pub parking: usize,
 }
 
@@ -69,9 +56,6 @@ pub(super) struct Docket {
     /// The tags that share each key, oldest first. Only the first is ever ready.
     lanes: HashMap<Box<[u8]>, VecDeque<u64>>,
     ready: BTreeSet<u64>,
-    /// Those that wait for the next probe, and those that the one under way will decide.
-    suspects: Vec<u64>,
-    probed: Vec<u64>,
     census: Census,
     phase: Phase,
     rng: Rng,
@@ -104,8 +88,6 @@ enum Stage {
     Pausing(Option<Cause>),
     /// For another turn.
     Due,
-    /// It is given up, unless a probe shows an outage.
-    Suspect(Cause),
     GivenUp(Cause),
     Parking,
     Done,
@@ -113,7 +95,7 @@ enum Stage {
 
 impl Census {
     fn count(&mut self, stage: Stage, change: fn(usize, usize) -> usize) {
-        let is_parking = matches!(stage, Stage::Suspect(_) | Stage::GivenUp(_) | Stage::Parking);
+        let is_parking = matches!(stage, Stage::GivenUp(_) | Stage::Parking);
         let is_waiting = is_parking || matches!(stage, Stage::Pausing(_) | Stage::Due);
         self.held = change(self.held, 1);
         self.posting = change(self.posting, usize::from(stage == Stage::Posting));
@@ -124,8 +106,8 @@ impl Census {
 
 impl Docket {
     pub fn new(policy: Arc<Policy>, concurrency: usize, rng: Rng) -> Self {
-        let (entries, lanes, ready, suspects, probed, census) = Default::default();
-        Self { policy, concurrency, entries, lanes, ready, suspects, probed, census, phase: Phase::Open, rng }
+        let (entries, lanes, ready, census) = Default::default();
+        Self { policy, concurrency, entries, lanes, ready, census, phase: Phase::Open, rng }
     }
 
     pub fn delivered(&mut self, tag: u64, message: Message, key: Key, now: Instant) {
@@ -157,29 +139,21 @@ impl Docket {
                     self.pause(tag, entry, Some(cause), now + pause.max(asked));
                     return Some(cause);
                 }
-                None => self.give_up(tag, entry, cause, now),
+                None => self.file(tag, entry, Stage::GivenUp(cause), Some(now)),
             },
         }
         None
     }
 
-    /// The end of an [`Order::Probe`].
-    pub fn probed(&mut self, is_outage: bool, now: Instant) {
-        for tag in mem::take(&mut self.probed) {
-            match self.take(tag) {
-                Some(entry @ Entry { stage: Stage::Suspect(cause), .. }) if !is_outage => {
-                    self.file(tag, entry, Stage::GivenUp(cause), Some(now));
-                }
-                Some(entry) => self.excuse(tag, entry, now),
-                None => {}
+    /// News of an [`Order::Park`].
+    pub fn parking_reported(&mut self, tag: u64, outcome: Outcome, now: Instant) {
+        if outcome != Outcome::Delayed
+            && let Some(entry) = self.take(tag)
+        {
+            match outcome {
+                Outcome::Parked => self.file(tag, entry, Stage::Done, Some(now)),
+                _ => self.excuse(tag, entry, now),
             }
-        }
-    }
-
-    /// The end of an [`Order::Park`].
-    pub fn parked(&mut self, tag: u64, now: Instant) {
-        if let Some(entry) = self.take(tag) {
-            self.file(tag, entry, Stage::Done, Some(now));
         }
     }
 
@@ -199,7 +173,9 @@ impl Docket {
                 Stage::Done => return Some(self.finish(tag, &entry)),
                 Stage::GivenUp(cause) if !is_paused => return Some(self.park(tag, entry, cause, now)),
                 Stage::GivenUp(_) => self.excuse(tag, entry, now),
-                Stage::Pausing(Some(cause)) if is_past_hold && !is_paused => self.give_up(tag, entry, cause, now),
+                Stage::Pausing(Some(cause)) if is_past_hold && !is_paused => {
+                    return Some(self.park(tag, entry, cause, now));
+                }
                 Stage::Pausing(_) if !is_past_hold => {
                     self.ready.insert(tag);
                     self.file(tag, entry, Stage::Due, hold_ends);
@@ -209,10 +185,6 @@ impl Docket {
                     self.file(tag, entry, stage, None);
                 }
             }
-        }
-        if self.probed.is_empty() && !self.suspects.is_empty() {
-            self.probed = mem::take(&mut self.suspects);
-            return Some(Order::Probe);
         }
         if self.phase == Phase::Closing && self.census.posting == 0 {
             self.phase = Phase::Lingering(now + PARKING_GRACE);
@@ -253,14 +225,6 @@ impl Docket {
     fn pause(&mut self, tag: u64, entry: Entry, cause: Option<Cause>, until: Instant) {
         let due = entry.hold_ends.map_or(until, |end| end.min(until));
         self.file(tag, entry, Stage::Pausing(cause), Some(due));
-    }
-
-    fn give_up(&mut self, tag: u64, entry: Entry, cause: Cause, now: Instant) {
-        if cause == Cause::Rejected {
-            return self.file(tag, entry, Stage::GivenUp(cause), Some(now));
-        }
-        self.suspects.push(tag);
-        self.file(tag, entry, Stage::Suspect(cause), None);
     }
 
     fn park(&mut self, tag: u64, entry: Entry, cause: Cause, now: Instant) -> Order {

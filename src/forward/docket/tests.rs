@@ -46,10 +46,11 @@ fn each_key_keeps_its_order_and_nothing_is_acked_before_it_is_safe() {
                     assert!(!is_paused && flying.len() < 3 && !flying.contains(&tag) && !safe.contains(&tag));
                     flying.push(tag);
                 }
-                Some(Order::Probe) => docket.probed(rng.bool(), now),
                 Some(Order::Park { tag, .. }) => {
-                    assert!(!is_paused && safe.insert(tag));
-                    docket.parked(tag, now);
+                    let outcome = if rng.bool() { Outcome::Parked } else { Outcome::Excused };
+                    assert!(!is_paused && !safe.contains(&tag));
+                    safe.extend((outcome == Outcome::Parked).then_some(tag));
+                    docket.parking_reported(tag, outcome, now);
                 }
                 Some(Order::Ack(tag)) => assert!(safe.contains(&tag) && acked.insert(tag)),
                 None if flying.is_empty() => now += Duration::from_millis(500),
@@ -72,12 +73,10 @@ fn a_failure_past_max_hold_is_parked_before_the_rest_go_back() {
     let (start, late) = (Instant::now(), Instant::now() + MAX_HOLD);
     let mut docket = posting(start);
     docket.posted(1, failed(Cause::Patient), late);
-    assert!(matches!(docket.next_order(false, late), Some(Order::Probe)));
-    assert!(docket.next_order(false, late).is_none() && !docket.is_closed(late));
-    docket.probed(false, late);
     assert!(matches!(docket.next_order(false, late), Some(Order::Park { tag: 1, .. })));
+    assert!(docket.next_order(false, late).is_none());
     assert!(!docket.is_closed(late) && docket.is_closed(late + PARKING_GRACE));
-    docket.parked(1, late);
+    docket.parking_reported(1, Outcome::Parked, late);
     assert!(matches!(docket.next_order(false, late), Some(Order::Ack(1))));
     assert!(docket.next_order(false, late).is_none() && docket.is_closed(late));
 }
@@ -89,8 +88,8 @@ fn a_failure_past_max_hold_goes_back_if_a_breaker_or_a_probe_shows_an_outage() {
         let mut docket = posting(start);
         docket.posted(1, failed(Cause::Patient), late);
         if !is_paused {
-            assert!(matches!(docket.next_order(false, late), Some(Order::Probe)));
-            docket.probed(true, late);
+            assert!(matches!(docket.next_order(false, late), Some(Order::Park { tag: 1, .. })));
+            docket.parking_reported(1, Outcome::Excused, late);
         }
         assert!(docket.next_order(is_paused, late).is_none() && docket.is_closed(late));
     }

@@ -21,6 +21,7 @@ mod relay;
 mod reply;
 mod riprap;
 mod self_test;
+mod service;
 mod wait;
 mod wire;
 
@@ -33,5 +34,6 @@ pub use process::{Folder, Process, run};
 pub use relay::Relay;
 pub use reply::{Message, Reply};
 pub use riprap::Riprap;
+pub use service::{Post, Service};
 pub use wait::{PATIENCE, eventually, wait_until, within};
 pub use wire::Wire;

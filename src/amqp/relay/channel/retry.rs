@@ -96,6 +96,7 @@ impl Channel {
             policy,
             verdict: Verdict { cause: failure.cause, deliveries: delivery.attempts.deliveries() },
             login: cx.terms.login.clone(),
+            may_be_outage: true,
         });
         let until = delivery.hold_ends().map(|end| end.max(cx.now + PARKING_GRACE));
         self.set_aside(delivery, Stage::Parking(failure, message), until, cx);
@@ -106,12 +107,19 @@ impl Channel {
             return;
         }
         // A delivery leaves this stage only by being settled or forgotten, so no other can have its tag.
-        let Some((delivery, Stage::Parking(failure, message))) = self.take_aside(ticket.tag) else {
+        let Some((mut delivery, Stage::Parking(failure, message))) = self.take_aside(ticket.tag) else {
             return;
         };
         let settlement = match outcome {
             Outcome::Parked if failure.requeue => Settlement::Ack,
             Outcome::Parked => Settlement::Reject { requeue: false },
+            Outcome::Excused => {
+                delivery.message = Arc::into_inner(message);
+                return match delivery.policy.clone() {
+                    Some(policy) => self.fail(delivery, &policy, failure.requeue, cx),
+                    None => self.requeue(delivery.tag, cx),
+                };
+            }
             Outcome::Delayed => {
                 let until = delivery.hold_ends();
                 return self.set_aside(delivery, Stage::Parking(failure, message), until, cx);

@@ -78,6 +78,8 @@ impl Model {
         if rng.bool() {
             bench.report(&job, Outcome::Delayed);
             self.jobs.insert(0, job);
+        } else if rng.u8(..4) == 0 {
+            bench.report(&job, Outcome::Excused);
         } else {
             self.safe.extend(job.message.upgrade().map(|it| text(it.body()).into_owned()));
             bench.report(&job, Outcome::Parked);

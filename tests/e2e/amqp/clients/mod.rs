@@ -62,13 +62,13 @@ async fn undeclared(settings: &str) -> Stage {
     Stage::around(queue, settings).await
 }
 
-fn command(program: impl AsRef<Path>, stage: &Stage, kind: Kind) -> Command {
+pub fn command(program: impl AsRef<Path>, stage: &Stage, kind: Kind) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env("AMQP_URL", stage.login.url()).env("AMQP_QUEUE", &stage.queue.name).env("AMQP_QUEUE_TYPE", kind.name());
     command
 }
 
-fn installed(path: &str) -> PathBuf {
+pub fn installed(path: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/drivers").join(path);
     assert!(path.exists(), "{path:?} is missing; run tests/drivers/install");
     path

@@ -1,0 +1,101 @@
+//! `[[forward]]`: riprap as the consumer, posting to an HTTP endpoint.
+
+mod answers;
+mod broker;
+mod example;
+mod flow;
+mod outages;
+mod requests;
+
+use super::stage::{QUIET, riprap};
+use crate::harness::amqp::{Kind, Message, Queue};
+use crate::harness::{Post, Riprap, Service};
+
+/// For a dependency that no failure of a test's is to open, and that is probed only at the start.
+const NEVER_OPENS: &str = "window = 1000\nmin_results = 1000\ninterval = '1h'\ntimeout = '1m'";
+
+/// Lines for each table.
+#[derive(Clone, Copy, Default)]
+struct Settings<'a> {
+    amqp: &'a str,
+    forward: &'a str,
+    /// With none, the forward has no dependency.
+    dependency: Option<&'a str>,
+}
+
+struct Forward {
+    queue: Queue,
+    service: Service,
+    riprap: Riprap,
+}
+
+impl Forward {
+    async fn new(settings: Settings<'_>) -> Self {
+        Self::between(Queue::new(Kind::Classic).await, Service::new().await, settings).await
+    }
+
+    async fn between(queue: Queue, service: Service, settings: Settings<'_>) -> Self {
+        Self::from_url(&queue.login.url(), queue, service, settings).await
+    }
+
+    async fn from_url(url: &str, queue: Queue, service: Service, settings: Settings<'_>) -> Self {
+        let (Settings { amqp, forward, dependency }, name) = (settings, &queue.name);
+        let (to, probe) = (service.url("/work?key=hush"), service.url("/health"));
+        let mut text = format!("{amqp}\n[[forward]]\nurl = '{url}'\nqueue = '{name}'\nto = '{to}'\n{forward}\n");
+        if let Some(dependency) = dependency {
+            text += &format!("dependency = 'billing'\n[dependencies.billing]\nprobe = '{probe}'\n{dependency}");
+        }
+        Self { riprap: riprap(queue.broker(), &text).await, queue, service }
+    }
+
+    /// Nothing more is posted, and whatever is still unacknowledged would return as riprap ends.
+    async fn assert_all_settled(&mut self) {
+        self.service.assert_quiet(QUIET).await;
+        self.stop().await;
+        assert_eq!(self.queue.drain().await, []);
+    }
+
+    async fn assert_none_parked(&mut self) {
+        self.assert_all_settled().await;
+        assert_eq!(self.queue.parked().drain().await, []);
+    }
+
+    async fn only_parked(&mut self) -> Message {
+        let [copy] = self.queue.parked().take().await;
+        self.assert_all_settled().await;
+        copy
+    }
+
+    async fn stop(&mut self) {
+        self.riprap.process.signal(nix::sys::signal::Signal::SIGTERM);
+        assert!(self.riprap.process.exit().await.success());
+        self.queue.wait_for_consumers(0).await;
+    }
+
+    /// Waits until the forward's entry in `/status` has all of these fields, and gives it whole.
+    async fn wait_for_status(&self, fields: serde_json::Value) -> serde_json::Value {
+        crate::harness::eventually(&format!("the status {fields}"), async || {
+            let mut status: serde_json::Value = serde_json::from_str(&self.riprap.get("/status").await.1).unwrap();
+            let status = status["forwards"][0].take();
+            fields.as_object().unwrap().iter().all(|(key, value)| status[key] == *value).then_some(status)
+        })
+        .await
+    }
+}
+
+fn with_dependency(dependency: &str) -> Settings<'_> {
+    Settings { dependency: Some(dependency), ..Settings::default() }
+}
+
+fn attempts(posts: &[Post]) -> Vec<i64> {
+    posts.iter().map(Post::attempt).collect()
+}
+
+fn bodies(posts: &[Post]) -> Vec<&str> {
+    posts.iter().map(Post::body).collect()
+}
+
+/// A message whose body is its key's letter and then its number, as in `a1`.
+fn keyed(body: &str) -> Message {
+    Message::persistent(body).with_header("session", crate::harness::amqp::text(&body[..1]))
+}

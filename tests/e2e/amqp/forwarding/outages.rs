@@ -1,0 +1,99 @@
+//! A forward whose dependency is down.
+
+use serde_json::json;
+
+use super::{Forward, NEVER_OPENS, Settings, bodies, keyed, with_dependency};
+use crate::amqp::cases;
+use crate::amqp::dependencies::{MAX_HOLD, Storage, WATCHFUL};
+use crate::amqp::stage::{QUIET, assert_parked_as};
+use crate::harness::Service;
+
+async fn keyed_forward(storage: Storage) -> Forward {
+    let amqp = &format!("max_hold = '{MAX_HOLD:?}'");
+    let settings = Settings { amqp, forward: "order_by = 'session'", dependency: Some(WATCHFUL) };
+    Forward::between(storage.queue().await, Service::new().await, settings).await
+}
+
+cases!(an_outage_longer_than_every_limit_parks_nothing_and_keeps_the_order:
+    classic = Storage::Classic, quorum = Storage::Quorum, limited_quorum = Storage::LimitedQuorum);
+async fn an_outage_longer_than_every_limit_parks_nothing_and_keeps_the_order(storage: Storage) {
+    let mut forward = keyed_forward(storage).await;
+    forward.queue.put(["a1", "b1", "a2", "b2"].map(keyed)).await;
+    let in_flight = [forward.service.post().await, forward.service.post().await];
+    forward.service.go_down(503);
+    drop(in_flight);
+    forward.wait_for_status(json!({"state": "paused"})).await;
+    forward.queue.wait_for_consumers(0).await;
+    forward.queue.put(["a3", "b3"].map(keyed)).await;
+    forward.queue.wait_for(6).await;
+    forward.service.assert_quiet(MAX_HOLD).await;
+    assert_eq!(forward.queue.ready().await, 6);
+
+    forward.service.heal();
+    let posts = forward.service.take_many(6, 200).await;
+    let mut bodies = bodies(&posts);
+    bodies.sort_by_key(|body| &body[..1]);
+    assert_eq!(bodies, ["a1", "a2", "a3", "b1", "b2", "b3"]);
+    forward.assert_none_parked().await;
+}
+
+cases!(the_order_outlasts_a_dependency_that_comes_and_goes:
+    classic = Storage::Classic, quorum = Storage::Quorum, limited_quorum = Storage::LimitedQuorum);
+async fn the_order_outlasts_a_dependency_that_comes_and_goes(storage: Storage) {
+    let settings = Settings { forward: "order_by = 'session'", ..with_dependency(WATCHFUL) };
+    let mut forward = Forward::between(storage.queue().await, Service::new().await, settings).await;
+    forward.queue.put([keyed("a0")]).await;
+    let mut in_flight = forward.service.post().await;
+    // Each of these comes through a new consumer.
+    for (held, body) in (2..).zip(["a1", "a2", "a3"]) {
+        forward.service.go_down(503);
+        forward.queue.wait_for_consumers(0).await;
+        forward.queue.put([keyed(body)]).await;
+        forward.service.heal();
+        forward.wait_for_status(json!({"held": held})).await;
+    }
+    forward.service.go_down(503);
+    forward.queue.wait_for_consumers(0).await;
+    in_flight.answer(503);
+    forward.stop().await;
+    assert_eq!(forward.queue.take::<4>().await.each_ref().map(|message| message.body()), ["a0", "a1", "a2", "a3"]);
+}
+
+cases!(nothing_is_parked_for_an_outage_that_has_not_opened_the_breaker:
+    out_of_retries = "patient = { retries = 0, first_pause = '10ms' }",
+    at_max_hold = "max_hold = '300ms'\npatient = { first_pause = '1m' }");
+async fn nothing_is_parked_for_an_outage_that_has_not_opened_the_breaker(amqp: &str) {
+    let forward = Forward::new(Settings { amqp, ..with_dependency(NEVER_OPENS) }).await;
+    forward.service.go_down(503);
+    forward.queue.put(["unlucky"]).await;
+    forward.service.wait_for_probes(4).await;
+    assert_eq!(forward.queue.parked().ready().await, 0);
+}
+
+#[tokio::test]
+async fn a_message_that_keeps_opening_the_breaker_is_parked_in_the_end() {
+    let mut forward = Forward::new(with_dependency("interval = '100ms'\ntimeout = '1m'")).await;
+    forward.queue.put(["poison"]).await;
+    let parked = forward.queue.parked();
+    let refuse = async {
+        loop {
+            forward.service.take(503).await;
+        }
+    };
+    let [copy] = tokio::select! { copy = parked.take() => copy, copy = refuse => copy };
+    assert_parked_as(&copy, "patient", copy.number("x-riprap-attempts").unwrap().max(13));
+    assert!(!forward.riprap.events("connection_failed").is_empty());
+}
+
+#[tokio::test]
+async fn traffic_takes_the_place_of_probes() {
+    let mut forward = Forward::new(with_dependency("interval = '3s'")).await;
+    forward.service.wait_for_probes(1).await;
+    let mut publisher = forward.queue.login.client().await;
+    for _ in 0..12 {
+        publisher.publish(&forward.queue.name, "good").await;
+        forward.service.take(200).await;
+        forward.service.assert_quiet(QUIET).await;
+    }
+    assert_eq!(forward.service.probes().len(), 1);
+}

@@ -28,6 +28,11 @@ impl<T> Mailbox<T> {
         drop(unread);
     }
 
+    /// Has the owner look for news that is kept elsewhere.
+    pub fn wake(&self) {
+        self.owner.wake_by_ref();
+    }
+
     #[inline]
     pub fn take(&self) -> Option<T> {
         let has_letter = self.has_letter.load(Ordering::Relaxed) && self.has_letter.swap(false, Ordering::Acquire);

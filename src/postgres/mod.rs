@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `gateway` | Accepts clients, and finds their pools |
+//! | `gateway` | Accepts clients, and pauses, reloads and drains them |
 //! | `client` | Owns a client's socket: logs it in, then drives its session |
 //! | `pool` | Hands out server connections within the caps, and checks logins |
 //! | `cluster` | Dials the right server, and knows when there is none |
@@ -19,4 +19,4 @@ pub mod signal;
 pub mod sql;
 pub mod wire;
 
-pub use gateway::{Gateway, SetupError};
+pub use gateway::{Gateway, SetupError, Status};

@@ -23,6 +23,7 @@ pub enum Reason {
     TransactionLost,
     OutcomeUnknown,
     SessionLost,
+    Shutdown,
     /// One of the server's own transient conditions, by name.
     Condition(&'static str),
 }
@@ -69,6 +70,7 @@ impl Reason {
             Self::TransactionLost => "transaction_lost",
             Self::OutcomeUnknown => "outcome_unknown",
             Self::SessionLost => "session_lost",
+            Self::Shutdown => "shutdown",
             Self::Condition(name) => name,
         }
     }
@@ -126,6 +128,25 @@ impl Signal {
         Self::new(Reason::SessionLost, Scope::Connection, SqlState::CONNECTION_FAILURE, message, hint).fatal()
     }
 
+    pub fn shutdown() -> Self {
+        Self::stopping(
+            Scope::Connection,
+            "Connect again. Nothing unanswered has run, and no open transaction has committed.",
+        )
+    }
+
+    /// For a client whose request was still under way at `shutdown_timeout`.
+    pub fn shutdown_in_doubt() -> Self {
+        Self::stopping(
+            Scope::Unknown,
+            "The request under way may have committed. Only a unique key makes a retry safe.",
+        )
+    }
+
+    fn stopping(scope: Scope, hint: &str) -> Self {
+        Self::new(Reason::Shutdown, scope, SqlState::ADMIN_SHUTDOWN, "riprap is shutting down", hint).fatal()
+    }
+
     /// The signal in a server's error, if it is transient. `cancelled` says that riprap relayed a cancel.
     pub fn classify(notice: &Notice, cancelled: bool) -> Option<Self> {
         let mut notice = notice.clone();
@@ -166,7 +187,7 @@ impl Signal {
 
     /// As it is sent to a client that is not logged in yet.
     pub fn at_login(mut self) -> Self {
-        if self.reason == Reason::Unavailable {
+        if matches!(self.reason, Reason::Unavailable | Reason::Shutdown) {
             self.notice = self.notice.with(Notice::CODE, SqlState::CANNOT_CONNECT_NOW.0);
         }
         self.fatal()

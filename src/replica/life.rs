@@ -24,13 +24,13 @@ impl Replica {
         let mut lasting = JoinSet::<Infallible>::new();
         lasting.spawn(self.health.clone().keep_probing());
         lasting.spawn(self.clone().end_pauses());
-        if let Some((gateway, listener)) = self.postgres.clone().zip(listeners.postgres) {
-            lasting.spawn(gateway.serve(listener));
-        }
         if let Some((gateway, listener)) = self.amqp.lock().take().zip(listeners.amqp) {
             lasting.spawn(gateway.serve(listener));
         }
         let mut finishing = JoinSet::new();
+        if let Some((gateway, listener)) = self.postgres.clone().zip(listeners.postgres) {
+            finishing.spawn(gateway.serve(listener));
+        }
         finishing.spawn(self.forwarders.serve());
         finishing.spawn(self.sweepers.serve());
         async move {
@@ -65,6 +65,9 @@ impl Replica {
         info!(%timeout, "letting the work in hand finish");
         self.forwarders.disband();
         self.sweepers.disband();
+        if let Some(gateway) = self.postgres.clone() {
+            finishing.spawn(gateway.drain());
+        }
         let finish = async {
             while finishing.join_next().await.transpose()?.is_some() {}
             Ok(())
@@ -72,6 +75,9 @@ impl Replica {
         let outcome = until(timeout.get().map(|timeout| Instant::now() + timeout), finish).await;
         if outcome.is_none() {
             warn!(%timeout, "shutdown_timeout has passed, so the work still in hand is cut off");
+        }
+        if let Some(gateway) = &self.postgres {
+            gateway.close().await;
         }
         outcome.unwrap_or(Ok(()))
     }

@@ -63,11 +63,15 @@ impl Replica {
     /// Called with `paused_until` locked, so that every part hears of pauses in the same order.
     fn hold(&self, is_paused: bool, message: String) {
         self.health.set_paused(is_paused, Instant::now());
+        self.postgres.iter().for_each(|gateway| gateway.set_paused(is_paused));
         metrics::gauge!("riprap_paused").set(u8::from(is_paused));
         self.health.raise(EventKind::Maintenance, "riprap", message);
     }
 
     async fn quiet(&self) {
         join_all(self.sweepers.workers().iter().map(Sweeper::settled)).await;
+        if let Some(gateway) = &self.postgres {
+            gateway.quiet().await;
+        }
     }
 }

@@ -107,7 +107,13 @@ impl Replica {
         let (before, mut settings) = (self.settings(), load(inputs)?);
         let needs_restart = settings.keep_fixed(&before);
         let changed = settings.changes_from(&before);
-        self.apply(Prepared::new(settings, &self.health)?);
+        let postgres = settings.postgres.as_ref().map(postgres::Gateway::prepare).transpose()?;
+        let prepared = Prepared::new(settings, &self.health)?;
+
+        if let Some((gateway, prepared)) = self.postgres.as_ref().zip(postgres) {
+            gateway.apply(prepared);
+        }
+        self.apply(prepared);
         Ok(Reloaded { changed, needs_restart })
     }
 

@@ -8,6 +8,7 @@ use super::Replica;
 use crate::forward::{self, Forwarder};
 use crate::health::{DependencyStatus, Moment};
 use crate::recovery::{self, Sweeper};
+use crate::postgres;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -16,7 +17,7 @@ pub struct Status {
     started_at: Moment,
     state: State,
     paused_until: Option<Moment>,
-    postgres: Option<()>,
+    postgres: Option<postgres::Status>,
     amqp: Option<()>,
     dependencies: Vec<DependencyStatus>,
     forwards: Vec<forward::Status>,
@@ -44,7 +45,7 @@ impl Replica {
                 None => State::Serving,
             },
             paused_until,
-            postgres: None,
+            postgres: self.postgres.as_ref().map(postgres::Gateway::status),
             amqp: None,
             dependencies: self.health.dependencies(),
             forwards: self.forwarders.workers().iter().map(Forwarder::status).collect(),

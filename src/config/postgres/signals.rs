@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::config::read::Section;
 
-const REASONS: [&str; 15] = [
+const REASONS: [&str; 16] = [
     "pool_timeout",
     "unavailable",
     "query_timeout",
@@ -12,6 +12,7 @@ const REASONS: [&str; 15] = [
     "outcome_unknown",
     "session_lost",
     "pin_limit",
+    "shutdown",
     "lock_not_available",
     "deadlock_detected",
     "serialization_failure",

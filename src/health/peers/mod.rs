@@ -73,9 +73,9 @@ impl Peers {
         sender == self.id.to_string().as_bytes()
     }
 
-    /// Passes on a cancel that this replica does not know, and ends once its owner has dealt with it.
-    pub async fn cancel(&self, pid: i32, secret: i32) {
-        self.any(|| Question::Cancel { pid, secret }).await;
+    /// Passes on a cancel that this replica does not know, and says whether its owner has dealt with it.
+    pub async fn cancel(&self, pid: i32, secret: i32) -> bool {
+        self.any(|| Question::Cancel { pid, secret }).await
     }
 
     /// Whether a peer has had an outage, or sent `address` a signal, in the last `within`.

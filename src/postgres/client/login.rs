@@ -10,13 +10,13 @@ use tokio::time::timeout;
 
 use super::exchange::Exchange;
 use super::roster::Seat;
-use super::{Driver, Shared, lookup, opening, replication};
+use super::{Driver, Rules, Shared, lookup, opening, replication, waiting};
 use crate::config::AuthMethod;
 use crate::net::{self, Buffer, Mailbox};
 use crate::postgres::auth::Credential;
 use crate::postgres::pool::{Admitted, Denied, Pool, PoolKey};
 use crate::postgres::session::{Greeted, Session, Settings};
-use crate::postgres::signal::{Fault, Signal};
+use crate::postgres::signal::{Codes, Fault, Signal};
 use crate::postgres::wire::backend::{Status, auth, authentication};
 use crate::postgres::wire::startup::{MAX_PACKET, Packet, Startup};
 use crate::postgres::wire::{Notice, SqlState, text};
@@ -32,21 +32,27 @@ pub(super) async fn log_in(
     address: IpAddr,
     stranger: OwnedSemaphorePermit,
 ) -> Option<Box<Driver>> {
-    let patience = shared.settings.connect_timeout.get().unwrap_or(MOST_PATIENCE).clamp(LEAST_PATIENCE, MOST_PATIENCE);
+    let rules = shared.regime().rules;
+    let patience = rules.settings.connect_timeout.get().unwrap_or(MOST_PATIENCE).clamp(LEAST_PATIENCE, MOST_PATIENCE);
     socket.set_nodelay(true).ok()?;
     let opened =
-        timeout(patience, opening::open(socket, &shared.acceptor)).await.unwrap_or_else(|late| Err(late.into()));
+        timeout(patience, opening::open(socket, &rules.acceptor)).await.unwrap_or_else(|late| Err(late.into()));
     let (stream, packet) =
         opened.inspect_err(|error| tracing::debug!(%address, %error, "a connection ended before it began")).ok()?;
-    let mut login = Login { shared: &shared, address, exchange: Exchange { stream, out: Buffer::default(), patience } };
+    let exchange = Exchange { stream, out: Buffer::default(), patience };
+    let mut login = Login { shared: &shared, rules: &rules, address, exchange };
     let entry = match packet {
         Ok(Packet::Cancel(key)) => {
-            shared.roster.cancel(key).await;
+            shared.cancel(key).await;
             // Over TLS, libpq takes a bare hang-up for a failure.
             let _ = timeout(patience, tokio::io::AsyncWriteExt::shutdown(&mut login.exchange.stream)).await;
             return None;
         }
-        Ok(Packet::Startup(startup)) => login.enter(&startup).await,
+        Ok(Packet::Startup(startup)) => tokio::select! {
+            biased;
+            () = shared.until_draining() => Err(Signal::shutdown().into()),
+            entry = login.enter(&startup) => entry,
+        },
         Ok(Packet::Ssl | Packet::Gss) => Err(opening::violation("encryption has been negotiated already").into()),
         Err(error) => Err(error.into()),
     };
@@ -54,7 +60,7 @@ pub(super) async fn log_in(
     let Entry { seat, pool, settings, admitted } = match entry {
         Ok(entry) => entry,
         Err(fault) => {
-            refuse(&shared, address, fault, &mut out);
+            refuse(&shared, &rules, address, fault, &mut out);
             stream.farewell(out).await;
             return None;
         }
@@ -65,7 +71,9 @@ pub(super) async fn log_in(
     seat.key.write(&mut out);
     Status::Idle.write(&mut out);
     if let Some(connection) = admitted.connection {
-        replication::relay(stream, out, *connection, &seat, &pool.pools.cluster.dialler).await;
+        let dialler = pool.pools.cluster.dialler();
+        drop((pool, rules));
+        replication::relay(stream, out, *connection, &seat, &dialler).await;
         return None;
     }
     let greeted = Greeted { id: seat.id, pid: seat.key.pid, settings, reported: admitted.greeting };
@@ -74,12 +82,12 @@ pub(super) async fn log_in(
     Some(Driver::new(session, stream, address, seat, pool, Mailbox::new().await, shared))
 }
 
-fn refuse(shared: &Shared, address: IpAddr, fault: Fault, out: &mut Buffer) {
+fn refuse(shared: &Shared, rules: &Rules, address: IpAddr, fault: Fault, out: &mut Buffer) {
     let error = match fault {
         Fault::Plain(error) => error,
         Fault::Transient(signal) => {
             shared.signalled(address, signal.reason);
-            signal.at_login().render(&shared.codes)
+            signal.at_login().render(&Codes(rules.settings.signals.clone()))
         }
     };
     if error.code() != SqlState::CONNECTION_FAILURE {
@@ -90,6 +98,8 @@ fn refuse(shared: &Shared, address: IpAddr, fault: Fault, out: &mut Buffer) {
 
 struct Login<'a> {
     shared: &'a Shared,
+    /// Those in force when the client connected.
+    rules: &'a Rules,
     address: IpAddr,
     exchange: Exchange,
 }
@@ -103,7 +113,7 @@ struct Entry {
 
 impl Login<'_> {
     async fn enter(&mut self, startup: &Startup) -> Result<Entry, Fault> {
-        let config = &self.shared.settings;
+        let config = &self.rules.settings;
         startup.negotiate(&mut self.exchange.out);
         if config.tls.require && !self.exchange.stream.is_tls() {
             return Err(unauthorized("riprap requires TLS here", "Connect with sslmode=require."));
@@ -113,24 +123,40 @@ impl Login<'_> {
         if packet.len() > MAX_PACKET - 4 {
             return Err(opening::violation("the startup parameters are too long for the server").into());
         }
-        let seat = self.shared.roster.seat().await.ok_or_else(Signal::too_many_clients)?;
+        let seat = self.shared.roster.seat(config.max_clients, startup.replication.is_some());
+        let seat = seat.await.ok_or_else(Signal::too_many_clients)?;
 
-        let route = config.route(&startup.user, &startup.database);
-        let _ = net::tune(self.exchange.stream.tcp(), route.keepalive.get());
         let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
-        let pool = self.shared.pools(&route).pool(key, route);
+        let mut pool = self.shared.clusters.pool(&key);
+        let _ = net::tune(self.exchange.stream.tcp(), pool.route.keepalive.get());
         let settings = Settings::new(startup.settings.iter().cloned());
         let admitted = match config.auth.method {
-            AuthMethod::Passthrough => self.pass_through(&pool, startup, &settings).await?,
-            AuthMethod::Scram => self.scram(&pool, startup, &settings).await?,
+            AuthMethod::Passthrough => self.pass_through(&mut pool, startup, &settings).await?,
+            AuthMethod::Scram => self.scram(&mut pool, startup, &settings).await?,
         };
         tracing::debug!(address = %self.address, pid = seat.key.pid, user = &*text(&startup.user), "logged a client in");
         Ok(Entry { seat, pool, settings, admitted })
     }
 
-    async fn pass_through(&mut self, pool: &Pool, startup: &Startup, settings: &Settings) -> Result<Admitted, Fault> {
-        let config = &self.shared.settings;
-        let mut outcome = pool.admit(startup, settings, &Credential::None).await;
+    async fn admit(
+        &self,
+        pool: &mut Arc<Pool>,
+        startup: &Startup,
+        settings: &Settings,
+        offered: &Credential,
+    ) -> Result<Admitted, Denied> {
+        let admit = |pool: Arc<Pool>| async move { pool.admit(startup, settings, offered).await };
+        waiting::ask(self.shared, self.exchange.stream.tcp(), pool, admit).await.map_err(Denied::Fault)?
+    }
+
+    async fn pass_through(
+        &mut self,
+        pool: &mut Arc<Pool>,
+        startup: &Startup,
+        settings: &Settings,
+    ) -> Result<Admitted, Fault> {
+        let config = &self.rules.settings;
+        let mut outcome = self.admit(pool, startup, settings, &Credential::None).await;
         if matches!(outcome, Err(Denied::NeedsPassword)) {
             if !(self.exchange.stream.is_tls()
                 || self.address.to_canonical().is_loopback()
@@ -142,7 +168,8 @@ impl Login<'_> {
                      or, on a network that you trust, set postgres.auth.allow_cleartext.",
                 ));
             }
-            outcome = pool.admit(startup, settings, &self.exchange.password().await?).await;
+            let password = self.exchange.password().await?;
+            outcome = self.admit(pool, startup, settings, &password).await;
         }
         let admitted = outcome.map_err(|denied| denial(denied, startup))?;
         if admitted.trusted && !(config.listen.ip().to_canonical().is_loopback() || config.auth.allow_trust) {
@@ -155,12 +182,13 @@ impl Login<'_> {
         Ok(admitted)
     }
 
-    async fn scram(&mut self, pool: &Pool, startup: &Startup, settings: &Settings) -> Result<Admitted, Fault> {
-        let (verifier, password) = lookup::secret(self.shared, pool).await?;
+    async fn scram(&mut self, pool: &mut Arc<Pool>, startup: &Startup, settings: &Settings) -> Result<Admitted, Fault> {
+        let look_up = |pool| lookup::secret(self.shared, self.rules, pool);
+        let (verifier, password) = waiting::ask(self.shared, self.exchange.stream.tcp(), pool, look_up).await??;
         let keys = self.exchange.scram(&startup.user, verifier.clone()).await?;
-        *pool.verifier.lock() = Some(verifier);
+        *pool.account.verifier.lock() = Some(verifier);
         let credential = password.unwrap_or(Credential::Keys(keys));
-        pool.admit(startup, settings, &credential).await.map_err(|denied| denial(denied, startup))
+        self.admit(pool, startup, settings, &credential).await.map_err(|denied| denial(denied, startup))
     }
 }
 

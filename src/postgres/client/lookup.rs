@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Shared;
+use super::{Rules, Shared};
+use crate::config::Route;
 use crate::net::{Mailbox, until};
 use crate::postgres::auth::Credential;
 use crate::postgres::auth::scram::Verifier;
-use crate::postgres::cluster::Conversation;
+use crate::postgres::cluster::{Conversation, Outlook};
 use crate::postgres::pool::{Grants, Pool, PoolKey};
 use crate::postgres::session::{Closing, Want};
 use crate::postgres::signal::{Fault, Signal};
@@ -19,29 +20,36 @@ const AUTH_CONNECTIONS: usize = 2;
 
 /// The verifier of `pool`'s user, and its password if that is known too. A user who has no
 /// verifier gets one that no proof matches.
-pub(super) async fn secret(shared: &Shared, pool: &Pool) -> Result<(Verifier, Option<Credential>), Fault> {
-    let user = &*pool.key.user;
-    if let Some(entry) = shared.users.as_ref().and_then(|users| users.get(user)) {
+pub(super) async fn secret(
+    shared: &Shared,
+    rules: &Rules,
+    pool: Arc<Pool>,
+) -> Result<(Verifier, Option<Credential>), Fault> {
+    let (user, auth) = (&*pool.key.user, &rules.settings.auth);
+    if let Some(entry) = rules.users.as_ref().and_then(|users| users.get(user)) {
         return Ok((entry.verifier.clone(), entry.password.clone().map(Credential::Password)));
     }
-    let Some(auth_user) = &shared.settings.auth.auth_user else {
+    let Some(auth_user) = &auth.auth_user else {
         // Salted as the file's plain-text entries are, so that it cannot be told from one.
         return Ok((Verifier::mock(user, b""), None));
     };
     let key = PoolKey { user: auth_user.as_bytes().into(), database: pool.key.database.clone(), is_for_auth: true };
-    let auth_pool =
-        pool.pools.pool(key, crate::config::Route { max_connections: AUTH_CONNECTIONS, ..pool.route.clone() });
-    let password = shared.settings.auth.auth_password.as_ref();
+    let route = Route { max_connections: AUTH_CONNECTIONS, ..pool.route.clone() };
+    let auth_pool = pool.pools.pool(&key, route, &pool.settings, None);
+    let password = auth.auth_password.as_ref();
     auth_pool
         .configure(password.map_or(Credential::None, |password| Credential::password(password.expose().as_bytes())));
 
+    let (remembered, mut outlook) = (pool.account.verifier.lock().clone(), pool.pools.cluster.watch());
+    if let Some(verifier) = remembered.clone().filter(|_| outlook.borrow().is_paused()) {
+        return Ok((verifier, None));
+    }
     // It is looked up at every login, so that a new password works at once. A task of its own
     // sees the query through, even if an outage has this login go on without it.
-    let (remembered, mut breaker) = (pool.verifier.lock().clone(), pool.pools.cluster.watch());
-    let query = tokio::spawn(query(auth_pool, shared.settings.auth.auth_query.clone(), user.into()));
+    let query = tokio::spawn(query(auth_pool, auth.auth_query.clone(), user.into()));
     let outcome = tokio::select! {
         Ok(outcome) = query => outcome,
-        true = async { breaker.wait_for(|breaker| breaker.is_down()).await.is_ok() }, if remembered.is_some() => {
+        true = async { outlook.wait_for(Outlook::is_away).await.is_ok() }, if remembered.is_some() => {
             Err(Signal::unavailable().into())
         }
         else => Err(Signal::unavailable().into()),
@@ -49,7 +57,7 @@ pub(super) async fn secret(shared: &Shared, pool: &Pool) -> Result<(Verifier, Op
     match (outcome, remembered) {
         (Ok(Some(verifier)), _) | (Err(Fault::Transient(_)), Some(verifier)) => Ok((verifier, None)),
         (Ok(None), _) => {
-            *pool.verifier.lock() = None;
+            *pool.account.verifier.lock() = None;
             Ok((Verifier::mock(user, &shared.mock_secret), None))
         }
         (Err(Fault::Plain(error)), _) if error.code() != SqlState::UNKNOWN_DATABASE => {

@@ -8,12 +8,13 @@ mod opening;
 mod replication;
 mod roster;
 mod shared;
+mod waiting;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use driver::Driver;
-pub use shared::Shared;
+pub use shared::{Rules, Shared, Stage};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 

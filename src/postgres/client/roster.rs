@@ -15,20 +15,21 @@ use crate::postgres::auth::random;
 use crate::postgres::wire::backend::CancelKey;
 
 /// Process ids start above any that a server has, so that a notification's is never mistaken.
-const PIDS: std::ops::RangeInclusive<i32> = 1 << 30..=i32::MAX;
+pub(super) const PIDS: std::ops::RangeInclusive<i32> = 1 << 30..=i32::MAX;
 
 /// A request to cancel. Whoever made it waits until this is dropped.
 pub type Cancel = oneshot::Sender<()>;
 
 pub struct Roster {
     clients: Mutex<HashMap<i32, Listing>>,
-    max_clients: usize,
     last_id: AtomicU64,
     gauge: Gauge,
 }
 
 struct Listing {
     secret: i32,
+    /// A replication stream has no end to wait for, and a commit that is waited for may need it.
+    is_stream: bool,
     cancels: Arc<Mailbox<Cancel>>,
 }
 
@@ -41,30 +42,41 @@ pub struct Seat {
 }
 
 impl Roster {
-    pub fn new(max_clients: usize) -> Self {
-        let max_clients = if max_clients == 0 { usize::MAX } else { max_clients };
+    pub(super) fn new() -> Self {
         Self {
             clients: Mutex::default(),
-            max_clients,
             last_id: AtomicU64::new(0),
             gauge: metrics::gauge!("riprap_postgres_clients"),
         }
     }
 
-    /// A seat for the calling task, unless all are taken.
-    pub async fn seat(self: &Arc<Self>) -> Option<Seat> {
+    /// A seat for the calling task, unless `max_clients` are taken. 0 is no cap.
+    pub async fn seat(self: &Arc<Self>, max_clients: usize, is_stream: bool) -> Option<Seat> {
         let (cancels, secret) = (Mailbox::new().await, i32::from_ne_bytes(random()));
         let mut clients = self.clients.lock();
-        while clients.len() < self.max_clients {
+        while max_clients == 0 || clients.len() < max_clients {
             let pid = fastrand::i32(PIDS);
             if let Entry::Vacant(place) = clients.entry(pid) {
-                place.insert(Listing { secret, cancels: cancels.clone() });
+                place.insert(Listing { secret, is_stream, cancels: cancels.clone() });
                 self.gauge.increment(1);
                 let id = self.last_id.fetch_add(1, Ordering::Relaxed);
                 return Some(Seat { roster: self.clone(), id, key: CancelKey { pid, secret }, cancels });
             }
         }
         None
+    }
+
+    pub fn count(&self) -> usize {
+        self.clients.lock().len()
+    }
+
+    /// Whether no client is left that a shutdown waits for.
+    pub fn is_drained(&self) -> bool {
+        self.clients.lock().values().all(|listing| listing.is_stream)
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.clients.lock().values().for_each(|listing| listing.cancels.wake());
     }
 
     /// Says whether the key is known, once the cancel can no longer hit anything: the client may then go on.

@@ -1,71 +1,109 @@
 //! What all clients of one listener share.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use super::roster::Roster;
-use crate::config::{self, Address, Route, Target};
+use super::roster::{self, Roster};
+use crate::config;
 use crate::health::Health;
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
-use crate::postgres::cluster::{Cluster, Dialler};
-use crate::postgres::pool::Pools;
-use crate::postgres::signal::{Codes, Reason};
+use crate::postgres::cluster::Dialler;
+use crate::postgres::pool::Clusters;
+use crate::postgres::signal::Reason;
+use crate::postgres::wire::backend::CancelKey;
+use crate::resilience::Allowance;
+
+/// Anyone can send a cancel, and each one passed on is a request to every peer. So those that no
+/// peer knows either are limited to this many a second, after a burst.
+const STRAY_CANCELS: u32 = 20;
+const STRAY_CANCEL_BURST: u32 = 256;
 
 pub struct Shared {
-    pub settings: Arc<config::Postgres>,
-    pub(super) acceptor: TlsAcceptor,
-    pub(super) users: Option<UsersFile>,
+    pub roster: Arc<Roster>,
+    pub clusters: Clusters,
     /// Makes the salts of users that do not exist.
     pub(super) mock_secret: [u8; 32],
-    pub(super) codes: Arc<Codes>,
-    pub roster: Arc<Roster>,
-    dialler: Arc<Dialler>,
+    regime: watch::Sender<Regime>,
+    /// Counts the changes of regime, so that a client can tell that there is none without a lock.
+    edition: AtomicU32,
+    stray_cancels: Mutex<Allowance>,
     health: Arc<Health>,
-    clusters: Mutex<HashMap<ClusterKey, Arc<Pools>>>,
 }
 
-type ClusterKey = (Vec<Address>, Target);
+/// All that an operator can change.
+#[derive(Clone)]
+pub struct Regime {
+    pub rules: Arc<Rules>,
+    pub is_paused: bool,
+    pub stage: Stage,
+}
+
+/// One set of settings, with the files that they name.
+pub struct Rules {
+    pub settings: Arc<config::Postgres>,
+    pub acceptor: TlsAcceptor,
+    pub users: Option<UsersFile>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Serving,
+    /// Transactions may finish, and nobody may begin one.
+    Draining,
+    Closed,
+}
 
 impl Shared {
-    pub fn new(
-        settings: config::Postgres,
-        acceptor: TlsAcceptor,
-        dialler: Dialler,
-        users: Option<UsersFile>,
-        health: Arc<Health>,
-    ) -> Self {
+    pub fn new(rules: Rules, dialler: Dialler, health: Arc<Health>) -> Self {
         Self {
-            acceptor,
-            users,
+            roster: Arc::new(Roster::new()),
+            clusters: Clusters::new(rules.settings.clone(), dialler, health.clone()),
             mock_secret: random(),
-            codes: Arc::new(Codes(settings.signals.clone())),
-            roster: Arc::new(Roster::new(settings.max_clients)),
-            dialler: Arc::new(dialler),
+            regime: watch::Sender::new(Regime { rules: Arc::new(rules), is_paused: false, stage: Stage::Serving }),
+            edition: AtomicU32::new(0),
+            stray_cancels: Mutex::new(Allowance::new(STRAY_CANCELS, STRAY_CANCEL_BURST)),
             health,
-            clusters: Mutex::default(),
-            settings: Arc::new(settings),
         }
     }
 
-    /// The pools of the cluster that `route` leads to.
-    pub fn pools(&self, route: &Route) -> Arc<Pools> {
-        let start = || {
-            let cluster = Cluster::new(route.servers.clone(), route.target, self.dialler.clone(), self.health.clone());
-            Pools::start(cluster, self.settings.clone(), self.codes.clone())
-        };
-        self.clusters.lock().entry((route.servers.clone(), route.target)).or_insert_with(start).clone()
+    pub fn regime(&self) -> Regime {
+        self.regime.borrow().clone()
     }
 
-    /// Routes may list different servers and still reach the same one, so this asks all clusters.
-    pub(super) fn vacate(&self, database: &[u8]) {
-        let clusters: Vec<_> = self.clusters.lock().values().cloned().collect();
-        clusters.iter().for_each(|pools| pools.vacate(database));
+    pub(super) fn watch(&self) -> watch::Receiver<Regime> {
+        self.regime.subscribe()
+    }
+
+    #[inline]
+    pub(super) fn edition(&self) -> u32 {
+        self.edition.load(Ordering::Acquire)
+    }
+
+    /// Changes the regime, and wakes every client to read of it.
+    pub fn decree(&self, change: impl FnOnce(&mut Regime)) {
+        self.regime.send_modify(change);
+        self.edition.fetch_add(1, Ordering::Release);
+        self.roster.wake_all();
+    }
+
+    pub async fn until_draining(&self) {
+        let _ = self.watch().wait_for(|regime| regime.stage != Stage::Serving).await;
+    }
+
+    /// Carries out a client's cancel, here or through the peer that has its session.
+    pub(super) async fn cancel(&self, key: CancelKey) {
+        let peers = self.health.peers();
+        let is_elsewhere = !self.roster.cancel(key).await && roster::PIDS.contains(&key.pid) && !peers.is_empty();
+        if is_elsewhere && self.stray_cancels.lock().spend(Instant::now()) && peers.cancel(key.pid, key.secret).await {
+            self.stray_cancels.lock().refund();
+        }
     }
 
     pub(super) fn signalled(&self, address: IpAddr, reason: Reason) {

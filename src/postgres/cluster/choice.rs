@@ -37,6 +37,10 @@ impl Choice {
         self.0.as_ref().map(|current| current.index)
     }
 
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.0.as_ref().map(|current| current.address)
+    }
+
     /// Whether this is the server in use, with no restart since.
     pub fn is_current(&self, found: &Identity) -> bool {
         self.0.as_ref().is_some_and(|current| found.started.is_none() || current.started == found.started)

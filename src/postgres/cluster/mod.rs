@@ -1,23 +1,29 @@
 //! A cluster: the servers that may be dialled, which of them is right, and whether any is there.
 
 mod choice;
+mod condition;
 mod connection;
 mod dial;
 mod handshake;
 mod outage;
+mod outlook;
+mod pause;
 mod search;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use choice::Choice;
+pub use condition::Condition;
 pub use connection::{Connection, Conversation, say_goodbye};
 pub use dial::{DialError, Dialler, Login, Peer};
+pub use outlook::Outlook;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::config::{Address, Target};
+use crate::config::{Address, Route, Target};
 use crate::health::{EventKind, Health};
 use crate::net::until;
 use crate::resilience::{Backoff, Breaker};
@@ -30,9 +36,13 @@ pub struct Cluster {
     pub name: String,
     servers: Vec<Address>,
     target: Target,
-    pub dialler: Arc<Dialler>,
+    dialler: Mutex<Arc<Dialler>>,
     health: Arc<Health>,
-    breaker: watch::Sender<Breaker>,
+    outlook: watch::Sender<Outlook>,
+    /// How many dials are under way.
+    attempts: AtomicUsize,
+    /// The settings no longer name it, so what becomes of it is no news.
+    is_retired: AtomicBool,
     view: Mutex<View>,
     /// During an outage, whoever holds this is the one probe. It counts the probes that failed.
     turn: tokio::sync::Mutex<u32>,
@@ -62,24 +72,56 @@ impl Cluster {
             name,
             servers,
             target,
-            dialler,
+            dialler: Mutex::new(dialler),
             health,
-            breaker: watch::Sender::new(breaker),
+            outlook: watch::Sender::new(breaker.into()),
+            attempts: AtomicUsize::new(0),
+            is_retired: AtomicBool::new(false),
             view: Mutex::default(),
             turn: 0.into(),
         }
     }
 
-    pub fn breaker(&self) -> Breaker {
-        *self.breaker.borrow()
+    pub fn serves(&self, route: &Route) -> bool {
+        self.servers == route.servers && self.target == route.target
     }
 
-    pub fn watch(&self) -> watch::Receiver<Breaker> {
-        self.breaker.subscribe()
+    pub fn dialler(&self) -> Arc<Dialler> {
+        self.dialler.lock().clone()
+    }
+
+    pub fn dial_with(&self, dialler: Arc<Dialler>) {
+        *self.dialler.lock() = dialler;
+    }
+
+    pub fn breaker(&self) -> Breaker {
+        self.outlook.borrow().breaker
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        self.outlook.borrow().clone()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Outlook> {
+        self.outlook.subscribe()
+    }
+
+    pub fn retire(&self) {
+        // Under the lock that `change_breaker` holds, so that no outage is published afterwards.
+        self.outlook.send_modify(|_| {
+            self.is_retired.store(true, Ordering::Relaxed);
+            self.health.cluster_removed(&self.name, Instant::now());
+        });
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
     }
 
     pub fn raise(&self, kind: EventKind, message: String) {
-        self.health.raise(kind, &self.name, message);
+        if !self.is_retired() {
+            self.health.raise(kind, &self.name, message);
+        }
     }
 
     pub fn doubted_before(&self) -> Option<Instant> {
@@ -88,13 +130,13 @@ impl Cluster {
 
     /// Runs `work` for a client that began to wait at `began`, until its deadline.
     pub async fn within<T>(&self, began: Instant, login: &Login, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, mut breaker) = (pin!(work), self.watch());
+        let (mut work, mut outlook) = (pin!(work), self.watch());
         let (budget, patience) = (login.route.connect_timeout.get(), login.route.outage_timeout.get());
         loop {
-            let deadline = breaker.borrow_and_update().deadline(began, budget, patience);
+            let deadline = outlook.borrow_and_update().deadline(began, budget, patience);
             tokio::select! {
                 outcome = until(deadline, &mut work) => return outcome,
-                _ = breaker.changed() => {}
+                _ = outlook.changed() => {}
             }
         }
     }
@@ -104,8 +146,10 @@ impl Cluster {
         if self.breaker().is_down() {
             let mut failures = self.turn.lock().await;
             if self.breaker().is_down() {
-                let pause = PROBING.pause(*failures, &mut fastrand::Rng::new());
-                tokio::time::sleep(pause).await;
+                // The first probe after an operator's pause does not wait.
+                if self.outlook().for_waits().is_some_and(Breaker::is_down) {
+                    tokio::time::sleep(PROBING.pause(*failures, &mut fastrand::Rng::new())).await;
+                }
                 let outcome = self.attempt(login).await;
                 *failures = if self.breaker().is_down() { failures.saturating_add(1) } else { 0 };
                 return outcome;

@@ -6,6 +6,7 @@ use super::{Cluster, DialError, View};
 use crate::health::EventKind;
 use crate::postgres::signal::Signal;
 use crate::postgres::wire::{Notice, SqlState};
+use crate::resilience::Breaker;
 
 /// How long after a server ends a session its going away counts as the shutdown that it announced.
 const ANNOUNCEMENT: Duration = Duration::from_secs(10);
@@ -13,7 +14,8 @@ const ANNOUNCEMENT: Duration = Duration::from_secs(10);
 impl Cluster {
     /// Whether a dial would tell something that is not known.
     pub fn needs_probe(&self) -> bool {
-        self.view.lock().needs_probe || self.breaker().is_down()
+        let outlook = self.outlook();
+        (self.view.lock().needs_probe || outlook.breaker.is_down()) && !outlook.is_paused() && !self.is_retired()
     }
 
     /// The signal for a client that found no server, with the latest reason.
@@ -43,13 +45,12 @@ impl Cluster {
     pub(super) fn succeeded(&self) {
         let now = Instant::now();
         let mut outage = None;
-        self.breaker.send_if_modified(|breaker| {
+        self.change_breaker(now, |breaker| {
             outage = breaker.succeeded(now);
             outage.is_some()
         });
         self.view.lock().shutdown_reported = false;
         if let Some(outage) = outage {
-            self.health.cluster_changed(&self.name, self.breaker(), now);
             self.raise(EventKind::ConnectionRestored, format!("reachable again after {:.1} s", outage.as_secs_f64()));
         }
     }
@@ -94,11 +95,21 @@ impl Cluster {
         let mut view = self.view.lock();
         view.last_failure.clone_from(&why);
         self.report_shutdown(&mut view, is_shutting_down);
-        if self.breaker.send_if_modified(|breaker| breaker.failed(began)) {
-            self.health.cluster_changed(&self.name, self.breaker(), began);
+        if self.change_breaker(began, |breaker| breaker.failed(began)) {
             self.raise(EventKind::ConnectionFailed, why.clone());
         }
         DialError::Unreachable { why, shutting_down: is_shutting_down }
+    }
+
+    /// Publishes the breaker if `change` says that it has changed it.
+    fn change_breaker(&self, at: Instant, change: impl FnOnce(&mut Breaker) -> bool) -> bool {
+        self.outlook.send_if_modified(|outlook| {
+            let has_changed = change(&mut outlook.breaker);
+            if has_changed && !self.is_retired() {
+                self.health.cluster_changed(&self.name, outlook.breaker, at);
+            }
+            has_changed
+        })
     }
 
     /// An administrator who ends one session uses the same words as a shutdown, so those count

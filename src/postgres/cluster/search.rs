@@ -16,8 +16,10 @@ const STRAGGLERS: Duration = Duration::from_secs(1);
 
 impl Cluster {
     pub(super) async fn attempt(&self, login: &Arc<Login>) -> Result<Connection, DialError> {
+        let _leave = self.leave_to_dial().await;
         let began = Instant::now();
         let outcome = self.find(login, began).await;
+        self.outlook.send_if_modified(|outlook| outlook.tried(began));
         if outcome.is_ok() {
             // A server that is shutting down takes no connection, so only a session was ended.
             self.view.lock().announced.take_if(|at| *at <= began);
@@ -57,7 +59,7 @@ impl Cluster {
     }
 
     fn dial(&self, index: usize, login: &Arc<Login>) -> impl Future<Output = Result<Connection, DialError>> + use<> {
-        let (dialler, server, login) = (self.dialler.clone(), self.servers[index].clone(), login.clone());
+        let (dialler, server, login) = (self.dialler(), self.servers[index].clone(), login.clone());
         let needs = dial::Needs { index, primary: self.target == Target::Primary, timeline: self.servers.len() > 1 };
         async move { dialler.dial(&server, &login, needs).await }
     }

@@ -45,7 +45,7 @@ impl Pool {
         let login =
             Arc::new(Login { startup: startup.clone(), credential: offered.clone(), route: self.route.clone() });
         // With the breaker open nobody waits, but a login may be the only probe that there can be.
-        if cluster.breaker().opens_at(self.route.outage_timeout.get()).is_some_and(|opens| opens <= began) {
+        if cluster.outlook().opens_at(self.route.outage_timeout.get()).is_some_and(|opens| opens <= began) {
             return match cluster.probe(&login).await {
                 None | Some(Err(DialError::Unreachable { .. })) => Err(Denied::Fault(cluster.unavailable().into())),
                 Some(outcome) => self.checked(&login, settings, outcome).await,
@@ -53,7 +53,7 @@ impl Pool {
         }
         let mut full = None;
         let check = async {
-            let _checking = self.checking.lock().await;
+            let _checking = self.account.checking.lock().await;
             loop {
                 if let Some(known) = recall(if full.is_some() { Freshness::Any } else { self.freshness() }) {
                     return known;
@@ -76,13 +76,13 @@ impl Pool {
 
     /// Has the pool log in with a credential from the settings.
     pub fn configure(&self, credential: Credential) {
-        self.logins.lock().accept(credential, Instant::now());
+        self.account.logins.lock().accept(credential, Instant::now());
     }
 
     fn freshness(&self) -> Freshness {
-        match self.pools.cluster.breaker().is_down() {
+        match self.pools.cluster.outlook().is_away() {
             true => Freshness::Any,
-            false => Freshness::Within(self.pools.settings.auth.login_cache.get().unwrap_or_default()),
+            false => Freshness::Within(self.settings.auth.login_cache.get().unwrap_or_default()),
         }
     }
 
@@ -92,7 +92,7 @@ impl Pool {
         settings: &Settings,
         freshness: Freshness,
     ) -> Option<Result<Admitted, Denied>> {
-        let logins = self.logins.lock();
+        let logins = self.account.logins.lock();
         if logins.asks_password && *offered == Credential::None {
             return Some(Err(Denied::NeedsPassword));
         }
@@ -127,7 +127,7 @@ impl Pool {
         connection.close().await;
         let now = Instant::now();
         {
-            let mut logins = self.logins.lock();
+            let mut logins = self.account.logins.lock();
             logins.accept(if trusted { Credential::None } else { login.credential.clone() }, now);
             logins.greeted(settings, greeting.clone(), now);
         }
@@ -140,14 +140,14 @@ impl Pool {
         let error = match refusal {
             DialError::Unreachable { .. } => return,
             DialError::NeedsPassword => {
-                self.logins.lock().asks_password = true;
+                self.account.logins.lock().asks_password = true;
                 Notice::wrong_password(&self.key.user)
             }
             DialError::Refused(error) if error.code().is_class(b"28") || error.code() == SqlState::UNKNOWN_DATABASE => {
                 error.clone()
             }
             // The client's own startup parameters may be to blame, so other clients are only checked again.
-            DialError::Refused(_) => return self.logins.lock().doubt(credential),
+            DialError::Refused(_) => return self.account.logins.lock().doubt(credential),
         };
         if let Some(error) = self.refused(credential, error) {
             self.pools.update(|ledger, orders| ledger.deny(self.id, Some(error), Instant::now(), orders));
@@ -156,7 +156,7 @@ impl Pool {
 
     /// Gives `error` back if it was the remembered credential that the server refused.
     pub(super) fn refused(&self, credential: &Credential, error: Notice) -> Option<Notice> {
-        if self.logins.lock().refuse(credential)? {
+        if self.account.logins.lock().refuse(credential)? {
             let message = format!("the server now refuses the remembered login of {}: {error}", self.key);
             self.pools.cluster.raise(EventKind::Error, message);
         }

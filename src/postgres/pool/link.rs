@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use tokio::io::Interest;
 use tokio::time::{sleep, timeout};
 
-use super::Pools;
 use super::ledger::{PoolId, Pooled};
+use super::{Pool, Pools};
 use crate::net::{Buffer, Stream};
 use crate::postgres::cluster::{Connection, Peer, say_goodbye};
 use crate::postgres::session::{Backend, Closing, Want};
@@ -49,13 +49,13 @@ struct Slot {
 }
 
 impl Lease {
-    pub(super) fn new(connection: Connection, pools: &Arc<Pools>, pool: PoolId) -> Self {
+    pub(super) fn new(connection: Connection, pool: &Pool) -> Self {
         let Connection { stream, peer, key, reported, identity, opened, .. } = connection;
         let spread =
             |longest: Duration| jitter(longest.mul_f64(1.0 / (1.0 + SPREAD)), SPREAD, &mut fastrand::Rng::new());
-        let expires = pools.settings.server_lifetime.get().map(|lifetime| opened + spread(lifetime));
-        let idle_timeout = pools.settings.server_idle_timeout.get().map(spread);
-        let slot = Slot { pools: Arc::downgrade(pools), pool, is_closing: false };
+        let expires = pool.settings.server_lifetime.get().map(|lifetime| opened + spread(lifetime));
+        let idle_timeout = pool.settings.server_idle_timeout.get().map(spread);
+        let slot = Slot { pools: Arc::downgrade(&pool.pools), pool: pool.id, is_closing: false };
         Self {
             backend: Backend::new(key.pid, &identity.started.unwrap_or_default(), reported, opened),
             link: Box::new(Link { stream, peer, key, opened, expires, idle_timeout, slot }),
@@ -101,7 +101,7 @@ impl Link {
         let (pools, peer, key) = (self.slot.pools.upgrade(), self.peer.clone(), self.key);
         async move {
             let Some(pools) = pools else { return false };
-            pools.cluster.dialler.cancel(peer, key).await
+            pools.cluster.dialler().cancel(peer, key).await
         }
     }
 
@@ -127,7 +127,7 @@ impl Link {
                 pools.hung_up(last_words.map(|frame| Notice::parse(frame.body())).as_ref());
             }
             Closing::Abandoned => {
-                let (dialler, peer, key) = (&pools.cluster.dialler, self.peer.clone(), self.key);
+                let (dialler, peer, key) = (pools.cluster.dialler(), self.peer.clone(), self.key);
                 let cancel = async {
                     while dialler.cancel(peer.clone(), key).await {
                         sleep(CANCEL_AGAIN).await;

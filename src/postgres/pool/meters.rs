@@ -37,10 +37,13 @@ impl Meters {
         }
     }
 
-    pub(super) fn publish(&self, census: Census) {
+    pub(super) fn publish_census(&self, census: Census) {
         self.idle.set(census.idle as f64);
         self.active.set(census.active as f64);
         self.waiters.set(census.waiters as f64);
+    }
+
+    pub(super) fn publish_timings(&self) {
         self.wait.publish();
         self.transaction.publish();
     }

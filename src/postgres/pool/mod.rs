@@ -1,36 +1,42 @@
 //! Server connections for one user and database, within the caps.
 
 mod admission;
+mod clusters;
+mod directory;
 mod ledger;
 mod link;
 mod logins;
 mod meters;
+mod pause;
+mod pinned;
 mod pools;
+mod status;
 mod upkeep;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use admission::{Admitted, Denied};
+pub use clusters::Clusters;
 use ledger::{Limits, PoolId};
 pub use link::{Lease, Link};
 use logins::Logins;
 use parking_lot::Mutex;
+pub use pause::Rest;
+use pinned::Pinned;
 pub use pools::Pools;
+pub use status::ClusterStatus;
 
 use super::auth::Credential;
 use super::auth::scram::Verifier;
 use super::cluster::Login;
 use super::session::{Closing, PinSlots, Terms, Want};
-use super::signal::Fault;
+use super::signal::{Codes, Fault};
+use super::sql::PinOn;
 use super::wire::startup::{Parameter, Startup};
 use super::wire::text;
-use crate::config::{Route, Timeout};
-use crate::health::EventKind;
+use crate::config::{self, Route, Timeout};
 use crate::net::Mailbox;
-
-const PIN_WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Where a waiter gets its answer.
 pub type Grants = Arc<Mailbox<Result<Lease, Box<Fault>>>>;
@@ -43,24 +49,33 @@ pub struct PoolKey {
     pub is_for_auth: bool,
 }
 
+/// A pool under one set of settings. A reload gives it a successor, which has the same
+/// connections and queue if it is in the same cluster.
 pub struct Pool {
     id: PoolId,
     pub key: PoolKey,
     pub route: Route,
+    pub settings: Arc<config::Postgres>,
     pub terms: Arc<Terms>,
     pub pools: Arc<Pools>,
+    /// Shared with every successor.
+    pub account: Arc<Account>,
+    /// Shared with its successors in this cluster.
+    pinned: Arc<Mutex<Pinned>>,
+}
+
+/// What is known of the logins of a pool's user.
+#[derive(Default)]
+pub struct Account {
     logins: Mutex<Logins>,
     /// Held for a login check, so that only one at a time exceeds the cap.
     checking: tokio::sync::Mutex<()>,
     /// What `auth_query` last gave for this user, for use during an outage.
     pub verifier: Mutex<Option<Verifier>>,
-    pinned: AtomicUsize,
-    pin_warning: Mutex<Option<Instant>>,
 }
 
 impl Pool {
-    fn new(id: PoolId, key: PoolKey, route: Route, pools: Arc<Pools>) -> Self {
-        let settings = &pools.settings;
+    fn new(id: PoolId, key: PoolKey, route: Route, settings: Arc<config::Postgres>, pools: Arc<Pools>) -> Self {
         let terms = Arc::new(Terms {
             user: key.user.clone(),
             mode: route.mode,
@@ -69,19 +84,42 @@ impl Pool {
             connect_timeout: route.connect_timeout.get(),
             replay_reads: settings.replay_reads,
             max_prepared: settings.max_prepared_statements,
-            pin_on: super::sql::PinOn::new(&settings.pin_on),
-            codes: pools.codes.clone(),
-            pins: PinSlots::of_pool(size(&route, &pools)),
-            reads_sequences: AtomicBool::new(false),
+            pin_on: PinOn::new(&settings.pin_on),
+            codes: Codes(settings.signals.clone()),
+            pins: PinSlots::of_pool(size(&route, &settings)),
+            reads_sequences: Arc::default(),
             parsed: Default::default(),
         });
-        let (logins, checking, verifier, pinned, pin_warning) = Default::default();
-        Self { id, key, route, terms, pools, logins, checking, verifier, pinned, pin_warning }
+        Self { id, key, route, settings, terms, pools, account: Arc::default(), pinned: Arc::default() }
+    }
+
+    /// Takes over what `old` has learnt, before anyone uses this pool.
+    fn succeed(&mut self, old: &Self) {
+        let Some(terms) = Arc::get_mut(&mut self.terms) else {
+            return;
+        };
+        (self.account, terms.reads_sequences) = (old.account.clone(), old.terms.reads_sequences.clone());
+        if Arc::ptr_eq(&self.pools, &old.pools) {
+            self.pinned = old.pinned.clone();
+            terms.pins.share(&old.terms.pins);
+        } else {
+            // Other servers may have other passwords.
+            self.account.logins.lock().expire();
+        }
+    }
+
+    /// Whether a connection that was opened for `other` is as good as one of this pool's own.
+    fn dials_as(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|pool| {
+            let config::Postgres { server_tls, server_lifetime, server_idle_timeout, .. } = &*pool.settings;
+            (pool.bounds(), pool.route.keepalive, server_tls.mode, &server_tls.ca, server_lifetime, server_idle_timeout)
+        });
+        own == others
     }
 
     fn limits(&self) -> Limits {
         let (connect_timeout, outage_timeout) = (self.route.connect_timeout.get(), self.route.outage_timeout.get());
-        Limits { connections: size(&self.route, &self.pools), connect_timeout, outage_timeout }
+        Limits { connections: size(&self.route, &self.settings), connect_timeout, outage_timeout }
     }
 
     /// An idle connection, or `None` if the answer will come through `grants`.
@@ -107,48 +145,35 @@ impl Pool {
         self.pools.update(|ledger, orders| ledger.release(self.id, lease, now, orders));
     }
 
-    /// Counts a client that has been pinned, and warns when pins hold half the pool.
-    pub fn pinned(&self, now: Instant) {
-        self.pools.meters.pins.increment(1);
-        let (pinned, size) = (self.pinned.fetch_add(1, Ordering::Relaxed) + 1, self.limits().connections);
-        let mut warned = self.pin_warning.lock();
-        if pinned >= size.div_ceil(2) && warned.is_none_or(|at| at + PIN_WARNING_INTERVAL <= now) {
-            *warned = Some(now);
-            let message =
-                format!("pinned clients hold {pinned} of the {size} connections for {}; the log says why", self.key);
-            self.pools.cluster.raise(EventKind::Error, message);
-        }
-    }
-
-    pub fn unpinned(&self) {
-        self.pools.meters.pins.decrement(1);
-        self.pinned.fetch_sub(1, Ordering::Relaxed);
-    }
-
-    /// How one of the pool's own connections logs in: with riprap's bounds as its defaults.
-    fn login(&self, credential: Credential) -> Arc<Login> {
-        let bound = |(name, timeout): (&str, Timeout)| -> Option<Parameter> {
-            Some((name.as_bytes().into(), timeout.get()?.as_millis().max(1).to_string().as_bytes().into()))
-        };
-        let bounds = [
+    /// Those that the server enforces, by its names for them.
+    fn bounds(&self) -> [(&'static str, Timeout); 3] {
+        [
             ("lock_timeout", self.route.lock_timeout),
             ("statement_timeout", self.route.query_timeout),
             ("idle_in_transaction_session_timeout", self.route.idle_in_transaction_timeout),
-        ];
+        ]
+    }
+
+    /// How one of the pool's own connections logs in: with riprap's bounds as its defaults.
+    fn login(&self) -> Arc<Login> {
+        let bound = |(name, timeout): (&str, Timeout)| -> Option<Parameter> {
+            Some((name.as_bytes().into(), timeout.get()?.as_millis().max(1).to_string().as_bytes().into()))
+        };
+        let settings = self.bounds().into_iter().filter_map(bound).collect();
         let (user, database) = (self.key.user.clone(), self.key.database.clone());
-        let startup =
-            Startup { user, database, settings: bounds.into_iter().filter_map(bound).collect(), ..Startup::default() };
-        Arc::new(Login { startup, credential, route: self.route.clone() })
+        let startup = Startup { user, database, settings, ..Startup::default() };
+        Arc::new(Login { startup, credential: self.account.logins.lock().credential(), route: self.route.clone() })
     }
 }
 
 /// The most connections that a pool can have.
-fn size(route: &Route, pools: &Pools) -> usize {
-    [route.max_connections, pools.settings.max_total_connections]
-        .into_iter()
-        .filter(|cap| *cap > 0)
-        .min()
-        .unwrap_or(usize::MAX)
+fn size(route: &Route, settings: &config::Postgres) -> usize {
+    cap(route.max_connections).min(cap(settings.max_total_connections))
+}
+
+/// In the settings, 0 is no cap.
+fn cap(setting: usize) -> usize {
+    if setting == 0 { usize::MAX } else { setting }
 }
 
 impl std::fmt::Display for PoolKey {

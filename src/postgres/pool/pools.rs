@@ -1,18 +1,18 @@
 //! All pools of one cluster, and the carrying out of what their ledger orders.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
-use super::ledger::{Ledger, Order, Orders, PoolId, Refusal};
+use super::directory::Directory;
+use super::ledger::{Census, Ledger, Order, Orders, PoolId, Refusal};
 use super::meters::Meters;
-use super::{Grants, Lease, Pool, PoolKey};
-use crate::config::{self, Route};
+use super::{Grants, Lease, cap};
 use crate::postgres::cluster::{Cluster, DialError};
-use crate::postgres::signal::{Codes, Fault, Signal};
+use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::wire::Notice;
 
 /// How many logins are checked at once, so that strangers cannot fill the server.
@@ -20,48 +20,37 @@ const MAX_CHECKS: usize = 8;
 
 pub struct Pools {
     pub cluster: Cluster,
-    pub(super) settings: Arc<config::Postgres>,
-    pub(super) codes: Arc<Codes>,
     pub(super) ledger: Mutex<Ledger<Lease, Grants>>,
     pub(super) directory: Mutex<Directory>,
     pub(super) checks: Semaphore,
+    /// How many of the connections in use have a [`super::Rest`].
+    pub(super) resting: AtomicUsize,
     /// Wakes the upkeep ahead of its time.
     pub(super) news: Notify,
     pub meters: Meters,
 }
 
-#[derive(Default)]
-pub(super) struct Directory {
-    pub ids: HashMap<PoolKey, PoolId>,
-    pub pools: HashMap<PoolId, Arc<Pool>>,
-    last_id: PoolId,
-}
-
 impl Pools {
     /// Starts their upkeep too.
-    pub fn start(cluster: Cluster, settings: Arc<config::Postgres>, codes: Arc<Codes>) -> Arc<Self> {
+    pub(super) fn start(cluster: Cluster, max_total: usize) -> Arc<Self> {
         let meters = Meters::new(&cluster.name);
-        let max_total = Some(settings.max_total_connections).filter(|cap| *cap > 0).unwrap_or(usize::MAX);
-        let ledger = Mutex::new(Ledger::new(max_total, cluster.breaker()));
-        let (directory, news, checks) = (Mutex::default(), Notify::new(), Semaphore::new(MAX_CHECKS));
-        let pools = Arc::new(Self { cluster, settings, codes, ledger, directory, checks, news, meters });
+        let ledger = Mutex::new(Ledger::new(cap(max_total), cluster.outlook()));
+        let (directory, resting, news) = Default::default();
+        let checks = Semaphore::new(MAX_CHECKS);
+        let pools = Arc::new(Self { cluster, ledger, directory, checks, resting, news, meters });
         tokio::spawn(pools.clone().keep_up());
         pools
     }
 
-    /// The pool for `key`. One that nobody manages to log in to is soon forgotten.
-    pub fn pool(self: &Arc<Self>, key: PoolKey, route: Route) -> Arc<Pool> {
-        let Directory { ids, pools, last_id } = &mut *self.directory.lock();
-        let id = *ids.entry(key.clone()).or_insert_with(|| {
-            *last_id += 1;
-            *last_id
-        });
-        let add = || {
-            let pool = Pool::new(id, key, route, self.clone());
-            self.ledger.lock().add(id, pool.limits());
-            Arc::new(pool)
-        };
-        pools.entry(id).or_insert_with(add).clone()
+    pub(super) fn limit_total(self: &Arc<Self>, max_total: usize) {
+        self.update(|ledger, orders| ledger.limit_total(cap(max_total), orders));
+    }
+
+    /// For a cluster that the settings no longer name. Its upkeep ends once its pools are unused.
+    pub(super) fn retire(&self) {
+        self.cluster.retire();
+        let _ledger = self.ledger.lock();
+        self.meters.publish_census(Census::default());
     }
 
     /// Closes the idle connections to a database that is about to be dropped or copied.
@@ -69,7 +58,7 @@ impl Pools {
         let pools: Vec<_> =
             self.directory.lock().pools.values().filter(|pool| *pool.key.database == *database).cloned().collect();
         for pool in pools {
-            pool.logins.lock().expire();
+            pool.account.logins.lock().expire();
             self.update(|ledger, orders| ledger.vacate(pool.id, Instant::now(), orders));
         }
     }
@@ -88,7 +77,7 @@ impl Pools {
     /// Tells the ledger what the cluster knows.
     pub(super) fn observe(&self) {
         let mut ledger = self.ledger.lock();
-        ledger.observe(self.cluster.breaker(), self.cluster.doubted_before());
+        ledger.observe(self.cluster.outlook(), self.cluster.doubted_before());
     }
 
     /// Changes the ledger, and carries out its orders once the lock is given up.
@@ -127,13 +116,18 @@ impl Pools {
     }
 
     async fn dial(self: Arc<Self>, id: PoolId) {
-        let Some(pool) = self.directory.lock().pools.get(&id).cloned() else {
+        let find = || self.directory.lock().pools.get(&id).cloned();
+        let Some(pool) = find() else {
             return;
         };
-        let credential = pool.logins.lock().credential();
-        let login = pool.login(credential);
+        let login = pool.login();
         let outcome = match self.cluster.connect(&login).await {
-            Ok(connection) => Ok(Lease::new(connection, &self, id)),
+            // The settings were reloaded while it waited to dial.
+            Ok(connection) if find().is_some_and(|successor| !successor.dials_as(&pool)) => {
+                connection.close().await;
+                Err(None)
+            }
+            Ok(connection) => Ok(Lease::new(connection, &pool)),
             Err(DialError::Unreachable { .. }) => Err(None),
             Err(DialError::Refused(error)) if error.code().is_class(b"53") => Err(Some(Refusal::ServerFull(error))),
             Err(DialError::Refused(error)) => Err(pool.refused(&login.credential, error).map(Refusal::Denied)),

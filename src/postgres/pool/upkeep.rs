@@ -11,27 +11,32 @@ use crate::postgres::cluster::DialError;
 
 /// A wait in the pool ends at most this long after its deadline. In return it needs no timer.
 const TICK: Duration = Duration::from_millis(50);
-/// How long a login is remembered for an outage, once its pool has no client and no connection.
-const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 impl Pools {
     pub(super) async fn keep_up(self: Arc<Self>) {
-        let (mut breaker, mut probe) = (self.cluster.watch(), JoinSet::new());
+        let (mut outlook, mut probe) = (self.cluster.watch(), JoinSet::new());
         loop {
             tokio::select! {
                 () = sleep(TICK) => {}
                 () = self.news.notified() => {}
-                _ = breaker.changed() => {}
+                _ = outlook.changed() => {}
                 Some(_) = probe.join_next() => {}
             }
             let now = Instant::now();
             self.observe();
-            let census = self.update(|ledger, orders| {
-                ledger.tick(|lease| lease.link.is_quiet(), now, orders);
-                ledger.census()
+            let is_retired = self.update(|ledger, orders| {
+                let is_retired = self.cluster.is_retired();
+                ledger.tick(|lease| !is_retired && lease.link.is_quiet(), now, orders);
+                // A later cluster of the same name would have the same gauges.
+                if !is_retired {
+                    self.meters.publish_census(ledger.census());
+                }
+                is_retired
             });
-            self.meters.publish(census);
-            self.forget_unused(now);
+            self.meters.publish_timings();
+            if !self.forget_unused(now) && is_retired {
+                return;
+            }
             if probe.is_empty()
                 && self.cluster.needs_probe()
                 && let Some(pool) = self.pool_to_probe_with()
@@ -42,28 +47,16 @@ impl Pools {
     }
 
     fn pool_to_probe_with(&self) -> Option<Arc<Pool>> {
-        let directory = self.directory.lock();
-        let checked = directory.pools.values().filter_map(|pool| Some((pool.logins.lock().accepted_at()?, pool)));
-        checked.max_by_key(|(at, _)| *at).map(|(_, pool)| pool.clone())
-    }
-
-    fn forget_unused(&self, now: Instant) {
-        let is_down = self.cluster.breaker().is_down();
-        let directory = &mut *self.directory.lock();
-        directory.pools.retain(|id, pool| {
-            let is_remembered =
-                || pool.logins.lock().accepted_at().is_some_and(|at| is_down || now < at + FORGET_AFTER);
-            let is_gone = Arc::strong_count(pool) == 1 && !is_remembered() && self.ledger.lock().remove(*id);
-            !is_gone || directory.ids.remove(&pool.key).is_none()
-        });
+        let accepted_at = |pool: &Pool| pool.account.logins.lock().accepted_at();
+        let checked = self.current().into_iter().filter_map(|pool| Some((accepted_at(&pool)?, pool)));
+        checked.max_by_key(|(at, _)| *at).map(|(_, pool)| pool)
     }
 }
 
 impl Pool {
     /// Dials once, for the cluster to learn from.
     async fn probe(self: Arc<Self>) {
-        let credential = self.logins.lock().credential();
-        let login = self.login(credential);
+        let login = self.login();
         match self.pools.cluster.connect(&login).await {
             Ok(connection) => connection.close().await,
             Err(DialError::Unreachable { .. }) => {}

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::relay::{LargeSql, Replay};
 use super::state::{Reported, Request, Settings, Statements};
-use super::{Action, Greeted, Terms, Want};
+use super::{Action, Gate, Greeted, Terms, Want};
+use crate::config::Mode;
 use crate::net::Buffer;
 use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::sql::{self, Begin, Dialect, Facts};
@@ -15,6 +16,8 @@ use crate::postgres::wire::{Frame, Notice, SqlState};
 
 pub(super) struct Client {
     pub terms: Arc<Terms>,
+    pub mode: Mode,
+    pub gate: Gate,
     pub id: u64,
     pub pid: i32,
     pub out: Buffer,
@@ -95,6 +98,8 @@ pub(super) enum Step {
 impl Client {
     pub fn new(terms: Arc<Terms>, greeted: Greeted, now: Instant) -> Self {
         Self {
+            mode: terms.mode,
+            gate: Gate::Open,
             terms,
             id: greeted.id,
             pid: greeted.pid,

@@ -3,11 +3,13 @@
 //! Bytes, events and the time go in. Bytes for either side and [`Action`]s come out. The client is
 //! either [`alone`], where riprap answers what needs no server, or has a server connection, where
 //! a [`relay`] carries its requests. [`pump`] feeds its messages to one or the other, [`tenure`]
-//! moves it between the two, and [`state`] holds the parts that both work on.
+//! moves it between the two, and [`state`] holds the parts that both work on. The [`gate`] is how a
+//! pause and a shutdown reach it.
 
 mod action;
 mod alone;
 mod client;
+mod gate;
 mod pump;
 mod relay;
 mod state;
@@ -21,6 +23,7 @@ use std::time::{Duration, Instant};
 
 pub use action::{Action, Closing, Want};
 use client::{Client, Inflow, Presence};
+pub use gate::Gate;
 pub use relay::Backend;
 use relay::{Cause, Exit, Relay};
 pub use state::{Reported, Settings, literal};
@@ -119,6 +122,14 @@ impl Session {
         matches!(self.server, Server::Awaited(_))
     }
 
+    /// What it waits for in the pool.
+    pub fn wanted(&self) -> Option<Want> {
+        match self.server {
+            Server::Awaited(want) => Some(want),
+            _ => None,
+        }
+    }
+
     /// The pool's yes to [`Action::Acquire`], for a session that [`Self::is_waiting`].
     pub fn granted(&mut self, mut backend: Box<Backend>, now: Instant) {
         if let Server::Awaited(want) = self.server {
@@ -144,11 +155,12 @@ impl Session {
 
     /// A cancel request has come for this client.
     pub fn cancel(&mut self, now: Instant) {
-        if let Some(mut relay) = self.relay(now) {
-            relay.cancel();
-        } else if self.withdraw() {
+        let waits_at_gate = self.client.gate == Gate::Paused && self.held && self.is_resting();
+        if waits_at_gate || self.withdraw() {
             self.client.turn_down(client::cancelled().into());
             self.advance(now);
+        } else if let Some(mut relay) = self.relay(now) {
+            relay.cancel();
         }
     }
 

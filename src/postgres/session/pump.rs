@@ -92,6 +92,9 @@ impl Session {
         bytes: &[u8],
         now: Instant,
     ) -> Result<Step, Malformed> {
+        if self.is_to_be_dismissed() && message.asks_for_work() {
+            return Ok(Step::Hold);
+        }
         let step = match &mut self.server {
             Server::Attached(backend) => Relay::new(&mut self.client, backend, now).forward(message, frame)?,
             Server::Awaited(_) => Step::Hold,

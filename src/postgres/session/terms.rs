@@ -14,6 +14,7 @@ use crate::postgres::sql::PinOn;
 
 pub struct Terms {
     pub user: Box<[u8]>,
+    /// For the sessions that begin under these terms.
     pub mode: Mode,
     pub query_timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
@@ -22,10 +23,10 @@ pub struct Terms {
     /// How many prepared statements one server connection may hold.
     pub max_prepared: usize,
     pub pin_on: PinOn,
-    pub codes: Arc<Codes>,
-    pub pins: Arc<PinSlots>,
+    pub codes: Codes,
+    pub pins: PinSlots,
     /// Some client has asked for `lastval()` or `currval()`.
-    pub reads_sequences: AtomicBool,
+    pub reads_sequences: Arc<AtomicBool>,
     pub parsed: Parsed,
 }
 
@@ -56,28 +57,33 @@ impl Parsed {
 /// The connections of a pool that pins may take.
 #[derive(Debug)]
 pub struct PinSlots {
-    taken: AtomicUsize,
+    taken: Arc<AtomicUsize>,
     limit: usize,
 }
 
 /// The right to pin one connection, until it is dropped.
-pub(super) struct PinSlot(Arc<PinSlots>);
+pub(super) struct PinSlot(Arc<AtomicUsize>);
 
 impl PinSlots {
     /// Pins never take a pool's last connection, unless it has only one.
-    pub fn of_pool(size: usize) -> Arc<Self> {
-        Arc::new(Self { taken: AtomicUsize::new(0), limit: size.saturating_sub(1).max(1) })
+    pub fn of_pool(size: usize) -> Self {
+        Self { taken: Arc::default(), limit: size.saturating_sub(1).max(1) }
     }
 
-    pub(super) fn take(self: &Arc<Self>) -> Option<PinSlot> {
+    /// Counts together with `other`, which is for the same connections under earlier settings.
+    pub fn share(&mut self, other: &Self) {
+        self.taken = other.taken.clone();
+    }
+
+    pub(super) fn take(&self) -> Option<PinSlot> {
         let one_more = |taken| (taken < self.limit).then_some(taken + 1);
         self.taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
-        Some(PinSlot(self.clone()))
+        Some(PinSlot(self.taken.clone()))
     }
 }
 
 impl Drop for PinSlot {
     fn drop(&mut self) {
-        self.0.taken.fetch_sub(1, Ordering::Relaxed);
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

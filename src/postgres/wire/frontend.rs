@@ -104,6 +104,11 @@ impl<'a> Message<'a> {
         })
     }
 
+    /// Whether it could begin a transaction, as the others only continue or end what is under way.
+    pub fn asks_for_work(self) -> bool {
+        !matches!(self, Self::Sync | Self::Flush | Self::CopyData | Self::CopyEnd | Self::Terminate)
+    }
+
     /// Whether it is a whole request, answered by a ReadyForQuery with no Sync.
     pub fn stands_alone(self) -> bool {
         matches!(self, Self::Query { .. } | Self::FunctionCall)

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Limits, Order, Orders, Pooled, Refusal};
+use super::{Census, Limits, Order, Orders, Pooled, Refusal};
+use crate::postgres::cluster::Outlook;
 use crate::postgres::session::{Backend, Want};
 use crate::resilience::Breaker;
 
@@ -23,7 +24,7 @@ pub(super) struct Book<C, W> {
     pub dialling: usize,
     pub closing: usize,
     pub last_release: Option<Instant>,
-    /// Connections opened before this are in the way of a `DROP DATABASE` or the like.
+    /// Connections opened before this are out of date, or in the way of a `DROP DATABASE` or the like.
     pub vacated: Option<Instant>,
     /// Why the latest dial failed, if the server said no, and when.
     pub refused: Option<(Refusal, Instant)>,
@@ -48,6 +49,15 @@ impl<C: Pooled, W> Book<C, W> {
     /// Connections that are idle or in use.
     pub fn open(&self) -> usize {
         self.counted - self.dialling - self.closing
+    }
+
+    #[inline]
+    pub fn is_over_cap(&self) -> bool {
+        self.open() > self.limits.connections
+    }
+
+    pub fn census(&self) -> Census {
+        Census { idle: self.idle.len(), active: self.open() - self.idle.len(), waiters: self.waiters.len() }
     }
 
     pub fn is_denied(&self) -> bool {
@@ -127,15 +137,19 @@ impl<C: Pooled, W> Book<C, W> {
         }
     }
 
-    pub fn expire(&mut self, breaker: Breaker, now: Instant, orders: &mut Orders<C, W>) {
-        // Open connections may still work while no new one can be had.
-        let breaker = match breaker {
-            Breaker::Down { since } if self.open() > 0 && self.last_release > Some(since) => Breaker::Up { since },
-            other => other,
+    pub fn expire(&mut self, outlook: &Outlook, now: Instant, orders: &mut Orders<C, W>) {
+        let breaker = match outlook.for_waits() {
+            None => return,
+            // Open connections may still work while no new one can be had.
+            Some(Breaker::Down { since }) if self.open() > 0 && self.last_release > Some(since) => {
+                Breaker::Up { since }
+            }
+            Some(other) => other,
         };
         let Limits { connect_timeout, outage_timeout, .. } = self.limits;
         let is_over = |want: &Want| {
-            breaker.deadline(want.since, connect_timeout, outage_timeout).is_some_and(|deadline| deadline <= now)
+            let began = outlook.discount(want.since);
+            breaker.deadline(began, connect_timeout, outage_timeout).is_some_and(|deadline| deadline <= now)
         };
         while self.waiters.front().is_some_and(|(_, want)| is_over(want)) {
             let refusal = match &self.refused {

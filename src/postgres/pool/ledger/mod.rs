@@ -3,6 +3,7 @@
 //! A connection is counted from the order to dial it until [`Ledger::closed`].
 
 mod book;
+mod changes;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +13,9 @@ use std::time::{Duration, Instant};
 use book::Book;
 use smallvec::SmallVec;
 
+use crate::postgres::cluster::Outlook;
 use crate::postgres::session::Want;
 use crate::postgres::wire::Notice;
-use crate::resilience::Breaker;
 
 /// So that a returning server is not stampeded.
 const DIALS_PER_CLUSTER: usize = 12;
@@ -74,18 +75,14 @@ pub struct Ledger<C, W> {
     total: usize,
     dialling: usize,
     closing: usize,
-    breaker: Breaker,
+    outlook: Outlook,
     doubted_before: Option<Instant>,
 }
 
 impl<C: Pooled, W> Ledger<C, W> {
-    pub fn new(max_total: usize, breaker: Breaker) -> Self {
+    pub fn new(max_total: usize, outlook: Outlook) -> Self {
         let (books, hungry) = Default::default();
-        Self { books, hungry, max_total, total: 0, dialling: 0, closing: 0, breaker, doubted_before: None }
-    }
-
-    pub fn add(&mut self, pool: PoolId, limits: Limits) {
-        self.books.insert(pool, Book::new(limits));
+        Self { books, hungry, max_total, total: 0, dialling: 0, closing: 0, outlook, doubted_before: None }
     }
 
     /// Forgets a pool if it has no connection and no waiter, and says whether it did.
@@ -95,8 +92,8 @@ impl<C: Pooled, W> Ledger<C, W> {
     }
 
     /// Takes in what is known of the cluster.
-    pub fn observe(&mut self, breaker: Breaker, doubted_before: Option<Instant>) {
-        (self.breaker, self.doubted_before) = (breaker, doubted_before);
+    pub fn observe(&mut self, outlook: Outlook, doubted_before: Option<Instant>) {
+        (self.outlook, self.doubted_before) = (outlook, doubted_before);
     }
 
     /// An idle connection for `want`, if there is one. If not, `waiter` joins the queue.
@@ -109,7 +106,9 @@ impl<C: Pooled, W> Ledger<C, W> {
         orders: &mut Orders<C, W>,
     ) -> Option<C> {
         let book = self.books.get_mut(&pool)?;
-        while let Some(connection) = book.take_idle(&want) {
+        while !self.outlook.is_paused()
+            && let Some(connection) = book.take_idle(&want)
+        {
             if book.may_serve(&connection, Some(&want), self.doubted_before, now) {
                 return Some(connection);
             }
@@ -124,8 +123,8 @@ impl<C: Pooled, W> Ledger<C, W> {
         let place =
             book.waiters.iter().rposition(|(_, other)| other.since <= want.since).map_or(0, |before| before + 1);
         book.waiters.insert(place, (waiter(), want));
-        if self.breaker.is_down() {
-            book.expire(self.breaker, now, orders);
+        if self.outlook.breaker.is_down() {
+            book.expire(&self.outlook, now, orders);
         }
         self.balance(pool, now, orders);
         None
@@ -147,9 +146,13 @@ impl<C: Pooled, W> Ledger<C, W> {
         };
         book.last_release = Some(now);
         let next = book.waiters.front().map(|(_, want)| want);
-        if is_owed_elsewhere || !book.may_serve(&connection, next, self.doubted_before, now) {
+        let is_paused = self.outlook.is_paused();
+        // The caps may have been lowered since it was opened.
+        let is_excess = book.is_over_cap() || self.total - self.closing > self.max_total;
+        let is_unwanted = is_owed_elsewhere || is_excess || (is_paused && !book.is_denied());
+        if is_unwanted || !book.may_serve(&connection, next, self.doubted_before, now) {
             book.close(connection, &mut self.closing, orders);
-        } else if let Some((waiter, _)) = book.waiters.pop_front() {
+        } else if !is_paused && let Some((waiter, _)) = book.waiters.pop_front() {
             orders.push(Order::Grant(waiter, connection));
         } else {
             book.idle.push_back((connection, now));
@@ -174,8 +177,10 @@ impl<C: Pooled, W> Ledger<C, W> {
             Ok(connection) => {
                 book.refused = None;
                 // It serves one client whatever its age, or a short lifetime could starve the pool.
-                match book.waiters.iter().position(|(_, want)| Some(connection.opened()) >= want.opened_after) {
-                    Some(place) if Some(connection.opened()) >= self.doubted_before => {
+                let opened = Some(connection.opened());
+                let is_usable = opened >= self.doubted_before.max(book.vacated) && !book.is_over_cap();
+                match book.waiters.iter().position(|(_, want)| opened >= want.opened_after) {
+                    Some(place) if is_usable && !self.outlook.is_paused() => {
                         if let Some((waiter, _)) = book.waiters.remove(place) {
                             orders.push(Order::Grant(waiter, connection));
                         }
@@ -232,7 +237,7 @@ impl<C: Pooled, W> Ledger<C, W> {
     /// Ends waits that are over, and closes idle connections that are old or no longer `is_quiet`.
     pub fn tick(&mut self, is_quiet: impl Fn(&C) -> bool, now: Instant, orders: &mut Orders<C, W>) {
         for (pool, book) in &mut self.books {
-            book.expire(self.breaker, now, orders);
+            book.expire(&self.outlook, now, orders);
             let is_done = |book: &Book<C, W>, connection: &C, since: Instant| {
                 let is_stale =
                     !book.is_denied() && connection.idle_timeout().is_some_and(|timeout| since + timeout <= now);
@@ -247,11 +252,22 @@ impl<C: Pooled, W> Ledger<C, W> {
     }
 
     pub fn census(&self) -> Census {
-        self.books.values().fold(Census::default(), |sum, book| Census {
-            idle: sum.idle + book.idle.len(),
-            active: sum.active + book.open() - book.idle.len(),
-            waiters: sum.waiters + book.waiters.len(),
+        self.books.values().map(Book::census).fold(Census::default(), |sum, census| Census {
+            idle: sum.idle + census.idle,
+            active: sum.active + census.active,
+            waiters: sum.waiters + census.waiters,
         })
+    }
+
+    /// One pool's census, and since when its first waiter has waited.
+    pub fn survey(&self, pool: PoolId) -> (Census, Option<Instant>) {
+        let survey = |book: &Book<C, W>| (book.census(), book.waiters.front().map(|(_, want)| want.since));
+        self.books.get(&pool).map(survey).unwrap_or_default()
+    }
+
+    /// How many connections are in use, or may be finishing something while they close.
+    pub fn busy(&self) -> usize {
+        self.census().active + self.closing
     }
 
     fn balance(&mut self, pool: PoolId, now: Instant, orders: &mut Orders<C, W>) {
@@ -264,7 +280,7 @@ impl<C: Pooled, W> Ledger<C, W> {
     /// Dials for the pools that have waited longest, closing other pools' idle connections for room.
     #[inline]
     fn feed(&mut self, now: Instant, orders: &mut Orders<C, W>) {
-        while !self.hungry.is_empty() && self.dialling < DIALS_PER_CLUSTER {
+        while !self.hungry.is_empty() && self.dialling < DIALS_PER_CLUSTER && !self.outlook.is_paused() {
             let wanted = |pool: &PoolId| self.books.get(pool).map_or(0, |book| book.wanted_dials(now));
             self.hungry.retain(|pool| wanted(pool) > 0);
             let wanted: usize = self.hungry.iter().map(wanted).sum();

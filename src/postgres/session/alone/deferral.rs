@@ -17,7 +17,7 @@ pub(in crate::postgres::session) fn deferrable<'a>(client: &Client, inbox: &'a [
     let (message @ Message::Parse { name: name @ [_, ..], sql, types }, frame) = Message::first(inbox).ok()?? else {
         return None;
     };
-    let is_lone = inbox.get(frame.raw.len()..) == Some(frontend::SYNC) && client.terms.mode == Mode::Auto;
+    let is_lone = inbox.get(frame.raw.len()..) == Some(frontend::SYNC) && client.mode == Mode::Auto;
     let is_free = client.statements.admit(name, client.statements.get(name).is_some()).is_ok();
     (is_lone && is_free && client.terms.parsed.contains((sql, types, client.settings.fingerprint())))
         .then_some((message, frame.raw.len()))

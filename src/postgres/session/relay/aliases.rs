@@ -20,7 +20,7 @@ type Located = (Option<Arc<Statement>>, Option<ServerName>);
 
 impl Relay<'_> {
     pub(super) fn parse(&mut self, name: &[u8], sql: &[u8], types: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
-        let mut verbatim = name.is_empty() || frame.rest > 0 || self.client.terms.mode == Mode::Session;
+        let mut verbatim = name.is_empty() || frame.rest > 0 || self.client.mode == Mode::Session;
         if !name.is_empty() {
             // Whether a name that the server knows is taken is for the server to say.
             let existing = self.look_up(name)?.0;

@@ -105,6 +105,17 @@ impl Backend {
         self.incoming.left > 0 && self.incoming.to_client
     }
 
+    pub(in crate::postgres::session) fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    /// Whether it is outside a transaction, and owes and awaits nothing.
+    pub(in crate::postgres::session) fn is_resting(&self) -> bool {
+        let visit = &self.visit;
+        let is_working = self.has_requests() || visit.errand.is_some() || self.incoming.is_under_way();
+        visit.is_serving() && self.status == Status::Idle && !is_working && !visit.is_cancelling()
+    }
+
     pub(in crate::postgres::session) fn is_copying(&self) -> bool {
         self.visit.copying
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Relay;
+use crate::postgres::session::Gate;
 use crate::postgres::session::client::{Inflow, Skipping, Step};
 use crate::postgres::session::state::{Ends, Purpose};
 use crate::postgres::signal::Fault;
@@ -39,6 +40,9 @@ impl Relay<'_> {
             return Ok(Step::Hold);
         }
         let sent = match message {
+            _ if self.client.gate != Gate::Open && self.may_begin_transaction(message) => {
+                Err(self.client.verdict.take().map_or(Obstacle::Hold, |cancelled| Obstacle::Refuse(*cancelled)))
+            }
             Message::Terminate if self.must_drain() => return Ok(Step::Hold),
             Message::Terminate => return Ok(Step::Goodbye),
             // The server too ignores COPY messages outside a COPY.
@@ -112,6 +116,14 @@ impl Relay<'_> {
             server.status == Status::Idle && server.requests.back().is_some_and(|last| last.closed);
         !server.visit.is_serving()
             || (between_transactions && self.now > server.visit.began + TURN && !self.is_kept() && self.must_drain())
+    }
+
+    /// Whether it does is known only once the requests before it have been answered.
+    fn may_begin_transaction(&self, message: Message<'_>) -> bool {
+        let server = &*self.server;
+        message.asks_for_work()
+            && server.requests.open().is_none()
+            && (server.status == Status::Idle || !server.requests.is_empty())
     }
 
     /// Sends a frame unchanged.

@@ -5,9 +5,9 @@ use super::setup::failed_block;
 use super::visit::{Cancel, Mismatch};
 use super::{Exit, Relay};
 use crate::config::Mode;
-use crate::postgres::session::Closing;
 use crate::postgres::session::client::Presence;
 use crate::postgres::session::state::{Audit, Settings, Suspicion, restoration};
+use crate::postgres::session::{Closing, Gate};
 use crate::postgres::sql::{Begin, Pin, Pins};
 use crate::postgres::wire::backend::{Row, Status};
 
@@ -115,7 +115,8 @@ impl Relay<'_> {
         if server.requests.open().is_some_and(|request| !request.binds)
             && server.owed.is_empty()
             && server.status == Status::Idle
-            && !(visit.is_cancelling() || visit.large_unbound || self.is_kept())
+            && !(visit.is_cancelling() || visit.large_unbound)
+            && (!self.is_kept() || self.client.gate != Gate::Open)
             && !self.client.is_streaming()
         {
             self.server.requests.take();
@@ -141,7 +142,7 @@ impl Relay<'_> {
         if server.spoiled || pins.contains(Pin::Load) || pins.contains(Pin::Function) {
             return Some(Exit::Close(Closing::Unfit));
         }
-        let may_have_state = (server.visitor.is_some() && self.client.terms.mode == Mode::Session)
+        let may_have_state = (server.visitor.is_some() && self.client.mode == Mode::Session)
             || !pins.is_empty()
             || visit.suspicion.is_any()
             || !visit.stand_ins.is_empty()

@@ -11,7 +11,7 @@ use crate::postgres::sql::{Pin, Pins};
 impl Relay<'_> {
     /// Whether the client keeps its connection between transactions.
     pub(super) fn is_kept(&self) -> bool {
-        self.client.terms.mode == Mode::Session || !self.server.visit.pins.is_empty()
+        self.client.mode == Mode::Session || !self.server.visit.pins.is_empty()
     }
 
     /// Whether the client has been told of state that only this connection has.
@@ -22,7 +22,7 @@ impl Relay<'_> {
     /// Gets the right to pin, before a statement that may need it.
     pub(super) fn reserve_pin(&mut self) -> Result<(), Signal> {
         let (terms, slot) = (&self.client.terms, &mut self.server.visit.pin_slot);
-        if slot.is_none() && terms.mode == Mode::Auto {
+        if slot.is_none() && self.client.mode == Mode::Auto {
             *slot = Some(terms.pins.take().ok_or_else(Signal::pin_limit)?);
         }
         Ok(())
@@ -54,7 +54,7 @@ impl Relay<'_> {
     #[inline]
     fn set_pins(&mut self, pins: Pins) {
         let before = mem::replace(&mut self.server.visit.pins, pins);
-        if before != pins && self.client.terms.mode == Mode::Auto {
+        if before != pins && self.client.mode == Mode::Auto {
             self.client.act(Action::Pinned(pins));
         }
     }

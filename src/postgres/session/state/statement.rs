@@ -8,7 +8,7 @@ use crate::postgres::sql::{Dialect, Facts};
 use crate::postgres::wire::Reader;
 use crate::postgres::wire::frontend::NO_TYPES;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Statement {
     pub name: Box<[u8]>,
     pub facts: Facts,

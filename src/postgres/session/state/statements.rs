@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::{ServerName, Statement};
+use crate::postgres::sql::{self, PinOn};
 use crate::postgres::wire::{Notice, SqlState};
 
 const MAX_NAMED: usize = 10_000;
@@ -43,6 +44,16 @@ impl Statements {
             named.bytes += new.size();
             named.verbatim += usize::from(new.verbatim);
             named.by_name.insert(name.into(), new);
+        }
+    }
+
+    /// Finds their facts again, now that other functions pin.
+    pub fn reread(&mut self, pin_on: &PinOn) {
+        let named = self.named.iter_mut().flat_map(|named| named.by_name.values_mut());
+        for statement in named.chain(&mut self.unnamed) {
+            if let Some(facts) = statement.sql.as_deref().map(|text| sql::scan(text, statement.dialect, pin_on)) {
+                Arc::make_mut(statement).facts = facts;
+            }
         }
     }
 

@@ -59,9 +59,9 @@ impl Rig {
             replay_reads: true,
             max_prepared: 2,
             pin_on: Default::default(),
-            codes: Arc::default(),
+            codes: Default::default(),
             pins: PinSlots::of_pool(2),
-            reads_sequences: false.into(),
+            reads_sequences: Arc::default(),
             parsed: Default::default(),
         });
         let pool = Pool { terms, idle: Vec::new(), clients: 0, server_start: 0 };

@@ -1,6 +1,8 @@
 //! The task that owns a client's socket and, while it has one, its server's. It moves bytes and
 //! carries out actions for the session, and decides nothing.
 
+mod news;
+
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,15 +12,15 @@ use std::time::Instant;
 use super::Shared;
 use super::roster::{Cancel, Seat};
 use crate::net::{Alarm, Buffer, Stream};
-use crate::postgres::pool::{Grants, Lease, Link, Pool};
-use crate::postgres::session::{Action, Session};
+use crate::postgres::pool::{Grants, Lease, Link, Pool, Rest};
+use crate::postgres::session::{Action, Session, Want};
 use crate::postgres::signal::Fault;
-use crate::postgres::sql::{Pin as Reason, Pins};
-use crate::postgres::wire::text;
 
 pub(super) struct Driver {
     session: Session,
     stream: Stream,
+    /// Ahead of the link, so that it is dropped first.
+    rest: Option<Rest>,
     link: Option<Box<Link>>,
     /// When the client began to wait for its server connection, or got it.
     since: Instant,
@@ -32,6 +34,10 @@ pub(super) struct Driver {
     /// The request that it serves.
     cancel: Option<Cancel>,
     is_pinned: bool,
+    /// That of the regime which it last read.
+    edition: u32,
+    /// Its pool has a successor.
+    is_outdated: bool,
     address: IpAddr,
     seat: Seat,
     pool: Arc<Pool>,
@@ -58,6 +64,7 @@ impl Driver {
         Box::new(Self {
             session,
             stream,
+            rest: None,
             link: None,
             since: Instant::now(),
             alarm: Alarm::default(),
@@ -67,6 +74,8 @@ impl Driver {
             cancelling: None,
             cancel: None,
             is_pinned: false,
+            edition: 0,
+            is_outdated: false,
             address,
             seat,
             pool,
@@ -78,6 +87,7 @@ impl Driver {
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
         self.quiet = Quiet::default();
+        self.read_news(now);
         loop {
             // The client is read before its mail, so that a cancel finds the statement that it follows.
             let mut moved = self.read_client(cx, now);
@@ -87,7 +97,7 @@ impl Driver {
             if self.session.is_over() && !self.awaits_grant {
                 return Poll::Ready(());
             }
-            if moved {
+            if moved || self.comply(now) {
                 continue;
             }
             if !self.alarm.poll(cx, self.session.deadline()) {
@@ -210,13 +220,7 @@ impl Driver {
         match action {
             // The answer to a wait that was withdrawn too late serves this one.
             Action::Acquire(_) if self.awaits_grant => {}
-            Action::Acquire(want) => {
-                self.since = want.since;
-                match self.pool.acquire(want, &self.grants, now) {
-                    Some(lease) => self.granted(Ok(lease), now),
-                    None => self.awaits_grant = true,
-                }
-            }
+            Action::Acquire(want) => self.acquire(want, now),
             Action::Withdraw => self.awaits_grant &= !self.pool.withdraw(&self.grants),
             Action::Release(backend) => {
                 if let Some(link) = self.take_link(now) {
@@ -229,33 +233,38 @@ impl Driver {
                 }
             }
             Action::Cancel => self.cancelling = self.link.as_ref().map(|link| Box::pin(link.cancel()) as _),
-            Action::Vacate(database) => self.shared.vacate(&database),
+            Action::Vacate(database) => self.shared.clusters.vacate(&database),
             Action::Signalled(reason) => self.shared.signalled(self.address, reason),
-            Action::Pinned(pins) => self.pinned(pins, now),
+            Action::Pinned(pins) if pins.is_empty() => self.unpin(),
+            Action::Pinned(pins) => {
+                self.is_pinned = true;
+                self.pool.pin(self.seat.key.pid, self.address, pins, now);
+            }
+        }
+    }
+
+    #[inline]
+    fn acquire(&mut self, want: Want, now: Instant) {
+        if self.is_outdated {
+            self.join_new_pool();
+        }
+        self.since = want.since;
+        match self.pool.acquire(want, &self.grants, now) {
+            Some(lease) => self.granted(Ok(lease), now),
+            None => self.awaits_grant = true,
         }
     }
 
     fn take_link(&mut self, now: Instant) -> Option<Box<Link>> {
         self.pool.pools.meters.transaction.record(now.saturating_duration_since(self.since));
-        (self.cancelling, self.cancel) = (None, None);
-        if self.is_pinned {
-            self.pinned(Pins::default(), now);
-        }
+        (self.cancelling, self.cancel, self.rest) = (None, None, None);
+        self.unpin();
         self.link.take()
     }
 
-    fn pinned(&mut self, pins: Pins, now: Instant) {
-        let (address, pid, key) = (self.address, self.seat.key.pid, &self.pool.key);
-        if pins.is_empty() {
-            tracing::debug!(%address, pid, "unpinned a client");
-        } else {
-            let reason = pins.iter().map(Reason::name).collect::<Vec<_>>().join(",");
-            tracing::info!(%address, pid, user = &*text(&key.user), database = &*text(&key.database), reason, "pinned a client");
-        }
-        match (std::mem::replace(&mut self.is_pinned, !pins.is_empty()), pins.is_empty()) {
-            (false, false) => self.pool.pinned(now),
-            (true, true) => self.pool.unpinned(),
-            _ => {}
+    fn unpin(&mut self) {
+        if std::mem::take(&mut self.is_pinned) {
+            self.pool.unpin(self.seat.key.pid);
         }
     }
 }

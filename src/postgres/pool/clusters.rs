@@ -1,0 +1,127 @@
+//! Every cluster that the settings name, and which of them has the pool for a user and database.
+
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::{ClusterStatus, Pool, PoolKey, Pools};
+use crate::config::{self, Route};
+use crate::health::Health;
+use crate::postgres::cluster::{Cluster, Dialler};
+
+pub struct Clusters(Mutex<Map>);
+
+struct Map {
+    settings: Arc<config::Postgres>,
+    dialler: Arc<Dialler>,
+    health: Arc<Health>,
+    is_paused: bool,
+    named: Vec<Arc<Pools>>,
+    /// No route leads to these any more. Each lasts until its last connection has been given back.
+    retired: Vec<Weak<Pools>>,
+}
+
+impl Clusters {
+    pub fn new(settings: Arc<config::Postgres>, dialler: Dialler, health: Arc<Health>) -> Self {
+        let (dialler, named, retired) = (Arc::new(dialler), Vec::new(), Vec::new());
+        Self(Mutex::new(Map { settings, dialler, health, is_paused: false, named, retired }))
+    }
+
+    /// So that each has its metrics and its status before its first client.
+    pub fn start(&self) {
+        self.0.lock().start();
+    }
+
+    /// The pool for `key` under the settings in force.
+    pub fn pool(&self, key: &PoolKey) -> Arc<Pool> {
+        self.0.lock().pool(key, None)
+    }
+
+    /// Gives each pool a successor under `settings`, in whichever cluster its route now leads to.
+    pub fn apply(&self, settings: Arc<config::Postgres>, dialler: Dialler) {
+        let map = &mut *self.0.lock();
+        (map.settings, map.dialler) = (settings, Arc::new(dialler));
+        for pools in &map.named {
+            pools.cluster.dial_with(map.dialler.clone());
+            pools.limit_total(map.settings.max_total_connections);
+        }
+        let before: Vec<_> = map.named.iter().flat_map(|pools| pools.current()).collect();
+        // A pool for `auth_query` follows at its next use, since its route is that of whoever logs in.
+        for old in before.iter().filter(|pool| !pool.key.is_for_auth) {
+            if !Arc::ptr_eq(&map.pool(&old.key, Some(old)).pools, &old.pools) {
+                old.pools.evict(old);
+            }
+        }
+        let routes = routes(&map.settings);
+        map.retired.retain(|pools| pools.strong_count() > 0);
+        for pools in map.named.extract_if(.., |pools| !routes.iter().any(|route| pools.cluster.serves(route))) {
+            pools.retire();
+            map.retired.push(Arc::downgrade(&pools));
+        }
+        map.start();
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        let map = &mut *self.0.lock();
+        map.is_paused = is_paused;
+        map.all().iter().for_each(|pools| pools.set_paused(is_paused, Instant::now()));
+    }
+
+    /// Whether no server is doing anything for riprap.
+    pub fn are_quiet(&self) -> bool {
+        self.0.lock().all().iter().all(|pools| pools.are_quiet())
+    }
+
+    /// Routes may list different servers and still reach the same one, so this asks all clusters.
+    pub fn vacate(&self, database: &[u8]) {
+        let all = self.0.lock().all();
+        all.iter().for_each(|pools| pools.vacate(database));
+    }
+
+    pub fn status(&self) -> Vec<ClusterStatus> {
+        let (all, routes) = {
+            let map = self.0.lock();
+            (map.all(), routes(&map.settings))
+        };
+        let status = |pools: &Arc<Pools>| {
+            let route = routes.iter().find(|route| pools.cluster.serves(route));
+            pools.status(route.and_then(|route| route.outage_timeout.get()), Instant::now())
+        };
+        all.iter().filter_map(status).collect()
+    }
+}
+
+impl Map {
+    fn start(&mut self) {
+        for route in routes(&self.settings) {
+            self.pools(&route);
+        }
+    }
+
+    fn all(&self) -> Vec<Arc<Pools>> {
+        self.named.iter().cloned().chain(self.retired.iter().filter_map(Weak::upgrade)).collect()
+    }
+
+    fn pool(&mut self, key: &PoolKey, predecessor: Option<&Pool>) -> Arc<Pool> {
+        let route = self.settings.route(&key.user, &key.database);
+        self.pools(&route).pool(key, route, &self.settings, predecessor)
+    }
+
+    fn pools(&mut self, route: &Route) -> Arc<Pools> {
+        if let Some(pools) = self.named.iter().find(|pools| pools.cluster.serves(route)) {
+            return pools.clone();
+        }
+        let cluster = Cluster::new(route.servers.clone(), route.target, self.dialler.clone(), self.health.clone());
+        if self.is_paused {
+            cluster.set_paused(true, Instant::now());
+        }
+        let pools = Pools::start(cluster, self.settings.max_total_connections);
+        self.named.push(pools.clone());
+        pools
+    }
+}
+
+fn routes(settings: &config::Postgres) -> Vec<Route> {
+    [settings.unrouted()].into_iter().chain(settings.routes.iter().map(|rule| rule.over(settings))).collect()
+}

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// No more than this is set aside for a body before its bytes come.
-const MAX_RESERVE: u64 = 16 << 20;
+pub const MAX_RESERVE: u64 = 16 << 20;
 
 /// `max_memory`, and how much of it is in use.
 pub struct Memory {
-    limit: u64,
+    limit: AtomicU64,
     used: AtomicU64,
 }
 
@@ -20,8 +20,20 @@ pub struct Share {
 
 impl Memory {
     pub fn new(limit: u64) -> Arc<Self> {
-        let used = AtomicU64::new(0);
-        Arc::new(Self { limit, used })
+        Arc::new(Self { limit: limit.into(), used: 0.into() })
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit.load(Relaxed)
+    }
+
+    pub fn set_limit(&self, limit: u64) {
+        self.limit.store(limit, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_overdrawn(&self) -> bool {
+        self.used() > self.limit()
     }
 
     pub fn used(&self) -> u64 {
@@ -30,7 +42,7 @@ impl Memory {
 
     /// Takes `size` bytes if they are free.
     pub fn request(self: &Arc<Self>, size: u64) -> Option<Share> {
-        (self.used().saturating_add(size) <= self.limit).then(|| self.demand(size))
+        (self.used().saturating_add(size) <= self.limit()).then(|| self.demand(size))
     }
 
     /// Takes `size` bytes, even past the limit.
@@ -38,6 +50,14 @@ impl Memory {
         self.used.fetch_add(size, Relaxed);
         let memory = self.clone();
         Share { memory, size }
+    }
+}
+
+impl Share {
+    /// Takes `size` bytes more, even past the limit.
+    pub fn grow(&mut self, size: u64) {
+        self.memory.used.fetch_add(size, Relaxed);
+        self.size += size;
     }
 }
 

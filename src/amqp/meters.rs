@@ -10,6 +10,8 @@ pub struct Meters {
     pub waiting: Gauge,
     pub kept_bytes: Gauge,
     pub parking_failures: Counter,
+    pub resumed: Counter,
+    pub resent: Counter,
     retries: [Counter; 2],
     parked: [Counter; 3],
 }
@@ -22,6 +24,8 @@ impl Default for Meters {
             waiting: gauge!("riprap_amqp_waiting_messages"),
             kept_bytes: gauge!("riprap_amqp_kept_bytes"),
             parking_failures: counter!("riprap_amqp_parking_failures_total"),
+            resumed: counter!("riprap_amqp_resumed_total"),
+            resent: counter!("riprap_amqp_resent_total"),
             retries: [Cause::Patient, Cause::Quick]
                 .map(|tier| counter!("riprap_amqp_retries_total", "tier" => tier.name())),
             parked: [Cause::Patient, Cause::Quick, Cause::Rejected]

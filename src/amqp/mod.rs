@@ -7,8 +7,12 @@ mod message;
 mod meters;
 pub mod parking;
 pub mod relay;
+mod resume;
 pub mod retry;
+mod status;
+mod tally;
 pub mod wire;
 
-pub use gateway::Gateway;
+pub use gateway::{Gateway, Prepared};
 pub use message::{Message, Origin};
+pub use status::Status;

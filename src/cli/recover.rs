@@ -4,8 +4,8 @@ use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::failure::Failure;
 use super::block_on;
+use super::failure::Failure;
 use crate::config::{Inputs, Settings};
 use crate::recovery::{Fault, Outcome, Plan, Session, Sweep, Tally};
 
@@ -56,7 +56,9 @@ impl Args {
             say(match outcome {
                 Outcome::Recovered => format!("{verb} job {job}"),
                 Outcome::Skipped => format!("skipped job {job}: claim gave no row"),
-                Outcome::Failed(fault) => format!("failed job {job}: {}", fault.to_string().replace(char::is_control, " ")),
+                Outcome::Failed(fault) => {
+                    format!("failed job {job}: {}", fault.to_string().replace(char::is_control, " "))
+                }
             })?;
         }
         let Tally { found, recovered, failed } = sweep.tally;

@@ -101,7 +101,8 @@ fn connections(settings: &Settings, postgres: &Postgres, deployment: Deployment)
         // A sweep's URL and --url may spell a server's name differently, so both are put down to the main servers.
         let is_main = servers == postgres.servers;
         let demand = Demand::new(&pools, postgres.max_total_connections);
-        let (sweeps, supply) = if is_main { (settings.recovery.len(), deployment.server_connections) } else { (0, None) };
+        let (sweeps, supply) =
+            if is_main { (settings.recovery.len(), deployment.server_connections) } else { (0, None) };
         let text = match demand {
             Some(demand) => demand.exceeds(replicas, sweeps, supply),
             None => Some("nothing caps the connections to the server; set max_connections".to_owned()),

@@ -17,12 +17,12 @@ impl Settings {
 
     /// Takes from `running` what only a restart can change, and names those of its keys that differed.
     pub fn keep_fixed(&mut self, running: &Self) -> Vec<String> {
-        let mut fixed = vec!["runtime.workers", "runtime.log_format", "postgres.listen", "amqp", "admin.listen"];
+        let mut fixed = vec!["runtime.workers", "runtime.log_format", "postgres.listen", "amqp.listen", "admin.listen"];
         (self.runtime.workers, self.runtime.log_format) = (running.runtime.workers, running.runtime.log_format);
         let mut needs_restart = Vec::new();
         let has_the_same_listeners = [
             ("postgres", keep(&mut self.postgres, &running.postgres, |new, old| new.listen = old.listen)),
-            ("amqp", keep(&mut self.amqp, &running.amqp, |new, old| new.clone_from(old))),
+            ("amqp", keep(&mut self.amqp, &running.amqp, |new, old| new.listen = old.listen)),
             ("admin", keep(&mut self.admin, &running.admin, |new, old| new.listen = old.listen)),
         ];
         needs_restart.extend(has_the_same_listeners.into_iter().filter(|(_, same)| !same).map(|(section, _)| section));

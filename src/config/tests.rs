@@ -254,7 +254,11 @@ fn advice_names_each_conflict_once_where_it_is_made() {
         ("postgres.max_total_connections = 50", replicas(2), "postgres: 2 replicas can open 100 connections,"),
         ("[postgres]", Deployment { server_connections: Some(20), ..unknown }, "postgres: 1 replica can open 20"),
         ("postgres.routes = [{ user = 'a', max_connections = 30 }]", replicas(2), "postgres: 2 replicas can open 100"),
-        ("postgres.routes = [{ user = 'a', servers = ['b:1'], max_connections = 50 }]", replicas(2), "postgres.routes[0]: 2"),
+        (
+            "postgres.routes = [{ user = 'a', servers = ['b:1'], max_connections = 50 }]",
+            replicas(2),
+            "postgres.routes[0]: 2",
+        ),
         ("postgres.routes = [{ user = 'a', max_connections = 0 }]", replicas(1), "postgres: nothing caps"),
         ("admin = { listen = '0.0.0.0:1', peers = ['a:1'] }", unknown, "admin: without a token"),
         ("amqp.quick = { retries = 200 }", unknown, "amqp: the quick schedule"),

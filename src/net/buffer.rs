@@ -27,6 +27,12 @@ impl Buffer {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Copies nothing if this one is empty.
+    #[inline]
+    pub fn append(&mut self, other: Self) {
+        if self.is_empty() { *self = other } else { self.push(&other) }
+    }
+
     fn make_room(&mut self) {
         if self.bytes.capacity() == 0 {
             self.bytes = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();

@@ -49,20 +49,21 @@ pub struct Status {
     clusters: Vec<ClusterStatus>,
 }
 
-impl Gateway {
-    /// Reads the files that the settings name, and opens no socket.
-    pub fn new(settings: &config::Postgres, health: Arc<Health>) -> Result<Self, SetupError> {
-        let Prepared { rules, dialler } = Self::prepare(settings)?;
-        Ok(Self(Arc::new(Shared::new(rules, dialler, health))))
-    }
-
+impl Prepared {
     /// Reads the files that the settings name, and changes nothing.
-    pub fn prepare(settings: &config::Postgres) -> Result<Prepared, SetupError> {
+    pub fn new(settings: &config::Postgres) -> Result<Self, SetupError> {
         let acceptor = tls::acceptor(&settings.tls, ALPN)?;
         let allows_plain = matches!(settings.server_tls.mode, TlsMode::Disable | TlsMode::Prefer);
         let dialler = Dialler::new(tls::connector(&settings.server_tls, ALPN)?, allows_plain);
         let users = settings.auth.users_file.as_deref().map(UsersFile::load).transpose()?;
-        Ok(Prepared { rules: Rules { settings: Arc::new(settings.clone()), acceptor, users }, dialler })
+        Ok(Self { rules: Rules { settings: Arc::new(settings.clone()), acceptor, users }, dialler })
+    }
+}
+
+impl Gateway {
+    /// Opens no socket.
+    pub fn new(Prepared { rules, dialler }: Prepared, health: Arc<Health>) -> Self {
+        Self(Arc::new(Shared::new(rules, dialler, health)))
     }
 
     /// A client that is connected follows as soon as it holds no server connection.

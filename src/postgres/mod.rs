@@ -19,4 +19,4 @@ pub mod signal;
 pub mod sql;
 pub mod wire;
 
-pub use gateway::{Gateway, SetupError, Status};
+pub use gateway::{Gateway, Prepared, SetupError, Status};

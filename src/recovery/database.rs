@@ -1,8 +1,8 @@
 //! The database that a URL names, and reaching its primary under the Postgres bounds.
 
-use std::{fs, io};
 use std::pin::Pin;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, UnixStream};

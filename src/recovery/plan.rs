@@ -44,7 +44,10 @@ fn flaws(recovery: &Recovery) -> Vec<(&'static str, String)> {
         };
         Some((key, fix.to_owned()))
     };
-    [("find", &recovery.find), ("claim", &recovery.claim), ("fix", &recovery.fix)].into_iter().filter_map(flaw).collect()
+    [("find", &recovery.find), ("claim", &recovery.claim), ("fix", &recovery.fix)]
+        .into_iter()
+        .filter_map(flaw)
+        .collect()
 }
 
 #[cfg(test)]
@@ -62,7 +65,8 @@ mod tests {
 
     #[test]
     fn only_a_real_for_update_counts() {
-        for claim in ["SELECT $1 for\nUpdate;", "SELECT $1 FOR/* ; */UPDATE OF t; -- $2", "SELECT '--', $1 FOR UPDATE"] {
+        for claim in ["SELECT $1 for\nUpdate;", "SELECT $1 FOR/* ; */UPDATE OF t; -- $2", "SELECT '--', $1 FOR UPDATE"]
+        {
             assert_eq!(fixes("TABLE t", claim, "NOTIFY t"), "", "{claim}");
         }
         for tail in [

@@ -2,14 +2,18 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::net::TcpListener;
 use tokio::task::{JoinError, JoinSet};
 use tracing::{info, warn};
 
 use super::Replica;
+use crate::amqp;
 use crate::net::until;
+
+/// How long clients that are cut off get to hear why.
+const LAST_WORDS: Duration = Duration::from_millis(100);
 
 /// One for each gateway that the settings have.
 pub struct Listeners {
@@ -24,11 +28,11 @@ impl Replica {
         let mut lasting = JoinSet::<Infallible>::new();
         lasting.spawn(self.health.clone().keep_probing());
         lasting.spawn(self.clone().end_pauses());
-        if let Some((gateway, listener)) = self.amqp.lock().take().zip(listeners.amqp) {
-            lasting.spawn(gateway.serve(listener));
-        }
         let mut finishing = JoinSet::new();
         if let Some((gateway, listener)) = self.postgres.clone().zip(listeners.postgres) {
+            finishing.spawn(gateway.serve(listener));
+        }
+        if let Some((gateway, listener)) = self.amqp.clone().zip(listeners.amqp) {
             finishing.spawn(gateway.serve(listener));
         }
         finishing.spawn(self.forwarders.serve());
@@ -63,6 +67,7 @@ impl Replica {
 
         let timeout = self.settings().runtime.shutdown_timeout;
         info!(%timeout, "letting the work in hand finish");
+        self.amqp.iter().for_each(amqp::Gateway::finish);
         self.forwarders.disband();
         self.sweepers.disband();
         if let Some(gateway) = self.postgres.clone() {
@@ -75,6 +80,8 @@ impl Replica {
         let outcome = until(timeout.get().map(|timeout| Instant::now() + timeout), finish).await;
         if outcome.is_none() {
             warn!(%timeout, "shutdown_timeout has passed, so the work still in hand is cut off");
+            self.amqp.iter().for_each(amqp::Gateway::leave);
+            tokio::time::sleep(LAST_WORDS).await;
         }
         if let Some(gateway) = &self.postgres {
             gateway.close().await;

@@ -22,7 +22,7 @@ pub use life::Listeners;
 use parking_lot::Mutex;
 pub use pause::StillBusy;
 use reload::Prepared;
-pub use reload::{Reloaded, SetupError, SetupError as ReloadError, load};
+pub use reload::{Reloaded, SetupError, load};
 pub use status::Status;
 use tokio::sync::watch;
 
@@ -40,7 +40,7 @@ pub struct Replica {
     /// All the parts share it, which is how a consumer's failure is put down to a Postgres outage.
     health: Arc<Health>,
     postgres: Option<postgres::Gateway>,
-    amqp: Mutex<Option<amqp::Gateway>>,
+    amqp: Option<amqp::Gateway>,
     forwarders: Crew<Forwarder>,
     sweepers: Crew<Sweeper>,
     started: Instant,
@@ -52,15 +52,15 @@ impl Replica {
     /// Reads the files that the settings name, and opens no socket. `inputs` are where those came from.
     pub fn new(inputs: Inputs, settings: Settings) -> Result<Arc<Self>, SetupError> {
         let health = Health::new();
-        let postgres = settings.postgres.as_ref().map(|it| postgres::Gateway::new(it, health.clone())).transpose()?;
-        let amqp = settings.amqp.as_ref().map(|it| amqp::Gateway::new(it, health.clone())).transpose()?;
-        let prepared = Prepared::new(settings, &health)?;
+        let mut prepared = Prepared::new(settings, &health)?;
+        let postgres = prepared.postgres.take().map(|it| postgres::Gateway::new(it, health.clone()));
+        let amqp = prepared.amqp.take().map(|it| amqp::Gateway::new(it, health.clone()));
         let replica = Self {
             inputs: Mutex::new(inputs),
             settings: Mutex::default(),
             health,
             postgres,
-            amqp: Mutex::new(amqp),
+            amqp,
             forwarders: Crew::default(),
             sweepers: Crew::default(),
             started: Instant::now(),

@@ -11,8 +11,8 @@ use crate::config::{self, Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
 use crate::health::{Dependencies, EndpointError, EventKind, Health};
 use crate::net::tls::TlsError;
-use crate::postgres;
 use crate::recovery::Sweeper;
+use crate::{amqp, postgres};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -44,6 +44,8 @@ pub struct Reloaded {
 /// The parts that are made afresh from each set of settings.
 pub(super) struct Prepared {
     settings: Settings,
+    pub postgres: Option<postgres::Prepared>,
+    pub amqp: Option<amqp::Prepared>,
     dependencies: Dependencies,
     forwarders: Vec<Hire<Forwarder>>,
     sweepers: Vec<Hire<Sweeper>>,
@@ -75,6 +77,8 @@ impl Prepared {
             worker.map(|worker| Hire { fingerprint: section ^ worker.fingerprint(), worker })
         };
         Ok(Self {
+            postgres: settings.postgres.as_ref().map(postgres::Prepared::new).transpose()?,
+            amqp: settings.amqp.as_ref().map(amqp::Prepared::new).transpose()?,
             dependencies: Dependencies::new(&settings.dependencies)?,
             forwarders: settings.forward.iter().enumerate().map(forwarder).collect::<Result<_, _>>()?,
             sweepers: settings.recovery.iter().enumerate().map(sweeper).collect::<Result<_, _>>()?,
@@ -107,19 +111,19 @@ impl Replica {
         let (before, mut settings) = (self.settings(), load(inputs)?);
         let needs_restart = settings.keep_fixed(&before);
         let changed = settings.changes_from(&before);
-        let postgres = settings.postgres.as_ref().map(postgres::Gateway::prepare).transpose()?;
-        let prepared = Prepared::new(settings, &self.health)?;
-
-        if let Some((gateway, prepared)) = self.postgres.as_ref().zip(postgres) {
-            gateway.apply(prepared);
-        }
-        self.apply(prepared);
+        self.apply(Prepared::new(settings, &self.health)?);
         Ok(Reloaded { changed, needs_restart })
     }
 
-    pub(super) fn apply(&self, Prepared { settings, dependencies, forwarders, sweepers }: Prepared) {
+    pub(super) fn apply(&self, Prepared { settings, postgres, amqp, dependencies, forwarders, sweepers }: Prepared) {
         self.health.watch(dependencies);
         self.health.peers().configure(settings.admin.as_ref());
+        if let Some((gateway, prepared)) = self.postgres.as_ref().zip(postgres) {
+            gateway.apply(prepared);
+        }
+        if let Some((gateway, prepared)) = self.amqp.as_ref().zip(amqp) {
+            gateway.apply(prepared);
+        }
         self.forwarders.replace(forwarders, settings.runtime.shutdown_timeout.get());
         self.sweepers.replace(sweepers, settings.runtime.shutdown_timeout.get());
         *self.settings.lock() = Arc::new(settings);

@@ -8,7 +8,7 @@ use super::Replica;
 use crate::forward::{self, Forwarder};
 use crate::health::{DependencyStatus, Moment};
 use crate::recovery::{self, Sweeper};
-use crate::postgres;
+use crate::{amqp, postgres};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -18,7 +18,7 @@ pub struct Status {
     state: State,
     paused_until: Option<Moment>,
     postgres: Option<postgres::Status>,
-    amqp: Option<()>,
+    amqp: Option<amqp::Status>,
     dependencies: Vec<DependencyStatus>,
     forwards: Vec<forward::Status>,
     sweeps: Vec<recovery::Status>,
@@ -46,7 +46,7 @@ impl Replica {
             },
             paused_until,
             postgres: self.postgres.as_ref().map(postgres::Gateway::status),
-            amqp: None,
+            amqp: self.amqp.as_ref().map(amqp::Gateway::status),
             dependencies: self.health.dependencies(),
             forwards: self.forwarders.workers().iter().map(Forwarder::status).collect(),
             sweeps: self.sweepers.workers().iter().map(Sweeper::status).collect(),

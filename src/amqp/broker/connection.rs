@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Conversation, Dialler, Error, Login};
+use super::{Conversation, Dialler, Error, Login, Tuning};
 use crate::amqp::message::{Message, Origin};
 use crate::amqp::wire::method::flag;
 use crate::amqp::wire::{Header, Kind, Malformed, Method, Table, TableBuf, Value};
@@ -44,49 +44,16 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(dialler: &Dialler, login: &Login, options: Options) -> Result<Self, Error> {
-        let mut connection = Self {
-            talk: dialler.dial().await?,
-            options,
-            frame_limit: frame::USUAL_MAX,
-            published: 0,
-            reported: 0,
-            blocked: None,
-        };
-        connection.log_in(login).await?;
+        let ((_, mut talk), properties) = (dialler.dial().await?, properties(options.name));
+        // Every wait here has a deadline of its own, so no heartbeats are needed.
+        let log_in = login.perform(&mut talk, properties.as_table(), |offer| Ok(Tuning { heartbeat: 0, ..offer }));
+        let frame_limit = frame::limit(timeout(ANSWER_TIMEOUT, log_in).await.unwrap_or(Err(Error::Silent))?.frame_max);
+        let mut connection = Self { talk, options, frame_limit, published: 0, reported: 0, blocked: None };
         // A broker cannot split a header frame, so it sends one whole whatever was agreed.
         connection.talk.limit = frame::LARGEST;
         connection.ask(Method::ChannelOpen { reserved: b"" }).await?;
         connection.ask(Method::ConfirmSelect { no_wait: false }).await?;
         Ok(connection)
-    }
-
-    async fn log_in(&mut self, login: &Login) -> Result<(), Error> {
-        let mut responses = login.responses.iter().map(|response| response.as_slice());
-        let properties = properties(self.options.name);
-        let start_ok = Method::StartOk {
-            properties: properties.as_table(),
-            mechanism: &login.mechanism,
-            response: responses.next().unwrap_or_default(),
-            locale: b"en_US",
-        };
-        self.talk.say(0, start_ok);
-        loop {
-            match self.answer().await? {
-                Method::Secure { .. } => {
-                    let response = responses.next().ok_or(Malformed::Expected("no challenge"))?;
-                    self.talk.say(0, Method::SecureOk { response });
-                }
-                Method::Tune { channel_max, frame_max, .. } => {
-                    self.frame_limit = frame::limit(frame_max);
-                    // Every wait here has a deadline of its own, so no heartbeats are needed.
-                    self.talk.say(0, Method::TuneOk { channel_max, frame_max, heartbeat: 0 });
-                    let open = Method::Open { vhost: &login.vhost, reserved: b"", insist: false };
-                    self.talk.say(0, open);
-                }
-                Method::OpenOk { .. } => return Ok(()),
-                _ => return Err(Malformed::Expected("the handshake to go on").into()),
-            }
-        }
     }
 
     /// Declares a durable queue.

@@ -1,9 +1,11 @@
 //! Finding a broker that answers, among `servers` and their addresses.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -20,7 +22,9 @@ pub const KEEPALIVE: Duration = Duration::from_secs(30);
 /// For a name look-up, and for each address's first words.
 const REACH: Duration = Duration::from_secs(5);
 
-pub struct Dialler {
+pub struct Dialler(Mutex<Arc<Brokers>>);
+
+struct Brokers {
     servers: Vec<Address>,
     tls: Option<TlsConnector>,
     /// The server that answered last is tried first.
@@ -29,18 +33,32 @@ pub struct Dialler {
 
 impl Dialler {
     pub fn new(servers: Vec<Address>, tls: &ServerTls) -> Result<Self, TlsError> {
-        Ok(Self { servers, tls: tls::connector(tls, b"")?, latest: AtomicUsize::new(0) })
+        let brokers = Brokers { servers, tls: tls::connector(tls, b"")?, latest: AtomicUsize::new(0) };
+        Ok(Self(Mutex::new(Arc::new(brokers))))
+    }
+
+    /// Dials as `other` does from now on.
+    pub fn adopt(&self, other: Self) {
+        let (mut ours, theirs) = (self.0.lock(), other.0.into_inner());
+        let latest = ours.servers.get(ours.latest.load(Relaxed));
+        theirs.latest.store(theirs.servers.iter().position(|it| Some(it) == latest).unwrap_or(0), Relaxed);
+        *ours = theirs;
+    }
+
+    pub fn servers(&self) -> Vec<Address> {
+        self.0.lock().servers.clone()
     }
 
     /// Tries each server once. The conversation's current frame is `connection.start`.
-    pub async fn dial(&self) -> Result<Conversation, Error> {
+    pub async fn dial(&self) -> Result<(Address, Conversation), Error> {
+        let brokers = self.0.lock().clone();
         let mut failures = Vec::new();
-        let servers = self.servers.iter().enumerate().cycle();
-        for (index, server) in servers.skip(self.latest.load(Relaxed)).take(self.servers.len()) {
-            match self.dial_server(server).await {
+        let servers = brokers.servers.iter().enumerate().cycle();
+        for (index, server) in servers.skip(brokers.latest.load(Relaxed)).take(brokers.servers.len()) {
+            match brokers.dial_server(server).await {
                 Ok(talk) => {
-                    self.latest.store(index, Relaxed);
-                    return Ok(talk);
+                    brokers.latest.store(index, Relaxed);
+                    return Ok((server.clone(), talk));
                 }
                 Err(why) => failures.push(format!("{server}: {why}")),
             }
@@ -48,7 +66,9 @@ impl Dialler {
         let failures = failures.join("; ");
         Err(Error::Unreachable(format!("no broker can be reached ({failures})")))
     }
+}
 
+impl Brokers {
     async fn dial_server(&self, server: &Address) -> Result<Conversation, String> {
         let addresses = timeout(REACH, net::resolve(server.clone()))
             .await

@@ -2,7 +2,16 @@
 
 use zeroize::Zeroizing;
 
-use crate::amqp::wire::{Table, Value};
+use super::{Conversation, Error};
+use crate::amqp::wire::{Malformed, Method, Table, Value, text};
+
+/// The limits that a broker offers, or that a connection has chosen. 0 is none.
+#[derive(Clone, Copy, Default)]
+pub struct Tuning {
+    pub channel_max: u16,
+    pub frame_max: u32,
+    pub heartbeat: u16,
+}
 
 #[derive(Clone, Default)]
 pub struct Login {
@@ -18,6 +27,42 @@ impl Login {
             mechanism: b"PLAIN".to_vec(),
             responses: vec![[b"\0", user, b"\0", password].concat().into()],
             vhost: vhost.to_vec(),
+        }
+    }
+
+    /// Answers `connection.start` and all that follows, and gives what `choose` made of the broker's offer.
+    pub async fn perform(
+        &self,
+        talk: &mut Conversation,
+        properties: Table<'_>,
+        choose: impl Fn(Tuning) -> Result<Tuning, Error>,
+    ) -> Result<Tuning, Error> {
+        let mut responses = self.responses.iter().map(|response| response.as_slice());
+        let response = responses.next().unwrap_or_default();
+        talk.say(0, Method::StartOk { properties, mechanism: &self.mechanism, response, locale: b"en_US" });
+        let mut chosen = Tuning::default();
+        loop {
+            match talk.next_method().await? {
+                Method::Secure { .. } => {
+                    let response = responses.next().ok_or(Malformed::Expected("no challenge"))?;
+                    talk.say(0, Method::SecureOk { response });
+                }
+                Method::Tune { channel_max, frame_max, heartbeat } => {
+                    chosen = choose(Tuning { channel_max, frame_max, heartbeat })?;
+                    let Tuning { channel_max, frame_max, heartbeat } = chosen;
+                    talk.say(0, Method::TuneOk { channel_max, frame_max, heartbeat });
+                    talk.say(0, Method::Open { vhost: &self.vhost, reserved: b"", insist: false });
+                }
+                Method::OpenOk { .. } => return Ok(chosen),
+                Method::Close { code, text: why, .. } => {
+                    let text = text(why).into_owned();
+                    talk.say(0, Method::CloseOk);
+                    // The refusal is what matters, whether or not the broker hears this.
+                    let _ = talk.flush().await;
+                    return Err(Error::Refused { code, text });
+                }
+                _ => return Err(Malformed::Expected("the handshake to go on").into()),
+            }
         }
     }
 

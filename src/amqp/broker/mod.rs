@@ -6,15 +6,17 @@ mod dial;
 mod login;
 mod subscription;
 mod url;
+mod watch;
 
 use std::io;
 
 pub use connection::{Connection, Fate, Options};
 pub use conversation::Conversation;
 pub use dial::{Dialler, KEEPALIVE};
-pub use login::Login;
+pub use login::{Login, Tuning};
 pub use subscription::Subscription;
 pub use url::Url;
+pub use watch::{Absence, Watch};
 
 use super::wire::Malformed;
 
@@ -29,6 +31,8 @@ pub enum Error {
     /// The broker closed the channel or the connection.
     #[error("the broker said {code} {text}")]
     Refused { code: u16, text: String },
+    #[error("the broker now allows a lower {0} than the client has agreed to")]
+    Narrower(&'static str),
     #[error("the broker did not answer in time")]
     Silent,
     #[error("the broker is blocking publishers ({0}); clear its alarm")]

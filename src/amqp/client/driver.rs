@@ -1,20 +1,25 @@
-//! The task that owns a client's socket and its broker's. It moves bytes and parking jobs for the
-//! relay, and decides nothing.
+//! The task that owns a client's socket and its broker's. It moves bytes, dials, parks and asks
+//! for the relay, and decides nothing.
 
 use std::io::ErrorKind;
 use std::mem;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use tokio::sync::OwnedSemaphorePermit;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio_stream::Stream as _;
 use tokio_stream::wrappers::WatchStream;
 
-use crate::amqp::broker::Conversation;
+use super::Shared;
+use super::redial::Introduction;
+use super::seats::Seat;
+use crate::amqp::broker::{Conversation, Error};
 use crate::amqp::meters::Counted;
-use crate::amqp::parking::{Parker, Site};
-use crate::amqp::relay::{Relay, Ticket};
+use crate::amqp::parking::Parker;
+use crate::amqp::relay::{Inquiry, Orders, Relay, Ticket};
 use crate::net::{Alarm, Buffer, Stream};
 
 pub(super) struct Driver {
@@ -22,11 +27,16 @@ pub(super) struct Driver {
     client: Option<Stream>,
     broker: Option<Stream>,
     alarm: Alarm,
+    orders: WatchStream<Orders>,
     health_changes: WatchStream<()>,
+    introduction: Arc<Introduction>,
+    dialling: Option<BoxFuture<'static, Result<Conversation, Error>>>,
+    /// One at a time. Messages that fail meanwhile share the next.
+    asking: Option<BoxFuture<'static, (Inquiry, bool)>>,
     /// Started for the first message to park.
     parker: Option<Parker<Ticket>>,
-    site: Site,
-    _seat: (OwnedSemaphorePermit, Counted),
+    shared: Arc<Shared>,
+    _seat: (Seat, Counted),
 }
 
 impl Driver {
@@ -34,28 +44,43 @@ impl Driver {
         mut relay: Relay,
         client: Conversation,
         broker: Conversation,
-        site: Site,
-        seat: OwnedSemaphorePermit,
+        introduction: Introduction,
+        shared: Arc<Shared>,
+        seat: Seat,
     ) -> Box<Self> {
         let (client, from_client, to_client) = client.into_parts();
-        let (broker, from_broker, to_broker) = broker.into_parts();
-        (*relay.to_client(), *relay.to_broker()) = (to_client, to_broker);
-        relay.broker_sent(&from_broker, Instant::now());
-        relay.client_sent(&from_client, Instant::now());
-        Box::new(Self {
+        *relay.to_client() = to_client;
+        let mut driver = Box::new(Self {
             relay,
             client: Some(client),
-            broker: Some(broker),
+            broker: None,
             alarm: Alarm::default(),
-            health_changes: WatchStream::from_changes(site.health.changes()),
+            orders: WatchStream::new(shared.orders.subscribe()),
+            health_changes: WatchStream::from_changes(shared.site.health.changes()),
+            introduction: Arc::new(introduction),
+            dialling: None,
+            asking: None,
             parker: None,
-            _seat: (seat, Counted::new(&site.meters.clients)),
-            site,
-        })
+            _seat: (seat, Counted::new(&shared.site.meters.clients)),
+            shared,
+        });
+        driver.take_over(broker, Instant::now());
+        driver.relay.client_sent(&from_client, Instant::now());
+        driver
+    }
+
+    /// The broker has answered all that it was sent.
+    fn take_over(&mut self, broker: Conversation, now: Instant) {
+        let (broker, from_broker, _) = broker.into_parts();
+        self.broker = Some(broker);
+        self.relay.broker_sent(&from_broker, now);
     }
 
     /// Ready when both sides have ended.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Poll::Ready(Some(orders)) = Pin::new(&mut self.orders).poll_next(cx) {
+            self.relay.obey(orders, Instant::now());
+        }
         while let Poll::Ready(Some(())) = Pin::new(&mut self.health_changes).poll_next(cx) {
             self.relay.health_changed(Instant::now());
         }
@@ -64,12 +89,14 @@ impl Driver {
             let mut moved = self.read_client(cx, now);
             moved |= self.write_broker(cx, now);
             moved |= self.read_broker(cx, now);
+            moved |= self.ask_peers(cx, now);
             moved |= self.park(cx, now);
             moved |= self.write_client(cx, now);
             self.hang_up();
-            if self.client.is_none() && self.broker.is_none() {
+            if self.relay.is_over() {
                 return Poll::Ready(());
             }
+            moved |= self.dial(cx, now);
             if moved {
                 continue;
             }
@@ -125,7 +152,7 @@ impl Driver {
 
     fn park(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         while let Some(job) = self.relay.next_job() {
-            (self.parker.get_or_insert_with(|| Parker::spawn(self.site.clone()))).park(job);
+            (self.parker.get_or_insert_with(|| Parker::spawn(self.shared.site.clone()))).park(job);
         }
         let mut moved = false;
         while let Some((ticket, outcome)) = self.parker.as_mut().and_then(|it| it.poll_outcome(cx)) {
@@ -135,14 +162,53 @@ impl Driver {
         moved
     }
 
+    fn ask_peers(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+        if self.asking.is_none()
+            && let Some(inquiry) = self.relay.take_inquiry()
+        {
+            let (health, address) = (self.shared.site.health.clone(), self.relay.terms().address);
+            self.asking = Some(Box::pin(async move {
+                let had_trouble = health.peers().troubled(address, inquiry.since.elapsed()).await;
+                (inquiry, had_trouble)
+            }));
+        }
+        let answer = outcome(&mut self.asking, cx);
+        answer.map(|(inquiry, had_trouble)| self.relay.peers_answered(inquiry, had_trouble, now)).is_some()
+    }
+
+    fn dial(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+        if self.relay.is_dialling() != self.dialling.is_some() {
+            let (introduction, login) = (self.introduction.clone(), self.relay.terms().login.clone());
+            self.dialling = self.relay.is_dialling().then(|| introduction.redial(self.shared.clone(), login).boxed());
+        }
+        match outcome(&mut self.dialling, cx) {
+            None => return false,
+            Some(Err(error)) => self.relay.dialled(Err(error), now),
+            Some(Ok(broker)) => {
+                self.relay.dialled(Ok(()), now);
+                self.take_over(broker, now);
+            }
+        }
+        true
+    }
+
     fn hang_up(&mut self) {
         if let Some(client) = self.client.take_if(|_| !self.relay.has_client()) {
             tokio::spawn(client.farewell(mem::take(self.relay.to_client())));
         }
-        if let Some(broker) = self.broker.take_if(|_| !self.relay.has_broker()) {
+        if let Some(broker) = self.broker.take_if(|_| !self.relay.has_socket()) {
             tokio::spawn(broker.farewell(mem::take(self.relay.to_broker())));
         }
     }
+}
+
+/// Polls the errand, if there is one, and ends it when it is done.
+fn outcome<T>(errand: &mut Option<BoxFuture<'static, T>>, cx: &mut Context<'_>) -> Option<T> {
+    let Poll::Ready(outcome) = errand.as_mut()?.poll_unpin(cx) else {
+        return None;
+    };
+    *errand = None;
+    Some(outcome)
 }
 
 /// Says whether `pending` got shorter.

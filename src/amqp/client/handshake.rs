@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use crate::amqp::broker::{Conversation, Error, Login};
+use super::redial::Introduction;
+use crate::amqp::broker::{Conversation, Error, Login, Tuning};
 use crate::amqp::relay::Capabilities;
 use crate::amqp::wire::{Malformed, Method, Table, TableBuf, Value, frame, text};
 
@@ -18,9 +19,9 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) struct Agreement {
     pub login: Login,
     pub capabilities: Capabilities,
+    pub introduction: Introduction,
     pub frame_limit: usize,
     pub client_heartbeat: u16,
-    pub broker_heartbeat: u16,
 }
 
 /// Starts at the broker's `connection.start`. A refusal is passed on.
@@ -54,19 +55,15 @@ impl Agreement {
             return Err(Malformed::Expected("connection.start-ok"));
         };
         properties.check_depth()?;
-        let theirs = properties.get(CAPABILITIES).and_then(Value::as_table).unwrap_or_default();
-        let has = |capability| theirs.get(capability).is_some_and(Value::is_true);
+        let has = |capability| capabilities(properties).get(capability).is_some_and(Value::is_true);
         self.capabilities = Capabilities { blocked: has(BLOCKED), cancel: has(CANCEL) };
         self.login.mechanism = mechanism.to_vec();
         self.login.responses.push(response.to_vec().into());
 
-        let mut ours = theirs.without(&[BLOCKED, CANCEL])?;
-        ours.push(BLOCKED, Value::TRUE);
-        ours.push(CANCEL, Value::TRUE);
-        let mut properties = properties.without(&[CAPABILITIES])?;
-        properties.push(CAPABILITIES, ours.as_table().into());
-        let properties = properties.as_table();
-        broker.say(0, Method::StartOk { properties, mechanism, response, locale });
+        let properties = with_capabilities(properties, &[BLOCKED, CANCEL])?;
+        // Without this, a later refusal of the login would look like one more lost socket.
+        self.introduction.properties = with_capabilities(properties.as_table(), &["authentication_failure_close"])?;
+        broker.say(0, Method::StartOk { properties: properties.as_table(), mechanism, response, locale });
         Ok(())
     }
 
@@ -89,7 +86,7 @@ impl Agreement {
         self.client_heartbeat = heartbeat;
         // A client turns heartbeats off because it cannot send them. riprap can.
         let heartbeat = if heartbeat == 0 { offered } else { heartbeat };
-        self.broker_heartbeat = heartbeat;
+        self.introduction.tuning = Tuning { channel_max, frame_max, heartbeat };
         broker.say(0, Method::TuneOk { channel_max, frame_max, heartbeat });
         Ok(())
     }
@@ -102,6 +99,18 @@ impl Agreement {
         broker.say(0, request);
         Ok(())
     }
+}
+
+fn capabilities(properties: Table<'_>) -> Table<'_> {
+    properties.get(CAPABILITIES).and_then(Value::as_table).unwrap_or_default()
+}
+
+fn with_capabilities(properties: Table<'_>, more: &[&str]) -> Result<TableBuf, Malformed> {
+    let mut capabilities = capabilities(properties).without(more)?;
+    more.iter().for_each(|capability| capabilities.push(capability, Value::TRUE));
+    let mut properties = properties.without(&[CAPABILITIES])?;
+    properties.push(CAPABILITIES, capabilities.as_table().into());
+    Ok(properties)
 }
 
 /// Plays the broker up to `connection.open`, the point at which every client shows a close's reason.

@@ -7,40 +7,42 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use super::driver::Driver;
 use super::handshake::{self, Agreement};
+use super::redial::PATIENCE;
 use crate::amqp::broker::{Conversation, Error, KEEPALIVE};
 use crate::amqp::relay::{Relay, Terms};
+use crate::amqp::resume::BACKOFF;
 use crate::amqp::wire::{GREETING, Method, code};
 use crate::net::{self, Stream};
 
-/// For the greeting, and again for the handshake. It is RabbitMQ's own `handshake_timeout`.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The longest that a new client waits for a broker to come back. Few clients would wait longer.
+const MAX_WAIT: Duration = Duration::from_secs(10);
 /// Some older libraries ask for 0-9 and speak 0-9-1, which RabbitMQ allows.
 const OLD_GREETING: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
 
-pub(super) async fn log_in(shared: &Shared, socket: TcpStream, address: IpAddr) -> Option<Box<Driver>> {
+pub(super) async fn log_in(shared: &Arc<Shared>, socket: TcpStream, address: IpAddr) -> Option<Box<Driver>> {
     let (mut client, greeting) = timeout(PATIENCE, greet(shared, socket, address)).await.ok()??;
     if ![GREETING, OLD_GREETING].contains(&&greeting) {
         client.outbox.push(GREETING);
         client.farewell().await;
         return None;
     }
-    let Ok(seat) = shared.seats.clone().try_acquire_owned() else {
+    let Some(seat) = shared.seats.take() else {
         let why = "NOT_ALLOWED - riprap has as many clients as amqp.max_clients allows; try again later";
         return refuse(client, address, code::NOT_ALLOWED, why).await;
     };
-    let mut broker = match shared.site.dialler.dial().await {
+    let mut broker = match await_broker(shared).await {
         Ok(broker) => broker,
         Err(error) => {
             let why = format!("CONNECTION_FORCED - riprap: {error}");
             return refuse(client, address, code::CONNECTION_FORCED, &why).await;
         }
     };
-    let Agreement { login, capabilities, frame_limit, client_heartbeat, broker_heartbeat } =
+    let Agreement { login, capabilities, introduction, frame_limit, client_heartbeat } =
         match timeout(PATIENCE, handshake::relay(&mut client, &mut broker)).await {
             Ok(Ok(agreement)) => agreement,
             outcome => {
@@ -62,15 +64,34 @@ pub(super) async fn log_in(shared: &Shared, socket: TcpStream, address: IpAddr) 
         capabilities,
         frame_limit,
         client_heartbeat,
-        broker_heartbeat,
+        broker_heartbeat: introduction.tuning.heartbeat,
     };
-    let relay = Relay::new(terms, shared.commons.clone(), Rng::new(), Instant::now());
-    Some(Driver::new(relay, client, broker, shared.site.clone(), seat))
+    let relay = Relay::new(terms, shared.orders.borrow().clone(), shared.commons.clone(), Rng::new(), Instant::now());
+    Some(Driver::new(relay, client, broker, introduction, shared.clone(), seat))
+}
+
+/// Waits out the start of an outage, but not one that has lasted `outage_timeout`.
+async fn await_broker(shared: &Shared) -> Result<Conversation, Error> {
+    let (began, mut rng, mut failures) = (Instant::now(), Rng::new(), 0);
+    loop {
+        let error = match shared.dial().await {
+            Ok(broker) => return Ok(broker),
+            Err(error) => error,
+        };
+        let pause = BACKOFF.pause(failures, &mut rng);
+        let opens_at = shared.commons.watch.view().breaker.opens_at(shared.orders.borrow().outage_timeout);
+        if opens_at.into_iter().chain([began + MAX_WAIT]).any(|end| end <= Instant::now() + pause) {
+            return Err(error);
+        }
+        sleep(pause).await;
+        failures += 1;
+    }
 }
 
 async fn greet(shared: &Shared, socket: TcpStream, address: IpAddr) -> Option<(Conversation, [u8; 8])> {
     net::tune_for_stalls(&socket, KEEPALIVE).ok()?;
-    let stream = match &shared.acceptor {
+    let acceptor = shared.acceptor.lock().clone();
+    let stream = match acceptor {
         None => Stream::Plain(socket),
         Some(acceptor) => {
             let failed = |error: &_| tracing::debug!(%address, %error, "an AMQP client's TLS failed");

@@ -3,25 +3,36 @@
 mod driver;
 mod handshake;
 mod login;
+mod redial;
+mod seats;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use parking_lot::Mutex;
+use seats::Seats;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio_rustls::TlsAcceptor;
 
+use super::broker::{Conversation, Error};
 use super::parking::Site;
-use super::relay::Commons;
+use super::relay::{Commons, Orders};
 
 pub struct Shared {
-    pub acceptor: Option<TlsAcceptor>,
+    pub acceptor: Mutex<Option<TlsAcceptor>>,
     pub site: Site,
     pub commons: Arc<Commons>,
-    /// One for each of `max_clients`.
-    pub seats: Arc<Semaphore>,
+    pub orders: watch::Sender<Orders>,
+    pub seats: Seats,
     pub next_id: AtomicU64,
+}
+
+impl Shared {
+    pub async fn dial(&self) -> Result<Conversation, Error> {
+        self.commons.watch.dial(&self.site.dialler).await
+    }
 }
 
 /// Serves one connection. `stranger` is held until it is logged in or gone.

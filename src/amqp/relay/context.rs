@@ -1,44 +1,77 @@
-//! What every channel of a connection works with: its terms, its two outboxes and the time.
+//! What every channel of a connection works with: its terms, its ways to both sides and the time.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
 use super::Ticket;
-use crate::amqp::broker::Login;
+use crate::amqp::broker::{Login, Watch};
 use crate::amqp::message::Memory;
 use crate::amqp::meters::Meters;
 use crate::amqp::parking::Job;
+use crate::amqp::resume::{Link, MAX_UNFINISHED, Supplies};
 use crate::amqp::retry::{Catalog, QueueKind, Rules};
+use crate::amqp::tally::{self, Figure, Mark, Tally};
 use crate::config;
 use crate::health::Health;
 use crate::net::Buffer;
 
-/// A side lags once this much waits to be written to it.
+/// The client lags once this much waits to be written to it.
 const HIGH_WATER: usize = 128 * 1024;
 
 /// What all connections share.
 pub struct Commons {
-    pub rules: Rules,
     pub catalog: Catalog,
     pub memory: Arc<Memory>,
     pub meters: Arc<Meters>,
+    pub tally: Arc<Tally>,
+    pub watch: Arc<Watch>,
     pub health: Arc<Health>,
 }
 
 impl Commons {
     pub fn new(settings: &config::Amqp, health: Arc<Health>) -> Self {
         Self {
-            rules: Rules::new(settings),
             catalog: Catalog::default(),
             memory: Memory::new(settings.max_memory.0),
             meters: Arc::default(),
+            tally: Arc::default(),
+            watch: Watch::new(health.clone()),
             health,
         }
     }
+}
+
+/// What a reload or a shutdown changes for every connection.
+#[derive(Clone)]
+pub struct Orders {
+    pub rules: Arc<Rules>,
+    pub outage_timeout: Option<Duration>,
+    pub course: Course,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Course {
+    Serve,
+    /// Deliver no more, and close once the client has nothing in hand.
+    Finish,
+    /// Close now.
+    Leave,
+}
+
+impl Orders {
+    pub fn new(settings: &config::Amqp, course: Course) -> Self {
+        Self { rules: Arc::new(Rules::new(settings)), outage_timeout: settings.outage_timeout.get(), course }
+    }
+}
+
+/// Asks the other replicas whether the client's address had trouble, for messages that would be given up.
+pub struct Inquiry {
+    pub tickets: Vec<Ticket>,
+    pub since: Instant,
 }
 
 /// Who a client is, and what was agreed at login.
@@ -63,24 +96,33 @@ pub struct Capabilities {
 
 pub(super) struct Context {
     pub to_client: Buffer,
-    pub to_broker: Buffer,
+    pub link: Link,
+    /// The large messages that the client is in the middle of publishing.
+    pub unfinished: Arc<Memory>,
     pub jobs: VecDeque<Job<Ticket>>,
+    pub inquiry: Option<Inquiry>,
     /// A delivery was put off until the client has caught up.
     pub awaits_client: bool,
     pub terms: Terms,
+    pub orders: Orders,
     pub commons: Arc<Commons>,
     pub rng: Rng,
     pub now: Instant,
 }
 
 impl Context {
-    pub fn new(terms: Terms, commons: Arc<Commons>, rng: Rng, now: Instant) -> Self {
+    pub fn new(terms: Terms, orders: Orders, commons: Arc<Commons>, mut rng: Rng, now: Instant) -> Self {
+        let supplies =
+            Supplies { memory: commons.memory.clone(), meters: commons.meters.clone(), watch: commons.watch.clone() };
         Self {
             to_client: Buffer::default(),
-            to_broker: Buffer::default(),
+            link: Link::new(supplies, orders.outage_timeout, rng.fork()),
+            unfinished: Memory::new(MAX_UNFINISHED),
             jobs: VecDeque::new(),
+            inquiry: None,
             awaits_client: false,
             terms,
+            orders,
             commons,
             rng,
             now,
@@ -91,8 +133,16 @@ impl Context {
         self.to_client.len() >= HIGH_WATER
     }
 
-    pub fn broker_lags(&self) -> bool {
-        self.to_broker.len() >= HIGH_WATER
+    pub fn is_stopping(&self) -> bool {
+        self.orders.course != Course::Serve
+    }
+
+    pub fn key(&self, queue: &[u8]) -> tally::Key {
+        (self.terms.login.vhost.as_slice().into(), queue.into())
+    }
+
+    pub fn mark(&self, queue: &[u8], figure: Figure) -> Mark {
+        self.commons.tally.mark(self.key(queue), figure)
     }
 
     pub fn kind_of(&self, queue: &[u8]) -> QueueKind {

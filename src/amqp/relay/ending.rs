@@ -2,38 +2,61 @@
 
 use std::time::{Duration, Instant};
 
-use super::Relay;
 use super::channel::Channel;
-use crate::amqp::wire::{Frame, Malformed, Method, code};
+use super::{Course, Relay};
+use crate::amqp::wire::{Frame, Malformed, Method, OwnedMethod, code};
 
 /// How long a client gets to answer a close, before its socket is shut.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
-/// How long the broker gets to take what is left and answer a close.
-const BROKER_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a shutdown waits for a moment at which the client is owed no answer or confirm.
+const LULL_PATIENCE: Duration = Duration::from_secs(1);
+const SHUTDOWN: &str = "CONNECTION_FORCED - riprap is shutting down; connect again";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ClientSide {
     Open,
+    /// riprap is shutting down, and it has nothing in hand.
+    Finished {
+        until: Instant,
+    },
+    /// It has been told of the shutdown. What it sent before it heard still goes to the broker.
+    Leaving {
+        until: Instant,
+    },
     /// It has sent a close, and waits for the answer.
     Closing,
-    /// It has been sent a close.
+    /// It has been sent the broker's close.
     Dismissed {
         until: Instant,
     },
     Gone,
 }
 
+impl ClientSide {
+    #[inline]
+    pub fn is_heard(self) -> bool {
+        matches!(self, Self::Open | Self::Finished { .. } | Self::Leaving { .. })
+    }
+
+    #[inline]
+    pub fn is_listening(self) -> bool {
+        matches!(self, Self::Open | Self::Finished { .. } | Self::Closing)
+    }
+
+    pub fn deadline(self) -> Option<Instant> {
+        match self {
+            Self::Finished { until } | Self::Leaving { until } | Self::Dismissed { until } => Some(until),
+            Self::Open | Self::Closing | Self::Gone => None,
+        }
+    }
+}
+
 pub(super) enum BrokerSide {
     Open,
-    /// Parking is under way. Afterwards it is sent the client's close, or else riprap's.
-    Draining {
-        close: Option<Vec<u8>>,
-    },
-    /// It has been sent a close.
-    Closing {
-        until: Instant,
-    },
-    Gone,
+    /// Parking is under way. Afterwards the link is given this close.
+    Draining(OwnedMethod),
+    /// The link has the close, or has ended.
+    Closing,
 }
 
 impl Relay {
@@ -42,36 +65,29 @@ impl Relay {
         self.client != ClientSide::Gone
     }
 
-    pub fn has_broker(&self) -> bool {
-        !matches!(self.broker, BrokerSide::Gone)
+    pub fn is_over(&self) -> bool {
+        !self.has_client() && self.cx.link.is_over()
     }
 
     pub fn client_left(&mut self, now: Instant) {
         self.cx.now = now;
         self.cx.to_client.clear();
-        self.client = ClientSide::Gone;
-        self.drain(None);
+        self.part();
         self.advance();
     }
 
-    pub fn broker_left(&mut self, why: &str, now: Instant) {
-        self.cx.now = now;
-        self.lose_broker(why);
-    }
-
-    pub(super) fn client_closes(&mut self, close: Frame<'_>) {
-        self.client = ClientSide::Closing;
-        self.drain(Some(close.bytes.to_vec()));
-    }
-
-    /// After a close, the protocol has a peer ignore everything but a close and its answer.
-    pub(super) fn closing_client_said(&mut self, method: Option<Method<'_>>) {
-        if let ClientSide::Dismissed { .. } = self.client {
-            match method {
-                Some(Method::Close { .. }) => Method::CloseOk.write(0, &mut self.cx.to_client),
-                Some(Method::CloseOk) => self.client = ClientSide::Gone,
-                _ => {}
+    /// Takes the client's `connection.close` or `close-ok`.
+    pub(super) fn client_ends(&mut self, method: Method<'_>) {
+        match (self.client, method) {
+            (ClientSide::Open | ClientSide::Finished { .. }, Method::Close { .. }) => {
+                self.client = ClientSide::Closing;
+                self.drain(method);
             }
+            (ClientSide::Leaving { .. } | ClientSide::Dismissed { .. }, Method::CloseOk) => self.part(),
+            (ClientSide::Leaving { .. } | ClientSide::Dismissed { .. }, _) => {
+                Method::CloseOk.write(0, &mut self.cx.to_client);
+            }
+            _ => {}
         }
     }
 
@@ -80,56 +96,45 @@ impl Relay {
         tracing::info!(address = %self.cx.terms.address, %malformed, "an AMQP client broke the protocol");
         let (code, text) = malformed.reply();
         Method::close(code, &text).write(0, &mut self.cx.to_client);
-        self.client = ClientSide::Gone;
-        self.drain(None);
+        self.part();
     }
 
     pub(super) fn broker_closes(&mut self, close: Frame<'_>) {
-        Method::CloseOk.write(0, &mut self.cx.to_broker);
-        if self.has_client() {
+        self.forget_broker();
+        if self.client.is_listening() {
             self.cx.to_client.push(close.bytes);
-        }
-        self.dismiss_client();
-    }
-
-    pub(super) fn broker_closed(&mut self) {
-        if self.client == ClientSide::Closing {
-            Method::CloseOk.write(0, &mut self.cx.to_client);
-            self.client = ClientSide::Gone;
-        }
-        self.lose_broker("it closed the connection");
-    }
-
-    pub(super) fn lose_broker(&mut self, why: &str) {
-        if !self.has_broker() {
-            return;
-        }
-        self.cx.to_broker.clear();
-        if self.has_client() {
-            tracing::warn!(address = %self.cx.terms.address, why, "an AMQP client lost its broker");
-            let text = format!("CONNECTION_FORCED - riprap lost the broker: {why}; connect again");
-            Method::close(code::CONNECTION_FORCED, &text).write(0, &mut self.cx.to_client);
-        }
-        self.dismiss_client();
-    }
-
-    /// Follows a close that was written to the client.
-    fn dismiss_client(&mut self) {
-        self.broker = BrokerSide::Gone;
-        self.channels.clear();
-        if self.client == ClientSide::Closing {
-            // The two closes have crossed, and each is owed its answer.
-            Method::CloseOk.write(0, &mut self.cx.to_client);
-        }
-        if self.has_client() {
-            let until = self.cx.now + CLIENT_PATIENCE;
+            if self.client == ClientSide::Closing {
+                // The two closes have crossed, and each is owed its answer.
+                Method::CloseOk.write(0, &mut self.cx.to_client);
+            }
+            self.client = ClientSide::Dismissed { until: self.cx.now + CLIENT_PATIENCE };
+        } else if let ClientSide::Leaving { until } = self.client {
             self.client = ClientSide::Dismissed { until };
         }
     }
 
-    fn drain(&mut self, close: Option<Vec<u8>>) {
+    pub(super) fn broker_closed(&mut self) {
+        self.forget_broker();
+        if self.client == ClientSide::Closing {
+            Method::CloseOk.write(0, &mut self.cx.to_client);
+        }
+        self.client = ClientSide::Gone;
+    }
+
+    fn forget_broker(&mut self) {
+        self.broker = BrokerSide::Closing;
+        self.channels.clear();
+    }
+
+    /// Goes on without the client.
+    fn part(&mut self) {
+        self.client = ClientSide::Gone;
+        self.drain(Method::close(code::SUCCESS, "the client left"));
+    }
+
+    fn drain(&mut self, close: Method<'_>) {
         if let BrokerSide::Open = self.broker {
-            self.broker = BrokerSide::Draining { close };
+            self.broker = BrokerSide::Draining(close.into());
             for channel in self.channels.values_mut() {
                 channel.drain(None, &mut self.cx);
             }
@@ -137,36 +142,32 @@ impl Relay {
         }
     }
 
-    pub(super) fn ending_deadline(&self) -> Option<Instant> {
-        match (self.client, &self.broker) {
-            (ClientSide::Dismissed { until }, _) | (_, &BrokerSide::Closing { until }) => Some(until),
-            _ => None,
+    #[inline]
+    pub(super) fn advance_ending(&mut self) {
+        match self.client {
+            ClientSide::Open | ClientSide::Finished { .. } if self.cx.is_stopping() => self.advance_shutdown(),
+            client if client.deadline().is_some_and(|until| until <= self.cx.now) => self.part(),
+            _ => {}
+        }
+        if let BrokerSide::Draining(close) = &self.broker
+            && !self.channels.values().any(Channel::is_draining)
+        {
+            self.cx.link.close(close.clone());
+            self.broker = BrokerSide::Closing;
         }
     }
 
-    pub(super) fn advance_ending(&mut self) {
-        let now = self.cx.now;
-        match &mut self.broker {
-            BrokerSide::Draining { close } if !self.channels.values().any(Channel::is_draining) => {
-                match close {
-                    Some(close) => self.cx.to_broker.push(close),
-                    None => Method::close(code::SUCCESS, "the client left").write(0, &mut self.cx.to_broker),
-                }
-                let until = now + BROKER_PATIENCE;
-                self.broker = BrokerSide::Closing { until };
+    fn advance_shutdown(&mut self) {
+        let (now, link) = (self.cx.now, &self.cx.link);
+        let has_work = link.is_in_transaction() || self.channels.values().any(Channel::has_work_in_hand);
+        let until = self.client.deadline().unwrap_or(now + LULL_PATIENCE);
+        self.client = match self.cx.orders.course {
+            Course::Finish if has_work => ClientSide::Open,
+            Course::Finish if now < until && !link.is_quiet() => ClientSide::Finished { until },
+            _ => {
+                Method::close(code::CONNECTION_FORCED, SHUTDOWN).write(0, &mut self.cx.to_client);
+                ClientSide::Leaving { until: now + CLIENT_PATIENCE }
             }
-            BrokerSide::Closing { until } if *until <= now => {
-                // Under an alarm the broker reads nothing, and the client may choose to wait.
-                if self.is_blocked && self.client == ClientSide::Closing {
-                    *until = now + BROKER_PATIENCE;
-                } else {
-                    self.lose_broker("it did not answer a close");
-                }
-            }
-            _ => {}
-        }
-        if matches!(self.client, ClientSide::Dismissed { until } if until <= now) {
-            self.client = ClientSide::Gone;
-        }
+        };
     }
 }

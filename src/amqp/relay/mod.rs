@@ -1,30 +1,34 @@
 //! One client's connection and its broker's, as a state machine without I/O.
 //!
 //! Bytes, events and the time go in. Bytes for either side and parking jobs come out. This file
-//! deals with the connection as a whole; each [`channel`] deals with its own frames.
+//! deals with the client's side of the connection as a whole, [`upstream`] with the broker's, and
+//! each [`channel`] with its own frames.
 
+mod blocking;
 mod channel;
 mod context;
 mod ending;
 mod pulse;
 #[cfg(test)]
 mod tests;
+mod upstream;
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
+use blocking::Blocking;
 use channel::Channel;
 pub use channel::Ticket;
 use context::Context;
-pub use context::{Capabilities, Commons, Terms};
+pub use context::{Capabilities, Commons, Course, Inquiry, Orders, Terms};
 use ending::{BrokerSide, ClientSide};
 use fastrand::Rng;
 use pulse::Pulse;
 
 use super::parking::{Job, Outcome};
-use super::wire::{Frame, Kind, Malformed, Method, Scanner, frame};
+use super::wire::{Frame, Kind, Malformed, Method, Scanner};
 use crate::net::Buffer;
 
 pub struct Relay {
@@ -41,17 +45,16 @@ pub struct Relay {
     stirred: Vec<u16>,
     /// No channel has anything to do before this.
     wake: Option<Instant>,
-    /// The broker has said that it does not read publishers.
-    is_blocked: bool,
+    blocking: Blocking,
 }
 
 impl Relay {
     /// Takes over once both sides have logged in.
-    pub fn new(terms: Terms, commons: Arc<Commons>, rng: Rng, now: Instant) -> Self {
+    pub fn new(terms: Terms, orders: Orders, commons: Arc<Commons>, rng: Rng, now: Instant) -> Self {
         Self {
             client_pulse: Pulse::new(terms.client_heartbeat, now),
             broker_pulse: Pulse::new(terms.broker_heartbeat, now),
-            cx: Context::new(terms, commons, rng, now),
+            cx: Context::new(terms, orders, commons, rng, now),
             client: ClientSide::Open,
             broker: BrokerSide::Open,
             from_client: Scanner::default(),
@@ -60,7 +63,7 @@ impl Relay {
             channels_opened: 0,
             stirred: Vec::new(),
             wake: None,
-            is_blocked: false,
+            blocking: Blocking::Reading,
         }
     }
 
@@ -68,21 +71,21 @@ impl Relay {
         &mut self.cx.to_client
     }
 
-    pub fn to_broker(&mut self) -> &mut Buffer {
-        &mut self.cx.to_broker
+    pub fn terms(&self) -> &Terms {
+        &self.cx.terms
     }
 
     pub fn next_job(&mut self) -> Option<Job<Ticket>> {
         self.cx.jobs.pop_front()
     }
 
-    /// Neither side is read faster than the other takes its bytes.
-    pub fn wants_client_bytes(&self) -> bool {
-        self.has_client() && !self.cx.broker_lags()
+    pub fn take_inquiry(&mut self) -> Option<Inquiry> {
+        self.cx.inquiry.take()
     }
 
-    pub fn wants_broker_bytes(&self) -> bool {
-        self.has_broker() && !self.cx.client_lags()
+    /// Neither side is read faster than the other takes its bytes.
+    pub fn wants_client_bytes(&self) -> bool {
+        self.has_client() && self.cx.link.has_room()
     }
 
     pub fn client_sent(&mut self, bytes: &[u8], now: Instant) {
@@ -97,37 +100,30 @@ impl Relay {
         self.advance();
     }
 
-    pub fn broker_sent(&mut self, bytes: &[u8], now: Instant) {
-        self.cx.now = now;
-        self.broker_pulse.heard(now);
-        let mut scanner = mem::take(&mut self.from_broker);
-        // A broker cannot split a header frame, so it sends one whole whatever was agreed.
-        match scanner.scan(bytes, frame::LARGEST, |frame| self.broker_frame(frame)) {
-            Ok(()) => self.from_broker = scanner,
-            Err(malformed) => self.lose_broker(&format!("it broke the protocol: {malformed}")),
-        }
-        self.advance();
-    }
-
     /// The client's socket took some bytes.
     pub fn client_read(&mut self, now: Instant) {
         self.cx.now = now;
         self.client_pulse.spoke(now);
         if !self.cx.client_lags() && mem::take(&mut self.cx.awaits_client) {
             self.stirred.extend(self.channels.keys());
-            self.advance();
         }
-    }
-
-    /// The broker's socket took some bytes.
-    pub fn broker_read(&mut self, now: Instant) {
-        self.broker_pulse.spoke(now);
+        self.advance();
     }
 
     pub fn parking_reported(&mut self, ticket: Ticket, outcome: Outcome, now: Instant) {
+        self.resolve(ticket, now, |channel, cx| channel.parking_reported(ticket, outcome, cx));
+    }
+
+    pub fn peers_answered(&mut self, inquiry: Inquiry, had_trouble: bool, now: Instant) {
+        for ticket in inquiry.tickets {
+            self.resolve(ticket, now, |channel, cx| channel.peers_answered(ticket, had_trouble, cx));
+        }
+    }
+
+    fn resolve(&mut self, ticket: Ticket, now: Instant, report: impl FnOnce(&mut Channel, &mut Context)) {
         self.cx.now = now;
-        if let Some(channel) = self.channels.get_mut(&ticket.channel) {
-            channel.parking_reported(ticket, outcome, &mut self.cx);
+        if let Some(channel) = self.channels.get_mut(&ticket.channel).filter(|channel| channel.issued(ticket)) {
+            report(channel, &mut self.cx);
             self.stirred.push(ticket.channel);
             self.advance();
         }
@@ -140,18 +136,26 @@ impl Relay {
         self.advance();
     }
 
+    pub fn obey(&mut self, orders: Orders, now: Instant) {
+        self.cx.link.set_outage_timeout(orders.outage_timeout);
+        self.cx.orders = orders;
+        self.channels.values_mut().for_each(|channel| channel.review_policies(&self.cx));
+        self.health_changed(now);
+    }
+
     /// When [`Self::tick`] is next needed.
     pub fn deadline(&self) -> Option<Instant> {
         let client = self.client_pulse.deadline().filter(|_| self.has_client());
-        let broker = self.broker_pulse.deadline().filter(|_| self.has_broker());
-        let deadlines = [self.wake, client, broker, self.ending_deadline()];
+        let broker = self.broker_pulse.deadline().filter(|_| self.has_socket());
+        let deadlines =
+            [self.wake, client, broker, self.cx.link.deadline(), self.blocking.deadline(), self.client.deadline()];
         deadlines.into_iter().flatten().min()
     }
 
     pub fn tick(&mut self, now: Instant) {
         self.cx.now = now;
         // Silence says nothing about a peer that is not being read, or that was told to wait.
-        if !self.wants_client_bytes() || self.is_blocked {
+        if !self.wants_client_bytes() || self.blocking.is_blocked() {
             self.client_pulse.heard(now);
         }
         if !self.wants_broker_bytes() {
@@ -161,14 +165,14 @@ impl Relay {
             tracing::info!(address = %self.cx.terms.address, "an AMQP client missed its heartbeats");
             self.client_left(now);
         }
-        if self.broker_pulse.has_stopped(now) {
-            self.lose_broker("it missed its heartbeats");
+        if self.has_socket() && self.broker_pulse.has_stopped(now) {
+            self.cx.link.lose("it missed its heartbeats", now);
         }
         if self.has_client() {
             self.client_pulse.beat(now, &mut self.cx.to_client);
         }
-        if self.has_broker() {
-            self.broker_pulse.beat(now, &mut self.cx.to_broker);
+        if self.has_socket() {
+            self.broker_pulse.beat(now, self.cx.link.to_broker());
         }
         if self.wake.take_if(|wake| *wake <= now).is_some() {
             self.stirred.extend(self.channels.keys());
@@ -183,75 +187,55 @@ impl Relay {
             Kind::Header | Kind::Body => None,
         };
         match method {
-            _ if self.client != ClientSide::Open => self.closing_client_said(method),
-            Some(Method::Close { .. }) if frame.channel == 0 => self.client_closes(frame),
-            Some(Method::UpdateSecret { secret, .. }) => {
+            Some(method @ (Method::Close { .. } | Method::CloseOk)) if frame.channel == 0 => self.client_ends(method),
+            _ if !self.client.is_heard() => {}
+            Some(method @ Method::UpdateSecret { secret, .. }) => {
                 self.cx.terms.login = Arc::new(self.cx.terms.login.with_secret(secret));
-                self.cx.to_broker.push(frame.bytes);
+                self.cx.link.send(frame.channel, method);
             }
-            Some(Method::ChannelOpen { .. }) if frame.channel != 0 => {
+            Some(method @ Method::ChannelOpen { .. }) if frame.channel != 0 => {
                 self.channels_opened += 1;
                 let mut channel = Channel::new(frame.channel, self.channels_opened);
                 if let Some(previous) = self.channels.remove(&frame.channel) {
                     channel.succeed(previous, &mut self.cx);
                 }
                 self.channels.insert(frame.channel, channel);
-                self.cx.to_broker.push(frame.bytes);
+                self.cx.link.send(frame.channel, method);
             }
-            _ => match self.channels.get_mut(&frame.channel) {
-                Some(channel) => {
+            _ => match (self.channels.get_mut(&frame.channel), method) {
+                (Some(channel), _) => {
                     channel.client_frame(frame, method, &mut self.cx)?;
                     stir(&mut self.stirred, channel);
                 }
-                // The broker knows best what to say to that.
-                None => self.cx.to_broker.push(frame.bytes),
+                // The broker knows best what to say to these.
+                (None, Some(method)) => self.cx.link.send(frame.channel, method),
+                (None, None) => self.cx.link.send_stray(frame),
             },
         }
         Ok(())
     }
 
-    fn broker_frame(&mut self, frame: Frame<'_>) -> Result<(), Malformed> {
-        let method = match frame.kind {
-            _ if !self.has_broker() => return Ok(()),
-            Kind::Heartbeat => return Ok(()),
-            Kind::Method => Some(Method::parse(frame.payload)?),
-            Kind::Header | Kind::Body => None,
-        };
-        match method {
-            Some(Method::Close { .. }) => self.broker_closes(frame),
-            Some(Method::CloseOk) => self.broker_closed(),
-            Some(method @ (Method::Blocked { .. } | Method::Unblocked)) => {
-                self.is_blocked = method != Method::Unblocked;
-                self.client_pulse.heard(self.cx.now);
-                if self.cx.terms.capabilities.blocked && self.has_client() {
-                    self.cx.to_client.push(frame.bytes);
-                }
-            }
-            _ if !self.has_client() => {}
-            _ => match self.channels.get_mut(&frame.channel) {
-                Some(channel) => {
-                    channel.broker_frame(frame, method, &mut self.cx)?;
-                    stir(&mut self.stirred, channel);
-                }
-                None => self.cx.to_client.push(frame.bytes),
-            },
-        }
-        Ok(())
-    }
-
-    /// Does what no frame asks for directly: retries, fresh windows and closes that were put off.
+    /// Does what no frame asks for directly: retries, fresh windows, restoring, and closes that were put off.
     fn advance(&mut self) {
-        while let Some(number) = self.stirred.pop() {
-            let Some(channel) = self.channels.get_mut(&number) else {
-                continue;
-            };
+        loop {
+            while let Some(number) = self.stirred.pop() {
+                self.advance_channel(number);
+            }
+            self.advance_ending();
+            if !self.advance_link() && self.stirred.is_empty() {
+                return self.advance_blocking();
+            }
+        }
+    }
+
+    fn advance_channel(&mut self, number: u16) {
+        if let Some(channel) = self.channels.get_mut(&number) {
             let wake = channel.advance(&mut self.cx);
             self.wake = self.wake.into_iter().chain(wake).min();
             if channel.is_over() {
                 self.channels.remove(&number);
             }
         }
-        self.advance_ending();
     }
 }
 

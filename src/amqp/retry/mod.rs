@@ -7,5 +7,5 @@ mod timetable;
 
 pub use attempts::{ATTEMPT_HEADER, Attempts, Cause};
 pub use catalog::{Catalog, Lifetime, QueueKind};
-pub use policy::{Policy, Rules};
+pub use policy::{Policy, Rules, is_temporary};
 pub use timetable::Timetable;

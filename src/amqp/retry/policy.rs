@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::{Cause, Lifetime, QueueKind};
+use crate::amqp::resume::GENERATED_PREFIX;
 use crate::config::{self, OnReject, QueueRule, Retries};
 use crate::health::Health;
 
@@ -26,6 +27,14 @@ pub struct Policy {
     max_hold: Option<Duration>,
 }
 
+/// An empty name stands for a server-named queue.
+pub fn is_temporary(queue: &[u8], kind: QueueKind) -> bool {
+    queue.is_empty()
+        || queue.starts_with(RESERVED_PREFIX)
+        || queue.starts_with(GENERATED_PREFIX)
+        || kind.lifetime != Lifetime::Lasting
+}
+
 impl Rules {
     pub fn new(settings: &config::Amqp) -> Self {
         Self { base: settings.retries.clone(), queues: settings.queues.clone(), max_hold: settings.max_hold.get() }
@@ -34,9 +43,7 @@ impl Rules {
     /// `None` for a queue that riprap leaves alone.
     pub fn policy(&self, queue: &[u8], kind: QueueKind) -> Option<Policy> {
         let rule = self.rule(queue);
-        let is_untouched = queue.is_empty()
-            || queue.starts_with(RESERVED_PREFIX)
-            || kind.lifetime != Lifetime::Lasting
+        let is_untouched = is_temporary(queue, kind)
             || kind.is_stream
             || rule.is_some_and(|rule| !rule.retry)
             || self.holds_dead_letters(queue);

@@ -26,6 +26,10 @@ impl<K: Ord + Copy, V> Timetable<K, V> {
         self.times.extend(time.map(|time| (time, key)));
     }
 
+    pub fn get(&self, key: K) -> Option<&V> {
+        self.entries.get(&key).map(|(value, _)| value)
+    }
+
     pub fn remove(&mut self, key: K) -> Option<V> {
         let (value, time) = self.entries.remove(&key)?;
         if let Some(time) = time {

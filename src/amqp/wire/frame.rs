@@ -103,6 +103,16 @@ impl Scanner {
     }
 }
 
+/// The frames that riprap has itself put in a buffer.
+#[inline]
+pub fn each(mut frames: &[u8]) -> impl Iterator<Item = Frame<'_>> {
+    std::iter::from_fn(move || {
+        let frame = Frame::parse(frames, LARGEST).ok()??;
+        frames = frames.get(frame.bytes.len()..)?;
+        Some(frame)
+    })
+}
+
 /// The size of the largest frame under a negotiated `frame_max`.
 pub fn limit(frame_max: u32) -> usize {
     match frame_max {

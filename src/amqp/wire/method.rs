@@ -6,6 +6,14 @@ use crate::net::Buffer;
 
 /// The bits of each method's `flags`.
 pub mod flag {
+    pub mod exchange {
+        pub const PASSIVE: u8 = 1;
+        pub const AUTO_DELETE: u8 = 4;
+        pub const NO_WAIT: u8 = 16;
+    }
+    pub mod exchange_delete {
+        pub const NO_WAIT: u8 = 2;
+    }
     pub mod declare {
         pub const PASSIVE: u8 = 1;
         pub const DURABLE: u8 = 2;
@@ -72,22 +80,25 @@ macro_rules! methods {
                 Ok(method)
             }
 
-            /// Writes it as a frame.
-            pub fn write(self, channel: u16, out: &mut Buffer) {
-                let mut writer = Writer::default();
+            /// Its class, and its number in that class.
+            fn id(self) -> (u16, u16) {
+                match self {
+                    $(Self::$name { .. } => ($class, $id),)*
+                    Self::Other { class, id, .. } => (class, id),
+                }
+            }
+
+            #[inline]
+            fn encode(self, writer: &mut Writer) {
+                let (class, id) = self.id();
+                writer.u16(class);
+                writer.u16(id);
                 match self {
                     $(Self::$name $({ $($field),* })? => {
-                        writer.u16($class);
-                        writer.u16($id);
                         $($(writer.$kind($field);)*)?
                     })*
-                    Self::Other { class, id, fields } => {
-                        writer.u16(class);
-                        writer.u16(id);
-                        writer.raw(fields);
-                    }
+                    Self::Other { fields, .. } => writer.raw(fields),
                 }
-                frame::write(out, Kind::Method, channel, &writer.0);
             }
         }
     };
@@ -113,12 +124,19 @@ methods! {
     20 40 ChannelClose { code: u16, text: name, class: u16, id: u16 };
     20 41 ChannelCloseOk;
 
+    40 10 ExchangeDeclare { ticket: u16, exchange: name, kind: name, flags: u8, arguments: table };
+    40 20 ExchangeDelete { ticket: u16, exchange: name, flags: u8 };
+    40 30 ExchangeBind { ticket: u16, destination: name, source: name, routing_key: name, no_wait: bool, arguments: table };
+    40 40 ExchangeUnbind { ticket: u16, destination: name, source: name, routing_key: name, no_wait: bool, arguments: table };
+
     50 10 Declare { ticket: u16, queue: name, flags: u8, arguments: table };
     50 11 DeclareOk { queue: name, messages: u32, consumers: u32 };
+    50 20 Bind { ticket: u16, queue: name, exchange: name, routing_key: name, no_wait: bool, arguments: table };
     50 30 Purge { ticket: u16, queue: name, no_wait: bool };
     50 31 PurgeOk { messages: u32 };
     50 40 Delete { ticket: u16, queue: name, flags: u8 };
     50 41 DeleteOk { messages: u32 };
+    50 50 Unbind { ticket: u16, queue: name, exchange: name, routing_key: name, arguments: table };
 
     60 10 Qos { size: u32, count: u16, global: bool };
     60 11 QosOk;
@@ -153,5 +171,65 @@ impl<'a> Method<'a> {
         let fits = |&end: &usize| text.is_char_boundary(end);
         let end = (0..=super::MAX_NAME).rfind(fits).unwrap_or_default();
         Self::Close { code, text: text.get(..end).unwrap_or_default().as_bytes(), class: 0, id: 0 }
+    }
+
+    /// Writes it as a frame.
+    pub fn write(self, channel: u16, out: &mut Buffer) {
+        let mut writer = Writer::default();
+        self.encode(&mut writer);
+        frame::write(out, Kind::Method, channel, &writer.0);
+    }
+
+    /// Whether a broker answers it, unless it says `no_wait`.
+    pub fn is_request(self) -> bool {
+        matches!(
+            self.id(),
+            (10, 70)
+                | (20, 10 | 20 | 40)
+                | (30 | 85, 10)
+                | (40, 10 | 20 | 30 | 40)
+                | (50, 10 | 20 | 30 | 40 | 50)
+                | (60, 10 | 20 | 30 | 70 | 110)
+                | (90, 10 | 20 | 30)
+        )
+    }
+
+    /// An answer has the number after its request's, but for `basic.get-empty` and `exchange.unbind-ok`.
+    pub fn answers(self, request: Method<'_>) -> bool {
+        match (request.id(), self.id()) {
+            ((60, 70), (60, 72)) | ((40, 40), (40, 51)) => true,
+            ((class, id), answer) => answer == (class, id.wrapping_add(1)),
+        }
+    }
+
+    /// The delivery tag of an ack, a nack or a reject.
+    #[inline]
+    pub fn settled_tag(&mut self) -> Option<&mut u64> {
+        match self {
+            Self::Ack { tag, .. } | Self::Nack { tag, .. } | Self::Reject { tag, .. } => Some(tag),
+            _ => None,
+        }
+    }
+}
+
+/// A method that outlives the bytes that it came in.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnedMethod(Box<[u8]>);
+
+impl From<Method<'_>> for OwnedMethod {
+    fn from(method: Method<'_>) -> Self {
+        let mut writer = Writer::default();
+        method.encode(&mut writer);
+        Self(writer.0.as_slice().into())
+    }
+}
+
+impl OwnedMethod {
+    pub fn get(&self) -> Method<'_> {
+        Method::parse(&self.0).expect("riprap encoded it")
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
     }
 }

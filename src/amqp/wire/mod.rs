@@ -11,7 +11,7 @@ mod tests;
 use std::borrow::Cow;
 
 pub use frame::{Frame, Kind, Scanner};
-pub use method::Method;
+pub use method::{Method, OwnedMethod};
 pub use properties::{Header, Property};
 pub use table::{Table, TableBuf, Value};
 
@@ -26,10 +26,13 @@ pub mod code {
     pub const CONNECTION_FORCED: u16 = 320;
     pub const ACCESS_REFUSED: u16 = 403;
     pub const NOT_FOUND: u16 = 404;
+    pub const RESOURCE_LOCKED: u16 = 405;
+    pub const PRECONDITION_FAILED: u16 = 406;
     pub const FRAME_ERROR: u16 = 501;
     pub const SYNTAX_ERROR: u16 = 502;
     pub const UNEXPECTED_FRAME: u16 = 505;
     pub const NOT_ALLOWED: u16 = 530;
+    pub const INTERNAL_ERROR: u16 = 541;
 }
 
 /// How a peer broke the protocol.
@@ -47,6 +50,8 @@ pub enum Malformed {
     ValueType(u8),
     #[error("tables are nested more than {} deep", table::MAX_DEPTH)]
     TooDeep,
+    #[error("the messages that are being published add up to more than 512 MiB")]
+    TooLarge,
     #[error("expected {0}")]
     Expected(&'static str),
 }

@@ -35,8 +35,10 @@ async fn a_recovered_job_keeps_its_start_and_so_still_expires() {
     assert_eq!(db.value(is_runnable).await, "t");
     assert_eq!(operation().await, before);
 
-    db.run("UPDATE delayed_jobs SET failed_at = now(); UPDATE operations SET started_at = started_at - '1 min'::interval")
-        .await;
+    db.run(
+        "UPDATE delayed_jobs SET failed_at = now(); UPDATE operations SET started_at = started_at - '1 min'::interval",
+    )
+    .await;
     assert_eq!(sweep.recover().await, (0, "jobs: found 0, recovered 0, skipped 0, failed 0\n".into()));
 }
 

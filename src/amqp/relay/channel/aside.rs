@@ -9,11 +9,12 @@ use super::settle::Settlement;
 use super::{Channel, Context};
 use crate::amqp::message::Message;
 use crate::amqp::meters::Counted;
+use crate::amqp::tally::Mark;
 
 pub(super) struct Aside {
     pub delivery: Delivery,
     pub stage: Stage,
-    _waiting: Option<Counted>,
+    _waiting: Option<(Counted, Mark)>,
 }
 
 pub(super) enum Stage {
@@ -22,6 +23,8 @@ pub(super) enum Stage {
     Pausing(Failure),
     /// Its pause is over, but the client has no room.
     Due(Failure),
+    /// It is given up, unless another replica knows of trouble.
+    Asking(Failure),
     /// The parker has a weak reference to the message, so dropping this withdraws the job.
     Parking(Failure, Arc<Message>),
 }
@@ -29,6 +32,11 @@ pub(super) enum Stage {
 impl Stage {
     fn is_ready(&self) -> bool {
         matches!(self, Self::Early | Self::Due(_))
+    }
+
+    /// Whether it is being given up, which a cancel or a close does not interrupt.
+    pub fn is_leaving(&self) -> bool {
+        matches!(self, Self::Asking(_) | Self::Parking(..))
     }
 
     fn has_failed(&self) -> bool {
@@ -48,7 +56,9 @@ impl Channel {
                 consumer.load.clogging += usize::from(delivery.window == Some(consumer.window));
             }
         }
-        let _waiting = stage.has_failed().then(|| Counted::new(&cx.commons.meters.waiting));
+        let _waiting = delivery.policy.as_ref().filter(|_| stage.has_failed()).map(|policy| {
+            (Counted::new(&cx.commons.meters.waiting), cx.mark(&policy.queue, |figures| &mut figures.waiting))
+        });
         self.aside.insert(delivery.tag, Aside { delivery, stage, _waiting }, until);
     }
 

@@ -3,19 +3,19 @@
 use std::mem;
 use std::time::Instant;
 
-use super::aside::Stage;
+use super::held::Delivery;
 use super::retry::PARKING_GRACE;
 use super::settle::NEVER_ISSUED;
 use super::{Channel, Context};
 use crate::amqp::retry::Timetable;
-use crate::amqp::wire::{self, Frame, Method};
+use crate::amqp::wire::{self, Method, OwnedMethod};
 
 pub(super) enum Phase {
     Opening,
     Open,
     /// The client's close is put off. There is none if the whole connection is closing.
     Draining {
-        close: Option<Vec<u8>>,
+        close: Option<OwnedMethod>,
         until: Instant,
     },
     /// One side has sent a close.
@@ -48,7 +48,7 @@ impl Channel {
         self.inflow = previous.inflow.orphaned();
     }
 
-    pub fn drain(&mut self, close: Option<Vec<u8>>, cx: &mut Context) {
+    pub fn drain(&mut self, close: Option<OwnedMethod>, cx: &mut Context) {
         if let Phase::Opening | Phase::Open = self.phase {
             let until = cx.now + PARKING_GRACE;
             self.phase = Phase::Draining { close, until };
@@ -60,7 +60,7 @@ impl Channel {
         let Phase::Draining { until, .. } = self.phase else {
             return None;
         };
-        let is_parking = (self.aside.iter()).any(|(_, it)| matches!(it.stage, Stage::Parking(..)));
+        let is_parking = self.aside.iter().any(|(_, aside)| aside.stage.is_leaving());
         if is_parking && cx.now < until {
             return Some(until);
         }
@@ -68,12 +68,12 @@ impl Channel {
         None
     }
 
-    pub(super) fn closing_client_sent(&mut self, frame: Frame<'_>, method: Option<Method<'_>>, cx: &mut Context) {
-        // The protocol has the broker discard whatever follows a close, so it need not wait its turn.
-        if !self.is_draining() {
-            cx.to_broker.push(frame.bytes);
-        }
-        if let Some(method @ Method::ChannelCloseOk) = method {
+    /// The protocol has whatever else follows a close discarded.
+    pub(super) fn closing_client_sent(&mut self, method: Option<Method<'_>>, cx: &mut Context) {
+        if let Some(method @ (Method::ChannelClose { .. } | Method::ChannelCloseOk)) = method
+            && !self.is_draining()
+        {
+            self.uplink.send(method, cx);
             self.phase.answered(method);
         }
     }
@@ -93,14 +93,27 @@ impl Channel {
     /// Sends a close that was put off, and lets go of every message, which the broker requeues.
     fn stop(&mut self, cx: &mut Context) {
         if let Phase::Draining { close: Some(close), .. } = mem::replace(&mut self.phase, Phase::Closing) {
-            cx.to_broker.push(&close);
+            self.uplink.send(close.get(), cx);
         }
         self.forget_deliveries();
     }
 
     pub(super) fn forget_deliveries(&mut self) {
-        self.held.clear();
+        self.held.take_all();
         self.aside = Timetable::default();
         self.consumers.forget_deliveries();
+    }
+
+    /// The broker has taken back every delivery, though the client may still settle those that it has.
+    ///
+    /// They no longer count against its prefetch, since it may be waiting for more before it settles any.
+    /// An ordered queue's do, or a message could be handled beside the one before it.
+    pub fn void_deliveries(&mut self) {
+        let stale = self.held.take_all();
+        self.forget_deliveries();
+        for (tag, delivery) in stale {
+            let window = delivery.window.filter(|&it| self.consumers.of(Some(it)).is_some_and(|it| it.is_ordered));
+            self.hold(tag, Delivery { window, policy: None, message: None, ..delivery });
+        }
     }
 }

@@ -1,10 +1,8 @@
 //! Starting and ending consumers, and making way for their queues past messages that wait.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{iter, mem};
 
-use super::aside::Stage;
 use super::consumers::{Consumer, ConsumerId, Flow, Load, Window};
 use super::{Asker, Channel, Context};
 use crate::amqp::wire::method::flag;
@@ -29,32 +27,41 @@ impl Channel {
             tag => tag.into(),
         };
         let name = self.declares.resolve(queue);
-        let is_untouched = flags & flag::consume::NO_ACK != 0
-            || self.held.is_transactional()
-            || arguments.get("x-stream-offset").is_some();
-        let policy = (cx.commons.rules.policy(name, self.declares.kind_of(name, cx))).filter(|_| !is_untouched);
-        let mut prefetch = self.prefetch.each();
-        let request = Method::Consume { ticket: 0, queue, consumer: &tag, flags, arguments };
-        if policy.as_ref().is_some_and(|policy| policy.ordered) {
-            // Later messages then wait in the queue, where they cost nothing and keep their order.
-            prefetch = 1;
-            self.prefetch.consume(request, prefetch, &mut self.uplink, cx);
-        } else {
-            self.uplink.send(request, cx);
-        }
-        self.consumers.insert(Consumer {
+        let mut consumer = Consumer {
             tag,
+            queue: name.into(),
+            kind: self.declares.kind_of(name, cx),
             window: Window { consumer: ConsumerId(cx.rng.u64(..)), number: 0 },
             flags,
             arguments: arguments.0.into(),
-            prefetch,
-            policy: policy.map(Arc::new),
+            prefetch: self.prefetch.each(),
+            is_untouched: flags & flag::consume::NO_ACK != 0
+                || self.held.is_transactional()
+                || arguments.get("x-stream-offset").is_some(),
+            is_ordered: false,
+            policy: None,
+            listed: None,
+            listed_as_paused: None,
             cancel: None,
             flow: Flow::Flowing,
             load: Load::default(),
-        });
+        };
+        consumer.review_policy(cx);
+        let request = Method::Consume { ticket: 0, queue, consumer: &consumer.tag, flags, arguments };
+        if consumer.policy.as_ref().is_some_and(|policy| policy.ordered) {
+            // Later messages then wait in the queue, where they cost nothing and keep their order.
+            (consumer.is_ordered, consumer.prefetch) = (true, 1);
+            self.prefetch.consume(request, 1, &self.uplink, cx);
+        } else {
+            self.uplink.send(request, cx);
+        }
+        self.consumers.insert(consumer);
         // The broker is asked even so, since only it can refuse a consumer.
         self.follow_dependencies(cx);
+    }
+
+    pub fn review_policies(&mut self, cx: &Context) {
+        self.consumers.iter_mut().for_each(|consumer| consumer.review_policy(cx));
     }
 
     pub(super) fn cancel(&mut self, tag: &[u8], no_wait: bool, cx: &mut Context) {
@@ -101,8 +108,7 @@ impl Channel {
 
     fn requeue_waiting(&mut self, id: ConsumerId, cx: &mut Context) {
         self.requeue_aside(cx, |aside| {
-            aside.delivery.window.is_some_and(|window| window.consumer == id)
-                && !matches!(aside.stage, Stage::Parking(..))
+            aside.delivery.window.is_some_and(|window| window.consumer == id) && !aside.stage.is_leaving()
         });
     }
 
@@ -113,14 +119,11 @@ impl Channel {
         let is_blocked = self.prefetch.would_rise(waiting) || self.consumers.iter().any(Consumer::wants_fresh_window);
         let is_held_back = is_blocked && cx.commons.health.has_outage();
         if !is_held_back {
-            self.prefetch.make_up_for(waiting, &mut self.uplink, cx);
+            self.prefetch.make_up_for(waiting, &self.uplink, cx);
         }
         for consumer in
             self.consumers.iter_mut().filter(|it| it.has_caught_up() || (it.wants_fresh_window() && !is_held_back))
         {
-            let Some(policy) = &consumer.policy else {
-                continue;
-            };
             let old = consumer.broker_tag().into_owned();
             consumer.window.number += 1;
             consumer.load.clogging = 0;
@@ -128,12 +131,12 @@ impl Channel {
             // The new one first: a queue that is left without consumers may delete itself.
             let consume = Method::Consume {
                 ticket: 0,
-                queue: &policy.queue,
+                queue: &consumer.queue,
                 consumer: &consumer.broker_tag(),
                 flags: consumer.flags | flag::consume::NO_WAIT,
                 arguments: Table(&consumer.arguments),
             };
-            self.prefetch.consume(consume, consumer.prefetch, &mut self.uplink, cx);
+            self.prefetch.consume(consume, consumer.prefetch, &self.uplink, cx);
             if had_window {
                 self.uplink.send(Method::Cancel { consumer: &old, no_wait: true }, cx);
             }

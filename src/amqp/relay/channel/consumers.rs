@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::Asker;
 use super::held::BrokerTag;
-use crate::amqp::retry::Policy;
+use super::{Asker, Context};
+use crate::amqp::retry::{Policy, QueueKind};
+use crate::amqp::tally::Mark;
 use crate::amqp::wire::method::flag;
 
 /// Starts the tag of each window but a consumer's first, which has the client's own tag.
@@ -33,11 +34,20 @@ impl Window {
 pub(super) struct Consumer {
     /// The client's.
     pub tag: Box<[u8]>,
+    pub queue: Box<[u8]>,
+    pub kind: QueueKind,
     pub window: Window,
     pub flags: u8,
     pub arguments: Box<[u8]>,
     pub prefetch: u16,
+    /// Its failures are the broker's to deal with, whatever the settings say.
+    pub is_untouched: bool,
+    /// As the settings were when it started, since this has set its prefetch.
+    pub is_ordered: bool,
     pub policy: Option<Arc<Policy>>,
+    /// Count it in `/status`, while it has a policy and while it is paused.
+    pub listed: Option<Mark>,
+    pub listed_as_paused: Option<Mark>,
     /// Who is to hear that it has been cancelled, once that is asked for.
     pub cancel: Option<Asker>,
     pub flow: Flow,
@@ -47,7 +57,7 @@ pub(super) struct Consumer {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Flow {
     Flowing,
-    /// A dependency is down, and it has no window at the broker.
+    /// A dependency is down, or riprap is shutting down.
     Paused,
     /// It gets what was set aside meanwhile, and then a new window.
     CatchingUp,
@@ -78,20 +88,28 @@ impl Consumer {
         self.flags & flag::consume::NO_ACK == 0
     }
 
-    /// Without a policy it has only one window, which the broker keeps to.
+    /// Takes up the settings as they are now.
+    pub fn review_policy(&mut self, cx: &Context) {
+        self.policy = cx.orders.rules.policy(&self.queue, self.kind).filter(|_| !self.is_untouched).map(Arc::new);
+        self.listed = self.policy.as_ref().map(|_| cx.mark(&self.queue, |figures| &mut figures.consumers));
+    }
+
+    /// With no policy and only its first window, the broker keeps to its prefetch.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.flow != Flow::Paused
-            && (self.policy.is_none() || self.prefetch == 0 || self.load.held < self.prefetch.into())
+        let is_brokers_to_keep = self.policy.is_none() && self.window.number == 0;
+        self.flow != Flow::Paused && (is_brokers_to_keep || self.prefetch == 0 || self.load.held < self.prefetch.into())
+    }
+
+    /// Whether its queue's messages must not go to another consumer, or to a second window, while it has one.
+    pub fn is_alone(&self) -> bool {
+        self.is_ordered || self.kind.is_single_active || self.flags & flag::consume::EXCLUSIVE != 0
     }
 
     /// How many failed messages its queue may flow past.
     pub fn max_waiting(&self) -> usize {
-        let is_alone = |policy: &Policy| {
-            policy.ordered || policy.kind.is_single_active || self.flags & flag::consume::EXCLUSIVE != 0
-        };
         match &self.policy {
-            Some(policy) if !is_alone(policy) && self.cancel.is_none() => policy.retries.max_waiting,
+            Some(policy) if !self.is_alone() && self.cancel.is_none() => policy.retries.max_waiting,
             _ => 0,
         }
     }

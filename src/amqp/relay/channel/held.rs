@@ -106,10 +106,10 @@ impl Held {
         self.late == 0
     }
 
-    /// Forgets them all. Their tags are not used again.
-    pub fn clear(&mut self) {
-        self.deliveries.clear();
+    /// Their tags are not used again.
+    pub fn take_all(&mut self) -> BTreeMap<ClientTag, Delivery> {
         (self.consumed, self.late) = (0, 0);
+        std::mem::take(&mut self.deliveries)
     }
 
     pub fn begin_transactions(&mut self) {

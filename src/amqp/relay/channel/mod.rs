@@ -6,7 +6,6 @@
 
 mod aside;
 mod close;
-mod confirms;
 mod consume;
 mod consumers;
 mod declares;
@@ -23,7 +22,6 @@ use std::time::Instant;
 
 use aside::Aside;
 use close::Phase;
-use confirms::Confirms;
 use consumers::Consumers;
 use declares::Declares;
 use deliver::Inflow;
@@ -66,7 +64,6 @@ pub(super) struct Channel {
     /// Some consumer may be paused, or not yet flowing again.
     has_stopped_consumers: bool,
     prefetch: Prefetch,
-    confirms: Confirms,
     declares: Declares,
     /// The `no_ack` of each `basic.get` that is not answered yet.
     gets: VecDeque<bool>,
@@ -88,7 +85,6 @@ impl Channel {
             consumers: Consumers::default(),
             has_stopped_consumers: false,
             prefetch: Prefetch::default(),
-            confirms: Confirms::default(),
             declares: Declares::default(),
             gets: VecDeque::new(),
             recovers: VecDeque::new(),
@@ -107,6 +103,11 @@ impl Channel {
             && self.aside.is_empty()
             && !self.prefetch.is_raised()
             && !self.has_stopped_consumers
+    }
+
+    /// Whether the client is in the middle of handling a message, or of publishing one.
+    pub fn has_work_in_hand(&self) -> bool {
+        self.held.oldest().is_some() || !self.uplink.is_between_messages()
     }
 
     /// Does the channel's own work, and says when it has more.
@@ -129,36 +130,37 @@ impl Channel {
         cx: &mut Context,
     ) -> Result<(), Malformed> {
         if !matches!(self.phase, Phase::Opening | Phase::Open) {
-            self.closing_client_sent(frame, method, cx);
+            self.closing_client_sent(method, cx);
             return Ok(());
         }
         let Some(method) = method else {
             return self.uplink.content(frame, cx);
         };
-        self.uplink.ensure_between_messages()?;
+        if !self.uplink.is_between_messages() {
+            return Err(Malformed::Expected("the rest of a message, not a method"));
+        }
         if let Some((settlement, tag, multiple)) = Settlement::of(method) {
             self.settle(settlement, tag, multiple, cx);
             return Ok(());
         }
         match method {
             Method::Publish { .. } => {
-                self.uplink.begin_message();
-                self.confirms.published();
+                self.uplink.begin_message(frame);
+                return Ok(());
             }
-            Method::ConfirmSelect { .. } => self.confirms.select(),
             Method::Qos { count, global, .. } => self.prefetch.set(count, global),
             Method::Get { no_ack, .. } => self.gets.push_back(no_ack),
             Method::TxSelect => self.begin_transactions(cx),
             Method::TxCommit => self.held.commit(),
             Method::TxRollback => self.roll_back(),
-            _ => return self.client_request(frame, method, cx),
+            _ => return self.client_request(method, cx),
         }
-        cx.to_broker.push(frame.bytes);
+        self.uplink.send(method, cx);
         Ok(())
     }
 
     /// Deals with the methods that may reach the broker in another form.
-    fn client_request(&mut self, frame: Frame<'_>, method: Method<'_>, cx: &mut Context) -> Result<(), Malformed> {
+    fn client_request(&mut self, method: Method<'_>, cx: &mut Context) -> Result<(), Malformed> {
         match method {
             Method::Declare { ticket, queue, flags, arguments } => {
                 arguments.check_depth()?;
@@ -178,8 +180,8 @@ impl Channel {
             Method::Cancel { consumer, no_wait } => self.cancel(consumer, no_wait, cx),
             Method::Recover { requeue: true } => self.recover(Asker::Client, cx),
             Method::RecoverAsync { requeue: true } => self.recover(Asker::Riprap, cx),
-            Method::ChannelClose { .. } => self.drain(Some(frame.bytes.to_vec()), cx),
-            _ => cx.to_broker.push(frame.bytes),
+            Method::ChannelClose { .. } => self.drain(Some(method.into()), cx),
+            _ => self.uplink.send(method, cx),
         }
         Ok(())
     }
@@ -231,16 +233,6 @@ impl Channel {
             Method::GetOk { tag, redelivered, exchange, routing_key, messages } => {
                 let tag = self.got(BrokerTag(tag), cx);
                 Method::GetOk { tag, redelivered, exchange, routing_key, messages }.write(number, &mut cx.to_client);
-            }
-            Method::Ack { tag, multiple } => {
-                if let Some(tag) = self.confirms.confirmed(tag, multiple) {
-                    Method::Ack { tag, multiple }.write(number, &mut cx.to_client);
-                }
-            }
-            Method::Nack { tag, flags } => {
-                if let Some(tag) = self.confirms.confirmed(tag, flags & flag::nack::MULTIPLE != 0) {
-                    Method::Nack { tag, flags }.write(number, &mut cx.to_client);
-                }
             }
             Method::Cancel { consumer, .. } => self.broker_cancels(consumer, cx),
             Method::CancelOk { consumer } => self.cancelled(consumer, cx),

@@ -55,7 +55,7 @@ impl Prefetch {
     }
 
     /// Keeps the broker's global limit above the client's by `waiting`.
-    pub fn make_up_for(&mut self, waiting: usize, uplink: &mut Uplink, cx: &mut Context) {
+    pub fn make_up_for(&mut self, waiting: usize, uplink: &Uplink, cx: &mut Context) {
         let raised = self.allowance(waiting);
         if raised != self.raised {
             self.raised = raised;
@@ -71,7 +71,7 @@ impl Prefetch {
     }
 
     /// Sends `consume` so that its consumer gets `count`, and leaves the channel's limits as they were.
-    pub fn consume(&mut self, consume: Method<'_>, count: u16, uplink: &mut Uplink, cx: &mut Context) {
+    pub fn consume(&mut self, consume: Method<'_>, count: u16, uplink: &Uplink, cx: &mut Context) {
         // A quorum queue refuses a new consumer while a global limit is set.
         if count == self.each && self.global == 0 {
             return uplink.send(consume, cx);
@@ -84,12 +84,12 @@ impl Prefetch {
         }
     }
 
-    fn send_global(&mut self, uplink: &mut Uplink, cx: &mut Context) {
+    fn send_global(&mut self, uplink: &Uplink, cx: &mut Context) {
         self.is_enforced = true;
         self.send(self.global + self.raised, true, uplink, cx);
     }
 
-    fn send(&mut self, count: u16, global: bool, uplink: &mut Uplink, cx: &mut Context) {
+    fn send(&mut self, count: u16, global: bool, uplink: &Uplink, cx: &mut Context) {
         self.unanswered.push_back(Asker::Riprap);
         uplink.send(Method::Qos { size: 0, count, global }, cx);
     }

@@ -10,6 +10,7 @@ use super::{Channel, Context};
 use crate::amqp::message::Message;
 use crate::amqp::parking::format::{self, Verdict};
 use crate::amqp::parking::{Job, Outcome};
+use crate::amqp::relay::Inquiry;
 use crate::amqp::retry::{Cause, Policy};
 use crate::config::OnReject;
 
@@ -23,7 +24,7 @@ pub(super) struct Failure {
     requeue: bool,
 }
 
-/// Says which delivery a parking job is for.
+/// Says which delivery a parking job or an inquiry is for.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub(in crate::amqp::relay) channel: u16,
@@ -44,10 +45,38 @@ impl Channel {
         }
         let had_trouble = policy.had_trouble(&cx.commons.health, cx.terms.address, delivery.handed);
         let cause = policy.classify(requeue, had_trouble);
-        let failure = Failure { cause, requeue };
-        match delivery.attempts.retry(cause, &policy.retries, &mut cx.rng) {
+        self.retry(delivery, policy, Failure { cause, requeue }, cx);
+    }
+
+    fn retry(&mut self, mut delivery: Delivery, policy: &Policy, failure: Failure, cx: &mut Context) {
+        match delivery.attempts.retry(failure.cause, &policy.retries, &mut cx.rng) {
             Some(pause) => self.pause(delivery, failure, pause, cx),
+            None if failure.cause != Cause::Patient && !cx.commons.health.peers().is_empty() => {
+                let inquiry = cx.inquiry.get_or_insert(Inquiry { tickets: Vec::new(), since: delivery.handed });
+                inquiry.tickets.push(self.ticket(&delivery));
+                inquiry.since = inquiry.since.min(delivery.handed);
+                self.set_aside(delivery, Stage::Asking(failure), Some(cx.now + PARKING_GRACE), cx);
+            }
             None => self.give_up(delivery, failure, cx),
+        }
+    }
+
+    fn ticket(&self, delivery: &Delivery) -> Ticket {
+        Ticket { channel: self.number(), serial: self.serial, tag: delivery.tag }
+    }
+
+    pub fn issued(&self, ticket: Ticket) -> bool {
+        ticket.serial == self.serial
+    }
+
+    pub fn peers_answered(&mut self, ticket: Ticket, had_trouble: bool, cx: &mut Context) {
+        if let Some(&Stage::Asking(failure)) = self.aside.get(ticket.tag).map(|aside| &aside.stage)
+            && let Some((delivery, _)) = self.take_aside(ticket.tag)
+        {
+            match delivery.policy.clone().filter(|_| had_trouble) {
+                Some(policy) => self.retry(delivery, &policy, Failure { cause: Cause::Patient, ..failure }, cx),
+                None => self.give_up(delivery, failure, cx),
+            }
         }
     }
 
@@ -91,7 +120,7 @@ impl Channel {
             return self.pause(delivery, failure, policy.retries.quick.first_pause, cx);
         };
         cx.jobs.push_back(Job {
-            ticket: Ticket { channel: self.number(), serial: self.serial, tag: delivery.tag },
+            ticket: self.ticket(&delivery),
             message: Arc::downgrade(&message),
             policy,
             verdict: Verdict { cause: failure.cause, deliveries: delivery.attempts.deliveries() },
@@ -103,8 +132,8 @@ impl Channel {
     }
 
     pub fn parking_reported(&mut self, ticket: Ticket, outcome: Outcome, cx: &mut Context) {
-        if ticket.serial != self.serial {
-            return;
+        if let (Outcome::Parked, Some(aside)) = (outcome, self.aside.get(ticket.tag)) {
+            aside.delivery.policy.iter().for_each(|policy| cx.commons.tally.parked(&cx.key(&policy.queue)));
         }
         // A delivery leaves this stage only by being settled or forgotten, so no other can have its tag.
         let Some((mut delivery, Stage::Parking(failure, message))) = self.take_aside(ticket.tag) else {
@@ -143,7 +172,9 @@ impl Channel {
                 Stage::Pausing(failure) if hold_ends.is_none_or(|end| cx.now < end) => {
                     self.set_aside(delivery, Stage::Due(failure), hold_ends, cx);
                 }
-                Stage::Pausing(failure) | Stage::Due(failure) => self.give_up(delivery, failure, cx),
+                Stage::Pausing(failure) | Stage::Due(failure) | Stage::Asking(failure) => {
+                    self.give_up(delivery, failure, cx)
+                }
             }
         }
     }

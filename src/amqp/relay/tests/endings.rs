@@ -1,4 +1,4 @@
-//! Closes, losses and heartbeats.
+//! Closes and heartbeats.
 
 use super::*;
 
@@ -42,14 +42,15 @@ fn a_channel_is_closed_once_though_its_client_leaves_or_the_closes_cross() {
     bench.client(CHANNEL_CLOSE);
     bench.relay.client_left(bench.now);
     bench.pass(5.0);
+    bench.broker(Method::ChannelCloseOk);
     assert_eq!(bench.broker_gets(), ["channel.close bye", "close 200"]);
 
     let (mut bench, _job) = parking();
     bench.client(CHANNEL_CLOSE);
     bench.broker(CHANNEL_CLOSE);
     bench.pass(5.0);
-    assert_eq!(bench.broker_gets(), ["channel.close bye"]);
-    assert_eq!(bench.client_gets(), ["channel.close bye"]);
+    assert_eq!(bench.broker_gets(), ["channel.close-ok"]);
+    assert_eq!(bench.client_gets(), ["channel.close bye", "channel.close-ok"]);
 }
 
 #[test]
@@ -65,16 +66,6 @@ fn a_late_confirm_settles_nothing_on_a_reopened_channel() {
     bench.forget();
     bench.report(&stale, Outcome::Parked);
     assert_eq!(bench.broker_gets(), NOTHING);
-}
-
-#[test]
-fn a_lost_broker_is_reported_and_never_passes_for_a_clean_close() {
-    let mut bench = Bench::new("");
-    bench.client(Method::close(200, ""));
-    bench.relay.broker_left("it hung up", bench.now);
-    assert_eq!(bench.client_gets(), ["close 320", "close-ok"]);
-    bench.pass(1.0);
-    assert!(!bench.relay.has_client() && !bench.relay.has_broker());
 }
 
 #[test]
@@ -98,7 +89,7 @@ fn each_side_has_its_own_heartbeats_and_any_frame_is_one() {
     }
     bench.broker(Method::QosOk);
     bench.pass(1.0);
-    assert!(!bench.relay.has_client() && bench.relay.has_broker());
+    assert!(!bench.relay.has_client() && bench.relay.has_socket());
 }
 
 #[test]
@@ -108,8 +99,8 @@ fn a_side_that_is_not_being_read_does_not_time_out() {
     bench.deliver(&"b".repeat(200_000));
     assert!(!bench.relay.wants_broker_bytes());
     for _ in 0..20 {
-        bench.client(Method::TxCommit);
+        bench.relay.client_sent(HEARTBEAT, bench.now);
         bench.pass(1.0);
     }
-    assert!(bench.relay.has_broker());
+    assert!(bench.relay.has_socket());
 }

@@ -1,6 +1,10 @@
 //! The relay on given time. A test plays both peers, and reads what each is sent as short lines.
 
 mod endings;
+mod losses;
+mod model;
+mod orders;
+mod outages;
 mod retries;
 mod settling;
 mod simulation;
@@ -13,21 +17,45 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{Capabilities, Commons, Relay, Terms, Ticket};
+use super::{Capabilities, Commons, Course, Orders, Relay, Terms, Ticket};
 use crate::amqp::parking::{Job, Outcome};
 use crate::amqp::retry::ATTEMPT_HEADER;
 use crate::amqp::wire::method::flag;
-use crate::amqp::wire::{Frame, Header, Kind, Method, Table, frame, text};
-use crate::config::{Inputs, Settings};
+use crate::amqp::wire::{Header, Kind, Method, Table, frame, text};
+use crate::config::{self, Inputs, Settings};
 use crate::health::Health;
 use crate::net::Buffer;
 use crate::resilience::Breaker;
 
 const CLIENT: IpAddr = IpAddr::V4(std::net::Ipv4Addr::LOCALHOST);
 const FRAME_LIMIT: usize = 4096;
+const PUBLISH: Method<'_> = Method::Publish { ticket: 0, exchange: b"", routing_key: b"q", flags: 0 };
+const HEARTBEAT: &[u8] = &[8, 0, 0, 0, 0, 0, 0, 0xCE];
 const NOTHING: [&str; 0] = [];
 
-/// A relay with channel 1 open. Pauses have no jitter.
+/// Pauses have no jitter.
+fn settings(more: &str) -> config::Amqp {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("[amqp]\npatient.jitter = 0\nquick.jitter = 0\n{more}")).unwrap();
+    let inputs = Inputs { file: Some(file.path().into()), environment: Default::default(), flags: Vec::new() };
+    Settings::load(&inputs).unwrap().amqp.unwrap()
+}
+
+fn relay(settings: &config::Amqp, heartbeat: u16, now: Instant) -> (Relay, Arc<Commons>) {
+    let commons = Arc::new(Commons::new(settings, Health::new()));
+    let terms = Terms {
+        id: 1,
+        address: CLIENT,
+        login: Arc::default(),
+        capabilities: Capabilities { blocked: true, cancel: true },
+        frame_limit: FRAME_LIMIT,
+        client_heartbeat: heartbeat,
+        broker_heartbeat: heartbeat,
+    };
+    (Relay::new(terms, Orders::new(settings, Course::Serve), commons.clone(), Rng::with_seed(1), now), commons)
+}
+
+/// A relay with channel 1 open. Its broker grants routine requests at once, and a test plays the rest.
 struct Bench {
     relay: Relay,
     commons: Arc<Commons>,
@@ -35,6 +63,9 @@ struct Bench {
     /// The broker's latest delivery tag, and its latest tag for the consumer.
     delivered: u64,
     window: Vec<u8>,
+    /// What the broker has read, and no test has looked at.
+    heard: Buffer,
+    grants: bool,
 }
 
 impl Bench {
@@ -42,24 +73,11 @@ impl Bench {
         Self::with_heartbeat(settings, 0)
     }
 
-    fn with_heartbeat(settings: &str, seconds: u16) -> Self {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, format!("[amqp]\npatient.jitter = 0\nquick.jitter = 0\n{settings}")).unwrap();
-        let inputs = Inputs { file: Some(file.path().into()), environment: Default::default(), flags: Vec::new() };
-        let settings = Settings::load(&inputs).unwrap().amqp.unwrap();
-        let commons = Arc::new(Commons::new(&settings, Health::new()));
-        let terms = Terms {
-            id: 1,
-            address: CLIENT,
-            login: Arc::default(),
-            capabilities: Capabilities { blocked: true, cancel: true },
-            frame_limit: FRAME_LIMIT,
-            client_heartbeat: seconds,
-            broker_heartbeat: seconds,
-        };
+    fn with_heartbeat(more: &str, seconds: u16) -> Self {
         let now = Instant::now();
-        let relay = Relay::new(terms, commons.clone(), Rng::with_seed(1), now);
-        let mut bench = Self { relay, commons, now, delivered: 0, window: Vec::new() };
+        let (relay, commons) = relay(&settings(more), seconds, now);
+        let mut bench =
+            Self { relay, commons, now, delivered: 0, window: Vec::new(), heard: Buffer::default(), grants: true };
         bench.open();
         bench
     }
@@ -75,14 +93,12 @@ impl Bench {
 
     fn open(&mut self) {
         self.client(Method::ChannelOpen { reserved: b"" });
-        self.broker(Method::ChannelOpenOk { reserved: b"" });
         self.delivered = 0;
         self.forget();
     }
 
     fn qos(&mut self, count: u16, global: bool) {
         self.client(Method::Qos { size: 0, count, global });
-        self.broker(Method::QosOk);
     }
 
     fn declare(&mut self, flags: u8, arguments: Table<'_>) {
@@ -93,16 +109,44 @@ impl Bench {
     fn consume(&mut self, queue: &str, flags: u8) {
         let (queue, arguments) = (queue.as_bytes(), Table::default());
         self.client(Method::Consume { ticket: 0, queue, consumer: b"c", flags, arguments });
-        self.broker(Method::ConsumeOk { consumer: b"c" });
-        self.window = b"c".to_vec();
     }
 
     fn client(&mut self, method: Method<'_>) {
         self.relay.client_sent(&bytes(method), self.now);
+        self.grant();
     }
 
     fn broker(&mut self, method: Method<'_>) {
         self.relay.broker_sent(&bytes(method), self.now);
+        self.grant();
+    }
+
+    fn grant(&mut self) {
+        while !self.relay.to_broker().is_empty() {
+            let sent = std::mem::take(self.relay.to_broker());
+            self.heard.push(&sent);
+            self.relay.broker_read(self.now);
+            for frame in frame::each(&sent).filter(|frame| frame.kind == Kind::Method) {
+                let request = Method::parse(frame.payload).unwrap();
+                if let Method::Consume { consumer, .. } = request {
+                    self.window = consumer.to_vec();
+                }
+                if let Some(answer) = model::routine_answer(request).filter(|_| self.grants) {
+                    self.relay.broker_sent(&bytes(answer), self.now);
+                }
+            }
+        }
+    }
+
+    fn publish(&mut self, body: &str) {
+        self.client(PUBLISH);
+        self.relay.client_sent(&content(body), self.now);
+        self.grant();
+    }
+
+    fn obey(&mut self, more: &str, course: Course) {
+        self.relay.obey(Orders::new(&settings(more), course), self.now);
+        self.grant();
     }
 
     /// The frames of the broker's next delivery.
@@ -122,6 +166,7 @@ impl Bench {
     fn deliver(&mut self, body: &str) {
         let frames = self.delivery(body, false);
         self.relay.broker_sent(&frames, self.now);
+        self.grant();
     }
 
     fn ack(&mut self, tag: u64) {
@@ -138,6 +183,7 @@ impl Bench {
         while let Some(deadline) = self.relay.deadline().filter(|&deadline| deadline <= end) {
             self.now = self.now.max(deadline);
             self.relay.tick(self.now);
+            self.grant();
         }
         self.now = end;
     }
@@ -163,13 +209,8 @@ impl Bench {
     }
 
     fn broker_gets(&mut self) -> Vec<String> {
-        let sent = std::mem::take(self.relay.to_broker());
-        for frame in frames(&sent) {
-            if let Ok(Method::Consume { consumer, .. }) = Method::parse(frame.payload) {
-                self.window = consumer.to_vec();
-            }
-        }
-        lines(&sent)
+        self.grant();
+        lines(&std::mem::take(&mut self.heard))
     }
 
     fn forget(&mut self) {
@@ -179,7 +220,8 @@ impl Bench {
 }
 
 fn bytes(method: Method<'_>) -> Buffer {
-    let is_connections = matches!(method, Method::Close { .. } | Method::CloseOk | Method::Blocked { .. });
+    let is_connections =
+        matches!(method, Method::Close { .. } | Method::CloseOk | Method::Blocked { .. } | Method::Unblocked);
     let mut bytes = Buffer::default();
     method.write((!is_connections).into(), &mut bytes);
     bytes
@@ -192,18 +234,10 @@ fn content(body: &str) -> Buffer {
     bytes
 }
 
-fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
-    std::iter::from_fn(move || {
-        let frame = Frame::parse(bytes, FRAME_LIMIT).unwrap()?;
-        bytes = &bytes[frame.bytes.len()..];
-        Some(frame)
-    })
-}
-
 /// A line for each method, with its content: `deliver 3 #2 body` is a second attempt under tag 3.
 fn lines(bytes: &[u8]) -> Vec<String> {
     let mut lines = Vec::new();
-    for frame in frames(bytes) {
+    for frame in frame::each(bytes) {
         let more = match frame.kind {
             Kind::Method => {
                 lines.push(line(Method::parse(frame.payload).unwrap()));
@@ -246,6 +280,11 @@ fn line(method: Method<'_>) -> String {
         Method::Close { code, .. } => format!("close {code}"),
         Method::ChannelClose { text: why, .. } => format!("channel.close {}", text(why)),
         Method::CloseOk => "close-ok".into(),
+        Method::ChannelOpen { .. } => "channel.open".into(),
+        Method::ChannelCloseOk => "channel.close-ok".into(),
+        Method::ConfirmSelect { .. } => "confirm.select".into(),
+        Method::Blocked { .. } => "blocked".into(),
+        Method::Unblocked => "unblocked".into(),
         Method::Publish { .. } => "publish".into(),
         Method::Recover { .. } => "recover".into(),
         _ => "other".into(),

@@ -177,7 +177,7 @@ fn nothing_comes_between_the_frames_of_a_message_in_either_direction() {
 
     let body = "b".repeat(10_000);
     let (incoming, outgoing) = (bench.delivery(&body, false), content(&body));
-    bench.client(Method::Publish { ticket: 0, exchange: b"", routing_key: b"", flags: 0 });
+    bench.client(PUBLISH);
     bench.relay.client_sent(&outgoing[..5000], bench.now);
     bench.relay.broker_sent(&incoming[..5000], bench.now);
     let job = bench.job();
@@ -185,6 +185,6 @@ fn nothing_comes_between_the_frames_of_a_message_in_either_direction() {
     bench.pass(2.0);
     bench.relay.client_sent(&outgoing[5000..], bench.now);
     bench.relay.broker_sent(&incoming[5000..], bench.now);
-    assert_eq!(bench.broker_gets(), [&format!("publish {body}"), "reject 2"]);
-    assert_eq!(bench.client_gets(), [&format!("deliver 3 {body}"), "deliver 4 #2 retried"]);
+    assert_eq!(bench.broker_gets(), ["reject 2", "confirm.select", &format!("publish {body}")]);
+    assert_eq!(bench.client_gets(), ["deliver 3 #2 retried", &format!("deliver 4 {body}")]);
 }

@@ -81,15 +81,11 @@ fn a_transaction_has_only_the_clients_settlements_and_a_rollback_restores_their_
 #[test]
 fn confirms_count_from_the_select_and_each_is_passed_on_once() {
     let mut bench = Bench::new("");
-    for count in 0..5 {
-        bench.client(Method::Publish { ticket: 0, exchange: b"", routing_key: b"", flags: 0 });
-        bench.relay.client_sent(&content(""), bench.now);
-        if count == 0 {
-            bench.client(Method::ConfirmSelect { no_wait: true });
-        }
-    }
-    bench.broker(Method::Nack { tag: 2, flags: 0 });
-    for tag in [3, 3, 4, 5] {
+    bench.publish("before");
+    bench.client(Method::ConfirmSelect { no_wait: true });
+    (0..4).for_each(|_| bench.publish(""));
+    bench.broker(Method::Nack { tag: 3, flags: 0 });
+    for tag in [1, 4, 4, 5] {
         bench.broker(Method::Ack { tag, multiple: true });
     }
     assert_eq!(bench.client_gets(), ["reject 2", "ack ..3", "ack ..4"]);

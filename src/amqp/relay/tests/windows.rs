@@ -51,8 +51,6 @@ fn a_fresh_window_has_its_consumers_prefetch_and_the_client_hears_nothing_of_it(
     bench.forget();
     bench.fail(1, true);
     assert_eq!(bench.broker_gets(), ["qos 1", "consume window 1", "qos 50", "cancel c"]);
-    bench.broker(Method::QosOk);
-    bench.broker(Method::QosOk);
     assert_eq!(bench.client_gets(), NOTHING);
 }
 
@@ -101,8 +99,6 @@ fn a_cancel_requeues_what_waits_and_later_requeues_pass_through() {
     bench.forget();
     bench.deliver("is held");
     bench.client(Method::Cancel { consumer: b"c", no_wait: false });
-    let window = bench.window.clone();
-    bench.broker(Method::CancelOk { consumer: &window });
     bench.deliver("is late");
     bench.fail(2, true);
     assert_eq!(bench.broker_gets(), ["cancel window 1", "requeue 1", "requeue 3", "requeue 2"]);

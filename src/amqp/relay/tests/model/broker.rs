@@ -1,0 +1,195 @@
+//! A broker with one connection. The queue `q` is durable, and a restart loses everything else.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+
+use super::{Truth, routine_answer};
+use crate::amqp::relay::tests::FRAME_LIMIT;
+use crate::amqp::wire::{Frame, Header, Kind, Method, frame, text};
+use crate::net::Buffer;
+
+type Name = Vec<u8>;
+
+#[derive(Default)]
+pub struct Broker {
+    pub out: Buffer,
+    pub queues: BTreeMap<Name, VecDeque<String>>,
+    /// How many consumers it will refuse next, as a starting node does.
+    pub refusals: u32,
+    exchanges: BTreeSet<Name>,
+    bindings: BTreeMap<Name, Name>,
+    channels: BTreeMap<u16, Channel>,
+    deliveries: u64,
+}
+
+#[derive(Default)]
+struct Channel {
+    is_closing: bool,
+    prefetch: usize,
+    /// By tag: the queue and the prefetch.
+    consumers: BTreeMap<Name, (Name, usize)>,
+    latest_tag: u64,
+    unacked: BTreeMap<u64, Unacked>,
+    /// The numbers of the latest publish and of the latest confirm.
+    confirms: Option<(u64, u64)>,
+    transaction: Option<Vec<(Name, String)>>,
+    /// The queue, body and size of a message that is arriving.
+    arriving: Option<(Name, String, usize)>,
+}
+
+struct Unacked {
+    queue: Name,
+    consumer: Name,
+    body: String,
+    serial: String,
+}
+
+impl Broker {
+    pub fn restart(&mut self) {
+        while let Some(&number) = self.channels.keys().next() {
+            self.close(number);
+        }
+        self.queues.retain(|name, _| name == b"q");
+        *self = Self { queues: mem::take(&mut self.queues), deliveries: self.deliveries, ..Self::default() };
+    }
+
+    fn close(&mut self, number: u16) {
+        for Unacked { queue, body, .. } in self.channels.remove(&number).unwrap().unacked.into_values().rev() {
+            self.queues.get_mut(&queue).unwrap().push_front(body);
+        }
+    }
+
+    pub fn receive(&mut self, frame: Frame<'_>, truth: &mut Truth) {
+        if frame.kind == Kind::Method {
+            return self.obey(frame.channel, Method::parse(frame.payload).unwrap(), truth);
+        }
+        let channel = self.channels.get_mut(&frame.channel).unwrap();
+        let (_, body, size) = channel.arriving.as_mut().expect("content follows no publish");
+        match frame.kind {
+            Kind::Header => *size = Header::body_size(frame.payload).unwrap() as usize,
+            _ => body.push_str(&text(frame.payload)),
+        }
+        if let Some((queue, body, _)) = channel.arriving.take_if(|(_, body, size)| body.len() == *size) {
+            channel.confirms.iter_mut().for_each(|(latest, _)| *latest += 1);
+            match &mut channel.transaction {
+                Some(transaction) => transaction.push((queue, body)),
+                None => self.store(&queue, body, truth),
+            }
+        }
+    }
+
+    fn store(&mut self, queue: &[u8], body: String, truth: &mut Truth) {
+        truth.stored.insert(body.clone());
+        self.queues.get_mut(queue).expect("a message was sent before its queue was restored").push_back(body);
+    }
+
+    fn obey(&mut self, number: u16, method: Method<'_>, truth: &mut Truth) {
+        match method {
+            Method::Close { .. } => return Method::CloseOk.write(0, &mut self.out),
+            Method::ChannelOpen { .. } => assert!(self.channels.insert(number, Channel::default()).is_none()),
+            _ => {}
+        }
+        let channel = self.channels.get_mut(&number).expect("the channel is not open");
+        assert!(channel.arriving.is_none(), "a method came in the middle of a message");
+        assert_eq!(channel.is_closing, method == Method::ChannelCloseOk);
+        let mut answer = routine_answer(method);
+        match method {
+            Method::ChannelClose { .. } | Method::ChannelCloseOk => {
+                answer = (!channel.is_closing).then_some(Method::ChannelCloseOk);
+                self.close(number);
+            }
+            Method::ExchangeDeclare { exchange, .. } => drop(self.exchanges.insert(exchange.into())),
+            Method::Declare { queue, .. } => {
+                self.queues.entry(queue.into()).or_default();
+                answer = Some(Method::DeclareOk { queue, messages: 0, consumers: 0 });
+            }
+            Method::Bind { queue, exchange, .. } => {
+                assert!(self.exchanges.contains(exchange) && self.queues.contains_key(queue));
+                self.bindings.insert(exchange.into(), queue.into());
+            }
+            Method::Qos { count, .. } => channel.prefetch = count.into(),
+            Method::Consume { .. } if self.refusals > 0 => {
+                (self.refusals, channel.is_closing) = (self.refusals - 1, true);
+                answer = Some(Method::ChannelClose { code: 404, text: b"starting", class: 60, id: 20 });
+            }
+            Method::Consume { queue, consumer, .. } => {
+                assert!(self.queues.contains_key(queue) && channel.prefetch > 0);
+                assert!(channel.consumers.insert(consumer.into(), (queue.into(), channel.prefetch)).is_none());
+            }
+            Method::Cancel { consumer, .. } => drop(channel.consumers.remove(consumer)),
+            Method::ConfirmSelect { .. } => {
+                assert!(channel.transaction.is_none(), "a transactional channel can have no confirms");
+                channel.confirms.get_or_insert_default();
+            }
+            Method::TxSelect => {
+                assert!(channel.confirms.is_none(), "a channel with confirms can have no transactions");
+                channel.transaction.get_or_insert_default();
+            }
+            Method::TxCommit => {
+                for (queue, body) in mem::take(channel.transaction.as_mut().unwrap()) {
+                    self.store(&queue, body, truth);
+                }
+            }
+            Method::Publish { exchange, routing_key, .. } => {
+                let queue = if exchange.is_empty() { routing_key } else { &self.bindings[exchange] };
+                channel.arriving = Some((queue.into(), String::new(), usize::MAX));
+            }
+            Method::Get { queue, .. } => return self.deliver(number, queue.into(), Vec::new()),
+            Method::Ack { tag, multiple } => {
+                assert!(channel.unacked.contains_key(&tag), "tag {tag} is unknown");
+                for (_, it) in channel.unacked.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
+                    assert!(truth.acked.contains(&it.serial), "an ack settled {}, which is another delivery", it.body);
+                }
+            }
+            Method::Nack { tag, .. } => {
+                let Unacked { queue, body, .. } = channel.unacked.remove(&tag).unwrap();
+                self.queues.get_mut(&queue).unwrap().push_front(body);
+            }
+            _ => assert!(answer.is_some(), "the model does not know this method"),
+        }
+        answer.into_iter().for_each(|answer| answer.write(number, &mut self.out));
+    }
+
+    /// Confirms or delivers something, and says whether there was anything to.
+    pub fn volunteer(&mut self) -> bool {
+        for (&number, channel) in self.channels.iter_mut().filter(|(_, channel)| !channel.is_closing) {
+            if let Some((latest, confirmed)) =
+                channel.confirms.as_mut().filter(|(latest, confirmed)| confirmed < latest)
+            {
+                let tag = (*confirmed + 2).min(*latest);
+                Method::Ack { tag, multiple: tag > mem::replace(confirmed, tag) + 1 }.write(number, &mut self.out);
+                return true;
+            }
+            let load = |tag: &Name| channel.unacked.values().filter(|it| it.consumer == *tag).count();
+            let mut consumers = channel.consumers.clone().into_iter();
+            if let Some((tag, (queue, _))) =
+                consumers.find(|(tag, (queue, prefetch))| !self.queues[queue].is_empty() && load(tag) < *prefetch)
+            {
+                self.deliver(number, queue, tag);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// With no `consumer`, it answers a `basic.get`.
+    fn deliver(&mut self, number: u16, queue: Name, consumer: Name) {
+        let Some(body) = self.queues.get_mut(&queue).unwrap().pop_front() else {
+            return Method::GetEmpty { reserved: b"" }.write(number, &mut self.out);
+        };
+        let channel = self.channels.get_mut(&number).unwrap();
+        self.deliveries += 1;
+        channel.latest_tag += 1;
+        let (tag, serial) = (channel.latest_tag, self.deliveries.to_string());
+        let (redelivered, exchange, routing_key) = (false, &b""[..], serial.as_bytes());
+        let method = match consumer.as_slice() {
+            [] => Method::GetOk { tag, redelivered, exchange, routing_key, messages: 0 },
+            consumer => Method::Deliver { consumer, tag, redelivered, exchange, routing_key },
+        };
+        method.write(number, &mut self.out);
+        let mut header = Header::default();
+        header.body_size = body.len() as u64;
+        frame::write_content(&mut self.out, number, &header.encode(), body.as_bytes(), FRAME_LIMIT);
+        channel.unacked.insert(tag, Unacked { queue, consumer, body, serial });
+    }
+}

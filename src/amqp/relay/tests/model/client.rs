@@ -1,0 +1,145 @@
+//! A client with no reconnect code, which follows a script on channel 1.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::Truth;
+use crate::amqp::relay::tests::{bytes, content};
+use crate::amqp::wire::{Frame, Header, Kind, Method, OwnedMethod, text};
+use crate::net::Buffer;
+
+#[derive(Clone)]
+pub enum Step {
+    /// Sends it, and waits for its answer.
+    Ask(Method<'static>),
+    /// To an exchange, or to `q` if that is empty.
+    Publish(&'static str, String),
+    /// Until it has acked this many different messages. It fails `flaky` once.
+    Work(usize),
+    AwaitConfirms,
+}
+
+#[derive(Default)]
+pub struct Client {
+    pub out: Buffer,
+    pub script: VecDeque<Step>,
+    /// What it was led to believe is safe, by a confirm, a commit or a clean close.
+    pub trusted: BTreeSet<String>,
+    /// Why its channel was closed, if it was.
+    pub channel_error: Option<String>,
+    asked: Option<OwnedMethod>,
+    latest_publish: Option<u64>,
+    unconfirmed: BTreeMap<u64, String>,
+    /// Published without a confirm to wait for.
+    untold: Vec<String>,
+    latest_tag: u64,
+    /// The serial number, body and size of a message that is arriving.
+    arriving: Option<(String, String, usize)>,
+    /// By tag: the serial number and the body.
+    held: BTreeMap<u64, (String, String)>,
+    done: BTreeSet<String>,
+    has_failed_once: bool,
+}
+
+impl Client {
+    pub fn is_done(&self) -> bool {
+        self.script.is_empty() && self.asked.is_none()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.arriving.is_none()
+    }
+
+    /// Takes its next step, and says whether it could.
+    pub fn act(&mut self, truth: &mut Truth) -> bool {
+        let Some(step) = self.script.front().filter(|_| self.asked.is_none()).cloned() else {
+            return false;
+        };
+        match step {
+            Step::Ask(method) => {
+                self.asked = Some(method.into());
+                self.out.push(&bytes(method));
+            }
+            Step::Publish(exchange, body) => {
+                let exchange = exchange.as_bytes();
+                self.out.push(&bytes(Method::Publish { ticket: 0, exchange, routing_key: b"q", flags: 0 }));
+                self.out.push(&content(&body));
+                self.latest_publish = self.latest_publish.map(|latest| latest + 1);
+                match self.latest_publish {
+                    Some(number) => drop(self.unconfirmed.insert(number, body)),
+                    None => self.untold.push(body),
+                }
+            }
+            Step::Work(count) if self.done.len() < count => return self.settle(truth),
+            Step::AwaitConfirms if !self.unconfirmed.is_empty() => return false,
+            Step::Work(_) | Step::AwaitConfirms => {}
+        }
+        self.script.pop_front();
+        true
+    }
+
+    /// Acks the oldest alone, or, when its tag is even, all that it holds at once.
+    fn settle(&mut self, truth: &mut Truth) -> bool {
+        let flaky = self.held.iter().find(|(_, (_, body))| body == "flaky" && !self.has_failed_once);
+        if let Some(tag) = flaky.map(|(&tag, _)| tag) {
+            self.has_failed_once = self.held.remove(&tag).is_some();
+            self.out.push(&bytes(Method::Reject { tag, requeue: true }));
+            return true;
+        }
+        let (Some(&first), Some(&last)) = (self.held.keys().next(), self.held.keys().last()) else {
+            return false;
+        };
+        let (tag, multiple) = if first % 2 == 0 { (last, true) } else { (first, false) };
+        for (_, (serial, body)) in self.held.extract_if(..=tag, |_, _| true) {
+            truth.acked.insert(serial);
+            self.done.insert(body);
+        }
+        self.out.push(&bytes(Method::Ack { tag, multiple }));
+        true
+    }
+
+    pub fn receive(&mut self, frame: Frame<'_>, truth: &Truth) {
+        match (frame.kind, &mut self.arriving) {
+            (Kind::Method, None) => self.hear(Method::parse(frame.payload).unwrap()),
+            (Kind::Header, Some((.., size))) => *size = Header::body_size(frame.payload).unwrap() as usize,
+            (Kind::Body, Some((_, body, _))) => body.push_str(&text(frame.payload)),
+            _ => panic!("a frame is out of place"),
+        }
+        if let Some((serial, body, _)) = self.arriving.take_if(|(_, body, size)| body.len() == *size) {
+            self.held.insert(self.latest_tag, (serial, body));
+        }
+        assert!(self.trusted.is_subset(&truth.stored), "a message was called safe before the broker had it");
+    }
+
+    fn hear(&mut self, method: Method<'_>) {
+        if let Method::Deliver { tag, routing_key, .. } | Method::GetOk { tag, routing_key, .. } = method {
+            self.latest_tag += 1;
+            assert_eq!(tag, self.latest_tag);
+            self.arriving = Some((text(routing_key).into_owned(), String::new(), usize::MAX));
+        }
+        match method {
+            Method::Deliver { consumer, .. } => assert_eq!(consumer, b"c"),
+            Method::Blocked { .. } | Method::Unblocked => {}
+            Method::Ack { tag, multiple } => {
+                assert!(self.unconfirmed.contains_key(&tag), "confirm {tag} is not owed");
+                let covered = self.unconfirmed.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true);
+                self.trusted.extend(covered.map(|(_, body)| body));
+            }
+            Method::ChannelClose { text: why, .. } => {
+                self.channel_error = Some(text(why).into_owned());
+                self.out.push(&bytes(Method::ChannelCloseOk));
+                (self.script, self.asked, self.untold) = ([Step::Ask(Method::close(200, ""))].into(), None, Vec::new());
+            }
+            answer => {
+                let request = self.asked.take().expect("an answer came that was not asked for");
+                assert!(answer.answers(request.get()), "another request's answer came");
+                match request.get() {
+                    Method::ConfirmSelect { .. } => self.latest_publish = Some(0),
+                    Method::TxCommit | Method::Close { .. } | Method::ChannelClose { .. } => {
+                        self.trusted.extend(self.untold.drain(..));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}

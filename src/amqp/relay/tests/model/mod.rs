@@ -1,0 +1,38 @@
+//! A broker and a client that check all that they are sent, for tests that cut the link between them anywhere.
+
+mod broker;
+mod client;
+
+use std::collections::BTreeSet;
+
+pub use broker::Broker;
+pub use client::{Client, Step};
+
+use super::Method;
+
+/// What has really happened, against which each side's claims are checked.
+#[derive(Default)]
+pub struct Truth {
+    /// The bodies that the broker has put in a queue.
+    pub stored: BTreeSet<String>,
+    /// Each delivery has a serial number as its routing key. These are the ones that the client has acked.
+    pub acked: BTreeSet<String>,
+}
+
+/// The answer to a request that a test is seldom about.
+pub fn routine_answer(request: Method<'_>) -> Option<Method<'_>> {
+    let other = |class, id| Method::Other { class, id, fields: &[] };
+    Some(match request {
+        Method::ChannelOpen { .. } => Method::ChannelOpenOk { reserved: b"" },
+        Method::ExchangeDeclare { .. } => other(40, 11),
+        Method::Bind { .. } => other(50, 21),
+        Method::Qos { .. } => Method::QosOk,
+        Method::Consume { consumer, .. } => Method::ConsumeOk { consumer },
+        Method::Cancel { consumer, .. } => Method::CancelOk { consumer },
+        Method::ConfirmSelect { no_wait: false } => Method::ConfirmSelectOk,
+        Method::TxSelect => other(90, 11),
+        Method::TxCommit => other(90, 21),
+        Method::TxRollback => other(90, 31),
+        _ => return None,
+    })
+}

@@ -112,7 +112,7 @@ mod tests {
         assert!((0..100).all(|_| rota.lost(false) <= Duration::from_secs(1)));
         let back = start + Duration::from_secs(100);
         rota.connected(back);
-        assert!(matches!(sweeps(&mut rota, back), [0, 5, 30, 3000..]));
+        assert!(matches!(sweeps(&mut rota, back), [0, 5, 30, (3000..)]));
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod cli;
 mod drivers;
 mod gateway;
 mod harness;
+mod operations;
 mod outages;
 mod recovery;
 mod sharing;

@@ -27,7 +27,6 @@ use pinned::Pinned;
 pub use pools::Pools;
 pub use status::ClusterStatus;
 
-use super::auth::Credential;
 use super::auth::scram::Verifier;
 use super::cluster::Login;
 use super::session::{Closing, PinSlots, Terms, Want};

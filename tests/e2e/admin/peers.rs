@@ -14,14 +14,9 @@ fn peers(addresses: &[SocketAddr]) -> String {
     format!("peers = {}", json!(addresses))
 }
 
-/// Two replicas that each list both, as one name for all would have it.
 async fn pair(server: &Port, settings: &str) -> ([Riprap; 2], [Port; 2]) {
     let ports = [Port::reserve(), Port::reserve()];
-    let peers = peers(&ports.each_ref().map(Port::address));
-    let start = async |port: &Port| {
-        let settings = format!("[admin]\nlisten = '{}'\n{peers}\n{settings}", port.address());
-        Riprap::start(server.address(), &settings).await
-    };
+    let start = async |own| Riprap::start(server.address(), &(Riprap::among(own, &ports) + settings)).await;
     ([start(&ports[0]).await, start(&ports[1]).await], ports)
 }
 

@@ -3,6 +3,7 @@
 mod driver;
 mod npgsql;
 mod retry;
+mod rolling;
 mod rust;
 mod sharing;
 mod signals;

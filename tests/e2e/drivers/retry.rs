@@ -4,10 +4,10 @@ use super::driver::{Driver, Kind};
 use super::{DOCS, signals_sent};
 use crate::harness::{Postgres, Relay, Riprap, wait_until};
 
-const DONE: &str = "CREATE TABLE done (key text PRIMARY KEY);";
+pub const DONE: &str = "CREATE TABLE done (key text PRIMARY KEY);";
 
 /// It has no key, so work that ran twice is there twice. Its commits wait for an advisory lock.
-const LEDGER: &str = "
+pub const LEDGER: &str = "
     CREATE TABLE ledger (key text);
     CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
         AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';

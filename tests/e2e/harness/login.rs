@@ -111,6 +111,14 @@ impl Login {
         self.attempt().await.unwrap_or_else(|reply| panic!("login refused: {reply:?}"))
     }
 
+    pub async fn wires(&self, count: usize) -> Vec<Wire> {
+        let mut clients = Vec::new();
+        for _ in 0..count {
+            clients.push(self.wire().await);
+        }
+        clients
+    }
+
     /// All that the server said to a login that must fail.
     pub async fn refusal(&self) -> Reply {
         self.attempt().await.err().expect("the login should have been refused")

@@ -13,6 +13,8 @@ pub mod amqp;
 mod certificate;
 mod database;
 pub mod frontend;
+pub mod halves;
+mod load;
 mod login;
 mod port;
 mod postgres;
@@ -27,6 +29,7 @@ mod wire;
 
 pub use certificate::Certificate;
 pub use database::Database;
+pub use load::Load;
 pub use login::{Login, Tls};
 pub use port::Port;
 pub use postgres::{Postgres, pg_program};

@@ -12,13 +12,15 @@ use tokio::net::TcpStream;
 use toml::Table;
 
 use super::process::{read_log, show_on_failure};
-use super::{Folder, Process, eventually, wait_until, within};
+use super::{Folder, Port, Process, eventually, wait_until, within};
 
 pub struct Riprap {
     /// Where it serves clients: of Postgres, unless it was started with [`Riprap::amqp`].
     pub address: SocketAddr,
     pub admin: SocketAddr,
     pub process: Process,
+    service: &'static str,
+    servers: Vec<SocketAddr>,
     log: Log,
 }
 
@@ -38,7 +40,12 @@ impl Riprap {
         Self::serving("amqp", &[broker.into()], settings).await
     }
 
-    async fn serving(service: &str, servers: &[SocketAddr], settings: &str) -> Self {
+    /// Runs riprap with no client port. `settings` continues the table `[admin]`.
+    pub async fn without_gateway(settings: &str) -> Self {
+        Self::serving("admin", &[], settings).await
+    }
+
+    async fn serving(service: &'static str, servers: &[SocketAddr], settings: &str) -> Self {
         let log = Log(Folder::new());
         let file = log.0.write("proxy.toml", with_defaults(service, servers, settings));
         let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
@@ -55,7 +62,45 @@ impl Riprap {
             .await
         };
         let (address, admin) = (listening(service).await, listening("admin").await);
-        Self { address, admin, process, log }
+        Self { address, admin, process, service, servers: servers.into(), log }
+    }
+
+    /// The `[admin]` of the replica at `own`. It lists them all, as one name for all would.
+    pub fn among(own: &Port, all: &[Port]) -> String {
+        let peers = Value::from_iter(all.iter().map(|port| port.address().to_string()));
+        format!("[admin]\nlisten = '{}'\npeers = {peers}\n", own.address())
+    }
+
+    /// Replaces the settings that it was started with, for the next reload.
+    pub fn rewrite(&self, settings: &str) {
+        self.log.0.write("proxy.toml", with_defaults(self.service, &self.servers, settings));
+    }
+
+    /// A reload that must succeed.
+    pub async fn reload(&self, settings: &str) -> Value {
+        self.rewrite(settings);
+        self.command("/reload").await
+    }
+
+    /// A POST that must succeed.
+    pub async fn command(&self, path: &str) -> Value {
+        let (status, body) = self.request("POST", path).await;
+        assert_eq!(status, 200, "{body}");
+        body.parse().unwrap()
+    }
+
+    pub async fn status(&self) -> Value {
+        self.get("/status").await.1.parse().unwrap()
+    }
+
+    /// Sends SIGTERM, and waits until it has been heard.
+    pub async fn terminate(&mut self) {
+        self.process.signal(Signal::SIGTERM);
+        self.wait_for_log(&["stopping"]).await;
+    }
+
+    pub async fn exits_cleanly(&mut self) {
+        assert_eq!(self.process.exit().await.code(), Some(0));
     }
 
     pub fn log(&self) -> String {
@@ -76,8 +121,12 @@ impl Riprap {
 
     /// The status and body of an admin route.
     pub async fn get(&self, path: &str) -> (u16, String) {
+        self.request("GET", path).await
+    }
+
+    pub async fn request(&self, method: &str, path: &str) -> (u16, String) {
         let mut stream = TcpStream::connect(self.admin).await.unwrap();
-        let request = format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", self.admin);
+        let request = format!("{method} {path} HTTP/1.0\r\nHost: {}\r\nContent-Length: 0\r\n\r\n", self.admin);
         stream.write_all(request.as_bytes()).await.unwrap();
         let mut response = String::new();
         within(path, stream.read_to_string(&mut response)).await.unwrap();
@@ -177,7 +226,7 @@ fn with_defaults(service: &str, servers: &[SocketAddr], settings: &str) -> Strin
         (service, "listen", "127.0.0.1:0".into()),
         (service, "servers", servers.into()),
     ];
-    for (table, key, value) in defaults {
+    for (table, key, value) in defaults.into_iter().filter(|(table, key, _)| (*table, *key) != ("admin", "servers")) {
         let table = file.entry(table).or_insert(Table::new().into());
         table.as_table_mut().unwrap().entry(key).or_insert(value);
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::harness::frontend::*;
 use crate::harness::{Database, Port, Postgres, Relay, Riprap, Wire};
 
-use super::load::Load;
+use crate::harness::Load;
 
 const PATIENT: &str = "connect_timeout = '1m'";
 

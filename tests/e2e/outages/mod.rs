@@ -4,7 +4,6 @@ mod breaker;
 mod crashes;
 mod failover;
 mod holding;
-mod load;
 mod lost_sessions;
 mod lost_transactions;
 mod replay;

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::postgres::wire::SqlState;
+use crate::resilience::Breaker;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,10 +64,10 @@ impl World {
     fn with_caps(caps: Vec<usize>, max_total: usize, rng: Rng) -> Self {
         let now = Instant::now();
         let breaker = Breaker::Up { since: now };
-        let mut ledger = Ledger::new(max_total, breaker);
+        let mut ledger = Ledger::new(max_total, breaker.into());
         for (pool, &connections) in (0..).zip(&caps) {
             let (connect_timeout, outage_timeout) = (Some(CONNECT_TIMEOUT), Some(OUTAGE_TIMEOUT));
-            ledger.add(pool, Limits { connections, connect_timeout, outage_timeout });
+            ledger.limit(pool, Limits { connections, connect_timeout, outage_timeout }, &mut Orders::new());
         }
         Self {
             ledger,
@@ -220,7 +221,7 @@ impl World {
                     0 => _ = self.breaker.failed(self.now),
                     _ => _ = self.breaker.succeeded(self.now),
                 }
-                self.ledger.observe(self.breaker, self.rng.bool().then_some(self.now));
+                self.ledger.observe(self.breaker.into(), self.rng.bool().then_some(self.now));
             }
             _ => self.tick(lifetime / 20),
         }
@@ -252,7 +253,7 @@ fn caps_order_and_deadlines_hold_and_no_slot_or_waiter_is_forgotten() {
         (0..400).for_each(|_| world.anything());
 
         world.breaker.succeeded(world.now);
-        world.ledger.observe(world.breaker, None);
+        world.ledger.observe(world.breaker.into(), None);
         for pool in world.pools() {
             world.tell(|ledger, now, orders| ledger.deny(pool, None, now, orders));
         }

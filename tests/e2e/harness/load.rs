@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use tokio::task::JoinSet;
 
-use crate::harness::{Wire, wait_until};
+use super::{Wire, wait_until};
 
 /// One client's view of the load.
 #[derive(Clone)]

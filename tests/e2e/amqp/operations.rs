@@ -1,0 +1,96 @@
+//! Reloading and stopping riprap under AMQP clients, and replicas that ask each other.
+
+use serde_json::json;
+
+use super::stage::{ENDLESS_PAUSE, QUIET, Stage, assert_parked_as, attempts};
+use crate::harness::amqp::{Verdict, tx};
+use crate::harness::{Database, Port, Riprap, eventually};
+
+#[tokio::test]
+async fn sigterm_waits_for_the_delivery_in_hand_and_sends_no_more() {
+    let mut stage = Stage::new("").await;
+    stage.queue.put(["in hand", "next"]).await;
+    let (mut idle, mut consumer) = (stage.client().await, stage.consumer(1).await);
+    let delivery = consumer.delivery().await;
+    stage.riprap.terminate().await;
+    assert_eq!(idle.until_closed().await.unwrap().reply_code, 320);
+    consumer.assert_quiet(std::time::Duration::from_secs(2)).await;
+
+    consumer.publish(&stage.queue.name, "its result").await;
+    consumer.settle(&delivery, Verdict::Ack).await;
+    assert_eq!(consumer.until_closed().await.unwrap().reply_code, 320);
+    stage.riprap.exits_cleanly().await;
+    stage.queue.assert_holds(["next", "its result"]).await;
+}
+
+#[tokio::test]
+async fn sigterm_lets_a_transaction_commit() {
+    let mut stage = Stage::new("").await;
+    let mut client = stage.client().await;
+    let tx::SelectOk {} = client.call(tx::Select {}).await;
+    client.publish(&stage.queue.name, "kept").await;
+    client.sync().await;
+    stage.riprap.terminate().await;
+    client.assert_quiet(QUIET).await;
+    let tx::CommitOk {} = client.call(tx::Commit {}).await;
+    assert_eq!(client.until_closed().await.unwrap().reply_code, 320);
+    stage.queue.assert_holds(["kept"]).await;
+}
+
+#[tokio::test]
+async fn what_waits_or_is_never_settled_goes_back_to_the_queue() {
+    let mut stage = Stage::new(&format!("{ENDLESS_PAUSE}\n[runtime]\nshutdown_timeout = '200ms'")).await;
+    stage.queue.put(["waiting", "forgotten"]).await;
+    let mut consumer = stage.consumer(2).await;
+    consumer.take(Verdict::Requeue).await;
+    consumer.delivery().await;
+    stage.riprap.terminate().await;
+    assert_eq!(consumer.until_closed().await.unwrap().reply_code, 320);
+    stage.riprap.exits_cleanly().await;
+    stage.queue.assert_holds(["waiting", "forgotten"]).await;
+}
+
+#[tokio::test]
+async fn a_reload_gives_a_connected_consumer_its_new_rule() {
+    let stage = Stage::new("").await;
+    let mut consumer = stage.consumer(1).await;
+    stage.riprap.reload("[[amqp.queues]]\nmatch = '*'\nquick = { retries = 1, first_pause = '10ms' }").await;
+    stage.queue.put(["poison"]).await;
+    assert_eq!(attempts(&consumer.take_many(2, Verdict::Requeue).await), [1, 2]);
+    assert_parked_as(&stage.only_parked(consumer).await, "quick", 2);
+}
+
+#[tokio::test]
+async fn status_shows_what_waits_and_what_was_parked_for_each_queue() {
+    let stage = Stage::new(ENDLESS_PAUSE).await;
+    stage.queue.put(["waiting", "invalid"]).await;
+    let mut consumer = stage.consumer(2).await;
+    consumer.take(Verdict::Requeue).await;
+    consumer.take(Verdict::Reject).await;
+    let expected = json!([
+        { "vhost": "/", "name": stage.queue.name, "consumers": 1, "paused_consumers": 0, "waiting": 1, "parked": 1 }
+    ]);
+    let amqp = eventually("the queue's status", async || {
+        Some(stage.riprap.status().await["amqp"].take()).filter(|amqp| amqp["queues"] == expected)
+    });
+    let amqp = amqp.await;
+    assert_eq!([&amqp["clients"], &amqp["waiting"], &amqp["parked"]], [1; 3]);
+}
+
+#[tokio::test]
+async fn lock_timeouts_on_another_replica_earn_the_patient_tier() {
+    let (db, ports) = (Database::shared().await, [Port::reserve(), Port::reserve()]);
+    db.run("CREATE TABLE t ()").await;
+    let other = Riprap::start(&db, &format!("lock_timeout = '20ms'\n{}", Riprap::among(&ports[0], &ports))).await;
+    let stage = Stage::new(&Riprap::among(&ports[1], &ports)).await;
+    let (_lock, mut handler) = (db.lock("t").await, db.via(&other).wire().await);
+    stage.queue.put(["unlucky"]).await;
+    let mut consumer = stage.consumer(1).await;
+    for attempt in 1..=13 {
+        let delivery = consumer.delivery().await;
+        assert_eq!(delivery.attempt(), attempt);
+        handler.query("TABLE t").await.assert_error("55P03");
+        consumer.settle(&delivery, Verdict::Reject).await;
+    }
+    assert_parked_as(&stage.only_parked(consumer).await, "patient", 13);
+}

@@ -1,0 +1,230 @@
+//! A client's connection outlives the broker's.
+
+use std::collections::HashSet;
+use std::fs;
+
+use amq_protocol::protocol::{exchange, queue};
+use nix::sys::signal::Signal;
+
+use super::clients::{command, installed};
+use super::stage::{QUIET, Stage};
+use crate::harness::amqp::{Broker, Client, Declare, Kind, Message, Queue, Verdict, basic, connection, tx, unique};
+use crate::harness::{Folder, Process, Relay, wait_until};
+
+struct Pika {
+    process: Process,
+    folder: Folder,
+}
+
+impl Pika {
+    fn start(stage: &Stage, part: &str) -> Self {
+        let (folder, mut python) = (Folder::new(), command(installed(".venv/bin/python"), stage, Kind::Classic));
+        python.arg(installed("python/steady.py")).arg(part);
+        Self { process: Process::spawn(&mut python, &folder.path().join("output"), Signal::SIGKILL), folder }
+    }
+
+    /// The messages that it has published or consumed. Anything that it raised has ended it.
+    fn messages(&mut self) -> HashSet<String> {
+        let output = fs::read_to_string(self.folder.path().join("output")).unwrap();
+        assert_eq!(self.process.status(), None, "{output}");
+        output.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(String::from).collect()
+    }
+}
+
+#[tokio::test]
+async fn pika_runs_through_a_restart_and_a_crash_and_every_message_arrives() {
+    let mut broker = Broker::with("").await;
+    let stage = Stage::around(Queue::named(broker.login(), "steady"), "outage_timeout = '5m'").await;
+    let [consumer, publishers @ ..] = &mut ["consume", "confirm", "plain"].map(|part| Pika::start(&stage, part));
+    let mut all_arrive = async || {
+        for publisher in &mut *publishers {
+            let before = publisher.messages().len();
+            wait_until("more publishes", async || publisher.messages().len() > before + 20).await;
+            let published = publisher.messages();
+            wait_until("every message", async || consumer.messages().is_superset(&published)).await;
+        }
+    };
+    all_arrive().await;
+    broker.stop().await;
+    stage.riprap.wait_for_event("maintenance").await;
+    stage.riprap.wait_for_event("connection_failed").await;
+    stage.riprap.wait_for_metric("riprap_amqp_up", &[], 0.0).await;
+    broker.start().await;
+    all_arrive().await;
+    stage.riprap.wait_for_event("connection_restored").await;
+    broker.crash().await;
+    broker.start().await;
+    all_arrive().await;
+    stage.riprap.wait_for_metric("riprap_amqp_resumed_total", &[], 6.0).await;
+}
+
+/// A client that is never told that it is blocked.
+async fn unaware(stage: &mut Stage) -> Client {
+    stage.login.capabilities.retain(|capability| *capability != "connection.blocked");
+    stage.client().await
+}
+
+async fn cut(stage: &Stage, relay: &Relay) {
+    let resumed = stage.riprap.metrics().await.sum("riprap_amqp_resumed_total", &[]);
+    relay.cut();
+    stage.riprap.wait_for_metric("riprap_amqp_resumed_total", &[], resumed + 1.0).await;
+}
+
+#[tokio::test]
+async fn a_publisher_without_confirms_loses_nothing_to_a_cut_link() {
+    let (mut stage, relay) = Stage::with_relay("").await;
+    let mut client = unaware(&mut stage).await;
+    relay.lose_request("message 50");
+    let bodies: HashSet<_> = (0..100).map(|number| format!("message {number}")).collect();
+    for body in &bodies {
+        client.publish(&stage.queue.name, body.as_str()).await;
+    }
+    client.close().await;
+    relay.wait_for_fault().await;
+    assert_eq!(HashSet::from_iter(stage.queue.drain().await.iter().map(|message| message.body().to_owned())), bodies);
+}
+
+#[tokio::test]
+async fn each_publish_is_confirmed_once_under_its_own_number_when_the_broker_has_it() {
+    let (mut stage, relay) = Stage::with_relay("").await;
+    let mut client = unaware(&mut stage).await;
+    let publish = async |client: &mut Client, numbers| {
+        for number in numbers {
+            client.publish(&stage.queue.name, Message::persistent(format!("{number}"))).await;
+        }
+    };
+    client.select_confirms().await;
+    publish(&mut client, 1..=4).await;
+    client.confirmed(1..=4).await;
+    relay.go_silent();
+    publish(&mut client, 5..=8).await;
+    client.assert_quiet(QUIET).await;
+    relay.go_down();
+    publish(&mut client, 9..=10).await;
+    client.assert_quiet(QUIET).await;
+    relay.heal();
+    client.confirmed(5..=10).await;
+    client.assert_quiet(QUIET).await;
+    stage.queue.assert_holds(["1", "2", "3", "4", "5", "6", "7", "8", "9", "10"]).await;
+}
+
+#[tokio::test]
+async fn past_outage_timeout_a_publisher_is_closed_and_told_what_may_be_lost() {
+    let (stage, relay) = Stage::with_relay("outage_timeout = '2s'").await;
+    let mut client = stage.client().await;
+    relay.go_down();
+    client.publish(&stage.queue.name, "stranded").await;
+    let _: connection::Blocked = client.expect().await;
+    let close = client.until_closed().await.unwrap();
+    assert_eq!(close.reply_code, 320);
+    assert!(close.reply_text.as_str().contains("1 published messages may be lost"), "{close:?}");
+}
+
+#[tokio::test]
+async fn an_ack_from_before_the_restart_settles_nothing() {
+    let (stage, relay) = Stage::with_relay("").await;
+    stage.queue.put(["once"]).await;
+    let mut client = stage.consumer(1).await;
+    let stale = client.delivery().await;
+    cut(&stage, &relay).await;
+    let again = client.delivery().await;
+    assert_eq!((again.tag, again.redelivered, &again.consumer), (2, true, &stale.consumer));
+    client.settle(&stale, Verdict::Ack).await;
+    client.close().await;
+    stage.queue.assert_holds(["once"]).await;
+}
+
+#[tokio::test]
+async fn a_consumer_whose_queue_is_missing_at_first_is_restored_once_it_is_there() {
+    let (stage, relay) = Stage::with_relay("").await;
+    let mut client = stage.login.client().await;
+    client.consume(&stage.queue.name).await;
+    relay.go_down();
+    stage.queue.wait_for_consumers(0).await;
+    stage.queue.delete().await;
+    relay.heal();
+    let broker = Broker::shared().await;
+    wait_until("a 404", async || broker.log().contains(&format!("no queue '{}'", stage.queue.name))).await;
+    stage.queue.clone().create(Kind::Classic, []).await.put(["at last"]).await;
+    assert_eq!(client.delivery().await.body(), "at last");
+}
+
+#[tokio::test]
+async fn a_server_named_queue_keeps_its_name_and_its_binding() {
+    let (stage, relay) = Stage::with_relay("").await;
+    let (mut client, exchange) = (stage.client().await, unique("news"));
+    let declare = exchange::Declare {
+        exchange: exchange.as_str().into(),
+        kind: "fanout".into(),
+        auto_delete: true,
+        ..Default::default()
+    };
+    let exchange::DeclareOk {} = client.call(declare).await;
+    let name = client.declare(Declare { exclusive: true, ..Default::default() }).await;
+    assert!(name.starts_with("riprap.gen-"), "{name}");
+    let queue::BindOk {} = client.call(queue::Bind { exchange: exchange.as_str().into(), ..Default::default() }).await;
+    client.consume_with(&name, basic::Consume { no_ack: true, ..Default::default() }).await;
+    cut(&stage, &relay).await;
+
+    let mut other = stage.queue.login.client().await;
+    other.publish("", "nowhere").await;
+    other.publish(&name, "by name").await;
+    other.publish_to(&exchange, "", "by binding").await;
+    assert_eq!([client.delivery().await.body(), client.delivery().await.body()], ["by name", "by binding"]);
+}
+
+#[tokio::test]
+async fn confirms_and_transactions_can_be_selected_after_plain_publishes() {
+    let stage = Stage::new("").await;
+    let mut client = stage.client().await;
+    client.publish(&stage.queue.name, "plain").await;
+    client.select_confirms().await;
+    client.publish(&stage.queue.name, "confirmed").await;
+    client.confirmed([1]).await;
+
+    client.open_channel(2).await;
+    client.publish(&stage.queue.name, "plain too").await;
+    let tx::SelectOk {} = client.call(tx::Select {}).await;
+    client.publish(&stage.queue.name, "rolled back").await;
+    let tx::RollbackOk {} = client.call(tx::Rollback {}).await;
+    client.publish(&stage.queue.name, "committed").await;
+    let tx::CommitOk {} = client.call(tx::Commit {}).await;
+    stage.queue.assert_holds(["plain", "confirmed", "plain too", "committed"]).await;
+}
+
+#[tokio::test]
+async fn an_open_transaction_closes_its_channel_and_no_other() {
+    let (stage, relay) = Stage::with_relay("").await;
+    let mut client = stage.client().await;
+    client.open_channel(2).await;
+    let tx::SelectOk {} = client.call(tx::Select {}).await;
+    client.publish(&stage.queue.name, "uncommitted").await;
+    client.sync().await;
+    relay.cut();
+    assert_eq!(client.channel_error().await.reply_code, 406);
+    client.channel = 1;
+    client.sync().await;
+    assert_eq!(stage.queue.ready().await, 0);
+}
+
+#[tokio::test]
+async fn a_client_moves_to_the_next_server() {
+    let queue = Queue::new(Kind::Classic).await;
+    let (first, second) = (Relay::to(queue.broker()).await, Relay::to(queue.broker()).await);
+    let stage = Stage::around(queue, &format!("servers = ['{}', '{}']", first.address, second.address)).await;
+    let mut client = stage.consumer(1).await;
+    first.go_down();
+    stage.riprap.wait_for_event("failover").await;
+    stage.queue.put(["moved"]).await;
+    assert_eq!(client.delivery().await.body(), "moved");
+}
+
+#[tokio::test]
+async fn a_close_by_an_operator_passes_through() {
+    let broker = Broker::with("").await;
+    let stage = Stage::around(Queue::named(broker.login(), "orders"), "").await;
+    let mut client = stage.client().await;
+    broker.control(&["close_all_connections", "go away"]).await;
+    let close = client.until_closed().await.unwrap();
+    assert!(close.reply_code == 320 && close.reply_text.as_str().contains("go away"), "{close:?}");
+}

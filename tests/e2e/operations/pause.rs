@@ -1,0 +1,100 @@
+//! A pause lets transactions finish, holds new ones, and is charged to no deadline.
+
+use super::QUIET;
+use crate::harness::{Database, Postgres, Riprap, halves, wait_until};
+
+#[tokio::test]
+async fn writers_see_no_error_over_a_restart() {
+    let mut server = Postgres::new().await;
+    let db = server.database().await;
+    halves::create(&db).await;
+    let riprap = Riprap::start(&db, "max_connections = 4").await;
+    let mut load = halves::writers(db.via(&riprap).wires(16).await);
+    for _ in 0..2 {
+        load.progress().await;
+        riprap.command("/pause").await;
+        assert_eq!(db.backends().await, 0);
+        server.restart().await;
+        riprap.command("/resume").await;
+    }
+    load.progress().await;
+    assert_eq!(halves::audit(&db, &load.finish().await.concat()).await, 0);
+}
+
+#[tokio::test]
+async fn writers_see_no_error_over_a_switchover() {
+    let mut old = Postgres::new().await;
+    let mut db = old.database().await;
+    halves::create(&db).await;
+    let new = old.standby().await;
+    let riprap = Riprap::cluster(&[old.address(), new.address()], "max_connections = 4").await;
+    let mut load = halves::writers(db.via(&riprap).wires(8).await);
+    load.progress().await;
+    riprap.command("/pause").await;
+    old.stop().await;
+    new.promote().await;
+    riprap.command("/resume").await;
+    load.progress().await;
+    db.address = new.address();
+    assert_eq!(halves::audit(&db, &load.finish().await.concat()).await, 0);
+}
+
+#[tokio::test]
+async fn held_statements_and_logins_outlast_their_deadlines() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "connect_timeout = '2s'\noutage_timeout = '100ms'").await;
+    let mut client = db.via(&riprap).wire().await;
+    riprap.command("/pause").await;
+    client.start("SELECT 1").await;
+    // A new startup parameter needs the server's word.
+    let newcomer = db.via(&riprap).param("work_mem", "5MB");
+    let (mut newcomer, ()) = tokio::join!(newcomer.wire(), async {
+        client.assert_quiet(QUIET * 8).await;
+        riprap.command("/resume").await;
+    });
+    assert_eq!(client.reply().await.value(), "1");
+    assert_eq!(newcomer.value("SHOW work_mem").await, "5MB");
+}
+
+#[tokio::test]
+async fn a_pause_ends_by_itself() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut client = db.via(&riprap).wire().await;
+    riprap.command("/pause?for=2s").await;
+    assert_eq!(client.value("SELECT 1").await, "1");
+    riprap.wait_for_log(&["the pause ran out"]).await;
+}
+
+#[tokio::test]
+async fn a_pinned_client_is_held_too_and_keeps_its_session() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut client = db.via(&riprap).wire().await;
+    client.run("CREATE TEMP TABLE mine AS SELECT 7").await;
+    client.run("BEGIN; TABLE mine").await;
+    tokio::join!(riprap.command("/pause"), async {
+        wait_until("the pause", async || riprap.status().await["state"] == "paused").await;
+        client.run("TABLE mine").await;
+        client.run("COMMIT").await;
+    });
+    client.start("TABLE mine").await;
+    client.assert_quiet(QUIET).await;
+    riprap.command("/resume").await;
+    assert_eq!(client.reply().await.value(), "7");
+}
+
+#[tokio::test]
+async fn a_held_statement_can_be_cancelled_and_never_runs() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int)").await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut client = db.via(&riprap).wire().await;
+    riprap.command("/pause").await;
+    client.start("INSERT INTO t VALUES (1)").await;
+    riprap.wait_for_waiters(1).await;
+    client.cancel().await;
+    client.reply().await.assert_error("57014");
+    riprap.command("/resume").await;
+    assert_eq!(client.value("SELECT count(*) FROM t").await, "0");
+}

@@ -88,7 +88,7 @@ impl Gateway {
         let serve = |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
         let life = async {
             tokio::select! {
-                never = net::accept(listener, serve) => match never {},
+                never = net::accept(listener, 1, serve) => match never {},
                 _ = orders.wait_for(|orders| orders.course != Course::Serve) => {}
             }
             self.0.seats.emptied().await;

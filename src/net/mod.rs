@@ -9,7 +9,7 @@ mod socket;
 mod stream;
 pub mod tls;
 
-pub use accept::accept;
+pub use accept::{Stranger, accept};
 pub use alarm::{Alarm, until};
 pub use buffer::Buffer;
 pub use mailbox::Mailbox;

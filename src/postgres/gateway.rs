@@ -78,7 +78,7 @@ impl Gateway {
         async move {
             let serve = |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
             tokio::select! {
-                never = net::accept(listener, serve) => match never {},
+                never = net::accept(listener, 0, serve) => match never {},
                 () = self.0.until_draining() => {}
             }
         }

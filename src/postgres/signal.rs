@@ -100,14 +100,16 @@ impl Signal {
     }
 
     pub fn too_many_clients() -> Self {
-        let (reason, hint) = (Reason::Condition("too_many_connections"), "Try again, or raise max_clients.");
-        Self::new(
-            reason,
-            Scope::Connection,
-            SqlState::TOO_MANY_CONNECTIONS,
-            "too many clients for riprap's max_clients",
-            hint,
-        )
+        Self::no_room("too many clients for riprap's max_clients", "Try again, or raise max_clients.")
+    }
+
+    pub fn out_of_descriptors() -> Self {
+        Self::no_room("too many clients for riprap's file descriptors", "Try again, or raise its limit on open files.")
+    }
+
+    fn no_room(message: &str, hint: &str) -> Self {
+        let reason = Reason::Condition("too_many_connections");
+        Self::new(reason, Scope::Connection, SqlState::TOO_MANY_CONNECTIONS, message, hint)
     }
 
     pub fn transaction_lost() -> Self {

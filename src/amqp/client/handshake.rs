@@ -24,10 +24,14 @@ pub(super) struct Agreement {
     pub client_heartbeat: u16,
 }
 
-/// Starts at the broker's `connection.start`. A refusal is passed on.
+/// Starts at the broker's `connection.start`, and ends at its `open-ok`, which the client has yet to get.
+/// A refusal is passed on.
 pub(super) async fn relay(client: &mut Conversation, broker: &mut Conversation) -> Result<Agreement, Error> {
     let mut agreement = Agreement::default();
     loop {
+        if matches!(broker.method()?, Method::OpenOk { .. }) && agreement.frame_limit != 0 {
+            return Ok(agreement);
+        }
         client.outbox.push(broker.frame()?.bytes);
         match broker.method()? {
             Method::Start { .. } => agreement.start(client.next_method().await?, broker)?,
@@ -36,7 +40,6 @@ pub(super) async fn relay(client: &mut Conversation, broker: &mut Conversation) 
                 agreement.tune(client.next_method().await?, heartbeat, broker)?;
                 agreement.open(client.next_method().await?, broker)?;
             }
-            Method::OpenOk { .. } if agreement.frame_limit != 0 => return Ok(agreement),
             Method::Close { code, text: why, .. } => {
                 let text = text(why).into_owned();
                 broker.say(0, Method::CloseOk);
@@ -114,7 +117,7 @@ fn with_capabilities(properties: Table<'_>, more: &[&str]) -> Result<TableBuf, M
 }
 
 /// Plays the broker up to `connection.open`, the point at which every client shows a close's reason.
-pub(super) async fn refuse(client: &mut Conversation, code: u16, why: &str) -> Result<(), Error> {
+pub(super) async fn stand_in(client: &mut Conversation) -> Result<(), Error> {
     let mut properties = TableBuf::default();
     properties.push("product", Value::string(b"riprap"));
     properties.push(CAPABILITIES, Table::default().into());
@@ -130,13 +133,10 @@ pub(super) async fn refuse(client: &mut Conversation, code: u16, why: &str) -> R
     let frame_max = frame::USUAL_MAX as u32;
     client.say(0, Method::Tune { channel_max: 2047, frame_max, heartbeat: 0 });
     client.advance().await?;
-    client.advance().await?;
-    client.say(0, Method::close(code, why));
-    await_close_ok(client).await;
-    Ok(())
+    client.advance().await
 }
 
 /// A client may report a lost socket in place of the close's reason, if both come together.
-async fn await_close_ok(client: &mut Conversation) {
+pub(super) async fn await_close_ok(client: &mut Conversation) {
     let _ = tokio::time::timeout(CLOSE_PATIENCE, client.advance()).await;
 }

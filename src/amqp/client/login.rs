@@ -1,4 +1,4 @@
-//! Taking a new client in: TLS, its greeting, a seat and a broker. Or telling it why not.
+//! Taking a new client in: TLS, its greeting, a broker and a seat. Or telling it why not.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use futures_util::future::join;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Shared;
 use super::driver::Driver;
@@ -17,46 +18,61 @@ use crate::amqp::broker::{Conversation, Error, KEEPALIVE};
 use crate::amqp::relay::{Relay, Terms};
 use crate::amqp::resume::BACKOFF;
 use crate::amqp::wire::{GREETING, Method, code};
-use crate::net::{self, Stream};
+use crate::net::{self, Stranger, Stream};
 
 /// The longest that a new client waits for a broker to come back. Few clients would wait longer.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 /// Some older libraries ask for 0-9 and speak 0-9-1, which RabbitMQ allows.
 const OLD_GREETING: &[u8; 8] = b"AMQP\x01\x01\x00\x09";
+const NO_SEAT: &str = "NOT_ALLOWED - riprap has as many clients as amqp.max_clients allows; try again later";
+const NO_ROOM: &str = "NOT_ALLOWED - riprap has as many clients as its file descriptors allow; try again later";
 
-pub(super) async fn log_in(shared: &Arc<Shared>, socket: TcpStream, address: IpAddr) -> Option<Box<Driver>> {
-    let (mut client, greeting) = timeout(PATIENCE, greet(shared, socket, address)).await.ok()??;
+pub(super) async fn log_in(
+    shared: &Arc<Shared>,
+    socket: TcpStream,
+    address: IpAddr,
+    stranger: Stranger,
+) -> Option<Box<Driver>> {
+    let (mut client, greeting) = stranger.wait(PATIENCE, greet(shared, socket, address)).await??;
     if ![GREETING, OLD_GREETING].contains(&&greeting) {
         client.outbox.push(GREETING);
-        client.farewell().await;
+        stranger.wait(PATIENCE, client.farewell()).await;
         return None;
     }
-    let Some(seat) = shared.seats.take() else {
-        let why = "NOT_ALLOWED - riprap has as many clients as amqp.max_clients allows; try again later";
-        return refuse(client, address, code::NOT_ALLOWED, why).await;
+    let broker = match (stranger.has_room, shared.seats.are_all_taken()) {
+        (false, _) => Err((code::NOT_ALLOWED, NO_ROOM.to_owned())),
+        (_, true) => Err((code::NOT_ALLOWED, NO_SEAT.to_owned())),
+        _ => (await_broker(shared).await)
+            .map_err(|error| (code::CONNECTION_FORCED, format!("CONNECTION_FORCED - riprap: {error}"))),
     };
-    let mut broker = match await_broker(shared).await {
+    let mut broker = match broker {
         Ok(broker) => broker,
-        Err(error) => {
-            let why = format!("CONNECTION_FORCED - riprap: {error}");
-            return refuse(client, address, code::CONNECTION_FORCED, &why).await;
+        Err((code, why)) => {
+            stranger.wait(PATIENCE, handshake::stand_in(&mut client)).await?.ok()?;
+            stranger.wait(PATIENCE, refuse(client, address, code, &why)).await;
+            return None;
         }
     };
-    let Agreement { login, capabilities, introduction, frame_limit, client_heartbeat } =
-        match timeout(PATIENCE, handshake::relay(&mut client, &mut broker)).await {
-            Ok(Ok(agreement)) => agreement,
-            outcome => {
-                let error = outcome.ok().and_then(Result::err).unwrap_or(Error::Silent);
-                if let Error::Malformed(malformed) = error {
-                    let (code, why) = malformed.reply();
-                    client.say(0, Method::close(code, &why));
-                }
-                tracing::debug!(%address, ?error, "an AMQP login failed");
-                drop(seat);
-                tokio::join!(client.farewell(), broker.farewell());
-                return None;
+    let agreement = stranger.wait(PATIENCE, handshake::relay(&mut client, &mut broker)).await?;
+    let Agreement { login, capabilities, introduction, frame_limit, client_heartbeat } = match agreement {
+        Ok(agreement) => agreement,
+        Err(error) => {
+            if let Error::Malformed(malformed) = error {
+                let (code, why) = malformed.reply();
+                client.say(0, Method::close(code, &why));
             }
-        };
+            tracing::debug!(%address, ?error, "an AMQP login failed");
+            stranger.wait(PATIENCE, join(client.farewell(), broker.farewell())).await;
+            return None;
+        }
+    };
+    // Only now, so that those who never log in keep nobody out.
+    let Some(seat) = shared.seats.take() else {
+        broker.say(0, Method::close(code::SUCCESS, "riprap is full"));
+        join(refuse(client, address, code::NOT_ALLOWED, NO_SEAT), broker.farewell()).await;
+        return None;
+    };
+    client.outbox.push(broker.frame().ok()?.bytes);
     let terms = Terms {
         id: shared.next_id.fetch_add(1, Relaxed),
         address,
@@ -103,10 +119,10 @@ async fn greet(shared: &Shared, socket: TcpStream, address: IpAddr) -> Option<(C
     Some((client, greeting))
 }
 
-async fn refuse<T>(mut client: Conversation, address: IpAddr, code: u16, why: &str) -> Option<T> {
+/// Answers the client's `connection.open`.
+async fn refuse(mut client: Conversation, address: IpAddr, code: u16, why: &str) {
     tracing::warn!(%address, why, "refused an AMQP client");
-    // However that goes, the client is then hung up on.
-    let _ = timeout(PATIENCE, handshake::refuse(&mut client, code, why)).await;
+    client.say(0, Method::close(code, why));
+    handshake::await_close_ok(&mut client).await;
     client.farewell().await;
-    None
 }

@@ -13,12 +13,13 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 use seats::Seats;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
 use super::broker::{Conversation, Error};
 use super::parking::Site;
 use super::relay::{Commons, Orders};
+use crate::net::Stranger;
 
 pub struct Shared {
     pub acceptor: Mutex<Option<TlsAcceptor>>,
@@ -36,11 +37,9 @@ impl Shared {
 }
 
 /// Serves one connection. `stranger` is held until it is logged in or gone.
-pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, stranger: OwnedSemaphorePermit) {
+pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, stranger: Stranger) {
     // Boxed, so that an idle client's task is no larger than its driver.
-    let driver = Box::pin(login::log_in(&shared, socket, address)).await;
-    drop(stranger);
-    if let Some(mut driver) = driver {
+    if let Some(mut driver) = Box::pin(login::log_in(&shared, socket, address, stranger)).await {
         std::future::poll_fn(|cx| driver.poll(cx)).await;
     }
 }

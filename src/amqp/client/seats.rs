@@ -27,6 +27,10 @@ impl Seats {
         *self.taken.borrow()
     }
 
+    pub fn are_all_taken(&self) -> bool {
+        (1..=self.taken()).contains(&self.limit())
+    }
+
     pub fn take(&self) -> Option<Seat> {
         let limit = self.limit();
         let is_free = self.taken.send_if_modified(|taken| {

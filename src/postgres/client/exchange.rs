@@ -6,7 +6,7 @@ use tokio::io::AsyncReadExt;
 use zeroize::Zeroizing;
 
 use super::opening::violation;
-use crate::net::{Buffer, Stream};
+use crate::net::{Buffer, Stranger, Stream};
 use crate::postgres::auth::scram::{Challenge, Keys, ScramError, Verifier};
 use crate::postgres::auth::{Credential, random};
 use crate::postgres::wire::backend::{auth, authentication};
@@ -22,6 +22,7 @@ pub(super) struct Exchange {
     pub out: Buffer,
     /// How long the client may take over each answer.
     pub patience: Duration,
+    pub stranger: Stranger,
 }
 
 impl Exchange {
@@ -64,7 +65,7 @@ impl Exchange {
             self.stream.read_exact(&mut body).await.map_err(hung_up)?;
             Ok(body)
         };
-        let outcome = tokio::time::timeout(self.patience, ask).await;
-        outcome.unwrap_or_else(|_| Err(violation("the client took too long to give its password")))
+        let outcome = self.stranger.wait(self.patience, ask).await;
+        outcome.unwrap_or_else(|| Err(violation("the client took too long to give its password")))
     }
 }

@@ -1,18 +1,17 @@
 //! Logging a client in.
 
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::timeout;
 
 use super::exchange::Exchange;
 use super::roster::Seat;
 use super::{Driver, Rules, Shared, lookup, opening, replication, waiting};
 use crate::config::AuthMethod;
-use crate::net::{self, Buffer, Mailbox};
+use crate::net::{self, Buffer, Mailbox, Stranger};
 use crate::postgres::auth::Credential;
 use crate::postgres::pool::{Admitted, Denied, Pool, PoolKey};
 use crate::postgres::session::{Greeted, Session, Settings};
@@ -30,22 +29,23 @@ pub(super) async fn log_in(
     shared: Arc<Shared>,
     socket: TcpStream,
     address: IpAddr,
-    stranger: OwnedSemaphorePermit,
+    stranger: Stranger,
 ) -> Option<Box<Driver>> {
     let rules = shared.regime().rules;
     let patience = rules.settings.connect_timeout.get().unwrap_or(MOST_PATIENCE).clamp(LEAST_PATIENCE, MOST_PATIENCE);
     socket.set_nodelay(true).ok()?;
-    let opened =
-        timeout(patience, opening::open(socket, &rules.acceptor)).await.unwrap_or_else(|late| Err(late.into()));
+    let opened = stranger.wait(patience, opening::open(socket, &rules.acceptor)).await;
+    let opened = opened.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
     let (stream, packet) =
         opened.inspect_err(|error| tracing::debug!(%address, %error, "a connection ended before it began")).ok()?;
-    let exchange = Exchange { stream, out: Buffer::default(), patience };
+    let exchange = Exchange { stream, out: Buffer::default(), patience, stranger };
     let mut login = Login { shared: &shared, rules: &rules, address, exchange };
     let entry = match packet {
         Ok(Packet::Cancel(key)) => {
             shared.cancel(key).await;
             // Over TLS, libpq takes a bare hang-up for a failure.
-            let _ = timeout(patience, tokio::io::AsyncWriteExt::shutdown(&mut login.exchange.stream)).await;
+            let Exchange { stream, stranger, .. } = &mut login.exchange;
+            stranger.wait(patience, tokio::io::AsyncWriteExt::shutdown(stream)).await;
             return None;
         }
         Ok(Packet::Startup(startup)) => tokio::select! {
@@ -56,12 +56,12 @@ pub(super) async fn log_in(
         Ok(Packet::Ssl | Packet::Gss) => Err(opening::violation("encryption has been negotiated already").into()),
         Err(error) => Err(error.into()),
     };
-    let Exchange { stream, mut out, .. } = login.exchange;
+    let Exchange { stream, mut out, stranger, .. } = login.exchange;
     let Entry { seat, pool, settings, admitted } = match entry {
         Ok(entry) => entry,
         Err(fault) => {
             refuse(&shared, &rules, address, fault, &mut out);
-            stream.farewell(out).await;
+            stranger.wait(patience, stream.farewell(out)).await;
             return None;
         }
     };
@@ -123,8 +123,12 @@ impl Login<'_> {
         if packet.len() > MAX_PACKET - 4 {
             return Err(opening::violation("the startup parameters are too long for the server").into());
         }
-        let seat = self.shared.roster.seat(config.max_clients, startup.replication.is_some());
-        let seat = seat.await.ok_or_else(Signal::too_many_clients)?;
+        if !self.exchange.stranger.has_room {
+            return Err(Signal::out_of_descriptors().into());
+        }
+        if self.shared.roster.is_full(config.max_clients) {
+            return Err(Signal::too_many_clients().into());
+        }
 
         let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
         let mut pool = self.shared.clusters.pool(&key);
@@ -134,6 +138,9 @@ impl Login<'_> {
             AuthMethod::Passthrough => self.pass_through(&mut pool, startup, &settings).await?,
             AuthMethod::Scram => self.scram(&mut pool, startup, &settings).await?,
         };
+        // Only now, so that those who never log in keep nobody out.
+        let seat = self.shared.roster.seat(config.max_clients, startup.replication.is_some());
+        let seat = seat.await.ok_or_else(Signal::too_many_clients)?;
         tracing::debug!(address = %self.address, pid = seat.key.pid, user = &*text(&startup.user), "logged a client in");
         Ok(Entry { seat, pool, settings, admitted })
     }

@@ -16,12 +16,13 @@ use std::sync::Arc;
 use driver::Driver;
 pub use shared::{Rules, Shared, Stage};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
+
+use crate::net::Stranger;
 
 /// Serves one connection. `stranger` is held until it is logged in or gone.
 ///
 /// The brief steps are boxed, so that an idle client's task is no larger than its driver.
-pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, stranger: OwnedSemaphorePermit) {
+pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, stranger: Stranger) {
     let Some(mut driver) = Box::pin(login::log_in(shared, socket, address, stranger)).await else {
         return;
     };

@@ -66,6 +66,10 @@ impl Roster {
         None
     }
 
+    pub fn is_full(&self, max_clients: usize) -> bool {
+        (1..=self.count()).contains(&max_clients)
+    }
+
     pub fn count(&self) -> usize {
         self.clients.lock().len()
     }

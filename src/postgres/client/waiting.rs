@@ -16,7 +16,7 @@ use crate::postgres::wire::{Notice, SqlState};
 const GLANCE: Duration = Duration::from_secs(1);
 
 /// Puts `question` to `pool`, and again to its successor if a reload moves it to other servers.
-/// It fails if the client hangs up, so that a driver which keeps trying cannot take every seat.
+/// It fails if the client hangs up, so that a driver which keeps trying cannot take every place.
 pub(super) async fn ask<Answer: Future>(
     shared: &Shared,
     client: &TcpStream,

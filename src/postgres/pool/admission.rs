@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
+
 use super::Pool;
 use super::ledger::Refusal;
 use super::logins::Freshness;
@@ -53,7 +55,8 @@ impl Pool {
         }
         let mut full = None;
         let check = async {
-            let _checking = self.account.checking.lock().await;
+            let is_guess = !self.account.logins.lock().remembers(offered);
+            let _guessing = OptionFuture::from(is_guess.then(|| self.account.guessing.lock())).await;
             loop {
                 if let Some(known) = recall(if full.is_some() { Freshness::Any } else { self.freshness() }) {
                     return known;
@@ -61,7 +64,11 @@ impl Pool {
                 if full.is_some() {
                     tokio::time::sleep(FULL_SERVER_PAUSE).await;
                 }
-                let _one_of_few = self.pools.checks.acquire().await;
+                let _one_of_few = OptionFuture::from(is_guess.then(|| self.pools.guesses.acquire())).await;
+                let _checking = self.account.checking.lock().await;
+                if let Some(known) = recall(self.freshness()) {
+                    return known;
+                }
                 match cluster.connect(&login).await {
                     Err(DialError::Unreachable { .. }) => full = None,
                     Err(DialError::Refused(error)) if error.code().is_class(b"53") => full = Some(error),

@@ -74,8 +74,9 @@ impl Pools {
             let is_held = Arc::strong_count(pool) > 1
                 || Arc::strong_count(&pool.pinned) > 1
                 || (is_current && Arc::strong_count(&pool.account) > 1);
-            let is_remembered =
-                || pool.account.logins.lock().accepted_at().is_some_and(|at| is_away || now < at + FORGET_AFTER);
+            // Anyone can cause a pool for `auth_query`, and its login is in the settings.
+            let accepted_at = || pool.account.logins.lock().accepted_at().filter(|_| !pool.key.is_for_auth);
+            let is_remembered = || accepted_at().is_some_and(|at| is_away || now < at + FORGET_AFTER);
             let is_kept = is_held || (is_current && !is_retired && is_remembered()) || !self.ledger.lock().remove(*id);
             if is_current && !is_kept {
                 ids.remove(&pool.key);

@@ -100,6 +100,11 @@ impl Logins {
         }
     }
 
+    /// Whether the server has accepted `offered`, however long ago, and not refused it since.
+    pub fn remembers(&self, offered: &Credential) -> bool {
+        self.accepted_at().is_some() && (self.is_trusted() || self.credential() == *offered)
+    }
+
     /// The server asks riprap for no password.
     pub fn is_trusted(&self) -> bool {
         self.remembered.as_ref().is_some_and(|known| known.credential == Credential::None)

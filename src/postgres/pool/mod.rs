@@ -69,6 +69,8 @@ pub struct Account {
     logins: Mutex<Logins>,
     /// Held for a login check, so that only one at a time exceeds the cap.
     checking: tokio::sync::Mutex<()>,
+    /// Held first by a login whose password is not the remembered one, so one that is waits for one guess at most.
+    guessing: tokio::sync::Mutex<()>,
     /// What `auth_query` last gave for this user, for use during an outage.
     pub verifier: Mutex<Option<Verifier>>,
 }

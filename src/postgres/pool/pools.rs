@@ -15,14 +15,14 @@ use crate::postgres::cluster::{Cluster, DialError};
 use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::wire::Notice;
 
-/// How many logins are checked at once, so that strangers cannot fill the server.
-const MAX_CHECKS: usize = 8;
+/// How many unknown logins are checked at once, so that strangers cannot fill the server.
+const MAX_GUESSES: usize = 8;
 
 pub struct Pools {
     pub cluster: Cluster,
     pub(super) ledger: Mutex<Ledger<Lease, Grants>>,
     pub(super) directory: Mutex<Directory>,
-    pub(super) checks: Semaphore,
+    pub(super) guesses: Semaphore,
     /// How many of the connections in use have a [`super::Rest`].
     pub(super) resting: AtomicUsize,
     /// Wakes the upkeep ahead of its time.
@@ -36,8 +36,8 @@ impl Pools {
         let meters = Meters::new(&cluster.name);
         let ledger = Mutex::new(Ledger::new(cap(max_total), cluster.outlook()));
         let (directory, resting, news) = Default::default();
-        let checks = Semaphore::new(MAX_CHECKS);
-        let pools = Arc::new(Self { cluster, ledger, directory, checks, resting, news, meters });
+        let guesses = Semaphore::new(MAX_GUESSES);
+        let pools = Arc::new(Self { cluster, ledger, directory, guesses, resting, news, meters });
         tokio::spawn(pools.clone().keep_up());
         pools
     }

@@ -32,6 +32,8 @@ use crate::resilience::{Backoff, Breaker};
 const PROBING: Backoff =
     Backoff { first: Duration::from_millis(25), max: Duration::from_millis(200), multiplier: 2.0, jitter: 0.25 };
 
+const KNOCKING: Duration = Duration::from_secs(1);
+
 pub struct Cluster {
     pub name: String,
     servers: Vec<Address>,
@@ -59,6 +61,8 @@ struct View {
     announced: Option<Instant>,
     shutdown_reported: bool,
     last_failure: String,
+    /// The latest login that found no server.
+    stranded: Option<Arc<Login>>,
 }
 
 impl Cluster {
@@ -156,6 +160,23 @@ impl Cluster {
             }
         }
         self.attempt(login).await
+    }
+
+    /// Probes where no login has ever been accepted. Consumers that depend on the cluster are paused,
+    /// so no client may come to try. While some do, it leaves the probing to them.
+    pub async fn knock(&self) {
+        let stranded = || self.view.lock().stranded.clone();
+        let before = stranded();
+        tokio::time::sleep(KNOCKING).await;
+        let Some((login, _)) = stranded().zip(before).filter(|(latest, before)| Arc::ptr_eq(latest, before)) else {
+            return;
+        };
+        match self.probe(&login).await {
+            Some(Ok(connection)) => connection.close().await,
+            // A server asks for a password only once it is taking logins.
+            Some(Err(DialError::NeedsPassword)) => self.succeeded(),
+            _ => {}
+        }
     }
 
     /// Is the probe at once, unless there is one already.

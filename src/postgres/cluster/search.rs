@@ -20,9 +20,11 @@ impl Cluster {
         let began = Instant::now();
         let outcome = self.find(login, began).await;
         self.outlook.send_if_modified(|outlook| outlook.tried(began));
+        let mut view = self.view.lock();
+        view.stranded = matches!(outcome, Err(DialError::Unreachable { .. })).then(|| login.clone());
         if outcome.is_ok() {
             // A server that is shutting down takes no connection, so only a session was ended.
-            self.view.lock().announced.take_if(|at| *at <= began);
+            view.announced.take_if(|at| *at <= began);
         }
         outcome
     }

@@ -37,12 +37,16 @@ impl Pools {
             if !self.forget_unused(now) && is_retired {
                 return;
             }
-            if probe.is_empty()
-                && self.cluster.needs_probe()
-                && let Some(pool) = self.pool_to_probe_with()
-            {
-                probe.spawn(pool.probe());
+            if probe.is_empty() && self.cluster.needs_probe() {
+                probe.spawn(self.clone().probe());
             }
+        }
+    }
+
+    async fn probe(self: Arc<Self>) {
+        match self.pool_to_probe_with() {
+            Some(pool) => pool.probe().await,
+            None => self.cluster.knock().await,
         }
     }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use reqwest::Method;
+use reqwest::header::CONTENT_LENGTH;
 
 use super::Shared;
 use super::docket::Verdict;
@@ -38,7 +39,9 @@ impl Shared {
         for (value, name) in HEADERS.iter().filter_map(|(property, name)| Some((properties.get(*property)?, *name))) {
             request = request.header(name, percent_encode(value, ESCAPED).to_string());
         }
-        let answer = self.endpoint.call(request.body(message.body().to_vec())).await;
+        // The client leaves out a length of 0, which some servers insist on.
+        let request = request.header(CONTENT_LENGTH, message.body().len()).body(message.body().to_vec());
+        let answer = self.endpoint.call(request).await;
         tracing::debug!(queue = self.settings.queue, attempt, ?answer, "posted a message");
 
         let was_outage = self.has_outage();

@@ -189,6 +189,8 @@ impl Relay {
         match method {
             Some(method @ (Method::Close { .. } | Method::CloseOk)) if frame.channel == 0 => self.client_ends(method),
             _ if !self.client.is_heard() => {}
+            // RabbitMQ would answer 541, which looks like an outage.
+            Some(method) if method.is_unknown() => return Err(Malformed::Expected("a method that a client may send")),
             Some(method @ Method::UpdateSecret { secret, .. }) => {
                 self.cx.terms.login = Arc::new(self.cx.terms.login.with_secret(secret));
                 self.cx.link.send(frame.channel, method);

@@ -150,6 +150,11 @@ impl Link {
         self.with_line(channel, |line, trunk| line.publish(publication, trunk));
     }
 
+    /// Has the broker take back all of a channel's deliveries, in order. Says whether that is being done.
+    pub fn reopen(&mut self, channel: u16) -> bool {
+        self.with_line(channel, Line::reopen)
+    }
+
     /// Content for a channel that is not open. The broker knows best what to say to that.
     pub fn send_stray(&mut self, frame: Frame<'_>) {
         if matches!(self.state, State::Up) && !self.lines.contains_key(&frame.channel) {

@@ -194,6 +194,12 @@ impl<'a> Method<'a> {
         )
     }
 
+    /// Whether it is none of those above, nor `channel.flow`, its answer or `access.request`.
+    #[inline]
+    pub fn is_unknown(self) -> bool {
+        matches!(self, Self::Other { class, id, .. } if !matches!((class, id), (20, 20 | 21) | (30, 10)))
+    }
+
     /// An answer has the number after its request's, but for `basic.get-empty` and `exchange.unbind-ok`.
     pub fn answers(self, request: Method<'_>) -> bool {
         match (request.id(), self.id()) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::consumers::Flow;
 use super::held::{BrokerTag, Delivery};
 use super::retry::Failure;
 use super::settle::Settlement;
@@ -79,6 +80,17 @@ impl Channel {
         for tag in chosen.map(|(tag, _)| tag).collect::<Vec<_>>() {
             self.take_aside(tag);
             self.requeue(tag, cx);
+        }
+    }
+
+    /// Gives up a delivery at `max_hold`. A quorum queue with no delivery limit puts a requeued message
+    /// last, but keeps its place if the channel closes. So that is done where it disturbs nobody.
+    pub(super) fn hand_back(&mut self, delivery: &Delivery, cx: &mut Context) {
+        let may_reopen = self.consumers.of(delivery.window).is_some_and(|consumer| consumer.is_ordered)
+            && self.held.oldest().is_none()
+            && self.consumers.iter().all(|consumer| consumer.flow == Flow::Paused);
+        if !(may_reopen && cx.link.reopen(self.number())) {
+            self.requeue(delivery.tag, cx);
         }
     }
 

@@ -132,6 +132,8 @@ impl Channel {
             _ if !has_room => Some(memory.demand(cost)),
             // It may be back because it was not kept, and would then go round for ever.
             Some(_) if redelivered => Some(memory.demand(cost)),
+            // To requeue it could cost it its place.
+            Some(policy) if policy.ordered => Some(memory.demand(cost)),
             Some(_) => memory.request(cost),
             None => None,
         };

@@ -108,7 +108,7 @@ impl Channel {
             || policy.depends_on.iter().any(|name| cx.commons.health.is_doubtful(name))
         {
             return match delivery.hold_ends() {
-                Some(end) if end <= cx.now => self.requeue(delivery.tag, cx),
+                Some(end) if end <= cx.now => self.hand_back(&delivery, cx),
                 _ => self.pause(delivery, failure, policy.retries.patient.max_pause, cx),
             };
         }
@@ -164,7 +164,7 @@ impl Channel {
         {
             let hold_ends = delivery.hold_ends();
             match stage {
-                Stage::Early | Stage::Parking(..) => self.requeue(tag, cx),
+                Stage::Early | Stage::Parking(..) => self.hand_back(&delivery, cx),
                 Stage::Pausing(failure) if delivery.message.is_none() => {
                     cx.commons.meters.retried(failure.cause);
                     self.requeue(tag, cx);

@@ -11,6 +11,10 @@ use crate::amqp::resume::setup::Mode;
 use crate::amqp::resume::trunk::Trunk;
 use crate::amqp::wire::{Method, code};
 
+fn is_own_close(request: &Request) -> bool {
+    !request.wants_answer && request.method.get() == CLOSE
+}
+
 impl Line {
     /// The connection is gone. Whatever the broker had not answered goes back to the backlog.
     pub fn lose(&mut self, trunk: &mut Trunk) {
@@ -23,8 +27,7 @@ impl Line {
             _ => Some("the open transaction was rolled back"),
         };
         // A close of the link's own has had its effect.
-        let is_own = |request: &Request| !request.wants_answer && request.method.get() == CLOSE;
-        if let Some(mut request) = asked.filter(|request| !is_own(request)) {
+        if let Some(mut request) = asked.filter(|request| !is_own_close(request)) {
             request.is_repeat = true;
             self.backlog.push_front(Command::Other(request));
         }
@@ -53,6 +56,19 @@ impl Line {
         }
         let text = format!("PRECONDITION_FAILED - riprap lost the broker, and {verdict}; open another channel");
         self.dismiss(Refusal { code: code::PRECONDITION_FAILED, text: text.as_bytes(), class: 0, id: 0 }, trunk);
+    }
+
+    /// Only a channel on which nothing is under way can be replaced unseen.
+    pub fn reopen(&mut self, trunk: &mut Trunk) -> bool {
+        let is_idle = self.is_quiet() && self.may_send(trunk) && self.setup.is_some() && !self.is_in_transaction();
+        if is_idle {
+            self.close_for_itself(trunk);
+        }
+        is_idle || self.is_reopening()
+    }
+
+    fn is_reopening(&self) -> bool {
+        self.asked.as_ref().is_some_and(is_own_close)
     }
 
     /// Closes the broker's channel, which the relay is not to hear of.

@@ -65,7 +65,7 @@ impl Line {
     }
 
     #[inline]
-    fn may_send(&self, trunk: &Trunk) -> bool {
+    pub(super) fn may_send(&self, trunk: &Trunk) -> bool {
         matches!(self.phase, Phase::Attached) && self.asked.is_none() && trunk.is_ready
     }
 

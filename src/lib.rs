@@ -12,3 +12,5 @@ pub mod postgres;
 pub mod recovery;
 pub mod replica;
 pub mod resilience;
+#[cfg(test)]
+mod seeds;

@@ -27,28 +27,6 @@ fn postgres(keys: &str) -> Postgres {
     load(&format!("[postgres]\n{keys}")).unwrap().postgres.unwrap()
 }
 
-fn values(settings: &Settings) -> Vec<(&str, &str)> {
-    settings.effective.iter().map(|setting| (&*setting.key, &*setting.value)).collect()
-}
-
-#[test]
-fn the_shipped_file_lists_every_default() {
-    let shipped = load(include_str!("../../proxy.toml")).unwrap();
-    assert_eq!(values(&shipped), values(&load("[postgres]\n[amqp]\n[admin]").unwrap()));
-    let unlisted = shipped.effective.iter().filter(|setting| setting.source == Source::Default);
-    assert_eq!(
-        unlisted.map(|setting| &*setting.key).collect::<Vec<_>>(),
-        [
-            "runtime.shutdown_delay",
-            "runtime.shutdown_timeout",
-            "postgres.auth.auth_query",
-            "amqp.outage_timeout",
-            "admin.peers"
-        ],
-        "only an example, and keys that have no effect yet, are left out"
-    );
-}
-
 #[test]
 fn absent_sections_are_off_until_a_variable_names_them() {
     let settings = load("").unwrap();

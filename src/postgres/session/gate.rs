@@ -1,11 +1,14 @@
 //! What the operator can do to a session: hold its next transaction, end it, and change its terms.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::client::{Block, Presence};
 use super::{Server, Session, Terms};
 use crate::postgres::signal::Signal;
+
+/// An idle client is sent away only after this. asyncpg fails a commit that a FATAL follows at once.
+const LULL: Duration = Duration::from_millis(250);
 
 /// Whether a client may begin a transaction. One that is under way may always finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +37,16 @@ impl Session {
         matches!(&self.server, Server::Attached(backend) if backend.is_resting()) && !self.client.is_streaming()
     }
 
-    /// Ends the session if the gate is closing and the client has had all its answers, and says whether it did.
+    /// When a closing gate ends the session: after its last answer, at its next request or a lull.
+    #[inline]
+    pub(super) fn dismissal(&self) -> Option<Instant> {
+        let lull = if self.held { Duration::ZERO } else { LULL };
+        (self.is_to_be_dismissed() && self.client.out.is_empty()).then(|| self.client.progress + lull)
+    }
+
+    /// Ends the session if its dismissal is due, and says whether it did.
     pub fn dismiss(&mut self, now: Instant) -> bool {
-        let is_done = self.is_to_be_dismissed() && self.client.out.is_empty();
+        let is_done = self.dismissal().is_some_and(|due| due <= now);
         if is_done {
             self.end(Some(Signal::shutdown().into()), now);
         }

@@ -16,7 +16,7 @@ mod state;
 mod tenure;
 mod terms;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -176,6 +176,7 @@ impl Session {
     pub fn deadline(&self) -> Option<Instant> {
         match (&self.server, self.client.presence) {
             (_, Presence::Leaving { until }) => Some(until),
+            _ if self.dismissal().is_some() => self.dismissal(),
             (Server::Attached(backend), _) => backend.deadline(&self.client).map(|due| due.0),
             (Server::Awaited(want), _) => {
                 alone::deferrable(&self.client, &self.inbox).map(|_| want.since + PARSE_PATIENCE)
@@ -186,7 +187,7 @@ impl Session {
     }
 
     pub fn tick(&mut self, now: Instant) {
-        if self.deadline().is_none_or(|deadline| now < deadline) {
+        if self.deadline().is_none_or(|deadline| now < deadline) || self.dismiss(now) {
             return;
         }
         match (&self.server, self.client.presence) {

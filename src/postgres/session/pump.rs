@@ -92,7 +92,7 @@ impl Session {
         bytes: &[u8],
         now: Instant,
     ) -> Result<Step, Malformed> {
-        if self.is_to_be_dismissed() && message.asks_for_work() {
+        if self.is_to_be_dismissed() && message.asks_for_work() && !alone::is_reset(message) {
             return Ok(Step::Hold);
         }
         let step = match &mut self.server {

@@ -39,8 +39,9 @@ impl Play {
         while !play.client.is_done() {
             if play.relay.has_socket() && cuts.remove(&play.crossed) {
                 play.cut();
+            } else {
+                play.step();
             }
-            play.step();
         }
         assert!(play.relay.is_over());
         assert_eq!(play.commons.memory.used(), 0);
@@ -73,7 +74,7 @@ impl Play {
 
     fn listen(&mut self) {
         let sent = std::mem::take(self.relay.to_client());
-        frame::each(&sent).for_each(|frame| self.client.receive(frame, &self.truth));
+        frame::each(&sent).for_each(|frame| self.client.receive(frame, &mut self.truth));
         self.relay.client_read(self.now);
     }
 
@@ -102,12 +103,6 @@ impl Play {
         self.crossed += 1;
         true
     }
-}
-
-fn first_frame(frames: &mut Buffer) -> Option<Vec<u8>> {
-    let bytes = frame::each(frames).next()?.bytes.to_vec();
-    frames.consume(bytes.len());
-    Some(bytes)
 }
 
 /// Cuts once after each frame, and then three times at random, so that restoring is itself cut short.

@@ -8,6 +8,7 @@ mod outages;
 mod retries;
 mod settling;
 mod simulation;
+mod verdicts;
 mod windows;
 
 use std::fs;
@@ -43,6 +44,10 @@ fn settings(more: &str) -> config::Amqp {
 
 fn relay(settings: &config::Amqp, heartbeat: u16, now: Instant) -> (Relay, Arc<Commons>) {
     let commons = Arc::new(Commons::new(settings, Health::new()));
+    (relay_among(&commons, settings, heartbeat, now), commons)
+}
+
+fn relay_among(commons: &Arc<Commons>, settings: &config::Amqp, heartbeat: u16, now: Instant) -> Relay {
     let terms = Terms {
         id: 1,
         address: CLIENT,
@@ -52,7 +57,7 @@ fn relay(settings: &config::Amqp, heartbeat: u16, now: Instant) -> (Relay, Arc<C
         client_heartbeat: heartbeat,
         broker_heartbeat: heartbeat,
     };
-    (Relay::new(terms, Orders::new(settings, Course::Serve), commons.clone(), Rng::with_seed(1), now), commons)
+    Relay::new(terms, Orders::new(settings, Course::Serve), commons.clone(), Rng::with_seed(1), now)
 }
 
 /// A relay with channel 1 open. Its broker grants routine requests at once, and a test plays the rest.
@@ -225,6 +230,12 @@ fn bytes(method: Method<'_>) -> Buffer {
     let mut bytes = Buffer::default();
     method.write((!is_connections).into(), &mut bytes);
     bytes
+}
+
+fn first_frame(frames: &mut Buffer) -> Option<Vec<u8>> {
+    let bytes = frame::each(frames).next()?.bytes.to_vec();
+    frames.consume(bytes.len());
+    Some(bytes)
 }
 
 fn content(body: &str) -> Buffer {

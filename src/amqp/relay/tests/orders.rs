@@ -78,7 +78,7 @@ fn a_reload_reaches_a_consumer_that_is_at_work() {
 
 #[test]
 fn a_consumer_flows_again_when_a_reload_takes_away_what_paused_it() {
-    let mut bench = Bench::consuming("queues = [{ match = 'q', depends_on = ['postgres'] }]", 1);
+    let mut bench = Bench::consuming("queues = [{ match = 'q', depends_on = ['postgres'] }]\n[postgres]", 1);
     bench.set_postgres(false);
     bench.relay.health_changed(bench.now);
     assert_eq!(bench.commons.tally.sheet().queues.values().map(|it| it.paused_consumers).sum::<u64>(), 1);

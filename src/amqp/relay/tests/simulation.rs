@@ -1,117 +1,318 @@
-//! Seeded runs against a model of a queue: whatever the client and the parker do, a message leaves
-//! the broker only when it is done or parked, and in the end all have left.
+//! Many real relays on one model queue, with anything happening at any moment.
+//!
+//! The [`model`] checks every frame: that tags and confirms are in order, that nothing is called safe before
+//! the broker has it, and that nothing is settled before it is done or parked. In the end all must be finished.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 
+use super::model::{Broker, Client, Step, Truth};
 use super::*;
+use crate::amqp::broker::Error;
+use crate::amqp::wire::Frame;
 
-const MESSAGES: usize = 40;
+const HEARTBEAT_SECONDS: u16 = 10;
+const QUICK: u32 = 2;
+const PATIENT: u32 = 4;
+/// How many kinds of step [`World::advance`] knows.
+const MOVES: u8 = 7;
 
-#[derive(Default)]
-struct Model {
-    queue: VecDeque<String>,
-    /// By the broker's tag: the body, and the window that it takes up.
-    unacked: BTreeMap<u64, (String, Vec<u8>)>,
-    /// By the client's tag.
-    held: BTreeMap<u64, String>,
-    /// Acked by the client, or parked.
-    safe: BTreeSet<String>,
-    jobs: Vec<Job<Ticket>>,
+struct Connection {
+    relay: Relay,
+    client: Client,
+    broker: Broker,
+    jobs: VecDeque<Job<Ticket>>,
+    is_reading: bool,
+    is_silent: bool,
 }
 
-impl Model {
-    fn listen(&mut self, bench: &mut Bench) {
-        self.jobs.extend(std::iter::from_fn(|| bench.relay.next_job()));
-        for line in bench.client_gets() {
-            let words: Vec<_> = line.split(' ').collect();
-            self.held.insert(words[1].parse().unwrap(), words[words.len() - 1].to_owned());
+struct World {
+    rng: Rng,
+    now: Instant,
+    /// Its consumers are paused while Postgres is down, and then spend no attempts.
+    depends: bool,
+    has_had_trouble: bool,
+    settings: config::Amqp,
+    commons: Arc<Commons>,
+    connections: Vec<Connection>,
+    queues: BTreeMap<Vec<u8>, VecDeque<String>>,
+    truth: Truth,
+    is_broker_up: bool,
+    serial: u64,
+}
+
+fn any_settings(depends: bool, rng: &mut Rng) -> config::Amqp {
+    settings(&format!(
+        "quick.retries = {QUICK}\npatient.retries = {PATIENT}\nmax_hold = '40s'\nmax_waiting = {}\nmax_memory = '{}'
+         on_reject = '{}'\nqueues = [{{ match = 'q', ordered = {}, depends_on = [{}] }}]\n[postgres]",
+        rng.usize(..4),
+        rng.choice(["300B", "10kB", "1MB"]).unwrap(),
+        rng.choice(["park", "retry"]).unwrap(),
+        rng.u8(..4) == 0,
+        if depends { "'postgres'" } else { "" },
+    ))
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let (mut rng, depends) = (Rng::with_seed(seed), seed.is_multiple_of(3));
+        let settings = any_settings(depends, &mut rng);
+        let mut world = Self {
+            rng,
+            now: Instant::now(),
+            depends,
+            has_had_trouble: false,
+            commons: Arc::new(Commons::new(&settings, Health::new())),
+            settings,
+            connections: Vec::new(),
+            queues: [(b"q".into(), VecDeque::new())].into(),
+            truth: Truth::default(),
+            is_broker_up: true,
+            serial: 0,
+        };
+        world.connections = (0..world.rng.usize(1..5)).map(|_| world.connect()).collect();
+        world
+    }
+
+    fn connect(&mut self) -> Connection {
+        let (mut client, mut broker) = (Client::default(), Broker::default());
+        let (ticket, arguments) = (0, Table::default());
+        let setup = [
+            Some(Method::ChannelOpen { reserved: b"" }),
+            self.rng.bool().then_some(Method::ConfirmSelect { no_wait: false }),
+            Some(Method::Qos { size: 0, count: self.rng.u16(1..4), global: false }),
+            Some(Method::Consume { ticket, queue: b"q", consumer: b"c", flags: 0, arguments }),
+        ];
+        client.script = setup.into_iter().flatten().map(Step::Ask).collect();
+        self.serial += 1;
+        broker.deliveries = self.serial << 20;
+        let relay = relay_among(&self.commons, &self.settings, HEARTBEAT_SECONDS, self.now);
+        Connection { relay, client, broker, jobs: VecDeque::new(), is_reading: true, is_silent: false }
+    }
+
+    /// Lets something happen to a connection, and does what its driver would.
+    fn with<T>(&mut self, index: usize, event: impl FnOnce(&mut Connection, &mut Truth, Instant) -> T) -> T {
+        let it = &mut self.connections[index];
+        mem::swap(&mut it.broker.queues, &mut self.queues);
+        let outcome = event(it, &mut self.truth, self.now);
+        if !it.relay.has_socket() {
+            it.broker.restart();
+            it.is_silent = false;
         }
-        for line in bench.broker_gets() {
-            let Some((verb @ ("ack" | "reject" | "requeue"), tags)) = line.split_once(' ') else {
-                continue;
-            };
-            let last: u64 = tags.trim_start_matches('.').parse().unwrap();
-            assert!(self.unacked.contains_key(&last), "{line} names an unknown tag");
-            let first = if tags.starts_with('.') { 0 } else { last };
-            let covered: Vec<_> = self.unacked.range(first..=last).map(|(&tag, _)| tag).collect();
-            for (body, _) in covered.iter().filter_map(|tag| self.unacked.remove(tag)) {
-                match verb {
-                    "requeue" => self.queue.push_front(body),
-                    _ => assert!(self.safe.contains(&body), "{line} lost {body}"),
+        mem::swap(&mut it.broker.queues, &mut self.queues);
+        it.jobs.extend(std::iter::from_fn(|| it.relay.next_job()));
+        if it.relay.is_over() && it.relay.to_client().is_empty() {
+            self.connections[index] = self.connect();
+        }
+        outcome
+    }
+
+    /// One step in `calm` is of each kind of trouble.
+    fn anything(&mut self, calm: u32) {
+        let index = self.rng.usize(..self.connections.len());
+        match self.rng.u32(..calm * 4) {
+            0 | 1 => self.cut(index),
+            2 => self.connections[index].is_silent = true,
+            3 => {
+                self.is_broker_up = false;
+                (0..self.connections.len()).for_each(|index| self.cut(index));
+            }
+            4 => self.connections[index].is_reading = false,
+            5 => self.with(index, |it, _, now| it.relay.client_left(now)),
+            6 => self.plan(index, Step::Ask(Method::close(200, ""))),
+            7 => self.kill(index),
+            8 => self.reload(index),
+            9 => self.set_postgres(false),
+            10 => self.pass(Duration::from_secs(30)),
+            11..=22 => self.pass(Duration::from_secs(1)),
+            _ => self.routine(index),
+        }
+    }
+
+    fn routine(&mut self, index: usize) {
+        let (requeue, multiple) = (self.rng.u8(..4) > 0, self.rng.u8(..4) == 0);
+        match self.rng.u8(..200) {
+            0 => self.is_broker_up = true,
+            1 => self.set_postgres(true),
+            2..=5 => self.connections[index].is_reading = true,
+            6..=9 => {
+                self.serial += 1;
+                let body = format!("m{} ", self.serial).repeat(self.rng.choice([1, 1, 1, 2000]).unwrap());
+                self.plan(index, Step::Publish("", body));
+            }
+            10..=13 => self.plan(index, Step::Ack),
+            14..=29 => self.plan(index, Step::Fail { requeue, multiple }),
+            which => drop(self.advance(index, which % MOVES, true)),
+        }
+    }
+
+    fn plan(&mut self, index: usize, step: Step) {
+        let script = &mut self.connections[index].client.script;
+        if script.is_empty() {
+            script.push_back(step);
+        }
+    }
+
+    /// Lets one party take a step, and says whether it could.
+    fn advance(&mut self, index: usize, which: u8, is_rough: bool) -> bool {
+        let most = if is_rough { self.rng.choice([5, 60, usize::MAX, usize::MAX]).unwrap() } else { usize::MAX };
+        let take = |from: &mut Buffer| {
+            let bytes = from[..from.len().min(most)].to_vec();
+            from.consume(bytes.len());
+            Some(bytes).filter(|bytes| !bytes.is_empty())
+        };
+        let (is_up, is_delayed) = (self.is_broker_up, is_rough && self.rng.bool());
+        self.with(index, |it, truth, now| {
+            let (relay, is_linked) = (&mut it.relay, !it.is_silent);
+            match which {
+                0 => it.client.act(truth),
+                1 if relay.wants_client_bytes() => {
+                    take(&mut it.client.out).map(|it| relay.client_sent(&it, now)).is_some()
                 }
+                2 if relay.has_socket() && is_linked => {
+                    let frame = first_frame(relay.to_broker());
+                    frame.iter().for_each(|frame| it.broker.receive(whole(frame), truth));
+                    frame.map(|_| relay.broker_read(now)).is_some()
+                }
+                3 if relay.wants_broker_bytes() && is_linked => {
+                    it.broker.volunteer() | take(&mut it.broker.out).map(|it| relay.broker_sent(&it, now)).is_some()
+                }
+                4 if it.is_reading => {
+                    let frame = first_frame(relay.to_client());
+                    frame.iter().for_each(|frame| it.client.receive(whole(frame), truth));
+                    frame.map(|_| relay.client_read(now)).is_some()
+                }
+                5 if relay.is_dialling() => {
+                    relay.dialled(if is_up { Ok(()) } else { Err(Error::Silent) }, now);
+                    true
+                }
+                6 => it.jobs.pop_front().map(|job| it.park(job, is_up && !is_delayed, truth, now)).is_some(),
+                _ => false,
+            }
+        })
+    }
+
+    fn cut(&mut self, index: usize) {
+        self.with(index, |it, _, now| {
+            if it.relay.has_socket() {
+                it.relay.broker_left("it hung up", now);
+            }
+        });
+    }
+
+    /// As `kill -9` would.
+    fn kill(&mut self, index: usize) {
+        self.with(index, |it, _, _| it.broker.restart());
+        self.connections[index] = self.connect();
+    }
+
+    fn reload(&mut self, stopping: usize) {
+        self.settings = any_settings(self.depends, &mut self.rng);
+        self.commons.memory.set_limit(self.settings.max_memory.0);
+        for index in 0..self.connections.len() {
+            let course = if index == stopping && self.rng.bool() { Course::Finish } else { Course::Serve };
+            let orders = Orders::new(&self.settings, course);
+            self.with(index, |it, _, now| {
+                if !it.relay.cx.is_stopping() {
+                    it.relay.obey(orders, now);
+                }
+            });
+        }
+    }
+
+    fn set_postgres(&mut self, is_up: bool) {
+        let since = self.now;
+        self.has_had_trouble |= !is_up;
+        self.commons.health.cluster_changed(
+            "db",
+            if is_up { Breaker::Up { since } } else { Breaker::Down { since } },
+            since,
+        );
+        (0..self.connections.len()).for_each(|index| self.with(index, |it, _, now| it.relay.health_changed(now)));
+    }
+
+    /// Ticks only when a relay asks to be, so that a missed deadline shows.
+    fn pass(&mut self, time: Duration) {
+        for _ in 0..time.as_secs() {
+            self.now += Duration::from_secs(1);
+            for index in 0..self.connections.len() {
+                self.with(index, |it, _, now| {
+                    // Both peers are alive, which is all that their heartbeats would say.
+                    it.relay.client_sent(&[], now);
+                    if it.relay.has_socket() && !it.is_silent {
+                        it.relay.broker_sent(&[], now);
+                    }
+                    if it.relay.deadline().is_some_and(|deadline| deadline <= now) {
+                        it.relay.tick(now);
+                    }
+                });
             }
         }
     }
 
-    fn deliver(&mut self, bench: &mut Bench, prefetch: usize, rng: &mut Rng) {
-        let in_window = self.unacked.values().filter(|(_, window)| *window == bench.window);
-        if in_window.count() < prefetch
-            && let Some(body) = self.queue.pop_front()
-        {
-            let frames = bench.delivery(&body, rng.bool());
-            bench.relay.broker_sent(&frames, bench.now);
-            self.unacked.insert(bench.delivered, (body, bench.window.clone()));
-        }
+    fn check(&self) {
+        let most = 1 + QUICK + if self.has_had_trouble { PATIENT } else { 0 };
+        let is_excused = self.depends && self.has_had_trouble;
+        assert!(is_excused || self.truth.handed.values().all(|count| *count <= most), "an attempt too many");
     }
 
-    fn settle(&mut self, bench: &mut Bench, rng: &mut Rng) {
-        let Some(tag) = rng.choice(self.held.keys().copied()) else {
-            return;
-        };
-        let (multiple, succeeds) = (rng.bool(), rng.u8(..3) == 0);
-        self.held.retain(|&held, body| {
-            let is_covered = held == tag || multiple && held < tag;
-            self.safe.extend((is_covered && succeeds).then(|| body.clone()));
-            !is_covered
-        });
-        let requeue = if rng.u8(..4) == 0 { 0 } else { flag::nack::REQUEUE };
-        bench.client(match succeeds {
-            true => Method::Ack { tag, multiple },
-            false => Method::Nack { tag, flags: requeue | u8::from(multiple) },
-        });
+    fn is_finished(&self) -> bool {
+        let is_idle = |it: &Connection| !it.broker.has_unacked() && it.relay.cx.link.is_quiet() && it.client.is_done();
+        self.queues[&b"q"[..]].is_empty() && self.connections.iter().all(is_idle)
     }
+}
 
-    fn park(&mut self, bench: &mut Bench, rng: &mut Rng) {
-        let Some(job) = self.jobs.pop() else {
+impl Connection {
+    fn park(&mut self, job: Job<Ticket>, succeeds: bool, truth: &mut Truth, now: Instant) {
+        let Some(message) = job.message.upgrade() else {
             return;
         };
-        if rng.bool() {
-            bench.report(&job, Outcome::Delayed);
-            self.jobs.insert(0, job);
-        } else if rng.u8(..4) == 0 {
-            bench.report(&job, Outcome::Excused);
-        } else {
-            self.safe.extend(job.message.upgrade().map(|it| text(it.body()).into_owned()));
-            bench.report(&job, Outcome::Parked);
+        if !succeeds {
+            self.relay.parking_reported(job.ticket, Outcome::Delayed, now);
+            return self.jobs.push_back(job);
         }
+        let serial = text(message.origin().routing_key).into_owned();
+        assert_eq!(job.verdict.deliveries, truth.handed[&serial], "the count of attempts is untrue");
+        truth.finished.insert(text(message.body()).into_owned());
+        truth.parked.insert(serial);
+        drop(message);
+        self.relay.parking_reported(job.ticket, Outcome::Parked, now);
     }
+}
+
+fn whole(frame: &[u8]) -> Frame<'_> {
+    Frame::parse(frame, FRAME_LIMIT).unwrap().unwrap()
 }
 
 #[test]
-fn no_message_is_lost_or_stuck_and_the_prefetch_is_kept() {
-    for seed in 0..200 {
-        let rng = &mut Rng::with_seed(seed);
-        let (prefetch, max_waiting) = (rng.usize(1..5), rng.usize(..6));
-        let settings = format!("max_hold = '15s'\nmax_memory = '100B'\nmax_waiting = {max_waiting}");
-        let mut bench = Bench::consuming(&settings, prefetch as u16);
-        let queue = (0..MESSAGES).map(|number| format!("m{number}")).collect();
-        let mut model = Model { queue, ..Model::default() };
-        for step in 0.. {
-            assert!(step < 20_000, "seed {seed} is stuck");
-            match rng.u8(..20) {
-                0..7 => model.deliver(&mut bench, prefetch, rng),
-                7..13 => model.settle(&mut bench, rng),
-                13..16 => model.park(&mut bench, rng),
-                16 => bench.set_postgres(rng.u8(..4) > 0),
-                _ => bench.pass(rng.f64() * 2.0),
-            }
-            model.listen(&mut bench);
-            assert!(model.held.len() <= prefetch, "seed {seed}");
-            assert!(model.unacked.len() <= max_waiting + 2 * prefetch, "seed {seed}");
-            if model.queue.is_empty() && model.unacked.is_empty() {
-                break;
-            }
+fn no_message_is_lost_stuck_or_tried_too_often() {
+    crate::seeds::each(300, |seed| {
+        let mut world = World::new(seed);
+        let calm = world.rng.choice([30, 100, 400]).unwrap();
+        for _ in 0..3000 {
+            world.anything(calm);
+            world.check();
         }
-        assert_eq!((model.safe.len(), bench.commons.memory.used()), (MESSAGES, 0));
-    }
+
+        // Nothing more goes wrong, though a silent link stays so.
+        world.is_broker_up = true;
+        world.set_postgres(true);
+        let end = world.now + Duration::from_secs(600);
+        while !world.is_finished() {
+            assert!(world.now < end, "something is stuck");
+            let mut has_moved = false;
+            for index in 0..world.connections.len() {
+                world.connections[index].is_reading = true;
+                if world.connections[index].client.has_work() {
+                    world.plan(index, Step::Ack);
+                }
+                has_moved |= (0..MOVES).fold(false, |moved, which| world.advance(index, which, false) | moved);
+            }
+            world.pass(Duration::from_secs((!has_moved).into()));
+            world.check();
+        }
+        assert_eq!(world.truth.stored, world.truth.finished, "a message was lost");
+        world.connections.clear();
+        assert_eq!(world.commons.memory.used(), 0);
+    });
 }

@@ -5,6 +5,8 @@
 mod book;
 mod changes;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};

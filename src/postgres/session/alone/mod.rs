@@ -7,6 +7,7 @@ mod reset;
 use std::sync::Arc;
 
 pub(super) use deferral::{defer, deferrable};
+pub(super) use reset::is_reset;
 
 use super::client::{Block, Client, Skipping, Step, aborted};
 use super::state::Statement;

@@ -4,6 +4,7 @@
 use crate::postgres::session::client::{Block, Client};
 use crate::postgres::sql::{Facts, SettingChange};
 use crate::postgres::wire::backend::{DATA_ROW, ROW_DESCRIPTION, command_complete};
+use crate::postgres::wire::frontend::Message;
 use crate::postgres::wire::write;
 
 const ASYNCPG: &[u8] = b"SELECT pg_advisory_unlock_all();\nCLOSE ALL;\nUNLISTEN *;\nRESET ALL;";
@@ -44,4 +45,9 @@ pub(super) fn answer(client: &mut Client, sql: &[u8], facts: &Facts, no_server: 
         client.settings = after;
     }
     true
+}
+
+/// Whether it is the query that asyncpg sends, and waits for, before it reports a commit.
+pub fn is_reset(message: Message<'_>) -> bool {
+    message == Message::Query { sql: ASYNCPG }
 }

@@ -1,7 +1,8 @@
 //! The session against a model server, on given time, with every byte moved by hand.
 
+mod author;
 mod cancels;
-mod claims;
+pub mod claims;
 mod deadlines;
 mod losses;
 mod model;
@@ -14,7 +15,10 @@ mod sharing;
 
 use std::time::Duration;
 
-use rig::Rig;
+pub use author::Author;
+pub use model::Server;
+pub use rig::Rig;
+pub use script::Script;
 use script::*;
 
 fn seconds(count: u64) -> Duration {

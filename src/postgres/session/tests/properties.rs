@@ -1,112 +1,10 @@
 //! What holds whatever is sent, however it is split, and whatever goes wrong meanwhile.
-//! `SESSION_SEEDS=100000` tries more.
 
 use fastrand::Rng;
 
 use super::*;
 use crate::config::Mode;
 use crate::postgres::session::Session;
-
-struct Author {
-    rng: Rng,
-    number: u32,
-}
-
-impl Author {
-    fn name(&mut self) -> &'static str {
-        self.rng.choice(["", "", "a", "b", "c"]).unwrap()
-    }
-
-    /// A statement that writes nothing, and so may run any number of times.
-    fn statement(&mut self) -> String {
-        self.number += 1;
-        let sql = self.rng.choice([
-            "BEGIN",
-            "BEGIN",
-            "BEGIN READ WRITE",
-            "COMMIT",
-            "COMMIT",
-            "COMMIT",
-            "ROLLBACK",
-            "ROLLBACK",
-            "SELECT #",
-            "SELECT # FROM t",
-            "SELECT # FROM missing",
-            "SELECT # FROM locked",
-            "SELECT # FROM large",
-            "SELECT pg_sleep(#)",
-            "COPY t TO STDOUT",
-            "SET app.tenant = #",
-            "LISTEN c",
-            "UNLISTEN *",
-            "DEALLOCATE a",
-        ]);
-        sql.unwrap().replace('#', &self.number.to_string())
-    }
-
-    fn write(&mut self) -> String {
-        self.number += 1;
-        let sql = self.rng.choice(["INSERT INTO t VALUES (#)", "SELECT f(#)"]);
-        sql.unwrap().replace('#', &self.number.to_string())
-    }
-
-    fn extended(&mut self) -> Script {
-        let name = self.name();
-        match self.rng.u8(..12) {
-            0 | 1 => parse(name, &self.statement()),
-            2 | 3 => rerun(name),
-            4 => describe(name),
-            5 => close(name),
-            6 => flush(),
-            7..=9 => run(&self.statement()),
-            _ => {
-                let (sql, number) = (self.write(), self.number.to_string());
-                let value = padded(&number, if self.rng.u8(..8) == 0 { LARGE } else { 4 });
-                parse("", &sql.replace(&number, "$1")) + bind_with("", &value) + execute(&sql)
-            }
-        }
-    }
-
-    /// Messages that are due exactly one ReadyForQuery.
-    fn request(&mut self) -> Script {
-        let length = self.rng.choice([1, 1, 1, 2, 4]).unwrap();
-        match self.rng.u8(..20) {
-            0 => {
-                self.number += 1;
-                let mut copy = query(&format!("COPY t FROM STDIN -- {}", self.number));
-                let (good, length) = (self.number.to_string(), self.rng.choice([4, LARGE]).unwrap());
-                if self.rng.bool() {
-                    copy = copy + copy_data("bad");
-                }
-                copy + copy_data(&padded(&good, length)) + copy_done()
-            }
-            1 => query(self.rng.choice(["", "DISCARD ALL"]).unwrap()),
-            2..=10 => {
-                let sql = |_| {
-                    if self.rng.u8(..3) == 0 { self.write() } else { self.statement() }
-                };
-                query(&(0..length).map(sql).collect::<Vec<_>>().join("; "))
-            }
-            _ => (0..length).fold(Script::default(), |all, _| all + self.extended()) + sync(),
-        }
-    }
-
-    /// Messages in no order that makes sense, and bytes that are no message.
-    fn junk(&mut self) -> Script {
-        match self.rng.u8(..40) {
-            0 => raw(&[self.rng.choice(*b"QPBDECSdX?").unwrap(), 0, 0, 0, self.rng.u8(..9), 0, 0]),
-            1 => terminate(),
-            2 | 3 => function_call(),
-            4 | 5 => copy_done(),
-            6 | 7 => run("COPY t FROM STDIN"),
-            8 | 9 => bind(self.name()),
-            10 | 11 => execute(""),
-            12 => query("SELECT lastval()"),
-            13..=22 => self.request(),
-            _ => self.extended(),
-        }
-    }
-}
 
 /// Sends `bytes` in random pieces while random things happen, and then lets all be answered.
 fn weather(rig: &mut Rig, mut bytes: &[u8], rng: &mut Rng) {
@@ -160,9 +58,7 @@ fn calm_down(rig: &mut Rig) {
 
 /// Gives each seed a client, which must leave nothing held when it goes.
 fn for_each_seed(test: impl Fn(&mut Rig, &mut Author)) {
-    let seeds = std::env::var("SESSION_SEEDS").map_or(500, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        println!("seed {seed}");
+    crate::seeds::each(500, |seed| {
         let mut author = Author { rng: Rng::with_seed(seed), number: 1000 };
         let mut rig = Rig::in_mode(if seed % 8 == 0 { Mode::Session } else { Mode::Auto });
         test(&mut rig, &mut author);
@@ -170,7 +66,7 @@ fn for_each_seed(test: impl Fn(&mut Rig, &mut Author)) {
         calm_down(&mut rig);
         assert!(rig.session.is_over() && rig.server.is_none() && rig.waiting.is_none());
         assert_eq!(rig.neighbour().ask(query("LISTEN c")), "C ZI", "a pin is still taken");
-    }
+    });
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub struct Rig {
     pub down: usize,
     pub is_reading: bool,
     pub is_pool_full: bool,
-    id: u32,
+    pub id: u32,
 }
 
 pub struct Pool {
@@ -50,7 +50,12 @@ impl Rig {
     }
 
     pub fn in_mode(mode: Mode) -> Self {
-        let terms = Arc::new(Terms {
+        let pool = Pool { terms: Self::terms(mode), idle: Vec::new(), clients: 0, server_start: 0 };
+        Self::join(Rc::new(pool.into()), Rc::default(), Instant::now())
+    }
+
+    pub fn terms(mode: Mode) -> Arc<Terms> {
+        Arc::new(Terms {
             user: b"app"[..].into(),
             mode,
             query_timeout: Some(seconds(QUERY_TIMEOUT)),
@@ -63,9 +68,7 @@ impl Rig {
             pins: PinSlots::of_pool(2),
             reads_sequences: Arc::default(),
             parsed: Default::default(),
-        });
-        let pool = Pool { terms, idle: Vec::new(), clients: 0, server_start: 0 };
-        Self::join(Rc::new(pool.into()), Rc::default(), Instant::now())
+        })
     }
 
     /// Another client of the same pool.
@@ -144,20 +147,23 @@ impl Rig {
     }
 
     pub fn grant(&mut self) -> bool {
-        let Some(want) = self.waiting.take_if(|_| !self.is_pool_full) else {
+        let Some(want) = self.waiting.filter(|_| !self.is_pool_full) else {
             return false;
         };
-        let mut pool = self.pool.borrow_mut();
-        let idle = want.opened_after.is_none().then(|| pool.idle.pop());
-        let (backend, mut server) = idle.flatten().unwrap_or_else(|| {
-            let backend = Backend::new(1, &[pool.server_start], defaults(), self.now);
-            (backend, Server::new(self.database.clone()))
-        });
-        drop(pool);
-        server.engine.client = self.id;
-        self.server = Some(server);
-        self.tell(|session, now| session.granted(backend, now));
+        let idle = want.opened_after.is_none().then(|| self.pool.borrow_mut().idle.pop());
+        self.give(idle.flatten().unwrap_or_else(|| self.dial()));
         true
+    }
+
+    pub fn dial(&self) -> (Box<Backend>, Server) {
+        let backend = Backend::new(1, &[self.pool.borrow().server_start], defaults(), self.now);
+        (backend, Server::new(self.database.clone()))
+    }
+
+    pub fn give(&mut self, (backend, mut server): (Box<Backend>, Server)) {
+        server.engine.client = self.id;
+        (self.server, self.waiting) = (Some(server), None);
+        self.tell(|session, now| session.granted(backend, now));
     }
 
     pub fn refuse(&mut self) {

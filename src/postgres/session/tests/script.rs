@@ -103,7 +103,7 @@ pub fn terminate() -> Script {
 
 /// `text` with enough spaces after it to make `length` bytes.
 pub fn padded(text: &str, length: usize) -> String {
-    text.to_owned() + &" ".repeat(length - text.len())
+    text.to_owned() + &" ".repeat(length.saturating_sub(text.len()))
 }
 
 /// The scope in an error's `[riprap retry=…]` label.

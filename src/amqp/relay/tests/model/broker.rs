@@ -14,12 +14,15 @@ type Name = Vec<u8>;
 pub struct Broker {
     pub out: Buffer,
     pub queues: BTreeMap<Name, VecDeque<String>>,
-    /// How many consumers it will refuse next, as a starting node does.
+    /// How many returning consumers it will refuse next, as a starting node does.
     pub refusals: u32,
+    /// It has been sent a message, which a script does only once its consumer has started.
+    has_served: bool,
     exchanges: BTreeSet<Name>,
     bindings: BTreeMap<Name, Name>,
     channels: BTreeMap<u16, Channel>,
-    deliveries: u64,
+    /// The serial number of its latest delivery.
+    pub deliveries: u64,
 }
 
 #[derive(Default)]
@@ -50,7 +53,12 @@ impl Broker {
             self.close(number);
         }
         self.queues.retain(|name, _| name == b"q");
-        *self = Self { queues: mem::take(&mut self.queues), deliveries: self.deliveries, ..Self::default() };
+        let (queues, deliveries, has_served) = (mem::take(&mut self.queues), self.deliveries, self.has_served);
+        *self = Self { queues, deliveries, has_served, ..Self::default() };
+    }
+
+    pub fn has_unacked(&self) -> bool {
+        self.channels.values().any(|channel| !channel.unacked.is_empty())
     }
 
     fn close(&mut self, number: u16) {
@@ -60,8 +68,10 @@ impl Broker {
     }
 
     pub fn receive(&mut self, frame: Frame<'_>, truth: &mut Truth) {
-        if frame.kind == Kind::Method {
-            return self.obey(frame.channel, Method::parse(frame.payload).unwrap(), truth);
+        match frame.kind {
+            Kind::Method => return self.obey(frame.channel, Method::parse(frame.payload).unwrap(), truth),
+            Kind::Heartbeat => return,
+            Kind::Header | Kind::Body => {}
         }
         let channel = self.channels.get_mut(&frame.channel).unwrap();
         let (_, body, size) = channel.arriving.as_mut().expect("content follows no publish");
@@ -80,6 +90,7 @@ impl Broker {
 
     fn store(&mut self, queue: &[u8], body: String, truth: &mut Truth) {
         truth.stored.insert(body.clone());
+        self.has_served = true;
         self.queues.get_mut(queue).expect("a message was sent before its queue was restored").push_back(body);
     }
 
@@ -108,11 +119,12 @@ impl Broker {
                 self.bindings.insert(exchange.into(), queue.into());
             }
             Method::Qos { count, .. } => channel.prefetch = count.into(),
-            Method::Consume { .. } if self.refusals > 0 => {
+            Method::Consume { .. } if self.refusals > 0 && self.has_served => {
                 (self.refusals, channel.is_closing) = (self.refusals - 1, true);
                 answer = Some(Method::ChannelClose { code: 404, text: b"starting", class: 60, id: 20 });
             }
             Method::Consume { queue, consumer, .. } => {
+                self.refusals = 0;
                 assert!(self.queues.contains_key(queue) && channel.prefetch > 0);
                 assert!(channel.consumers.insert(consumer.into(), (queue.into(), channel.prefetch)).is_none());
             }
@@ -138,8 +150,11 @@ impl Broker {
             Method::Ack { tag, multiple } => {
                 assert!(channel.unacked.contains_key(&tag), "tag {tag} is unknown");
                 for (_, it) in channel.unacked.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
-                    assert!(truth.acked.contains(&it.serial), "an ack settled {}, which is another delivery", it.body);
+                    assert!(truth.may_settle(&it.serial), "an ack settled {}, which is not done", it.body);
                 }
+            }
+            Method::Reject { tag, requeue: false } => {
+                assert!(truth.may_settle(&channel.unacked.remove(&tag).unwrap().serial), "a reject lost a message");
             }
             Method::Nack { tag, .. } => {
                 let Unacked { queue, body, .. } = channel.unacked.remove(&tag).unwrap();

@@ -15,6 +15,13 @@ pub enum Step {
     Publish(&'static str, String),
     /// Until it has acked this many different messages. It fails `flaky` once.
     Work(usize),
+    /// Fails the oldest that it holds, if any, or all of them.
+    Fail {
+        requeue: bool,
+        multiple: bool,
+    },
+    /// Acks some of what it holds, if any.
+    Ack,
     AwaitConfirms,
 }
 
@@ -26,6 +33,8 @@ pub struct Client {
     pub trusted: BTreeSet<String>,
     /// Why its channel was closed, if it was.
     pub channel_error: Option<String>,
+    /// Its connection was closed for it.
+    pub is_dismissed: bool,
     asked: Option<OwnedMethod>,
     latest_publish: Option<u64>,
     unconfirmed: BTreeMap<u64, String>,
@@ -45,13 +54,17 @@ impl Client {
         self.script.is_empty() && self.asked.is_none()
     }
 
+    pub fn has_work(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     pub fn is_whole(&self) -> bool {
         self.arriving.is_none()
     }
 
     /// Takes its next step, and says whether it could.
     pub fn act(&mut self, truth: &mut Truth) -> bool {
-        let Some(step) = self.script.front().filter(|_| self.asked.is_none()).cloned() else {
+        let Some(step) = self.script.front().filter(|_| self.asked.is_none() && !self.is_dismissed).cloned() else {
             return false;
         };
         match step {
@@ -70,6 +83,14 @@ impl Client {
                 }
             }
             Step::Work(count) if self.done.len() < count => return self.settle(truth),
+            Step::Ack => drop(self.settle(truth)),
+            Step::Fail { requeue, multiple } => {
+                let last = if multiple { self.held.keys().last() } else { self.held.keys().next() };
+                if let Some(&tag) = last {
+                    self.held.retain(|held, _| *held > tag);
+                    self.out.push(&bytes(Method::Nack { tag, flags: 2 * u8::from(requeue) + u8::from(multiple) }));
+                }
+            }
             Step::AwaitConfirms if !self.unconfirmed.is_empty() => return false,
             Step::Work(_) | Step::AwaitConfirms => {}
         }
@@ -91,20 +112,24 @@ impl Client {
         let (tag, multiple) = if first % 2 == 0 { (last, true) } else { (first, false) };
         for (_, (serial, body)) in self.held.extract_if(..=tag, |_, _| true) {
             truth.acked.insert(serial);
+            truth.finished.insert(body.clone());
             self.done.insert(body);
         }
         self.out.push(&bytes(Method::Ack { tag, multiple }));
         true
     }
 
-    pub fn receive(&mut self, frame: Frame<'_>, truth: &Truth) {
+    pub fn receive(&mut self, frame: Frame<'_>, truth: &mut Truth) {
         match (frame.kind, &mut self.arriving) {
+            (Kind::Heartbeat, _) => {}
             (Kind::Method, None) => self.hear(Method::parse(frame.payload).unwrap()),
             (Kind::Header, Some((.., size))) => *size = Header::body_size(frame.payload).unwrap() as usize,
             (Kind::Body, Some((_, body, _))) => body.push_str(&text(frame.payload)),
             _ => panic!("a frame is out of place"),
         }
         if let Some((serial, body, _)) = self.arriving.take_if(|(_, body, size)| body.len() == *size) {
+            assert!(truth.stored.contains(&body), "a body was changed");
+            *truth.handed.entry(serial.clone()).or_default() += 1;
             self.held.insert(self.latest_tag, (serial, body));
         }
         assert!(self.trusted.is_subset(&truth.stored), "a message was called safe before the broker had it");
@@ -129,6 +154,11 @@ impl Client {
                 self.out.push(&bytes(Method::ChannelCloseOk));
                 (self.script, self.asked, self.untold) = ([Step::Ask(Method::close(200, ""))].into(), None, Vec::new());
             }
+            Method::Close { .. } => {
+                self.out.push(&bytes(Method::CloseOk));
+                self.is_dismissed = true;
+            }
+            Method::CloseOk if self.is_dismissed => {}
             answer => {
                 let request = self.asked.take().expect("an answer came that was not asked for");
                 assert!(answer.answers(request.get()), "another request's answer came");

@@ -3,7 +3,7 @@
 mod broker;
 mod client;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use broker::Broker;
 pub use client::{Client, Step};
@@ -17,6 +17,18 @@ pub struct Truth {
     pub stored: BTreeSet<String>,
     /// Each delivery has a serial number as its routing key. These are the ones that the client has acked.
     pub acked: BTreeSet<String>,
+    /// Those whose copy is confirmed in the dead-letter queue.
+    pub parked: BTreeSet<String>,
+    /// How often a client has been handed each.
+    pub handed: BTreeMap<String, u32>,
+    /// The bodies that a client has acked, or that are parked.
+    pub finished: BTreeSet<String>,
+}
+
+impl Truth {
+    fn may_settle(&self, serial: &str) -> bool {
+        self.acked.contains(serial) || self.parked.contains(serial)
+    }
 }
 
 /// The answer to a request that a test is seldom about.

@@ -6,9 +6,11 @@
 mod admin;
 mod amqp;
 mod cli;
+mod drift;
 mod drivers;
 mod gateway;
 mod harness;
+mod limits;
 mod operations;
 mod outages;
 mod recovery;

@@ -194,7 +194,7 @@ async fn a_paused_consumer_can_still_ack_and_cancel() {
     scene.stage.queue.put(["held", "next"]).await;
     let held = client.delivery().await;
     scene.open().await;
-    scene.stage.queue.wait_for_consumers(0).await;
+    scene.stage.wait_for_pause().await;
     client.settle(&held, Verdict::Ack).await;
     client.cancel(&held.consumer).await;
     scene.close().await;

@@ -91,7 +91,7 @@ async fn every_order_is_charged_once_through_dropped_connections_and_two_crashes
 
     let _lock = shop.catch_halfway(1..10).await;
     postgres.crash().await;
-    shop.stage.queue.wait_for_consumers(0).await;
+    shop.stage.wait_for_pause().await;
     postgres.start().await;
     for number in 1..10 {
         shop.wait_for_output(&format!("charged {number:02}")).await;

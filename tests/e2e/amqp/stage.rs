@@ -6,7 +6,7 @@ use std::time::Duration;
 use toml::Table;
 
 use crate::harness::amqp::{Broker, Client, Delivery, Kind, Login, Message, Queue};
-use crate::harness::{Relay, Riprap};
+use crate::harness::{Relay, Riprap, wait_until};
 
 /// Long enough for what should not happen to show: several times the longest short pause.
 pub const QUIET: Duration = Duration::from_millis(300);
@@ -67,6 +67,12 @@ impl Stage {
         client.prefetch(prefetch, false).await;
         client.consume(&self.queue.name).await;
         client
+    }
+
+    /// The broker cannot be asked: a quorum queue counts a cancelled consumer while that has messages.
+    pub async fn wait_for_pause(&self) {
+        wait_until("the pause", async || self.riprap.status().await["amqp"]["queues"][0]["paused_consumers"] == 1)
+            .await;
     }
 
     /// Waits for one parked message, after which `consumer` gets no more and the queue is empty.

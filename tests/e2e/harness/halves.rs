@@ -51,7 +51,8 @@ async fn write(client: &mut Wire, style: u32, id: &str) -> Option<String> {
 
 /// Panics unless each success is there once and whole, and each 40001 is absent. Gives how many failed.
 pub async fn audit(db: &Database, outcomes: &[Outcome]) -> usize {
-    let table = db.admin().await.run("SELECT id, array_agg(half ORDER BY half) FROM halves GROUP BY id").await.rows();
+    let mut auditor = db.direct().wire().await;
+    let table = auditor.run("SELECT id, array_agg(half ORDER BY half) FROM halves GROUP BY id").await.rows();
     let table: HashMap<_, _> = table.iter().map(|row| (&row[0], row[1].as_str())).collect();
     for (id, failure) in outcomes {
         match (failure.as_deref(), table.get(id).copied()) {

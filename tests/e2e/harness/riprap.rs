@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
+use rlimit::Resource;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -160,6 +161,11 @@ impl Riprap {
 
     pub async fn wait_for_event(&self, kind: &str) -> Value {
         eventually(&format!("the event {kind}"), async || self.events(kind).pop()).await
+    }
+
+    /// Lowers one of its limits, such as that on open files.
+    pub fn limit(&self, resource: Resource, most: u64) {
+        rlimit::prlimit(self.process.pid().as_raw(), resource, Some((most, most)), None).unwrap();
     }
 
     /// The most resident memory that it has ever held, in megabytes.

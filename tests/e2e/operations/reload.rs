@@ -43,7 +43,9 @@ async fn a_bad_file_changes_nothing() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "lock_timeout = '3s'").await;
     let mut client = db.via(&riprap).wire().await;
-    for (mistake, named) in [("query_timeout = 5", "query_timeout"), ("tls = { cert = 'a', key = 'b' }", "cert")] {
+    for (mistake, named) in
+        [("query_timeout = 5", "query_timeout"), ("tls = { cert = 'a', key = 'b' }", "No such file")]
+    {
         riprap.rewrite(&format!("lock_timeout = '4s'\n{mistake}"));
         let (status, body) = riprap.request("POST", "/reload").await;
         assert!(status == 422 && body.contains(named), "{status} {body}");

@@ -65,6 +65,8 @@ async fn undeclared(settings: &str) -> Stage {
 pub fn command(program: impl AsRef<Path>, stage: &Stage, kind: Kind) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env("AMQP_URL", stage.login.url()).env("AMQP_QUEUE", &stage.queue.name).env("AMQP_QUEUE_TYPE", kind.name());
+    // pika warns that its blocking connection is deprecated.
+    command.env("PYTHONWARNINGS", "ignore::DeprecationWarning");
     command
 }
 

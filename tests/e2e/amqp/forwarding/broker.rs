@@ -76,8 +76,8 @@ async fn sigterm_finishes_the_posts_in_flight_and_begins_no_more(kind: Kind) {
     let mut forward = Forward::between(Queue::new(kind).await, Service::new().await, settings).await;
     forward.queue.put(["200", "400", "503", "untried"]).await;
     let posts = [forward.service.post().await, forward.service.post().await, forward.service.post().await];
-    forward.riprap.process.signal(Signal::SIGTERM);
-    forward.queue.wait_for_consumers(0).await;
+    forward.riprap.terminate().await;
+    forward.service.assert_quiet(QUIET).await;
     for mut post in posts {
         post.answer(post.body().parse().unwrap());
     }

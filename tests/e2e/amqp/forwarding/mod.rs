@@ -75,8 +75,7 @@ impl Forward {
     /// Waits until the forward's entry in `/status` has all of these fields, and gives it whole.
     async fn wait_for_status(&self, fields: serde_json::Value) -> serde_json::Value {
         crate::harness::eventually(&format!("the status {fields}"), async || {
-            let mut status: serde_json::Value = serde_json::from_str(&self.riprap.get("/status").await.1).unwrap();
-            let status = status["forwards"][0].take();
+            let status = self.riprap.status().await["forwards"][0].take();
             fields.as_object().unwrap().iter().all(|(key, value)| status[key] == *value).then_some(status)
         })
         .await

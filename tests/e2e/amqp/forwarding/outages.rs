@@ -47,13 +47,13 @@ async fn the_order_outlasts_a_dependency_that_comes_and_goes(storage: Storage) {
     // Each of these comes through a new consumer.
     for (held, body) in (2..).zip(["a1", "a2", "a3"]) {
         forward.service.go_down(503);
-        forward.queue.wait_for_consumers(0).await;
+        forward.wait_for_status(json!({"state": "paused"})).await;
         forward.queue.put([keyed(body)]).await;
         forward.service.heal();
-        forward.wait_for_status(json!({"held": held})).await;
+        forward.wait_for_status(json!({"state": "forwarding", "held": held})).await;
     }
     forward.service.go_down(503);
-    forward.queue.wait_for_consumers(0).await;
+    forward.wait_for_status(json!({"state": "paused"})).await;
     in_flight.answer(503);
     forward.stop().await;
     assert_eq!(forward.queue.take::<4>().await.each_ref().map(|message| message.body()), ["a0", "a1", "a2", "a3"]);

@@ -13,5 +13,7 @@ mod harness;
 mod limits;
 mod operations;
 mod outages;
+mod parsers;
 mod recovery;
 mod sharing;
+mod soak;

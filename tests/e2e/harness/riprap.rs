@@ -170,9 +170,18 @@ impl Riprap {
 
     /// The most resident memory that it has ever held, in megabytes.
     pub fn peak_rss_mb(&self) -> u64 {
+        self.kilobytes("VmHWM:") / 1024
+    }
+
+    /// Its anonymous memory in kilobytes, and its open files.
+    pub fn footprint(&self) -> (u64, usize) {
+        (self.kilobytes("RssAnon:"), fs::read_dir(format!("/proc/{}/fd", self.process.pid())).unwrap().count())
+    }
+
+    fn kilobytes(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.pid())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+        let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        value.trim_end_matches("kB").trim().parse().unwrap()
     }
 }
 

@@ -1,0 +1,29 @@
+//! Neither side of SCRAM is convinced by messages that were made without the password.
+
+use std::sync::LazyLock;
+
+use riprap::postgres::auth::scram::{Attempt, Challenge, Keys, Knowledge, Verifier};
+
+const NONCE: [u8; 18] = [0; 18];
+
+static SECRETS: LazyLock<(Verifier, Keys)> = LazyLock::new(|| {
+    let verifier = Verifier::from_password(b"secret", b"salt");
+    let (attempt, first) = Attempt::new(NONCE);
+    let (challenge, question) = Challenge::new(verifier.clone(), &first, NONCE).unwrap();
+    let (_, proof) = attempt.prove(Knowledge::Password(b"secret"), &question).unwrap();
+    (verifier, challenge.verify(&proof).unwrap().0)
+});
+
+/// The input is two messages, with a line feed between.
+pub fn check(input: &[u8]) {
+    let (verifier, keys) = &*SECRETS;
+    let mut messages = input.splitn(2, |byte| *byte == b'\n');
+    let (first, last) = (messages.next().unwrap_or_default(), messages.next().unwrap_or_default());
+    let _ = Verifier::parse(first);
+    if let Ok((challenge, _)) = Challenge::new(verifier.clone(), first, NONCE) {
+        assert!(challenge.verify(last).is_err());
+    }
+    if let Ok((proof, _)) = Attempt::new(NONCE).0.prove(Knowledge::Keys(keys), first) {
+        assert!(proof.confirm(last).is_err());
+    }
+}

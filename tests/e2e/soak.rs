@@ -1,0 +1,180 @@
+//! Mixed load with a fault every few seconds, and an audit at the end. `./scripts/soak` runs it for longer.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::harness::amqp::{Broker, Client, Kind, Message, Queue, Verdict};
+use crate::harness::{Database, Load, Port, Postgres, Relay, Riprap, Wire, halves, wait_until};
+
+const SCHEMA: &str = "CREATE TABLE handled (key text PRIMARY KEY); CREATE TABLE charges (key text)";
+/// Paces the load, so that a long run's ledger stays small.
+const PACE: Duration = Duration::from_millis(10);
+const FAULTS: usize = 12;
+
+struct Site {
+    postgres: Postgres,
+    broker: Broker,
+    db: Database,
+    to_postgres: Relay,
+    to_broker: Relay,
+    riprap: Riprap,
+    settings: String,
+}
+
+impl Site {
+    async fn inflict(&mut self, fault: usize) {
+        match fault {
+            0 => {
+                self.postgres.crash().await;
+                self.postgres.start().await;
+            }
+            1 => self.to_broker.cut(),
+            2 => self.to_postgres.lose_answer_to("COMMIT"),
+            3 => {
+                self.broker.crash().await;
+                self.broker.start().await;
+            }
+            4 => self.to_postgres.cut(),
+            5 => {
+                self.riprap.command("/pause").await;
+                self.postgres.restart().await;
+                self.riprap.command("/resume").await;
+            }
+            6 => self.to_broker.lose_answer_to("order-"),
+            7 => self.postgres.crash_a_backend().await,
+            8 => {
+                self.broker.stop().await;
+                self.broker.start().await;
+            }
+            9 => {
+                drop(self.riprap.reload(&format!("{}\nlock_timeout = '{}s'", self.settings, fastrand::u8(60..))).await)
+            }
+            10 => self.postgres.restart().await,
+            _ => {
+                [&self.to_postgres, &self.to_broker].iter().for_each(|link| link.go_silent());
+                sleep(Duration::from_secs(1)).await;
+                [&self.to_postgres, &self.to_broker].iter().for_each(|link| link.heal());
+            }
+        }
+    }
+}
+
+/// Gives the orders that it published. Its clean close says that the broker has them all.
+async fn publish(mut client: Client, queue: String, has_confirms: bool, is_over: watch::Receiver<bool>) -> Vec<String> {
+    if has_confirms {
+        client.select_confirms().await;
+    }
+    let mut orders = Vec::new();
+    while !*is_over.borrow() {
+        let order = format!("order-{has_confirms}-{}", orders.len());
+        client.publish(&queue, Message::persistent(order.clone())).await;
+        orders.push(order);
+        if has_confirms {
+            client.confirmed([orders.len() as u64]).await;
+        }
+        sleep(PACE * 2).await;
+    }
+    client.close().await;
+    orders
+}
+
+/// Charges each order under an idempotency key, fails some once, and never retries or reconnects.
+async fn consume(mut client: Client, mut db: Wire) {
+    loop {
+        let Some(delivery) = client.delivery_within(Duration::from_secs(1)).await else {
+            continue;
+        };
+        let charge = format!(
+            "WITH new AS (INSERT INTO handled VALUES ('{}') ON CONFLICT DO NOTHING RETURNING key)
+             INSERT INTO charges TABLE new",
+            delivery.body()
+        );
+        let is_flaky = delivery.body().ends_with("00") && !delivery.redelivered;
+        let has_failed = is_flaky || db.query(charge).await.code().is_some();
+        client.settle(&delivery, if has_failed { Verdict::Requeue } else { Verdict::Ack }).await;
+    }
+}
+
+/// Each has a setting of its own, which must stay its own.
+fn readers(clients: Vec<Wire>) -> Load<()> {
+    Load::start(clients, async |n, mut client, pace| {
+        client.run(format!("SET app.tenant = {n}")).await;
+        while pace.goes_on() {
+            let reply = client.extended("SELECT current_setting('app.tenant')").await;
+            // A read is run again only once.
+            if reply.code().is_none_or(|code| code != "08R07" && code != "40001") {
+                assert_eq!(reply.value(), n.to_string());
+                pace.succeeded();
+            }
+            sleep(PACE).await;
+        }
+    })
+}
+
+#[tokio::test]
+async fn nothing_is_lost_or_doubled_and_nothing_grows() {
+    let length = std::env::var("SOAK").map_or(Duration::ZERO, |length| humantime::parse_duration(&length).unwrap());
+    let (postgres, broker, port) = (Postgres::new().await, Broker::with("").await, Port::reserve());
+    let (db, queue) =
+        (postgres.database().await, Queue::named(broker.login(), "orders").create(Kind::Quorum, []).await);
+    halves::create(&db).await;
+    db.run(SCHEMA).await;
+    let (to_postgres, to_broker) = (Relay::to(&db).await, Relay::to(&broker).await);
+    let settings = format!(
+        "outage_timeout = '5m'\nqueues = [{{ match = '*', depends_on = ['postgres'] }}]
+         [postgres]\nlisten = '{}'\nservers = ['{}']\nmax_connections = 4\nconnect_timeout = '5m'",
+        port.address(),
+        to_postgres.address
+    );
+    let riprap = Riprap::amqp(&to_broker, &settings).await;
+    let (sql, mut amqp) = (db.at(port.address()), queue.login.via(&riprap));
+    amqp.capabilities.retain(|capability| *capability != "connection.blocked");
+    let mut site = Site { postgres, broker, db, to_postgres, to_broker, riprap, settings };
+
+    let (mut writers, mut readers) = (halves::writers(sql.wires(4).await), readers(sql.wires(4).await));
+    let (is_over, mut publishers, mut consumers) = (watch::Sender::new(false), JoinSet::new(), JoinSet::new());
+    for has_confirms in [true, false] {
+        publishers.spawn(publish(amqp.client().await, queue.name.clone(), has_confirms, is_over.subscribe()));
+        let mut consumer = amqp.client().await;
+        consumer.prefetch(10, false).await;
+        consumer.consume(&queue.name).await;
+        consumers.spawn(consume(consumer, sql.wire().await));
+    }
+
+    // A short run has each fault once, in turn.
+    let (began, mut footprints) = (Instant::now(), Vec::new());
+    while footprints.len() < FAULTS || began.elapsed() < length {
+        tokio::join!(writers.progress(), readers.progress(), sleep(length.min(Duration::from_secs(2))));
+        assert!(publishers.try_join_next().is_none() && consumers.try_join_next().is_none(), "a client failed");
+        // Logins come and go as well.
+        sql.wire().await;
+        footprints.push(site.riprap.footprint());
+        site.inflict(if length.is_zero() { footprints.len() - 1 } else { fastrand::usize(..FAULTS) }).await;
+    }
+
+    is_over.send_replace(true);
+    let orders = HashSet::<String>::from_iter(publishers.join_all().await.concat());
+    readers.finish().await;
+    let outcomes = writers.finish().await.concat();
+    let failures = halves::audit(&site.db, &outcomes).await;
+    let mut auditor = site.db.direct().wire().await;
+    wait_until("every charge", async || {
+        auditor.value("SELECT count(*) FROM handled").await == orders.len().to_string()
+    })
+    .await;
+    let charges = auditor.run("TABLE charges").await.rows().concat();
+    assert!(charges.len() == orders.len() && HashSet::from_iter(charges) == orders, "an order is lost or doubled");
+    assert_eq!(queue.parked().ready().await, 0);
+
+    let quarter = footprints.len() / 4;
+    let peak = |of: &[(u64, usize)]| of.iter().fold((0, 0), |peak, it| (it.0.max(peak.0), it.1.max(peak.1)));
+    let (early, late) = (peak(&footprints[quarter..2 * quarter]), peak(&footprints[3 * quarter..]));
+    println!("{} faults in {:.0?}", footprints.len(), began.elapsed());
+    println!("{} writes, of which {failures} got a signal; {} orders, each charged once", outcomes.len(), orders.len());
+    println!("peak (kB, descriptors): {early:?} in the second quarter, {late:?} in the last");
+    assert!(late.0 < early.0 + 4096 && late.1 < early.1 + 16, "riprap grows");
+}

@@ -172,7 +172,7 @@ impl Relay {
             self.client_pulse.beat(now, &mut self.cx.to_client);
         }
         if self.has_socket() {
-            self.broker_pulse.beat(now, self.cx.link.to_broker());
+            self.broker_pulse.beat(now, self.cx.link.outbound());
         }
         if self.wake.take_if(|wake| *wake <= now).is_some() {
             self.stirred.extend(self.channels.keys());

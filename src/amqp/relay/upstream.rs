@@ -11,7 +11,7 @@ use crate::net::Buffer;
 
 impl Relay {
     pub fn to_broker(&mut self) -> &mut Buffer {
-        self.cx.link.to_broker()
+        self.cx.link.outbound()
     }
 
     /// When this is false, the broker's socket can be closed after what is left for it.

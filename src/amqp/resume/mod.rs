@@ -89,7 +89,7 @@ impl Link {
         }
     }
 
-    pub fn to_broker(&mut self) -> &mut Buffer {
+    pub fn outbound(&mut self) -> &mut Buffer {
         &mut self.trunk.to_broker
     }
 

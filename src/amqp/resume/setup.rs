@@ -71,7 +71,7 @@ impl Setup {
         }
     }
 
-    /// The broker has cancelled a consumer, since its queue is gone.
+    /// The broker has cancelled a consumer. Its queue may have been deleted, and must not be brought back.
     pub fn cancelled(&mut self, consumer: &[u8], topology: &mut Topology) {
         self.remove(consumer).inspect(|ended| topology.forget_queue(&ended.queue));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -20,6 +21,8 @@ pub struct QueueKind {
     /// It is deleted once it has had no consumer for a while.
     pub expires: bool,
     pub has_dead_letter_exchange: bool,
+    /// Its own limit on how long a delivery may stay unacknowledged.
+    pub consumer_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +37,7 @@ pub enum Lifetime {
 impl QueueKind {
     pub fn declared(flags: u8, arguments: Table<'_>, client: u64) -> Self {
         let string = |key| arguments.get(key).and_then(Value::as_string);
+        let millis = |key| u32::try_from(arguments.get(key)?.as_integer()?).ok().filter(|&millis| millis > 0);
         Self {
             lifetime: if flags & declare::EXCLUSIVE != 0 {
                 Lifetime::Exclusive(client)
@@ -46,6 +50,7 @@ impl QueueKind {
             is_single_active: (arguments.get("x-single-active-consumer")).is_some_and(Value::is_true),
             expires: arguments.get("x-expires").is_some(),
             has_dead_letter_exchange: string("x-dead-letter-exchange").is_some(),
+            consumer_timeout: millis("x-consumer-timeout").map(|millis| Duration::from_millis(millis.into())),
         }
     }
 }

@@ -53,7 +53,8 @@ impl Rules {
             ordered: rule.is_some_and(|rule| rule.ordered),
             depends_on: rule.map(|rule| rule.depends_on.clone()).unwrap_or_default(),
             retries: self.retries(queue).clone(),
-            max_hold: self.max_hold,
+            // The same margin that the default `max_hold` leaves under the broker's default timeout.
+            max_hold: self.max_hold.into_iter().chain(kind.consumer_timeout.map(|timeout| timeout * 2 / 3)).min(),
         })
     }
 

@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use amq_protocol::types::AMQPValue;
+
 use super::on_both_kinds;
 use super::stage::{ENDLESS_PAUSE, Stage, assert_parked_as};
-use crate::harness::amqp::{Kind, Message, Verdict};
+use crate::harness::amqp::{Kind, Message, Queue, Verdict};
 use crate::harness::wait_until;
 
 #[tokio::test]
@@ -50,6 +52,16 @@ async fn a_pause_does_not_keep_a_message_past_max_hold() {
         client.delivery_within(Duration::from_millis(50)).await.is_some() || stage.queue.parked().ready().await > 0
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_queues_own_consumer_timeout_shortens_max_hold() {
+    let queue = Queue::with(Kind::Quorum, [("x-consumer-timeout", AMQPValue::LongInt(900))]).await;
+    let stage = Stage::around(queue, ENDLESS_PAUSE).await;
+    stage.queue.put(["poison"]).await;
+    let mut client = stage.consumer(1).await;
+    client.take(Verdict::Requeue).await;
+    assert_parked_as(&stage.only_parked(client).await, "quick", 1);
 }
 
 on_both_kinds!(a_body_past_max_memory_is_requeued_once_and_then_kept);

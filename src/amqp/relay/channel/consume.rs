@@ -85,7 +85,7 @@ impl Channel {
         }
     }
 
-    /// The consumer's queue was deleted, or its node was lost.
+    /// The consumer's queue was deleted, its node was lost or, from RabbitMQ 4.3 on, it timed out.
     pub(super) fn broker_cancels(&mut self, tag: &[u8], cx: &mut Context) {
         let (window, number) = (self.consumers.window(tag), self.number());
         let Some(consumer) = self.consumers.of(window).filter(|it| Some(it.window) == window) else {

@@ -44,11 +44,6 @@ impl Attempts {
         self.deliveries += 1;
     }
 
-    /// Whether a failure of this cause would be the last.
-    pub fn is_spent(mut self, cause: Cause, retries: &Retries) -> bool {
-        self.retry(cause, retries, &mut Rng::with_seed(0)).is_none()
-    }
-
     /// Spends one of the tier's retries, and gives the pause before it. `None` means give up.
     pub fn retry(&mut self, cause: Cause, retries: &Retries, rng: &mut Rng) -> Option<Duration> {
         let (spent, tier) = match cause {

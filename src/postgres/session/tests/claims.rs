@@ -74,6 +74,8 @@ impl Beliefs {
                         Some("unknown" | "connection") => writes.clear(),
                         // It will send the whole request again.
                         Some(_) => writes.extend(&self.committed[committed_before..]),
+                        // Like a lost socket, it says nothing of what was under way.
+                        None if error.ends_session() => writes.clear(),
                         None => {}
                     }
                     self.undone.extend(writes);

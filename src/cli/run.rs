@@ -1,6 +1,7 @@
 //! `riprap run`: starts a replica, and tells it of signals.
 
 use std::convert::Infallible;
+use std::hint::black_box;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -21,6 +22,9 @@ use crate::admin::{self, Metrics};
 use crate::config::Deployment;
 use crate::net;
 use crate::replica::{self, Listeners, Replica};
+
+/// Room for a prefetch or confirm window of large messages.
+const KEPT_HEAP: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,11 +50,18 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         warn!("{advice}");
     }
 
+    keep_freed_memory();
     let runtime = runtime(workers).map_err(|error| Failure::runtime("start the workers", error))?;
     let outcome = runtime.block_on(serve(replica, metrics));
     // Dropping it would wait for name look-ups, which may never return.
     runtime.shutdown_background();
     outcome
+}
+
+/// glibc gives freed memory back to the kernel at once, and faulting it in again doubles the cost of a large message.
+/// It keeps twice the largest block that it has unmapped (see mallopt(3)), so it is shown one, which is never touched.
+fn keep_freed_memory() {
+    drop(black_box(Vec::<u8>::with_capacity(KEPT_HEAP / 2)));
 }
 
 fn runtime(workers: usize) -> io::Result<Runtime> {

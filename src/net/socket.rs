@@ -15,6 +15,8 @@ const PROBES: u32 = 3;
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
+    // Accepted sockets inherit it, which covers a login until its socket is tuned.
+    socket.set_nodelay(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
@@ -44,4 +46,16 @@ pub fn tune_for_stalls(stream: &TcpStream, keepalive: Duration) -> io::Result<()
 /// The kernel counts in whole seconds, up to a limit.
 fn whole(duration: Duration) -> Duration {
     Duration::from_secs(duration.as_secs().clamp(1, 32_767))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_accepted_socket_sends_small_writes_at_once() {
+        let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        assert!(listener.accept().await.unwrap().0.nodelay().unwrap());
+    }
 }

@@ -33,7 +33,6 @@ pub(super) async fn log_in(
 ) -> Option<Box<Driver>> {
     let rules = shared.regime().rules;
     let patience = rules.settings.connect_timeout.get().unwrap_or(MOST_PATIENCE).clamp(LEAST_PATIENCE, MOST_PATIENCE);
-    socket.set_nodelay(true).ok()?;
     let opened = stranger.wait(patience, opening::open(socket, &rules.acceptor)).await;
     let opened = opened.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
     let (stream, packet) =

@@ -93,6 +93,7 @@ def instructions(proxy: Server, profile: Path) -> Iterator[Figures]:
     dumps = list(proxy.rig.folder.glob("profile.*"))
     if len(dumps) != 1:
         raise RigError(f"callgrind left {len(dumps)} profiles where one was asked for")
-    profile.write_text(dumps[0].read_text())
+    # A call that began before the zeroing counts 0, and callgrind_annotate bills it to the caller.
+    profile.write_text(dumps[0].read_text().replace("\ncalls=0 ", "\ncalls=1 "))
     dumps[0].unlink()
     figures["instructions"] = field(profile.read_text(), "totals")

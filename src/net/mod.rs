@@ -13,5 +13,5 @@ pub use accept::{Stranger, accept};
 pub use alarm::{Alarm, until};
 pub use buffer::Buffer;
 pub use mailbox::Mailbox;
-pub use socket::{listen, resolve, tune, tune_for_stalls};
+pub use socket::{listen, resolve, retune, tune, tune_for_stalls};
 pub use stream::Stream;

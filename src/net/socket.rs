@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
@@ -27,20 +28,37 @@ pub async fn resolve(server: Address) -> io::Result<Vec<SocketAddr>> {
 
 /// Sends small writes at once, and gives up on a dead peer after twice `keepalive`: one period of
 /// quiet, and one of unanswered probes. Unacknowledged data gets the same time.
-pub fn tune(stream: &TcpStream, keepalive: Option<Duration>) -> io::Result<()> {
-    let Some(keepalive) = keepalive else {
-        return stream.set_nodelay(true);
-    };
+/// A listener hands all of this down to the sockets that it accepts.
+pub fn tune(socket: &impl AsFd, keepalive: Option<Duration>) -> io::Result<()> {
+    let options = SockRef::from(socket);
     #[cfg(target_os = "linux")]
-    SockRef::from(stream).set_tcp_user_timeout(Some(whole(keepalive) * 2))?;
-    tune_for_stalls(stream, keepalive)
+    options.set_tcp_user_timeout(user_timeout(keepalive))?;
+    match keepalive {
+        Some(keepalive) => tune_for_stalls(socket, keepalive),
+        None => options.set_tcp_nodelay(true).and(options.set_keepalive(false)),
+    }
+}
+
+/// As [`tune`], for an accepted socket. One that is so already costs one system call instead of six.
+pub fn retune(stream: &TcpStream, keepalive: Option<Duration>) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if SockRef::from(stream).tcp_user_timeout()? == user_timeout(keepalive) {
+        return Ok(());
+    }
+    tune(stream, keepalive)
 }
 
 /// As [`tune`], for a peer that may rightly read nothing for a long time: unsent data has no deadline.
-pub fn tune_for_stalls(stream: &TcpStream, keepalive: Duration) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+pub fn tune_for_stalls(socket: &impl AsFd, keepalive: Duration) -> io::Result<()> {
+    let options = SockRef::from(socket);
+    options.set_tcp_nodelay(true)?;
     let probes = TcpKeepalive::new().with_time(whole(keepalive)).with_interval(whole(keepalive / PROBES));
-    SockRef::from(stream).set_tcp_keepalive(&probes.with_retries(PROBES))
+    options.set_tcp_keepalive(&probes.with_retries(PROBES))
+}
+
+#[cfg(target_os = "linux")]
+fn user_timeout(keepalive: Option<Duration>) -> Option<Duration> {
+    keepalive.map(|keepalive| whole(keepalive) * 2)
 }
 
 /// The kernel counts in whole seconds, up to a limit.
@@ -57,5 +75,26 @@ mod tests {
         let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
         let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         assert!(listener.accept().await.unwrap().0.nodelay().unwrap());
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn an_accepted_socket_ends_up_as_asked_whatever_it_inherited() {
+        let periods = [None, Some(Duration::from_secs(30)), Some(Duration::from_secs(600))];
+        for (inherited, wanted) in periods.iter().flat_map(|&first| periods.map(|second| (first, second))) {
+            let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+            tune(&listener, inherited).unwrap();
+            let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let (accepted, _) = listener.accept().await.unwrap();
+            retune(&accepted, wanted).unwrap();
+
+            let options = SockRef::from(&accepted);
+            let probes = options.keepalive().unwrap().then(|| {
+                let (quiet, apart) = (options.tcp_keepalive_time(), options.tcp_keepalive_interval());
+                (quiet.unwrap(), apart.unwrap() * options.tcp_keepalive_retries().unwrap())
+            });
+            assert_eq!(probes, wanted.map(|period| (period, period)), "after {inherited:?}");
+            assert_eq!(options.tcp_user_timeout().unwrap(), wanted.map(|period| period * 2));
+        }
     }
 }

@@ -75,6 +75,8 @@ impl Gateway {
     /// Accepts clients until [`Self::drain`].
     pub fn serve(self, listener: TcpListener) -> impl Future<Output = ()> {
         self.0.clusters.start();
+        // Only a short cut: each login checks its socket against its route.
+        let _ = net::tune(&listener, self.0.regime().rules.settings.keepalive.get());
         async move {
             let serve = |socket, address, stranger| client::serve(self.0.clone(), socket, address, stranger);
             tokio::select! {

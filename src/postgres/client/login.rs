@@ -131,7 +131,7 @@ impl Login<'_> {
 
         let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
         let mut pool = self.shared.clusters.pool(&key);
-        let _ = net::tune(self.exchange.stream.tcp(), pool.route.keepalive.get());
+        let _ = net::retune(self.exchange.stream.tcp(), pool.route.keepalive.get());
         let settings = Settings::new(startup.settings.iter().cloned());
         let admitted = match config.auth.method {
             AuthMethod::Passthrough => self.pass_through(&mut pool, startup, &settings).await?,

@@ -57,9 +57,7 @@ impl Driver {
     #[cold]
     pub(super) fn join_new_pool(&mut self) {
         let pool = self.shared.clusters.pool(&self.pool.key);
-        if pool.route.keepalive != self.pool.route.keepalive {
-            let _ = net::tune(self.stream.tcp(), pool.route.keepalive.get());
-        }
+        let _ = net::retune(self.stream.tcp(), pool.route.keepalive.get());
         self.session.agree_to(pool.terms.clone());
         (self.pool, self.is_outdated) = (pool, false);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsStream};
 
 use super::Buffer;
 
@@ -31,6 +31,14 @@ pub enum Stream {
 impl Stream {
     pub fn tls(stream: impl Into<TlsStream<TcpStream>>) -> Self {
         Self::Tls(Box::new(stream.into()))
+    }
+
+    /// Takes the client's TLS handshake, unless there has been one.
+    pub async fn accept_tls(self, acceptor: &TlsAcceptor) -> io::Result<Self> {
+        match self {
+            Self::Plain(socket) => acceptor.accept(socket).await.map(Self::tls),
+            encrypted => Ok(encrypted),
+        }
     }
 
     pub fn is_tls(&self) -> bool {

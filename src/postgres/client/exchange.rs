@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
 use zeroize::Zeroizing;
 
-use super::opening::violation;
-use crate::net::{Buffer, Stranger, Stream};
+use super::opening::{Newcomer, violation};
+use crate::net::{Buffer, Stranger};
 use crate::postgres::auth::scram::{Challenge, Keys, ScramError, Verifier};
 use crate::postgres::auth::{Credential, random};
 use crate::postgres::wire::backend::{auth, authentication};
@@ -17,7 +18,7 @@ use crate::postgres::wire::{HEADER, Notice, Reader, SqlState, measure};
 const MAX_ANSWER: usize = 65_535;
 
 pub(super) struct Exchange {
-    pub stream: Stream,
+    pub stream: Newcomer,
     /// What is sent with the next question, or with the end of the login.
     pub out: Buffer,
     /// How long the client may take over each answer.
@@ -26,6 +27,14 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
+    pub fn is_tls(&self) -> bool {
+        self.stream.get_ref().is_tls()
+    }
+
+    pub fn tcp(&self) -> &TcpStream {
+        self.stream.get_ref().tcp()
+    }
+
     pub async fn password(&mut self) -> Result<Credential, Notice> {
         match self.ask(auth::CLEARTEXT, &[]).await?.split_last() {
             Some((0, [])) => Err(Notice::fatal(SqlState::INVALID_PASSWORD, "empty password returned by client")),
@@ -55,7 +64,7 @@ impl Exchange {
         // libpq hangs up here when it has to prompt for the password.
         let hung_up = |_| Notice::fatal(SqlState::CONNECTION_FAILURE, "the client hung up before it gave a password");
         let ask = async {
-            self.stream.send(&mut self.out).await.map_err(hung_up)?;
+            self.stream.get_mut().send(&mut self.out).await.map_err(hung_up)?;
             let mut header = [0; HEADER];
             self.stream.read_exact(&mut header).await.map_err(hung_up)?;
             let Ok(Some((PASSWORD, length @ ..=MAX_ANSWER))) = measure(&header) else {

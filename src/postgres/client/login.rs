@@ -60,7 +60,7 @@ pub(super) async fn log_in(
         Ok(entry) => entry,
         Err(fault) => {
             refuse(&shared, &rules, address, fault, &mut out);
-            stranger.wait(patience, stream.farewell(out)).await;
+            stranger.wait(patience, stream.into_inner().farewell(out)).await;
             return None;
         }
     };
@@ -78,7 +78,10 @@ pub(super) async fn log_in(
     let greeted = Greeted { id: seat.id, pid: seat.key.pid, settings, reported: admitted.greeting };
     let mut session = Session::new(pool.terms.clone(), greeted, Instant::now());
     *session.to_client() = out;
-    Some(Driver::new(session, stream, address, seat, pool, Mailbox::new().await, shared))
+    let early = stream.buffer().to_vec();
+    let mut driver = Driver::new(session, stream.into_inner(), address, seat, pool, Mailbox::new().await, shared);
+    driver.catch_up(&early);
+    Some(driver)
 }
 
 fn refuse(shared: &Shared, rules: &Rules, address: IpAddr, fault: Fault, out: &mut Buffer) {
@@ -114,7 +117,7 @@ impl Login<'_> {
     async fn enter(&mut self, startup: &Startup) -> Result<Entry, Fault> {
         let config = &self.rules.settings;
         startup.negotiate(&mut self.exchange.out);
-        if config.tls.require && !self.exchange.stream.is_tls() {
+        if config.tls.require && !self.exchange.is_tls() {
             return Err(unauthorized("riprap requires TLS here", "Connect with sslmode=require."));
         }
         let mut packet = Buffer::default();
@@ -131,7 +134,7 @@ impl Login<'_> {
 
         let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
         let mut pool = self.shared.clusters.pool(&key);
-        let _ = net::retune(self.exchange.stream.tcp(), pool.route.keepalive.get());
+        let _ = net::retune(self.exchange.tcp(), pool.route.keepalive.get());
         let settings = Settings::new(startup.settings.iter().cloned());
         let admitted = match config.auth.method {
             AuthMethod::Passthrough => self.pass_through(&mut pool, startup, &settings).await?,
@@ -152,7 +155,7 @@ impl Login<'_> {
         offered: &Credential,
     ) -> Result<Admitted, Denied> {
         let admit = |pool: Arc<Pool>| async move { pool.admit(startup, settings, offered).await };
-        waiting::ask(self.shared, self.exchange.stream.tcp(), pool, admit).await.map_err(Denied::Fault)?
+        waiting::ask(self.shared, self.exchange.tcp(), pool, admit).await.map_err(Denied::Fault)?
     }
 
     async fn pass_through(
@@ -164,10 +167,7 @@ impl Login<'_> {
         let config = &self.rules.settings;
         let mut outcome = self.admit(pool, startup, settings, &Credential::None).await;
         if matches!(outcome, Err(Denied::NeedsPassword)) {
-            if !(self.exchange.stream.is_tls()
-                || self.address.to_canonical().is_loopback()
-                || config.auth.allow_cleartext)
-            {
+            if !(self.exchange.is_tls() || self.address.to_canonical().is_loopback() || config.auth.allow_cleartext) {
                 return Err(unauthorized(
                     "riprap does not take a password in clear text from another host without TLS",
                     "Connect with TLS (sslmode=require), or set postgres.auth.method to \"scram\", \
@@ -190,7 +190,7 @@ impl Login<'_> {
 
     async fn scram(&mut self, pool: &mut Arc<Pool>, startup: &Startup, settings: &Settings) -> Result<Admitted, Fault> {
         let look_up = |pool| lookup::secret(self.shared, self.rules, pool);
-        let (verifier, password) = waiting::ask(self.shared, self.exchange.stream.tcp(), pool, look_up).await??;
+        let (verifier, password) = waiting::ask(self.shared, self.exchange.tcp(), pool, look_up).await??;
         let keys = self.exchange.scram(&startup.user, verifier.clone()).await?;
         *pool.account.verifier.lock() = Some(verifier);
         let credential = password.unwrap_or(Credential::Keys(keys));

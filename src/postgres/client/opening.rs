@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -10,43 +10,49 @@ use crate::net::Stream;
 use crate::postgres::wire::startup::{ALPN, MAX_PACKET, Packet, TLS_HANDSHAKE};
 use crate::postgres::wire::{Notice, SqlState};
 
+/// Room for any usual message of a login, so that each takes one read.
+const READ_AHEAD: usize = 1024;
+
+/// A connection that is not logged in, and the bytes that were read ahead on it.
+pub(super) type Newcomer = BufReader<Stream>;
+
 /// Reads up to a startup or cancel packet, or the error that the peer is to be sent.
-///
-/// It never reads ahead, so bytes sent in the clear cannot pass as encrypted ones.
-pub(super) async fn open(socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<(Stream, Result<Packet, Notice>)> {
+pub(super) async fn open(socket: TcpStream, acceptor: &TlsAcceptor) -> io::Result<(Newcomer, Result<Packet, Notice>)> {
+    let newcomer = |stream| BufReader::with_capacity(READ_AHEAD, stream);
     let mut first = [0];
     if socket.peek(&mut first).await? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    let mut stream = if first == [TLS_HANDSHAKE] {
+    let mut client = if first == [TLS_HANDSHAKE] {
         let stream = acceptor.accept(socket).await?;
         if stream.get_ref().1.alpn_protocol() != Some(ALPN) {
-            return Ok((
-                Stream::tls(stream),
-                Err(violation("a direct TLS connection must ask for \"postgresql\" through ALPN")),
-            ));
+            let error = violation("a direct TLS connection must ask for \"postgresql\" through ALPN");
+            return Ok((newcomer(Stream::tls(stream)), Err(error)));
         }
-        Stream::tls(stream)
+        newcomer(Stream::tls(stream))
     } else {
-        Stream::Plain(socket)
+        newcomer(Stream::Plain(socket))
     };
     let mut has_declined_gss = false;
     loop {
-        stream = match (read_packet(&mut stream).await, stream) {
-            (Ok(Packet::Ssl), Stream::Plain(mut socket)) => {
-                socket.write_all(b"S").await?;
-                Stream::tls(acceptor.accept(socket).await?)
+        let packet = read_packet(&mut client).await;
+        match packet {
+            _ if client.get_ref().is_tls() => return Ok((client, packet)),
+            // Anyone on the path could have put them there, so they must not pass as encrypted.
+            Ok(Packet::Ssl) if !client.buffer().is_empty() => {
+                return Ok((client, Err(violation("unencrypted bytes came behind the request for TLS"))));
             }
-            (Ok(Packet::Gss), Stream::Plain(mut socket)) if !std::mem::replace(&mut has_declined_gss, true) => {
-                socket.write_all(b"N").await?;
-                Stream::Plain(socket)
+            Ok(Packet::Ssl) => {
+                client.write_all(b"S").await?;
+                client = newcomer(client.into_inner().accept_tls(acceptor).await?);
             }
-            (packet, stream) => return Ok((stream, packet)),
-        };
+            Ok(Packet::Gss) if !std::mem::replace(&mut has_declined_gss, true) => client.write_all(b"N").await?,
+            packet => return Ok((client, packet)),
+        }
     }
 }
 
-async fn read_packet(stream: &mut Stream) -> Result<Packet, Notice> {
+async fn read_packet(stream: &mut Newcomer) -> Result<Packet, Notice> {
     let cut_off = |_| violation("incomplete startup packet");
     let length = stream.read_u32().await.map_err(cut_off)? as usize;
     if !(8..=MAX_PACKET).contains(&length) {

@@ -1,13 +1,14 @@
 //! A replication connection, relayed one to one outside the pool and the bounds.
 
+use super::opening::Newcomer;
 use super::roster::Seat;
-use crate::net::{Buffer, Stream};
+use crate::net::Buffer;
 use crate::postgres::cluster::{Connection, Dialler};
 
 const BUFFER: usize = 64 * 1024;
 
 pub(super) async fn relay(
-    mut client: Stream,
+    mut client: Newcomer,
     mut greeting: Buffer,
     connection: Connection,
     seat: &Seat,
@@ -15,7 +16,7 @@ pub(super) async fn relay(
 ) {
     let Connection { stream: mut server, peer, key, .. } = connection;
     let relay = async {
-        client.send(&mut greeting).await?;
+        client.get_mut().send(&mut greeting).await?;
         tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER).await
     };
     let cancels = async {

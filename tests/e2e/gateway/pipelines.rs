@@ -25,6 +25,25 @@ async fn three_groups_in_one_write_keep_the_connection_until_the_last() {
 }
 
 #[tokio::test]
+async fn requests_sent_behind_a_login_run_only_if_it_succeeds() {
+    let db = Database::shared().await;
+    db.run("CREATE SEQUENCE turn").await;
+    db.alter_role("REPLICATION").await;
+    let riprap = Riprap::start(&db, "").await;
+    // The second is longer than what a login reads ahead.
+    let long = "x".repeat(20_000);
+    let requests = [query("SELECT nextval('turn')"), query(format!("SELECT '{long}'"))];
+    db.via(&riprap).password("wrong").rush(&requests).await.until_closed().await.assert_fatal("28P01");
+
+    for (turn, login) in [("1", db.via(&riprap)), ("2", db.via(&riprap).param("replication", "database"))] {
+        let mut client = login.rush(&requests).await;
+        client.reply().await.ok();
+        assert_eq!(client.reply().await.value(), turn);
+        assert_eq!(client.reply().await.value(), long);
+    }
+}
+
+#[tokio::test]
 async fn a_request_sent_between_an_error_and_its_ready_gets_its_answers() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "max_connections = 1").await;

@@ -69,8 +69,9 @@ async fn plain_text_behind_a_tls_request_is_never_taken_as_encrypted() {
     let riprap = Riprap::start(&db, "connect_timeout = '5m'").await;
     let mut client = Wire::open(riprap.address).await;
     client.send([opening(SSL_REQUEST, &[]), db.via(&riprap).startup()]).await;
-    // Whether it is told `S` or why not, the connection ends without a handshake.
-    client.discard_until_closed().await;
+    let refusal = client.until_closed().await;
+    assert_eq!(refusal.assert_fatal("08P01").tags(), "E");
+    assert!(refusal.error().message().contains("unencrypted"), "{refusal:?}");
 }
 
 #[tokio::test]

@@ -146,6 +146,13 @@ impl Login {
         Err(wire.greeting)
     }
 
+    /// Sends its startup packet, its password in clear and `requests` in one write, and reads nothing.
+    pub async fn rush(&self, requests: &[Vec<u8>]) -> Wire {
+        let mut wire = self.open().await;
+        wire.send([self.startup(), frame(b'p', text(&self.password)), requests.concat()]).await;
+        wire
+    }
+
     pub fn startup(&self) -> Vec<u8> {
         let mut body = [text("user"), text(&self.user), text("database"), text(&self.database)].concat();
         for (name, value) in &self.parameters {

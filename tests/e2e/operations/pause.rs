@@ -1,6 +1,7 @@
 //! A pause lets transactions finish, holds new ones, and is charged to no deadline.
 
 use super::QUIET;
+use crate::harness::frontend::query;
 use crate::harness::{Database, Postgres, Riprap, halves, wait_until};
 
 #[tokio::test]
@@ -37,6 +38,19 @@ async fn writers_see_no_error_over_a_switchover() {
     load.progress().await;
     db.address = new.address();
     assert_eq!(halves::audit(&db, &load.finish().await.concat()).await, 0);
+}
+
+#[tokio::test]
+async fn a_statement_sent_behind_a_login_is_held_too() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "").await;
+    db.via(&riprap).wire().await.assert_usable().await;
+    riprap.command("/pause").await;
+    let mut client = db.via(&riprap).rush(&[query("SELECT 1")]).await;
+    client.reply().await.ok();
+    client.assert_quiet(QUIET).await;
+    riprap.command("/resume").await;
+    assert_eq!(client.reply().await.value(), "1");
 }
 
 #[tokio::test]

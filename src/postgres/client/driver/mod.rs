@@ -83,6 +83,14 @@ impl Driver {
         })
     }
 
+    /// Takes what the client sent behind its login, without waiting for the answer.
+    pub fn catch_up(&mut self, early: &[u8]) {
+        let now = Instant::now();
+        self.read_news(now);
+        self.session.client_sent(early, now);
+        self.act(now);
+    }
+
     /// Ready when the session is over.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();

@@ -14,6 +14,7 @@ pub mod auth;
 pub mod catalog;
 mod client;
 mod cluster;
+pub mod continuity;
 pub mod defaults;
 mod gateway;
 pub mod notifications;

@@ -24,6 +24,14 @@ pub struct Facts {
     pub names_backend: bool,
     /// Some statement may use a temporary table, even one that is dropped at commit.
     pub uses_temporary: bool,
+    /// Some statement may write or notify, even through the server's own code, and so needs its commit.
+    pub may_write: bool,
+    /// Some statement may take an advisory lock or run `LOCK`, even through the server's own code.
+    pub locks: bool,
+    /// Some statement may have effects outside the database, which no rollback undoes.
+    pub is_external: bool,
+    /// The value of a setting before the commit may not be the one after it, as with `SET LOCAL`.
+    pub sets_locally: bool,
     /// `None` for ordinary SQL, which therefore costs no allocation.
     pub effects: Option<Arc<Effects>>,
 }

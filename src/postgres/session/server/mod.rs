@@ -45,6 +45,7 @@ use super::client::{Client, Event, LargeSql, Step};
 use super::loss::{Cause, Checkout, Recovery, Snapshot};
 use super::state::{Reported, Settings};
 use crate::net::Buffer;
+use crate::postgres::continuity::Backend;
 use crate::postgres::defaults::Defaults;
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Pin, Pins};
@@ -74,6 +75,7 @@ impl ServerConnection {
             state: ServerState {
                 pid,
                 server_start,
+                backend: None,
                 defaults,
                 settings,
                 reported,
@@ -92,6 +94,11 @@ impl ServerConnection {
             dirty: DirtyState::default(),
             attached_at: now,
         })
+    }
+
+    /// Says which process it is, on a server that can tell what became of a transaction.
+    pub fn set_backend(&mut self, backend: Backend) {
+        self.state.backend = Some(backend);
     }
 
     /// How little work it takes to serve `request`, from 0 to [`Self::PERFECT_FIT`].

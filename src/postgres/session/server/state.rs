@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::bounds::LiftedBounds;
 use super::residue::Residue;
 use super::survey::SurveyState;
+use crate::postgres::continuity::Backend;
 use crate::postgres::defaults::Defaults;
 use crate::postgres::notifications::Sender;
 use crate::postgres::session::loss::Checkout;
@@ -17,6 +18,8 @@ pub struct ServerState {
     pub pid: i32,
     /// When the server started, in any form that differs after a restart.
     pub server_start: Box<[u8]>,
+    /// `None` if the server cannot tell what became of a transaction, as a standby cannot.
+    pub backend: Option<Backend>,
     pub defaults: Arc<Defaults>,
     pub settings: Settings,
     pub reported: Reported,

@@ -1,0 +1,44 @@
+//! What a session asks when it has lost a transaction, and the answer.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Hindrance, Mark, Run};
+
+/// A server process, in a way that no later process with its id matches.
+#[derive(Clone, Debug)]
+pub struct Backend {
+    pub pid: i32,
+    pub run: Arc<Run>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Inquiry {
+    pub backend: Backend,
+    /// The mark of a transaction that has an id, and whose commit was sent.
+    pub commit: Option<Mark>,
+    /// The client's own `synchronous_commit`, if it has one.
+    pub synchronous_commit: Option<Box<[u8]>>,
+    /// When the transaction was first lost. `outage_timeout` counts from then.
+    pub since: Instant,
+}
+
+#[derive(Clone, Debug)]
+pub enum Finding {
+    Committed,
+    NotCommitted(NotCommitted),
+    Unknown(Hindrance),
+}
+
+/// The transaction has not committed and never can, and its backend holds no lock any more.
+#[derive(Clone, Debug)]
+pub struct NotCommitted {
+    /// The run that was asked.
+    pub run: Arc<Run>,
+    /// A crash or a promotion lies between the two runs, so sequences may have gone back.
+    pub may_have_lost_wal: bool,
+    /// The server recovered from the crash of one of its processes, and was not itself restarted.
+    pub is_after_backend_crash: bool,
+    /// Every commit that riprap has acknowledged in this database is still there.
+    pub keeps_commits: bool,
+}

@@ -7,6 +7,7 @@ use std::ops::Deref;
 /// Each thread keeps this many emptied buffers, so that busy connections do not allocate.
 const SPARE_COUNT: usize = 128;
 const SPARE_CAPACITY: usize = 256 * 1024;
+const MAX_SLACK: usize = 2 * 1024;
 
 thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -38,6 +39,20 @@ impl Buffer {
             self.bytes = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();
         } else if self.start >= self.len() {
             self.bytes.drain(..mem::take(&mut self.start));
+        }
+    }
+
+    /// The memory that it holds.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    /// Gives back memory that it holds for bytes that have gone, or that came with a large spare buffer.
+    #[inline]
+    pub fn trim(&mut self) {
+        if self.capacity() > MAX_SLACK && self.capacity() - MAX_SLACK > 4 * self.len() {
+            *self = Self { bytes: self.to_vec(), start: 0 };
         }
     }
 

@@ -13,6 +13,8 @@ use tokio_rustls::{TlsAcceptor, TlsStream};
 use super::Buffer;
 
 const READ_SIZE: usize = 128 * 1024;
+/// The default limit of rustls.
+const TLS_BUFFER: usize = 64 * 1024;
 /// How long a peer gets to take its last bytes, and how much it may send meanwhile.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CLOSE_BYTES: usize = 1024 * 1024;
@@ -48,6 +50,12 @@ impl Stream {
             Self::Plain(stream) => stream,
             Self::Tls(stream) => stream.get_ref().0,
         }
+    }
+
+    /// At most how many bytes have been written, and wait in the TLS layer.
+    #[inline]
+    pub fn unsent_size(&self) -> usize {
+        if matches!(self, Self::Tls(stream) if stream.get_ref().1.wants_write()) { TLS_BUFFER } else { 0 }
     }
 
     /// Reads once and lends the bytes to `take`. The end of the stream is an error.

@@ -1,8 +1,10 @@
 //! The listener, and what an operator can do to all of its clients.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use metrics::gauge;
 use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
@@ -20,6 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const SERVER_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long clients get to read their final error. Exiting resets a connection that has unread bytes.
 const LINGER: Duration = Duration::from_millis(100);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Gateway(Arc<Shared>);
@@ -28,6 +31,8 @@ pub struct Gateway(Arc<Shared>);
 pub struct Status {
     clients: usize,
     max_clients: usize,
+    memory_bytes: usize,
+    max_memory: usize,
     clusters: Vec<ClusterStatus>,
 }
 
@@ -39,6 +44,7 @@ impl Gateway {
 
     /// A connected client takes the new settings as soon as it holds no server connection.
     pub fn apply(&self, prepared: Prepared) {
+        self.0.memory.set_limit(prepared.max_memory());
         self.0.clusters.apply(prepared.settings.clone(), prepared.dialler.clone());
         self.0.update(|control| control.prepared = Arc::new(prepared));
     }
@@ -52,6 +58,7 @@ impl Gateway {
             let serve = |socket, address, pending| client::serve(self.0.clone(), socket, address, pending);
             tokio::select! {
                 never = net::accept(listener, 0, serve) => match never {},
+                never = self.sample_memory() => match never {},
                 () = self.0.until_draining() => {}
             }
         }
@@ -59,7 +66,23 @@ impl Gateway {
 
     pub fn status(&self) -> Status {
         let max_clients = self.0.control().prepared.settings.max_clients;
-        Status { clients: self.0.registry.count(), max_clients, clusters: self.0.clusters.status() }
+        let (memory_bytes, max_memory) = (self.0.memory.used(), self.0.memory.limit());
+        Status {
+            clients: self.0.registry.count(),
+            max_clients,
+            memory_bytes,
+            max_memory,
+            clusters: self.0.clusters.status(),
+        }
+    }
+
+    async fn sample_memory(&self) -> Infallible {
+        let (used, limit) = (gauge!("riprap_postgres_memory_bytes"), gauge!("riprap_postgres_max_memory_bytes"));
+        loop {
+            used.set(self.0.memory.used() as f64);
+            limit.set(self.0.memory.limit() as f64);
+            sleep(SAMPLE_INTERVAL).await;
+        }
     }
 
     /// Cancels a client's statement, and says whether the client is connected to this replica.

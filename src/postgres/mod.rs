@@ -8,6 +8,7 @@
 //! | `cluster` | Dials the right server, and knows when there is none |
 //! | `session` | The state machine that decides everything about a client's messages |
 //! | `catalog`, `defaults`, `notifications` | What the server's own code may do, what a login sets, who listens to what |
+//! | `memory` | Counts what clients make riprap hold, and picks those that must end |
 //! | `auth`, `signal`, `sql`, `wire` | Passwords, transient errors, the SQL lexer, the protocol |
 
 pub mod auth;
@@ -17,6 +18,7 @@ mod cluster;
 pub mod continuity;
 pub mod defaults;
 mod gateway;
+pub mod memory;
 pub mod notifications;
 mod pool;
 pub mod session;

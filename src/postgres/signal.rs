@@ -107,6 +107,19 @@ impl Signal {
         Self::no_room("too many clients for riprap's file descriptors", "Try again, or raise its limit on open files.")
     }
 
+    pub fn out_of_memory() -> Self {
+        let message = "riprap has reached postgres.max_memory, and this client held the most";
+        let hint = "Connect again. Nothing unanswered has committed. Keep fewer prepared statements, settings and \
+                    unread replies, or raise postgres.max_memory.";
+        Self::new(Reason::Condition("out_of_memory"), Scope::Connection, SqlState::OUT_OF_MEMORY, message, hint).fatal()
+    }
+
+    pub fn no_memory_for_login() -> Self {
+        let message = "postgres.max_memory leaves riprap no room for another large login";
+        let hint = "Try again, or raise postgres.max_memory.";
+        Self::new(Reason::Condition("out_of_memory"), Scope::Connection, SqlState::OUT_OF_MEMORY, message, hint)
+    }
+
     fn no_room(message: &str, hint: &str) -> Self {
         let reason = Reason::Condition("too_many_connections");
         Self::new(reason, Scope::Connection, SqlState::TOO_MANY_CONNECTIONS, message, hint)

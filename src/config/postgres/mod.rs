@@ -11,7 +11,7 @@ pub use auth::{Auth, AuthMethod};
 pub use route::{Bound, Mode, Route, RouteRule, Target};
 
 use super::read::Section;
-use super::{Glob, ListenerTls, ServerTls, Timeout, TlsMode};
+use super::{ByteSize, Glob, ListenerTls, ServerTls, Timeout, TlsMode};
 
 /// A cap of 0 is no cap.
 #[derive(Clone, Debug)]
@@ -21,6 +21,7 @@ pub struct Postgres {
     pub base: Route,
     pub max_total_connections: usize,
     pub max_clients: usize,
+    pub max_memory: ByteSize,
     /// On each server connection; at least 1.
     pub max_prepared_statements: usize,
     pub server_idle_timeout: Timeout,
@@ -43,6 +44,7 @@ impl Postgres {
             base: Route::read(section, &Route::default(), false),
             max_total_connections: section.or("max_total_connections", 0),
             max_clients: section.or("max_clients", 10_000),
+            max_memory: section.or("max_memory", ByteSize(256 << 20)),
             max_prepared_statements: section.positive("max_prepared_statements", 500),
             server_idle_timeout: section.or("server_idle_timeout", Timeout::from_secs(10 * 60)),
             server_lifetime: section.or("server_lifetime", Timeout::from_secs(60 * 60)),

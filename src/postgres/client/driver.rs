@@ -11,10 +11,14 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::registry::{Cancel, ClientPermit};
 use super::shared::{Shared, ShutdownPhase};
-use crate::net::{self, Buffer, Stream, Timer};
+use crate::net::{self, Stream, Timer};
+use crate::postgres::memory::{Reservation, Use};
 use crate::postgres::pool::{GrantMailbox, Lease, Pool, ServerSocket, serve_listeners};
 use crate::postgres::session::{Action, CheckoutRequest, Event, RunState, Session};
 use crate::postgres::signal::Fault;
+
+/// A client that keeps its driver busy can add this many reads to its memory before they are counted.
+const TURNS_PER_MEMORY_CHECK: u32 = 8;
 
 pub(super) struct Driver {
     session: Session,
@@ -94,12 +98,17 @@ impl Driver {
     /// Ready when the session is over.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
+        if self.shared.memory.is_overdrawn() && !self.check_memory(now) {
+            return yield_now(cx);
+        }
         self.would_block = WouldBlock::default();
         self.check_control(now);
         if self.session.resume(now) {
             self.run_actions(now);
         }
+        let mut turns = 0_u32;
         loop {
+            turns = turns.wrapping_add(1);
             // Read the client before the mailboxes, so that a cancel finds the statement that was sent before it.
             let mut moved = self.read_client(cx, now);
             moved |= self.read_mailboxes(cx, now);
@@ -107,6 +116,9 @@ impl Driver {
             moved |= self.write(cx, now);
             if self.session.is_over() && !self.awaits_grant {
                 return Poll::Ready(());
+            }
+            if !moved || turns.is_multiple_of(TURNS_PER_MEMORY_CHECK) {
+                moved |= self.check_memory(now);
             }
             if moved || self.apply_control(now) {
                 continue;
@@ -116,14 +128,28 @@ impl Driver {
             }
             self.session.tick(Instant::now());
             self.run_actions(now);
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
+            return yield_now(cx);
         }
     }
 
-    /// The client's socket, and the bytes that are still to be sent on it.
-    pub fn finish(mut self: Box<Self>) -> (Stream, Buffer) {
-        (self.client, std::mem::take(self.session.to_client()))
+    /// Ends the session. The future sends the client its last bytes, if there is room to keep them, and hangs up.
+    pub fn finish(mut self: Box<Self>) -> impl Future<Output = ()> {
+        let mut unsent = std::mem::take(self.session.to_client());
+        unsent.trim();
+        let (mut memory, client) = (Reservation::new(&self.shared.memory, Use::Closing), self.client);
+        async move {
+            if memory.grow(unsent.len() + client.unsent_size()) {
+                client.close(unsent).await;
+            }
+        }
+    }
+
+    /// Says whether there is more to do.
+    #[inline]
+    fn check_memory(&mut self, now: Instant) -> bool {
+        let has_changed = self.session.check_memory(self.client.unsent_size(), now);
+        self.run_actions(now);
+        has_changed
     }
 
     fn read_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
@@ -253,6 +279,7 @@ impl Driver {
             Action::Notify(Event::Signalled(reason, began)) => self.shared.signalled(self.address, reason, began),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),
             Action::Notify(Event::Warning(message)) => self.pool.warn(&message),
+            Action::Notify(Event::OutOfMemory(bytes)) => self.shared.ended_for_memory(&self.pool, self.address, bytes),
             Action::Notify(Event::Pinned(pins)) if pins.is_empty() => self.unpin(),
             Action::Notify(Event::Pinned(pins)) => {
                 self.is_pinned = true;
@@ -351,4 +378,10 @@ impl Driver {
             self.pool.unpin(self.permit.key.pid);
         }
     }
+}
+
+/// Lets the other tasks run first.
+fn yield_now(cx: &mut Context<'_>) -> Poll<()> {
+    cx.waker().wake_by_ref();
+    Poll::Pending
 }

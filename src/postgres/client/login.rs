@@ -15,6 +15,7 @@ use super::{replication, startup, verifier, waiting};
 use crate::config::AuthMethod;
 use crate::net::{self, Buffer, Mailbox, PendingLogin};
 use crate::postgres::auth::Credential;
+use crate::postgres::memory::{Account, Reservation, Use};
 use crate::postgres::pool::{Admission, Admitted, LoginCheck, Pool, PoolKey};
 use crate::postgres::session::{LoginInfo, Session, Settings};
 use crate::postgres::signal::{Codes, Fault, Signal};
@@ -40,7 +41,8 @@ pub(super) async fn log_in(
     let opened = opened.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
     let (stream, packet) =
         opened.inspect_err(|error| tracing::debug!(%address, %error, "a connection ended before it began")).ok()?;
-    let exchange = AuthExchange { stream, out: Buffer::default(), timeout, pending };
+    let memory = Reservation::new(&shared.memory, Use::Login);
+    let exchange = AuthExchange { stream, out: Buffer::default(), timeout, pending, memory };
     let mut login = Login { shared: &shared, prepared: &prepared, address, exchange };
     let outcome = match packet {
         Ok(Packet::Cancel(key)) => {
@@ -58,7 +60,8 @@ pub(super) async fn log_in(
         Ok(Packet::Ssl | Packet::Gss) => Err(Notice::violation("encryption has been negotiated already").into()),
         Err(error) => Err(error.into()),
     };
-    let AuthExchange { stream, mut out, pending, .. } = login.exchange;
+    let AuthExchange { stream, mut out, pending, memory, .. } = login.exchange;
+    drop(memory);
     let (Request { pool, settings, .. }, permit, admitted) = match outcome {
         Ok(outcome) => outcome,
         Err(fault) => {
@@ -80,7 +83,8 @@ pub(super) async fn log_in(
     }
     let grants = Mailbox::new().await;
     let (reported, defaults, waker) = (admitted.reported, admitted.defaults, grants.waker());
-    let login = LoginInfo { id: admitted.id, pid: permit.key.pid, settings, reported, defaults, waker };
+    let memory = Account::new(shared.memory.clone());
+    let login = LoginInfo { id: admitted.id, pid: permit.key.pid, settings, reported, defaults, waker, memory };
     let mut session = Session::new(pool.session_config.clone(), login, Instant::now());
     *session.to_client() = out;
     let early = stream.buffer().to_vec();
@@ -130,6 +134,9 @@ impl Login<'_> {
         if packet.len() > MAX_PACKET - 4 {
             return Err(Notice::violation("the startup parameters are too long for the server").into());
         }
+        let settings = Settings::new(startup.settings.iter().cloned());
+        // The startup packet, the settings and the check of the login each have the parameters.
+        self.exchange.reserve(3 * settings.size())?;
         if !self.exchange.pending.has_room {
             return Err(Signal::out_of_descriptors().into());
         }
@@ -140,7 +147,7 @@ impl Login<'_> {
         let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
         let pool = self.shared.clusters.pool(&key);
         let _ = net::retune(self.exchange.tcp(), pool.route.keepalive.get());
-        let mut request = Request { settings: Settings::new(startup.settings.iter().cloned()), startup, pool };
+        let mut request = Request { settings, startup, pool };
         let admitted = match config.auth.method {
             AuthMethod::Passthrough => self.pass_through(&mut request).await?,
             AuthMethod::Scram => self.scram(&mut request).await?,

@@ -24,6 +24,5 @@ use crate::net::PendingLogin;
 pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, pending: PendingLogin) {
     let Some(mut driver) = Box::pin(login::log_in(shared, socket, address, pending)).await else { return };
     std::future::poll_fn(|cx| driver.poll(cx)).await;
-    let (stream, unsent) = driver.finish();
-    Box::pin(stream.close(unsent)).await;
+    Box::pin(driver.finish()).await;
 }

@@ -10,6 +10,8 @@ use super::startup::LoginStream;
 use crate::net::{Buffer, PendingLogin};
 use crate::postgres::auth::scram::{Challenge, Keys, ScramError, Verifier};
 use crate::postgres::auth::{Credential, random};
+use crate::postgres::memory::Reservation;
+use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::wire::backend::{auth, authentication};
 use crate::postgres::wire::frontend::PASSWORD;
 use crate::postgres::wire::{HEADER, Notice, Reader, SqlState, measure};
@@ -24,9 +26,15 @@ pub(super) struct AuthExchange {
     /// How long the client may take over each answer.
     pub timeout: Duration,
     pub pending: PendingLogin,
+    pub memory: Reservation,
 }
 
 impl AuthExchange {
+    /// Counts `bytes` toward the memory budget until the login ends.
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), Signal> {
+        self.memory.grow(bytes).then_some(()).ok_or_else(Signal::no_memory_for_login)
+    }
+
     pub fn is_tls(&self) -> bool {
         self.stream.get_ref().is_tls()
     }
@@ -35,15 +43,15 @@ impl AuthExchange {
         self.stream.get_ref().tcp()
     }
 
-    pub async fn password(&mut self) -> Result<Credential, Notice> {
+    pub async fn password(&mut self) -> Result<Credential, Fault> {
         match self.ask(auth::CLEARTEXT, &[]).await?.split_last() {
-            Some((0, [])) => Err(Notice::fatal(SqlState::INVALID_PASSWORD, "empty password returned by client")),
+            Some((0, [])) => Err(Notice::fatal(SqlState::INVALID_PASSWORD, "empty password returned by client").into()),
             Some((0, password)) if !password.contains(&0) => Ok(Credential::password(password)),
-            _ => Err(Notice::violation("invalid password packet")),
+            _ => Err(Notice::violation("invalid password packet").into()),
         }
     }
 
-    pub async fn scram(&mut self, user: &[u8], verifier: Verifier) -> Result<Keys, Notice> {
+    pub async fn scram(&mut self, user: &[u8], verifier: Verifier) -> Result<Keys, Fault> {
         let failure = |error| match error {
             ScramError::WrongPassword => Notice::wrong_password(user),
             ScramError::Malformed(_) => Notice::violation(error.to_string()),
@@ -51,7 +59,7 @@ impl AuthExchange {
         let answer = self.ask(auth::SASL, &[auth::SCRAM, b"\0\0"].concat()).await?;
         let mut answer = Reader(&answer);
         let (Some(auth::SCRAM), Some(Some(first))) = (answer.string(), answer.value()) else {
-            return Err(Notice::violation("client selected an invalid SASL authentication mechanism"));
+            return Err(Notice::violation("client selected an invalid SASL authentication mechanism").into());
         };
         let (challenge, server_first) = Challenge::new(verifier, first, random()).map_err(failure)?;
         let (keys, signature) =
@@ -60,7 +68,7 @@ impl AuthExchange {
         Ok(keys)
     }
 
-    async fn ask(&mut self, step: i32, data: &[u8]) -> Result<Zeroizing<Vec<u8>>, Notice> {
+    async fn ask(&mut self, step: i32, data: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {
         authentication(&mut self.out, step, data);
         // libpq hangs up here when it has to prompt for the password.
         let hung_up = |_| Notice::fatal(SqlState::CONNECTION_FAILURE, "the client hung up before it gave a password");
@@ -69,13 +77,18 @@ impl AuthExchange {
             let mut header = [0; HEADER];
             self.stream.read_exact(&mut header).await.map_err(hung_up)?;
             let Ok(Some((PASSWORD, length @ ..=MAX_ANSWER))) = measure(&header) else {
-                return Err(Notice::violation(format!("expected a password message of at most {MAX_ANSWER} bytes")));
+                return Err(
+                    Notice::violation(format!("expected a password message of at most {MAX_ANSWER} bytes")).into()
+                );
             };
+            if !self.memory.grow(length) {
+                return Err(Signal::no_memory_for_login().into());
+            }
             let mut body = Zeroizing::new(vec![0; length - HEADER]);
             self.stream.read_exact(&mut body).await.map_err(hung_up)?;
             Ok(body)
         };
         let outcome = self.pending.wait(self.timeout, ask).await;
-        outcome.unwrap_or_else(|| Err(Notice::violation("the client took too long to give its password")))
+        outcome.unwrap_or_else(|| Err(Notice::violation("the client took too long to give its password").into()))
     }
 }

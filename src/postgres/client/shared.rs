@@ -16,7 +16,8 @@ use crate::net::tls;
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
 use crate::postgres::cluster::Dialler;
-use crate::postgres::pool::Clusters;
+use crate::postgres::memory::Budget;
+use crate::postgres::pool::{Clusters, Pool};
 use crate::postgres::signal::Reason;
 use crate::postgres::wire::backend::CancelKey;
 use crate::postgres::wire::startup::ALPN;
@@ -30,6 +31,7 @@ const CANCEL_BURST: u32 = 256;
 pub struct Shared {
     pub registry: Arc<ClientRegistry>,
     pub clusters: Clusters,
+    pub memory: Arc<Budget>,
     /// Seeds the mock salts of users that do not exist.
     pub(super) mock_secret: [u8; 32],
     control: watch::Sender<Control>,
@@ -74,15 +76,21 @@ impl Prepared {
         let users = settings.auth.users_file.as_deref().map(UsersFile::load).transpose()?;
         Ok(Self { settings: Arc::new(settings.clone()), acceptor, users, dialler: Arc::new(dialler) })
     }
+
+    pub fn max_memory(&self) -> usize {
+        usize::try_from(self.settings.max_memory.0).unwrap_or(usize::MAX)
+    }
 }
 
 impl Shared {
     pub fn new(prepared: Prepared, health: Arc<Health>) -> Self {
         let clusters = Clusters::new(prepared.settings.clone(), prepared.dialler.clone(), health.clone());
+        let memory = Budget::new(prepared.max_memory());
         let control = Control { prepared: Arc::new(prepared), is_paused: false, phase: ShutdownPhase::Serving };
         Self {
             registry: Arc::new(ClientRegistry::new()),
             clusters,
+            memory,
             mock_secret: random(),
             control: watch::Sender::new(control),
             version: AtomicU32::new(0),
@@ -123,6 +131,15 @@ impl Shared {
         {
             self.unknown_cancels.lock().refund();
         }
+    }
+
+    pub(super) fn ended_for_memory(&self, pool: &Pool, address: IpAddr, bytes: usize) {
+        metrics::counter!("riprap_postgres_memory_closes_total").increment(1);
+        let (held, limit) = (bytes / 1024, self.memory.limit() / 1024);
+        pool.warn(&format!(
+            "postgres.max_memory ({limit} KiB) was reached, so riprap ended the session of the client at {address}, \
+             which held the most: {held} KiB"
+        ));
     }
 
     pub(super) fn signalled(&self, address: IpAddr, reason: Reason, began: Instant) {

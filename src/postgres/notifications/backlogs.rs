@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Limits, Notification, SubscriberId};
+use crate::postgres::memory::{Share, SharedBytes};
 
 /// What a notification costs beyond its text, so that the limits on bytes also limit the count.
 const NOTIFICATION_OVERHEAD: usize = 128;
@@ -21,6 +22,8 @@ pub(super) struct Backlogs {
     queues: Vec<Queue>,
     /// The memory in use, in which a notification counts once however many queues hold it.
     total_bytes: usize,
+    /// The same, in the memory budget.
+    counted: Option<SharedBytes>,
     /// The full queues, each with the time by which its client must make progress.
     full: BTreeMap<SubscriberId, Instant>,
     /// The same for all queues together.
@@ -35,6 +38,7 @@ struct Queue {
     behind_since: Option<Instant>,
     /// How much the client has taken since it last made progress.
     taken: usize,
+    share: Option<Share>,
 }
 
 /// The outer count is of queues alone, so it says when a notification has left the last of them.
@@ -50,6 +54,11 @@ impl Backlogs {
         self.queues.get(id).map_or(0, |queue| queue.entries.len())
     }
 
+    pub fn count_as(&mut self, id: SubscriberId, share: Option<Share>) {
+        self.counted = self.counted.take().or_else(|| share.as_ref().map(Share::new_total));
+        self.queue(id).share = share;
+    }
+
     /// Appends `notification` to each of these queues, and calls `wake` for those that were empty.
     pub fn push(
         &mut self,
@@ -61,24 +70,24 @@ impl Backlogs {
         let bytes = size(&notification);
         let entry = Arc::new(Arc::new(notification));
         for id in ids {
-            if id >= self.queues.len() {
-                self.queues.resize_with(id + 1, Queue::default);
-            }
-            let queue = &mut self.queues[id];
+            self.total_bytes += ENTRY_SIZE;
+            let Limits { client_bytes, max_stall, .. } = self.limits;
+            let queue = self.queue(id);
             queue.entries.push_back(entry.clone());
             queue.bytes += bytes;
-            self.total_bytes += ENTRY_SIZE;
+            queue.share.iter().for_each(|share| share.set(queue.bytes));
             let behind_since = *queue.behind_since.get_or_insert(now);
-            if queue.bytes >= self.limits.client_bytes {
-                self.full.insert(id, behind_since + self.limits.max_stall);
-            }
             if queue.entries.len() == 1 {
                 wake(id);
+            }
+            if queue.bytes >= client_bytes {
+                self.full.insert(id, behind_since + max_stall);
             }
         }
         if Arc::strong_count(&entry) > 1 {
             self.total_bytes += bytes;
         }
+        self.counted.iter_mut().for_each(|counted| counted.set(self.total_bytes));
         if self.total_bytes >= self.limits.total_bytes {
             self.total_deadline.get_or_insert(now + self.limits.max_stall);
         }
@@ -144,8 +153,18 @@ impl Backlogs {
         self.total_bytes -= ENTRY_SIZE + Arc::into_inner(entry).map_or(0, |_| bytes);
     }
 
+    fn queue(&mut self, id: SubscriberId) -> &mut Queue {
+        if id >= self.queues.len() {
+            self.queues.resize_with(id + 1, Queue::default);
+        }
+        &mut self.queues[id]
+    }
+
     fn note_progress(&mut self, id: SubscriberId) {
         let queue = &mut self.queues[id];
+        // The total falls first, so that no other client is ended for bytes that are gone.
+        self.counted.iter_mut().for_each(|counted| counted.set(self.total_bytes));
+        queue.share.iter().for_each(|share| share.set(queue.bytes));
         if queue.entries.is_empty() || queue.taken >= self.limits.min_progress {
             (queue.behind_since, queue.taken) = (None, 0);
             self.full.remove(&id);

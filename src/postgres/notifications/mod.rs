@@ -17,6 +17,7 @@ pub use channels::Command;
 use parking_lot::Mutex;
 use state::State;
 
+use super::memory::Share;
 use super::signal::Fault;
 use super::wire::{Notice, Reader};
 
@@ -108,6 +109,11 @@ impl Hub {
 }
 
 impl Subscription {
+    /// Has its backlog count toward the memory budget, as this client's.
+    pub fn count_as(&mut self, share: Share) {
+        self.hub.0.lock().count_as(self.id, share);
+    }
+
     /// Asks for this channel's notifications. Those committed before this call never arrive, and those committed after
     /// [`Self::poll_settled`] has succeeded always do. Adding a channel twice is the same as adding it once.
     pub fn add(&mut self, channel: &[u8]) {

@@ -10,6 +10,7 @@ use super::backlogs::Backlogs;
 use super::channels::{Channels, Command};
 use super::senders::Senders;
 use super::{Channel, Limits, Notification, SubscriberId};
+use crate::postgres::memory::Share;
 use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::wire::{MAX_NAME, Notice, SqlState};
 
@@ -69,8 +70,13 @@ impl State {
 
     pub fn unsubscribe(&mut self, id: SubscriberId) {
         self.remove_all(id);
+        self.backlogs.count_as(id, None);
         self.subscribers[id] = Subscriber::new(Waker::noop().clone());
         self.free_ids.push(id);
+    }
+
+    pub fn count_as(&mut self, id: SubscriberId, share: Share) {
+        self.backlogs.count_as(id, Some(share));
     }
 
     pub fn add(&mut self, id: SubscriberId, channel: &[u8]) {

@@ -10,6 +10,7 @@ mod config;
 mod link;
 mod local;
 mod loss;
+mod memory;
 mod pin_slots;
 mod query;
 mod request;
@@ -58,7 +59,8 @@ pub struct Session {
     client: Client,
     link: ServerLink,
     actions: VecDeque<Action>,
-    /// The client has hung up after a Terminate that is still in the inbox. Its requests may run until then.
+    /// The client has hung up after a Terminate that is still in the inbox, or holds too much memory.
+    /// Its requests may run until then.
     ends_at: Option<Instant>,
 }
 
@@ -192,6 +194,7 @@ impl Session {
         }
         match &self.link {
             _ if self.timeout().is_none_or(|timeout| now < timeout) => {}
+            _ if self.is_out_of_memory() => _ = self.end_for_memory(false, now),
             _ if self.ends_at.is_some() => self.end(None, now),
             ServerLink::Attached(connection) => {
                 if let Some((_, cause)) = connection.deadline(&self.client) {
@@ -367,7 +370,7 @@ impl Session {
 
     fn exit(&mut self, exit: Exit, now: Instant) {
         match exit {
-            Exit::Release => self.actions.extend(self.link.take_connection().map(Action::Release)),
+            Exit::Release => self.release(),
             Exit::Close(reason) => self.close_connection(reason),
             Exit::Replace(checkout) => {
                 self.close_connection(CloseReason::Unusable);
@@ -439,6 +442,9 @@ impl Session {
         bytes: &[u8],
         now: Instant,
     ) -> Result<Step, Malformed> {
+        if self.is_out_of_memory() {
+            return Ok(Step::Hold);
+        }
         if self.is_drained() && message.asks_for_work() && self.client.cleanup_in(message, frame).is_none() {
             return Ok(Step::Hold);
         }

@@ -205,7 +205,7 @@ pub enum Pin {
 }
 
 impl Pin {
-    const ALL: [Self; 13] = [
+    pub const ALL: [Self; 13] = [
         Self::Listen,
         Self::AdvisoryLock,
         Self::TemporaryObject,

@@ -27,6 +27,7 @@ impl SqlState {
     pub const SYNTAX_ERROR: Self = Self(*b"42601");
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
     pub const DUPLICATE_STATEMENT: Self = Self(*b"42P05");
+    pub const OUT_OF_MEMORY: Self = Self(*b"53200");
     pub const TOO_MANY_CONNECTIONS: Self = Self(*b"53300");
     pub const LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const QUERY_CANCELED: Self = Self(*b"57014");

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use riprap::config::Mode;
 use riprap::net::Buffer;
+use riprap::postgres::memory::{Account, Budget};
 use riprap::postgres::session::{
     Action, LoginInfo, PinLimit, PinSlots, Reported, ServerConnection, Session, SessionConfig, Settings, Surveyor,
 };
@@ -36,6 +37,7 @@ fn session(now: Instant) -> Session {
         reported: Reported::default(),
         defaults: Arc::default(),
         waker: std::task::Waker::noop().clone(),
+        memory: Account::new(Budget::new(usize::MAX)),
     };
     Session::new(Arc::new(session_config), login, now)
 }

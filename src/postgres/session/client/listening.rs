@@ -11,6 +11,9 @@ use crate::postgres::notifications::{Notification, Subscription};
 use crate::postgres::session::state::{SessionState, identifier};
 use crate::postgres::wire::text;
 
+/// The memory for one channel, here and in the hub.
+const CHANNEL_SIZE: usize = 512;
+
 pub struct Listening {
     subscription: Subscription,
     channels: BTreeMap<Box<[u8]>, Channel>,
@@ -42,10 +45,15 @@ enum Wait {
 }
 
 impl Listening {
-    pub fn new(state: &SessionState) -> Box<Self> {
-        let subscription = state.config.notifications.subscribe(state.login.waker.clone());
+    pub fn new(state: &mut SessionState) -> Box<Self> {
+        let mut subscription = state.config.notifications.subscribe(state.login.waker.clone());
+        subscription.count_as(state.login.memory.share(&state.login.waker));
         let (channels, uncommitted, markers, is_mirrored, has_sent, wait, gap) = Default::default();
         Box::new(Self { subscription, channels, uncommitted, markers, is_mirrored, has_sent, wait, gap })
+    }
+
+    pub fn size(&self) -> usize {
+        (self.channels.len() + self.markers.len()) * CHANNEL_SIZE
     }
 
     pub fn has(&self, channel: &[u8]) -> bool {

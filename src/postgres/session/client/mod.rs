@@ -80,6 +80,8 @@ pub enum Event {
     Listening,
     /// Something that an operator should know about the client's database.
     Warning(String),
+    /// The session has been ended for holding this many bytes.
+    OutOfMemory(usize),
 }
 
 /// Whether `sql`, which may take these `pins`, must wait for a pin slot. Listing the channels leaves nothing behind.
@@ -100,6 +102,18 @@ impl Client {
             listening: None,
             pin_claim: None,
         }
+    }
+
+    /// The memory that it holds, apart from the notifications that it shares with other listeners.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.state.size() + self.reader.size() + self.writer.size() + self.listening.as_ref().map_or(0, |it| it.size())
+    }
+
+    /// Whether it has sent no more, has read everything, and awaits no notification.
+    pub fn is_quiet(&self) -> bool {
+        let is_sending = self.reader.is_held() || self.reader.is_inside_message();
+        !is_sending && self.writer.backlog() == 0 && self.listening.is_none()
     }
 
     /// The facts of the SQL in the next message, and the dialect in which it was read.
@@ -199,7 +213,7 @@ impl Client {
             let ChannelCommand::Listen(channel) = command else { continue };
             if listens_itself || !self.state.can_share(&channel) {
                 shares_all &= self.listening.as_ref().is_some_and(|listening| listening.has(&channel));
-            } else if self.listening.get_or_insert_with(|| Listening::new(&self.state)).add(&channel) {
+            } else if self.listening.get_or_insert_with(|| Listening::new(&mut self.state)).add(&channel) {
                 self.events.push_back(Event::Listening);
             }
         }

@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use crate::net::Buffer;
 use crate::postgres::session::request::Request;
+use crate::postgres::session::state::facts_size;
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Effects, Facts, Scanner};
 use crate::postgres::wire::frontend::Message;
 use crate::postgres::wire::{Frame, Malformed};
+
+/// An estimate for the scanner of a large message, which keeps a bounded part of its SQL.
+const SCANNER_SIZE: usize = 256 * 1024;
 
 #[derive(Default)]
 pub struct ClientReader {
@@ -80,6 +84,17 @@ pub enum Step {
 impl ClientReader {
     pub fn inbox(&self) -> &[u8] {
         &self.inbox
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        let sql = self.large.as_ref().and_then(|large| large.sql.as_ref());
+        self.inbox.capacity() + self.facts.as_ref().map_or(0, facts_size) + sql.map_or(0, |_| SCANNER_SIZE)
+    }
+
+    #[inline]
+    pub fn trim(&mut self) {
+        self.inbox.trim();
     }
 
     /// Takes the inbox out, so that its messages can be read while the session changes.

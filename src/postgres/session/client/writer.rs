@@ -29,6 +29,11 @@ impl ClientWriter {
         self.out.len()
     }
 
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.out.capacity()
+    }
+
     /// Passes on a server's bytes as they are.
     #[inline]
     pub fn forward(&mut self, bytes: &[u8]) {

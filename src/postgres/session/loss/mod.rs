@@ -33,6 +33,8 @@ pub enum Cause {
     QueryFailed(Notice),
     /// `shutdown_timeout` has passed.
     Shutdown,
+    /// The client held the most when `max_memory` was reached.
+    OutOfMemory,
 }
 
 /// What was on the connection when it was lost.
@@ -97,13 +99,14 @@ pub enum Next {
 pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: Instant) -> Plan {
     let mut plan = Plan { answers: Vec::new(), transaction: transaction.clone(), next: Next::Continue };
     let (outcomes, is_shutdown) = (outcomes(cause, transaction.status(), lost), matches!(cause, Cause::Shutdown));
+    let is_out_of_memory = matches!(cause, Cause::OutOfMemory);
 
     // If the server had finished the request, only the internal queries after it were lost. Its effects stand
     // unless they are all in the session, where they went with the connection and the request can be repeated.
     let finished = lost.requests.first().and_then(|request| request.final_status);
     let stands = finished.is_some() && (lost.unsynced.is_empty() || outcomes.iter().any(|it| it.may_have_committed));
     let mut state = if stands { lost.state.with(lost.unsynced) } else { lost.state };
-    let succeeds = finished.filter(|_| is_shutdown || (stands && !state.intersects(PASSIVE)));
+    let succeeds = finished.filter(|_| is_shutdown || is_out_of_memory || (stands && !state.intersects(PASSIVE)));
     if let Some(status) = succeeds {
         plan.transaction.update(status);
         plan.answers.push(Answer { error: None, status: plan.transaction.status() });
@@ -127,6 +130,11 @@ pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: 
     plan.next = match lost.checkout {
         _ if lost.is_inside_reply => Next::Close(None),
         _ if is_shutdown => close(if is_in_doubt { Signal::shutdown_in_doubt() } else { Signal::shutdown() }),
+        _ if is_out_of_memory && is_in_doubt => close(Signal::outcome_unknown().because(cause).fatal()),
+        _ if is_out_of_memory && requests.is_empty() && !lost.is_pinned && !state.intersects(PASSIVE) => {
+            Next::CloseAtNextRequest(Pins::of(&Pin::ALL), Signal::out_of_memory())
+        }
+        _ if is_out_of_memory => close(Signal::out_of_memory()),
         Some(request) if !matches!(cause, Cause::QueryFailed(_)) => Next::Checkout(request),
         // What an earlier client did may be why the set-up failed, so a new connection gets a try.
         Some(request) if request.opened_after.is_none() => {
@@ -325,7 +333,7 @@ impl Cause {
             Self::Silent => CloseReason::Silent,
             Self::Malformed(_) | Self::ClientStalled => CloseReason::Stalled,
             Self::QueryFailed(_) => CloseReason::Unusable,
-            Self::Shutdown => return None,
+            Self::Shutdown | Self::OutOfMemory => return None,
         })
     }
 }
@@ -347,6 +355,9 @@ impl fmt::Display for Cause {
                 f.write_str("25P03: the client stalled inside a request for longer than the idle timeout")
             }
             Self::Shutdown => f.write_str("57P01: riprap is shutting down"),
+            Self::OutOfMemory => {
+                f.write_str("53200: riprap reached postgres.max_memory, and this client held the most")
+            }
         }
     }
 }

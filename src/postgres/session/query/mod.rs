@@ -89,6 +89,14 @@ impl RunningQuery {
         Box::new(Self { query, retries: 0, rows: Vec::new(), row_bytes: 0, error: None, status: None })
     }
 
+    /// The memory of its SQL, where that may be long, and of its rows.
+    pub fn size(&self) -> usize {
+        match &self.query {
+            InternalQuery::ApplySettings(sql) | InternalQuery::Command(sql) => sql.len() + self.row_bytes,
+            _ => self.row_bytes,
+        }
+    }
+
     pub fn query(&self) -> &InternalQuery {
         &self.query
     }

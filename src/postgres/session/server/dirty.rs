@@ -10,7 +10,7 @@ use crate::config::Mode;
 use crate::postgres::session::client::{Client, Event, Obstacle};
 use crate::postgres::session::pin_slots::PinSlot;
 use crate::postgres::session::query::{DirtySettings, StateSync, is_transactional};
-use crate::postgres::session::state::{ROLE, SESSION_AUTHORIZATION, SessionState};
+use crate::postgres::session::state::{NAME, ROLE, SESSION_AUTHORIZATION, SessionState};
 use crate::postgres::signal::Signal;
 use crate::postgres::sql::{Effects, Facts, PARSER_SETTINGS, Pin, Pins, SettingChange, dotted_names};
 use crate::postgres::wire::frontend;
@@ -57,6 +57,12 @@ pub struct Overrides {
 }
 
 impl DirtyState {
+    /// The memory of the names that it has noted.
+    #[inline]
+    pub fn size(&self) -> usize {
+        (self.settings.len() + self.guesses.as_ref().map_or(0, BTreeSet::len)) * NAME
+    }
+
     /// The pins that SQL with these Bind `parameters` may need.
     pub fn pins_of(&self, facts: &Facts, parameters: &[u8], state: &SessionState) -> Pins {
         let changes = facts.effects.as_ref().map_or(&[][..], |effects| &effects.settings);

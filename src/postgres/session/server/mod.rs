@@ -20,6 +20,7 @@ mod reader;
 mod replies;
 mod residue;
 mod set_up;
+mod size;
 mod splice;
 mod state;
 mod statements;
@@ -47,6 +48,7 @@ use super::state::{Reported, Settings};
 use crate::net::Buffer;
 use crate::postgres::continuity::Backend;
 use crate::postgres::defaults::Defaults;
+use crate::postgres::memory::Reservation;
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Pin, Pins};
 use crate::postgres::wire::backend::{ERROR, NOTICE, READY};
@@ -64,6 +66,8 @@ pub struct ServerConnection {
     statements: ServerStatements,
     dirty: DirtyState,
     attached_at: Instant,
+    /// While it is in its pool with much that a client left.
+    reservation: Option<Reservation>,
 }
 
 impl ServerConnection {
@@ -93,6 +97,7 @@ impl ServerConnection {
             statements: ServerStatements::default(),
             dirty: DirtyState::default(),
             attached_at: now,
+            reservation: None,
         })
     }
 
@@ -118,6 +123,7 @@ impl ServerConnection {
         }
         self.state.residue.attach(client.state.login.id, client.state.checkouts, self.state.last_activity);
         client.state.checkouts += 1;
+        self.reservation = None;
         (self.state.checkout, self.attached_at, self.state.last_activity) = (Some(checkout), now, now);
     }
 

@@ -44,6 +44,11 @@ impl Pending {
         self.changes.iter().filter(|change| change.alias.is_some()).count()
     }
 
+    /// The length of their texts.
+    pub fn size(&self) -> usize {
+        self.bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.changes.len() >= MAX_PENDING || self.bytes >= MAX_PENDING_BYTES
     }
@@ -51,6 +56,6 @@ impl Pending {
 
 impl Change {
     fn size(&self) -> usize {
-        self.statement.as_deref().map_or(0, Statement::size)
+        self.statement.as_deref().map_or(0, Statement::text_size)
     }
 }

@@ -63,6 +63,15 @@ impl Pipeline {
         self.out.len()
     }
 
+    /// The memory that it holds.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let requests = self.requests.iter().take(MAX_JOURNALS).chain(self.withheld());
+        let journals: usize = requests.flat_map(|request| &request.journal).map(|journal| journal.len()).sum();
+        let queues = self.expected.len() * size_of::<Expected>() + self.requests.len() * size_of::<Request>();
+        self.out.len() + journals + queues + self.query.as_ref().map_or(0, |query| query.size())
+    }
+
     /// Expects a reply to a message, which the caller writes to the buffer.
     #[inline]
     pub fn send(&mut self, sent: Sent, purpose: Purpose) -> &mut Buffer {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::postgres::session::state::{NAME, facts_size};
 use crate::postgres::sql::Facts;
 use crate::postgres::wire::{Notice, SqlState};
 
@@ -19,9 +20,22 @@ pub struct Portal {
 pub struct Portals {
     unnamed: Option<Portal>,
     named: BTreeMap<Box<[u8]>, Portal>,
+    /// The memory of the named ones.
+    size: usize,
+}
+
+impl Portal {
+    fn size(&self) -> usize {
+        let additions: usize = self.additions.iter().flat_map(|all| all.iter()).map(String::len).sum();
+        NAME + size_of::<Self>() + facts_size(&self.facts) + additions
+    }
 }
 
 impl Portals {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     #[inline]
     pub fn get(&self, name: &[u8]) -> Option<&Portal> {
         if name.is_empty() { self.unnamed.as_ref() } else { self.named.get(name) }
@@ -42,7 +56,8 @@ impl Portals {
         if name.is_empty() {
             self.unnamed = Some(portal);
         } else {
-            self.named.insert(name.into(), portal);
+            self.size += portal.size();
+            self.size -= self.named.insert(name.into(), portal).map_or(0, |old| old.size());
         }
     }
 
@@ -50,7 +65,7 @@ impl Portals {
     pub fn clear(&mut self) {
         self.unnamed = None;
         if !self.named.is_empty() {
-            self.named.clear();
+            (self.named, self.size) = Default::default();
         }
     }
 
@@ -59,7 +74,7 @@ impl Portals {
         if name.is_empty() {
             self.unnamed = None;
         } else {
-            self.named.remove(name);
+            self.size -= self.named.remove(name).map_or(0, |old| old.size());
         }
     }
 }

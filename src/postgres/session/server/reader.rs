@@ -31,6 +31,10 @@ pub struct ServerReader {
 }
 
 impl ServerReader {
+    pub fn size(&self) -> usize {
+        self.partial.len()
+    }
+
     pub fn is_inside_reply(&self) -> bool {
         !self.partial.is_empty() || self.left > 0
     }

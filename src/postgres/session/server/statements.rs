@@ -14,11 +14,14 @@ use super::pipeline::Pipeline;
 use super::portals::{Portal, Portals};
 use crate::config::Mode;
 use crate::postgres::session::client::{Client, Obstacle};
-use crate::postgres::session::state::{ParseContext, SessionState, Statement};
+use crate::postgres::session::state::{NAME, ParseContext, SessionState, Statement};
 use crate::postgres::sql::{Effects, Facts, Kind, Verb};
 use crate::postgres::wire::backend::{PARSE_COMPLETE, Status};
 use crate::postgres::wire::frontend::{self, NO_TYPES, Object};
 use crate::postgres::wire::{Notice, SqlState};
+
+/// A connection in its pool forgets an unnamed statement that is larger. It is parsed again if it is needed.
+const MAX_IDLE_UNNAMED: usize = 16 * 1024;
 
 /// A statement, if riprap knows it, and its name on the server, if that is not the client's.
 type Located = (Option<Arc<Statement>>, Option<ServerName>);
@@ -43,6 +46,18 @@ pub struct ServerStatements {
 impl ServerStatements {
     pub fn portals(&mut self) -> &mut Portals {
         &mut self.portals
+    }
+
+    /// The memory that it holds for the client.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.pending.size() + self.portals.size() + (self.copies.len() + self.deallocating.len()) * NAME
+    }
+
+    /// The memory that it keeps once the client has let go.
+    #[inline]
+    pub fn idle_size(&self) -> usize {
+        self.unnamed.as_deref().map_or(0, Statement::size) + self.parameter_types.capacity()
     }
 
     pub fn is_full(&self) -> bool {
@@ -291,11 +306,13 @@ impl ServerStatements {
                 state.statements.set(&name, statement);
             }
             Purpose::Learn(statement) => {
-                _ = statement.shape.get_or_init(|| statement.described(&self.parameter_types, body))
+                statement.shape.get_or_init(|| statement.described(&self.parameter_types, body));
+                state.statements.recount(&statement.name);
             }
             Purpose::Reparse(statement, alias, key) => {
                 let found = statement.described(&self.parameter_types, body);
                 let is_unchanged = *statement.shape.get_or_init(|| found.clone()) == found;
+                state.statements.recount(&statement.name);
                 match alias {
                     Some(alias) => self.cache.insert((found.digest, key), alias),
                     None => self.unnamed = is_unchanged.then_some(statement),
@@ -330,6 +347,10 @@ impl ServerStatements {
     #[inline]
     pub fn released(&mut self) {
         self.is_large_unbound = false;
+        self.unnamed.take_if(|statement| statement.text_size() > MAX_IDLE_UNNAMED);
+        if self.deallocating.capacity() > 0 || self.parameter_types.capacity() > MAX_IDLE_UNNAMED {
+            (self.deallocating, self.parameter_types) = Default::default();
+        }
     }
 
     /// The statement called `name`, as it will be if the request so far succeeds.

@@ -4,6 +4,7 @@ mod literal;
 mod parse_context;
 mod reported;
 mod settings;
+mod size;
 mod statement;
 mod statements;
 
@@ -15,6 +16,7 @@ pub use literal::{identifier, literal};
 pub use parse_context::ParseContext;
 pub use reported::Reported;
 pub use settings::{NO_ROLE, ROLE, SESSION_AUTHORIZATION, Settings};
+pub use size::{NAME, facts_size};
 pub use statement::{Statement, unreadable, user_types};
 pub use statements::Statements;
 
@@ -22,6 +24,7 @@ use super::config::SessionConfig;
 use super::sequences::SequenceHabit;
 use crate::config::Mode;
 use crate::postgres::defaults::Defaults;
+use crate::postgres::memory::Account;
 use crate::postgres::sql::{Facts, Scanner};
 
 /// Who a client is, and what it was told at login.
@@ -36,6 +39,7 @@ pub struct LoginInfo {
     pub defaults: Arc<Defaults>,
     /// Wakes the client's task when something that its session waits for has happened.
     pub waker: Waker,
+    pub memory: Account,
 }
 
 /// Plain data, which the other parts of a session read and update.
@@ -69,6 +73,21 @@ impl SessionState {
             checkouts: 0,
             catalog_version,
         }
+    }
+
+    /// The memory that it holds.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let LoginInfo { settings, reported, .. } = &self.login;
+        let changed_settings = if self.settings.is_shared_with(settings) { 0 } else { self.settings.size() };
+        let changed_reports = if self.reported.is_same(reported) { 0 } else { self.reported.frames().len() };
+        settings.size() + changed_settings + reported.frames().len() + changed_reports + self.statements.size()
+    }
+
+    /// Drops the state of a session that will run no more statements.
+    pub fn free(&mut self) {
+        (self.settings, self.login.settings, self.reported, self.login.reported, self.statements) = Default::default();
+        self.login.memory.clear();
     }
 
     /// The value that the client or an administrator has given a setting.

@@ -23,6 +23,10 @@ impl ParseContext {
         Self { key: if is_private { UNIQUE.fetch_add(1, Ordering::Relaxed) } else { values.fingerprint() }, values }
     }
 
+    pub fn size(&self) -> usize {
+        self.values.size()
+    }
+
     pub fn key(&self) -> u64 {
         self.key
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::literal;
+use super::size::ALLOCATION;
 use crate::postgres::defaults::Defaults;
 use crate::postgres::sql::PARSER_SETTINGS;
 use crate::postgres::wire::startup::Parameter;
@@ -30,6 +31,7 @@ pub struct Settings(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     sorted: Box<[Parameter]>,
+    size: usize,
     fingerprint: u64,
     parser: u64,
     query_timeout: Option<Option<Duration>>,
@@ -42,6 +44,7 @@ impl Settings {
         let values: BTreeMap<_, _> = values.into_iter().collect();
         let affects_parser = |name: &[u8]| PARSER_SETTINGS.iter().chain(&FOLDED).any(|known| known.as_bytes() == name);
         Self(Arc::new(Inner {
+            size: values.iter().map(|(name, value)| name.len() + value.len() + 2 * ALLOCATION).sum(),
             fingerprint: HASHER.hash_one(&values),
             parser: HASHER.hash_one(values.iter().filter(|(name, _)| affects_parser(name)).collect::<Vec<_>>()),
             query_timeout: values.get(&b"statement_timeout"[..]).map(|value| timeout(value)),
@@ -57,6 +60,18 @@ impl Settings {
 
     pub fn iter(&self) -> impl Iterator<Item = &Parameter> {
         self.0.sorted.iter()
+    }
+
+    /// The memory that they hold.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// Whether the two are the same memory.
+    #[inline]
+    pub fn is_shared_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// Equal settings have equal fingerprints.

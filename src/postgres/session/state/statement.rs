@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use ring::digest::{Context, SHA256};
 
 use super::parse_context::ParseContext;
+use super::size::{ALLOCATION, facts_size};
 use crate::postgres::sql::{Dialect, Facts};
 use crate::postgres::wire::Reader;
 use crate::postgres::wire::frontend::NO_TYPES;
@@ -87,8 +88,19 @@ impl Statement {
         self.sql.as_deref() == Some(sql) && *self.types == *types
     }
 
-    pub fn size(&self) -> usize {
+    /// How much the client sent for it.
+    #[inline]
+    pub fn text_size(&self) -> usize {
         self.sql.as_ref().map_or(0, |sql| sql.len()) + self.types.len()
+    }
+
+    /// The memory that it holds, with its place among its client's statements.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let shape = self.shape.get().map_or(0, |shape| shape.types.len());
+        let context = self.context.as_ref().map_or(0, ParseContext::size);
+        let fixed = size_of::<Self>() + 8 * ALLOCATION;
+        fixed + 2 * self.name.len() + self.text_size() + shape + context + facts_size(&self.facts)
     }
 
     /// Its shape, going by the bodies of a ParameterDescription and a RowDescription.

@@ -9,6 +9,8 @@ use crate::postgres::wire::{Notice, SqlState};
 
 const MAX_NAMED: usize = 10_000;
 const MAX_NAMED_BYTES: usize = 64 * 1024 * 1024;
+/// A table of this capacity is not worth shrinking.
+const SMALL_TABLE: usize = 32;
 
 #[derive(Default)]
 pub struct Statements {
@@ -18,14 +20,16 @@ pub struct Statements {
 
 #[derive(Default)]
 struct Named {
-    by_name: HashMap<Box<[u8]>, Arc<Statement>>,
+    /// Each with the size that is counted for it.
+    by_name: HashMap<Box<[u8]>, (Arc<Statement>, usize)>,
     bytes: usize,
+    size: usize,
     verbatim: usize,
 }
 
 impl Statements {
     pub fn get(&self, name: &[u8]) -> Option<&Arc<Statement>> {
-        if name.is_empty() { self.unnamed.as_ref() } else { self.named.as_ref()?.by_name.get(name) }
+        if name.is_empty() { self.unnamed.as_ref() } else { self.named.as_ref()?.by_name.get(name).map(|it| &it.0) }
     }
 
     pub fn set(&mut self, name: &[u8], statement: Option<Arc<Statement>>) {
@@ -34,20 +38,39 @@ impl Statements {
             return;
         }
         let named = self.named.get_or_insert_default();
-        if let Some(old) = named.by_name.remove(name) {
-            named.bytes -= old.size();
+        if let Some((old, size)) = named.by_name.remove(name) {
+            named.bytes -= old.text_size();
+            named.size -= size;
             named.verbatim -= usize::from(old.verbatim);
         }
         if let Some(new) = statement {
-            named.bytes += new.size();
+            let size = new.size();
+            named.bytes += new.text_size();
+            named.size += size;
             named.verbatim += usize::from(new.verbatim);
-            named.by_name.insert(name.into(), new);
+            named.by_name.insert(name.into(), (new, size));
+        } else if named.by_name.capacity() > 4 * named.by_name.len() + SMALL_TABLE {
+            named.by_name.shrink_to(2 * named.by_name.len());
+        }
+    }
+
+    /// The memory that they hold.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.unnamed.as_deref().map_or(0, Statement::size) + self.named.as_ref().map_or(0, |named| named.size)
+    }
+
+    /// Counts a statement again, because it has got its shape.
+    #[inline]
+    pub fn recount(&mut self, name: &[u8]) {
+        if !name.is_empty() {
+            self.set(name, self.get(name).cloned());
         }
     }
 
     /// Scans every statement again. One whose text was not kept may now do anything.
     pub fn rescan(&mut self, scan: impl Fn(&[u8], Dialect) -> Facts) {
-        let named = self.named.iter_mut().flat_map(|named| named.by_name.values_mut());
+        let named = self.named.iter_mut().flat_map(|named| named.by_name.values_mut().map(|it| &mut it.0));
         for statement in named.chain(&mut self.unnamed) {
             let facts = match &statement.sql {
                 Some(sql) => scan(sql, statement.dialect),
@@ -56,6 +79,10 @@ impl Statements {
             if facts != statement.facts {
                 Arc::make_mut(statement).facts = facts;
             }
+        }
+        if let Some(named) = &mut self.named {
+            named.by_name.values_mut().for_each(|(statement, size)| *size = statement.size());
+            named.size = named.by_name.values().map(|(_, size)| size).sum();
         }
     }
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::model::{Database, Server};
 use super::{Script, seconds, summary};
 use crate::config::Mode;
+use crate::postgres::memory::{Account, Budget};
 use crate::postgres::notifications::{Feed, Hub};
 use crate::postgres::session::{
     Action, CheckoutRequest, CloseReason, LoginInfo, PinLimit, PinSlots, Reported, ServerConnection, Session,
@@ -57,6 +58,7 @@ pub struct Pool {
     /// The listening connection, whose server answers at once.
     pub feed: Feed,
     pub clients: u32,
+    pub memory: Arc<Budget>,
     /// Changes with each restart of the server.
     pub server_start: u8,
 }
@@ -80,7 +82,14 @@ impl Harness {
         let session_config =
             Self::config(mode, PinSlots::new(2, PinLimit::of(usize::MAX)), Arc::new(surveyor), Arc::default());
         let feed = session_config.notifications.feed().unwrap();
-        let pool = Pool { session_config, idle: Vec::new(), feed, clients: 0, server_start: 0 };
+        let pool = Pool {
+            session_config,
+            idle: Vec::new(),
+            feed,
+            clients: 0,
+            memory: Budget::new(usize::MAX),
+            server_start: 0,
+        };
         Self::join(Rc::new(pool.into()), Rc::default(), Instant::now())
     }
 
@@ -126,6 +135,7 @@ impl Harness {
             reported: defaults(),
             defaults: Arc::default(),
             waker: is_woken.clone().into(),
+            memory: Account::new(pool.borrow().memory.clone()),
         };
         Self {
             session: Session::new(session_config, login, now),
@@ -167,6 +177,7 @@ impl Harness {
             | self.carry_down(usize::MAX)
             | self.read(usize::MAX)
             | self.resume()
+            | self.check_memory()
         {
             moves.next().expect("the session goes round in circles");
         }
@@ -181,6 +192,12 @@ impl Harness {
             self.tell(|session, now| _ = session.resume(now));
         }
         is_woken || !commands.is_empty()
+    }
+
+    pub fn check_memory(&mut self) -> bool {
+        let mut has_changed = false;
+        self.tell(|session, now| has_changed = session.check_memory(0, now));
+        has_changed
     }
 
     pub fn wait(&mut self, time: Duration) -> String {

@@ -39,6 +39,9 @@ pub enum EventKind {
     /// The server announced a shutdown.
     Maintenance,
     Failover,
+    /// Lost transactions went on without an error.
+    TransactionsRecovered,
+    TransactionsLost,
     MessageParked,
     /// A dead-letter queue holds fewer messages than it did.
     ParkedMessagesGone,
@@ -53,6 +56,8 @@ impl EventKind {
             Self::Error => "error",
             Self::Maintenance => "maintenance",
             Self::Failover => "failover",
+            Self::TransactionsRecovered => "transactions_recovered",
+            Self::TransactionsLost => "transactions_lost",
             Self::MessageParked => "message_parked",
             Self::ParkedMessagesGone => "parked_messages_gone",
             Self::JobRecovered => "job_recovered",
@@ -82,7 +87,9 @@ impl Events {
         // Messages quote servers and clients, so they are logged as values, which are escaped.
         let (event, detail) = (kind.name(), message.as_str());
         match kind {
-            EventKind::ConnectionRestored | EventKind::JobRecovered => tracing::info!(event, subject, detail),
+            EventKind::ConnectionRestored | EventKind::TransactionsRecovered | EventKind::JobRecovered => {
+                tracing::info!(event, subject, detail)
+            }
             _ => tracing::warn!(event, subject, detail),
         }
         metrics::counter!("riprap_events_total", "event" => event).increment(1);

@@ -9,6 +9,7 @@
 //! | `session` | The state machine that decides everything about a client's messages |
 //! | `catalog`, `defaults`, `notifications` | What the server's own code may do, what a login sets, who listens to what |
 //! | `memory` | Counts what clients make riprap hold, and picks those that must end |
+//! | `continuity` | What proves whether a lost transaction has committed |
 //! | `auth`, `signal`, `sql`, `wire` | Passwords, transient errors, the SQL lexer, the protocol |
 
 pub mod auth;

@@ -5,7 +5,14 @@ import { age, clock, count, duration, el, number, set } from "./text.js";
 
 const MAX_ROWS = 25;
 const MAX_ENTRIES = 40;
-const REPEATING_EVENTS = ["error", "message_parked", "parked_messages_gone", "job_recovered"];
+const REPEATING_EVENTS = [
+  "error",
+  "transactions_recovered",
+  "transactions_lost",
+  "message_parked",
+  "parked_messages_gone",
+  "job_recovered",
+];
 
 /** @type {Record<string, [tone: string, title: string]>} */
 export const EVENTS = {
@@ -14,6 +21,8 @@ export const EVENTS = {
   error: ["warn", "Error"],
   maintenance: ["warn", "Maintenance"],
   failover: ["warn", "Failover"],
+  transactions_recovered: ["up", "Transactions carried through"],
+  transactions_lost: ["warn", "Transactions not carried through"],
   message_parked: ["warn", "Message parked"],
   parked_messages_gone: ["warn", "Parked messages gone"],
   job_recovered: ["up", "Job recovered"],
@@ -40,6 +49,7 @@ export function tables(status, peers) {
   /** @param {string | null} time */
   const ago = (time) => (time ? `${duration(age(status, time))} ago` : "not yet");
   const pinned = pools(status).flatMap((pool) => pool.pinned.map((pin) => ({ pool, ...pin })));
+  const outages = clusters(status).flatMap(({ name, last_outage }) => (last_outage ? [{ name, ...last_outage }] : []));
   /** @type {(a: Pool, b: Pool) => number} */
   const busiest = (a, b) => Math.sign(b.waiters) - Math.sign(a.waiters);
   return [
@@ -50,6 +60,14 @@ export function tables(status, peers) {
         const found = findings(it);
         return el(`span.dot.${found[0]?.tone ?? "up"}`, headline(found));
       },
+    }),
+    table("Transactions in the last outage", outages, {
+      Postgres: (it) => it.name,
+      When: (it) => ago(it.at),
+      "Carried through": (it) => it.committed + it.replayed,
+      "Rolled back": (it) => it.lost,
+      Unknown: (it) => it.unknown,
+      Why: (it) => Object.keys(it.reasons).join(", "),
     }),
     table("Pools", pools(status).sort(busiest), {
       User: (it) => it.user,

@@ -30,7 +30,17 @@ interface Cluster extends Service {
   name: string;
   current: string | null;
   opens_at: string | null;
+  last_outage?: LastOutage | null;
   pools: Pool[];
+}
+
+interface LastOutage {
+  at: string;
+  committed: number;
+  replayed: number;
+  lost: number;
+  unknown: number;
+  reasons: Record<string, number>;
 }
 
 interface Pool {

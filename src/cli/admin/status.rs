@@ -27,7 +27,10 @@ fn describe(status: &Value) -> String {
 
     let clusters = || items(&postgres["clusters"]);
     let pools = || clusters().flat_map(|cluster| items(&cluster["pools"]));
-    lines.extend(clusters().map(|it| service_line(status, "Postgres", &it["name"], it)));
+    for cluster in clusters() {
+        lines.push(service_line(status, "Postgres", &cluster["name"], cluster));
+        lines.extend(outage_line(status, &cluster["last_outage"]));
+    }
     lines.extend(amqp.is_object().then(|| service_line(status, "AMQP", &amqp["servers"], amqp)));
     lines.extend(items(&status["dependencies"]).map(|it| service_line(status, "Dependency", &it["name"], it)));
     for (name, gateway) in [("Postgres", postgres), ("AMQP", amqp)] {
@@ -50,6 +53,15 @@ fn service_line(status: &Value, kind: &str, name: &Value, it: &Value) -> String 
         format!("DOWN for {}, and {doing}: {}", age(status, &it["since"]), text(&it["last_error"]))
     };
     format!("  {kind} {}: {state}", text(name))
+}
+
+fn outage_line(status: &Value, outage: &Value) -> Option<String> {
+    let sum = |one: &str, other: &str| Some(outage[one].as_u64()?.saturating_add(outage[other].as_u64()?));
+    let (carried, failed) = (sum("committed", "replayed")?, sum("lost", "unknown")?);
+    let reason = |(name, count): (&String, _)| format!("{}: {}", text(&name.as_str().into()), text(count));
+    let reasons = outage["reasons"].as_object()?.iter().map(reason).collect::<Vec<_>>().join(", ");
+    let (age, why) = (age(status, &outage["at"]), if failed > 0 { format!(" ({reasons})") } else { String::new() });
+    Some(format!("    Transactions in the last outage, {age} ago: {carried} carried through, {failed} not{why}"))
 }
 
 /// By the replica's clock.

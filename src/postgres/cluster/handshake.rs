@@ -13,6 +13,7 @@ use crate::config::Route;
 use crate::net::Stream;
 use crate::postgres::auth::scram::{Attempt, ClientSecret, ScramError};
 use crate::postgres::auth::{Credential, random};
+use crate::postgres::continuity;
 use crate::postgres::session::Reported;
 use crate::postgres::wire::backend::{AUTHENTICATION, BACKEND_KEY, CancelKey, ERROR, PARAMETER_STATUS, READY, auth};
 use crate::postgres::wire::frontend::{self, PASSWORD};
@@ -73,13 +74,16 @@ pub(super) async fn log_in(
             Depth::Nothing => Default::default(),
             Depth::Fingerprint | Depth::Defaults => Profile::queries(queries.version()),
         };
-        let [state, backend, catalog] = queries.run([STATE, &backend, &catalog]).await?;
+        let is_pooled = login.depth == Depth::Fingerprint && !is_standby;
+        let run = if is_pooled { continuity::Reading::query(queries.version()) } else { String::new() };
+        let [state, backend, catalog, run] = queries.run([STATE, &backend, &catalog, &run]).await?;
         let mut state = values(state?);
         is_standby = state.next().is_some_and(|recovering| *recovering == *b"t");
         identity.started = state.next();
         let has_chosen_role =
             login.startup.settings.iter().any(|(name, _)| [ROLE, SESSION_AUTHORIZATION].contains(&&**name));
         *profile = Profile { reading, system, ..Profile::new([backend, catalog], key.pid, has_chosen_role)? };
+        profile.run = run.ok().and_then(|rows| continuity::Reading::parse(rows.first()?, key.pid));
         if needs.primary && needs.timeline && !is_standby {
             identity.timeline = timeline(&mut queries).await?;
         }

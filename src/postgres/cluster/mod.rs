@@ -25,6 +25,7 @@ use handshake::Needs;
 use monitor::Monitor;
 use parking_lot::Mutex;
 pub use profile::{Depth, Fingerprint, Profile};
+pub use queries::Queries;
 use serde::Serialize;
 pub use sockets::SocketHandle;
 use sockets::Sockets;

@@ -2,6 +2,7 @@
 
 use super::connection::DialError;
 use super::queries::{Answer, Queries, if_allowed, values};
+use crate::postgres::continuity;
 use crate::postgres::defaults::{Listed, Reading};
 use crate::postgres::wire::backend::Row;
 use crate::postgres::wire::{Notice, text};
@@ -54,6 +55,8 @@ pub struct Profile {
     pub reading: Reading,
     /// The server's system identifier, which is read with the defaults. Empty if the server denies it.
     pub system: Bytes,
+    /// `None` if the server cannot tell this user what became of a transaction.
+    pub run: Option<continuity::Reading>,
 }
 
 impl Fingerprint {

@@ -2,7 +2,7 @@
 
 use super::connection::{DialError, Exchange};
 use crate::postgres::session::Reported;
-use crate::postgres::wire::backend::Row;
+use crate::postgres::wire::backend::{ERROR, NOTICE, READY, Row};
 use crate::postgres::wire::{Notice, SqlState, frontend, text};
 
 /// A serializable transaction may wait for its snapshot, and a standby refuses one.
@@ -12,9 +12,9 @@ const PREFIX: &str = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 
 const ATTEMPTS: usize = 20;
 const MAX_ROWS: usize = 4096;
 
-pub(super) type Answer = Result<Vec<Row>, Notice>;
+pub type Answer = Result<Vec<Row>, Notice>;
 
-pub(super) struct Queries<'a, 'b> {
+pub struct Queries<'a, 'b> {
     exchange: &'a mut Exchange<'b>,
     version: u32,
 }
@@ -33,13 +33,12 @@ impl<'a, 'b> Queries<'a, 'b> {
 
     /// Runs each query in a transaction of its own, and all in one round trip. An empty query is not sent.
     pub async fn run<const N: usize>(&mut self, queries: [&str; N]) -> Result<[Answer; N], DialError> {
-        let newer = if self.version >= 17 { "SET LOCAL transaction_timeout = 0;" } else { "" };
         let timed_out = || Notice::error(SqlState::QUERY_CANCELED, "canceling statement due to statement timeout");
         let mut answers = queries.map(|sql| if sql.is_empty() { Ok(Vec::new()) } else { Err(timed_out()) });
         let is_due = |answer: &Answer| answer.as_ref().is_err_and(|error| error.code() == SqlState::QUERY_CANCELED);
         for _ in 0..ATTEMPTS {
             for (sql, _) in queries.iter().zip(&answers).filter(|(_, answer)| is_due(answer)) {
-                frontend::query(&mut self.exchange.out, format!("{newer}{PREFIX}{sql}").as_bytes());
+                self.send(sql);
             }
             for answer in &mut answers {
                 if is_due(answer) {
@@ -48,6 +47,24 @@ impl<'a, 'b> Queries<'a, 'b> {
             }
         }
         Ok(answers)
+    }
+
+    /// Runs `sql` once, and takes a warning for a failure.
+    pub async fn run_strictly(&mut self, sql: &str) -> Result<Result<(), Notice>, DialError> {
+        self.send(&format!("SET LOCAL client_min_messages = warning; {sql}"));
+        let mut outcome = Ok(());
+        loop {
+            match self.exchange.next().await? {
+                (READY, _) => return Ok(outcome),
+                (ERROR | NOTICE, body) => outcome = Err(Notice::parse(&body)),
+                _ => {}
+            }
+        }
+    }
+
+    fn send(&mut self, sql: &str) {
+        let newer = if self.version >= 17 { "SET LOCAL transaction_timeout = 0;" } else { "" };
+        frontend::query(&mut self.exchange.out, format!("{newer}{PREFIX}{sql}").as_bytes());
     }
 }
 

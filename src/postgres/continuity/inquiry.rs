@@ -6,10 +6,14 @@ use std::time::Instant;
 use super::{Hindrance, Mark, Run};
 
 /// A server process, in a way that no later process with its id matches.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Backend {
     pub pid: i32,
+    /// By the server's clock, in microseconds.
+    pub started: i64,
     pub run: Arc<Run>,
+    /// Before any client's settings, its transactions are `REPEATABLE READ` or `SERIALIZABLE`.
+    pub default_isolation_holds_snapshot: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +43,6 @@ pub struct NotCommitted {
     pub may_have_lost_wal: bool,
     /// The server recovered from the crash of one of its processes, and was not itself restarted.
     pub is_after_backend_crash: bool,
-    /// Every commit that riprap has acknowledged in this database is still there.
+    /// Every commit that riprap has acknowledged in the lost run is still there.
     pub keeps_commits: bool,
 }

@@ -1,8 +1,9 @@
 //! A transaction's id and place in the WAL, which riprap reads after its last write.
 
+use super::SynchronousCommit;
 use crate::postgres::wire::Reader;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
     /// `None` if the transaction has written nothing.
     pub xid: Option<u64>,
@@ -10,12 +11,14 @@ pub struct Mark {
     pub flush_lsn: u64,
     /// The server's clock, in microseconds.
     pub time: i64,
+    pub synchronous_commit: SynchronousCommit,
 }
 
 impl Mark {
     /// A select list. It runs under the client's search path.
     pub const COLUMNS: &str = "pg_catalog.pg_current_xact_id_if_assigned(), pg_catalog.pg_current_wal_insert_lsn(), \
-        pg_catalog.pg_current_wal_flush_lsn(), pg_catalog.clock_timestamp()";
+        pg_catalog.pg_current_wal_flush_lsn(), pg_catalog.clock_timestamp(), \
+        pg_catalog.current_setting('synchronous_commit')";
 
     /// Reads the [`Self::COLUMNS`] of a row in the binary format.
     pub fn read(row: &mut Reader<'_>) -> Option<Self> {
@@ -25,6 +28,7 @@ impl Mark {
             insert_lsn: u64::from_be_bytes(next()??),
             flush_lsn: u64::from_be_bytes(next()??),
             time: i64::from_be_bytes(next()??),
+            synchronous_commit: SynchronousCommit::parse(row.value()??),
         })
     }
 }

@@ -17,6 +17,8 @@ pub enum Hindrance {
     Disabled,
     Unsupported,
     NoServer,
+    LoginRefused,
+    StillRunning,
     NoEvidence,
     NotReplicated,
     NoTransactionId,
@@ -54,9 +56,13 @@ impl Hindrance {
             Self::Disabled => ("disabled", "the settings turn that off"),
             Self::Unsupported => ("unsupported", "the server does not tell riprap enough about its transactions"),
             Self::NoServer => ("no_server", "no server came back within outage_timeout"),
+            Self::LoginRefused => ("login_refused", "the server refused riprap's login"),
+            Self::StillRunning => ("still_running", "its server process did not finish within outage_timeout"),
             Self::NoEvidence => ("no_evidence", "the server's records do not prove what became of the commit"),
             Self::NotReplicated => ("not_replicated", "no synchronous standby confirmed the commit in time"),
-            Self::NoTransactionId => ("no_transaction_id", "the commit was sent before riprap knew the transaction's id"),
+            Self::NoTransactionId => {
+                ("no_transaction_id", "the commit was sent before riprap knew the transaction's id")
+            }
             Self::Notified => ("notified", "listeners may have heard its notifications"),
             Self::Pipelined => ("pipelined", "it shared its request or pipeline with the end of a transaction"),
             Self::Cancelled => ("cancelled", "the client cancelled it"),

@@ -69,7 +69,7 @@ struct Slot {
 impl Lease {
     pub(super) fn new(connection: Connection, defaults: Arc<Defaults>, pool: &Pool) -> Self {
         let config = &pool.settings;
-        let Connection { stream, handle, peer, key, reported, identity, opened, .. } = connection;
+        let Connection { stream, handle, peer, key, reported, identity, opened, profile, .. } = connection;
         let spread =
             |longest: Duration| jitter(longest.mul_f64(1.0 / (1.0 + JITTER)), JITTER, &mut fastrand::Rng::new());
         let expires = config.server_lifetime.get().map(|lifetime| opened + spread(lifetime));
@@ -79,8 +79,10 @@ impl Lease {
         pool.account.revocations().opened(backend.clone());
         let (owner, account) = (pool.pools.clone(), pool.account.clone());
         let slot = Slot { owner, pool: pool.id, account, backend: Some(backend), closing_since: None };
+        let mut connection = ServerConnection::new(key.pid, &server, reported, defaults, opened);
+        profile.run.inspect(|reading| connection.set_backend(pool.pools.runs.backend(reading)));
         Self {
-            connection: ServerConnection::new(key.pid, &server, reported, defaults, opened),
+            connection,
             socket: Box::new(ServerSocket { stream, handle, peer, key, opened, expires, idle_timeout, slot }),
         }
     }

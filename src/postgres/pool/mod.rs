@@ -9,9 +9,11 @@ mod lease_request;
 mod listener;
 mod login_cache;
 mod login_check;
+mod look_up;
 mod metrics;
 mod pinned;
 mod pools;
+mod recoveries;
 mod revocation;
 mod scheduler;
 
@@ -24,9 +26,11 @@ pub use clusters::Clusters;
 pub use lease::{Lease, ServerSocket};
 pub use listener::serve_listeners;
 pub use login_check::{Admission, LoginCheck};
+use look_up::LookUps;
 use parking_lot::Mutex;
 use pinned::{PinnedClient, PinnedClients};
 pub use pools::Pools;
+use recoveries::LastOutage;
 use scheduler::{Counts, Limits, PoolId};
 use serde::Serialize;
 
@@ -64,12 +68,15 @@ pub struct Pool {
     pub account: Arc<Account>,
     /// Shared with its successors in this cluster.
     pinned: Arc<Mutex<PinnedClients>>,
+    /// Shared with its successors in this cluster.
+    look_ups: Arc<LookUps>,
 }
 
 #[derive(Serialize)]
 pub struct ClusterStatus {
     #[serde(flatten)]
     state: ClusterState,
+    last_outage: Option<LastOutage>,
     pools: Vec<PoolStatus>,
 }
 
@@ -104,7 +111,8 @@ impl Pool {
             sequences: Arc::default(),
             parsed: Default::default(),
         });
-        Self { id, key, route, settings, session_config, pools, account: Arc::default(), pinned: Arc::default() }
+        let (account, pinned, look_ups) = Default::default();
+        Self { id, key, route, settings, session_config, pools, account, pinned, look_ups }
     }
 
     /// Takes over the caches and counts of `old`. Call it before the pool is shared.
@@ -114,6 +122,7 @@ impl Pool {
         session_config.sequences = old.session_config.sequences.clone();
         if Arc::ptr_eq(&self.pools, &old.pools) {
             self.pinned = old.pinned.clone();
+            self.look_ups = old.look_ups.clone();
             session_config.pins.inherit(&old.session_config.pins);
             session_config.notifications = old.session_config.notifications.clone();
         } else {

@@ -11,10 +11,12 @@ use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::lease::Owner;
 use super::metrics::PoolMetrics;
+use super::recoveries::Recoveries;
 use super::scheduler::{Command, Commands, Counts, Limits, PoolId, Refusal, Scheduler};
 use super::{Account, ClusterStatus, GrantMailbox, Lease, Pool, PoolKey, cap};
 use crate::config::{self, Route};
 use crate::postgres::cluster::{Cluster, DialError, Dialler};
+use crate::postgres::continuity::Runs;
 use crate::postgres::session::{PinLimit, Surveyor};
 use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::wire::Notice;
@@ -39,6 +41,8 @@ pub struct Pools {
     /// Wakes the background task before its next tick.
     wake: Notify,
     pub metrics: PoolMetrics,
+    pub(super) runs: Runs,
+    pub(super) recoveries: Recoveries,
 }
 
 #[derive(Default)]
@@ -54,10 +58,21 @@ impl Pools {
     pub(super) fn start(cluster: Cluster, max_total: usize) -> Arc<Self> {
         let metrics = PoolMetrics::new(&cluster.monitor.name);
         let scheduler = Mutex::new(Scheduler::new(cap(max_total), cluster.monitor.availability()));
-        let (directory, surveyors, idle_guards, wake) = Default::default();
+        let (directory, surveyors, idle_guards, wake, runs, recoveries) = Default::default();
         let (guesses, pin_limit) = (Semaphore::new(MAX_GUESSES), PinLimit::of(cap(max_total)));
-        let pools =
-            Arc::new(Self { cluster, scheduler, directory, surveyors, guesses, pin_limit, idle_guards, wake, metrics });
+        let pools = Arc::new(Self {
+            cluster,
+            scheduler,
+            directory,
+            surveyors,
+            guesses,
+            pin_limit,
+            idle_guards,
+            wake,
+            metrics,
+            runs,
+            recoveries,
+        });
         tokio::spawn(pools.clone().maintain());
         pools
     }
@@ -259,8 +274,12 @@ impl Pools {
         let all: Vec<_> = self.directory.lock().pools.values().cloned().collect();
         let mut pools: Vec<_> = all.iter().map(|pool| pool.status(now)).collect();
         pools.sort_by(|one, other| (&one.database, &one.user).cmp(&(&other.database, &other.user)));
-        (!self.cluster.monitor.is_retired() || pools.iter().any(|pool| pool.counts.active > 0))
-            .then(|| ClusterStatus { state: self.cluster.state(outage_timeout, now), pools })
+        let last_outage = self.recoveries.last_outage();
+        (!self.cluster.monitor.is_retired() || pools.iter().any(|pool| pool.counts.active > 0)).then(|| ClusterStatus {
+            state: self.cluster.state(outage_timeout, now),
+            last_outage,
+            pools,
+        })
     }
 
     pub(super) fn sync_availability(&self) {

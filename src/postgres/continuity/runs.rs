@@ -1,0 +1,33 @@
+//! The latest runs of a cluster's servers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Backend, Reading, Run};
+
+/// A run is remembered while it has no connection, and a slow login may report a run that has ended.
+const REMEMBERED: usize = 8;
+
+/// Newest first.
+#[derive(Default)]
+pub struct Runs(Mutex<VecDeque<Arc<Run>>>);
+
+impl Runs {
+    /// The backend of the connection that gave `reading`.
+    pub fn backend(&self, reading: &Reading) -> Backend {
+        let mut runs = self.0.lock();
+        let known = runs.iter().find(|run| run.start().is_same_run(&reading.start)).cloned();
+        let run = known.unwrap_or_else(|| {
+            runs.iter().for_each(|run| run.note_other_run(&reading.start));
+            let run = Arc::new(Run::new(reading.start));
+            runs.truncate(REMEMBERED - 1);
+            runs.push_front(run.clone());
+            run
+        });
+        run.note_login(reading);
+        let &Reading { pid, backend_started: started, default_isolation_holds_snapshot, .. } = reading;
+        Backend { pid, started, run, default_isolation_holds_snapshot }
+    }
+}

@@ -1,0 +1,3 @@
+mod model;
+mod properties;
+mod table;

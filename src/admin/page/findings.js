@@ -1,6 +1,6 @@
 // Turns a status into findings: what is wrong, since when, what riprap is doing about it, and what is waiting.
 
-import { age, clock, compact, count, duration, list, number, sum } from "./text.js";
+import { age, clock, compact, count, duration, list, mebibytes, number, sum } from "./text.js";
 
 /**
  * @typedef {object} Finding
@@ -19,6 +19,8 @@ import { age, clock, compact, count, duration, list, number, sum } from "./text.
 const SLOW_SECONDS = 1;
 /** So that many full pools cannot push other findings off the screen. */
 const MAX_FULL_POOLS = 3;
+/** The part of `postgres.max_memory` that is worth a warning. */
+const NEARLY_FULL = 0.8;
 
 /** @param {Status} status */
 export const clusters = (status) => status.postgres?.clusters ?? [];
@@ -137,6 +139,15 @@ function saturation(status) {
     if (!gateway?.max_clients || gateway.clients < gateway.max_clients) continue;
     const doing = `Refusing new ones, since max_clients is ${number(gateway.max_clients)}.`;
     found.push({ tone: "warn", title: `No room for more ${name} clients`, doing });
+  }
+  const { memory_bytes: used = 0, max_memory: most = Infinity } = status.postgres ?? {};
+  if (used >= most * NEARLY_FULL) {
+    found.push({
+      tone: "warn",
+      title: "Postgres clients are near their memory limit",
+      doing: "Past postgres.max_memory, the client that holds most is closed.",
+      cause: `${mebibytes(used)} of ${mebibytes(most)} in use`,
+    });
   }
   return found;
 }

@@ -3,7 +3,7 @@
 import { charts } from "./charts.js";
 import { EVENTS, services, tables, timeline } from "./details.js";
 import { findings, headline, peerFindings } from "./findings.js";
-import { age, clock, compact, count, duration, el, list, set, show, sum } from "./text.js";
+import { age, clock, compact, count, duration, el, list, mebibytes, set, show, sum } from "./text.js";
 
 /** @typedef {import("./findings.js").Finding} Finding */
 
@@ -116,6 +116,9 @@ function summary({ postgres, amqp, forwards }) {
   const parked = sum(compact([amqp, ...forwards]), "parked");
   return compact([
     clients.length > 0 && `${list(clients)} connected.`,
+    postgres &&
+      postgres.memory_bytes >= 2 ** 20 &&
+      `Postgres clients hold ${mebibytes(postgres.memory_bytes)} of ${mebibytes(postgres.max_memory)}.`,
     parked > 0 && `${count(parked, "message")} parked since riprap started.`,
   ]).join(" ");
 }

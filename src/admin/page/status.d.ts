@@ -6,7 +6,7 @@ interface Status {
   started_at: string;
   state: "serving" | "paused" | "stopping";
   paused_until: string | null;
-  postgres: (Gateway & { clusters: Cluster[] }) | null;
+  postgres: (Gateway & { memory_bytes: number; max_memory: number; clusters: Cluster[] }) | null;
   amqp: Broker | null;
   dependencies: Dependency[];
   forwards: Forward[];

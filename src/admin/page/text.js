@@ -54,6 +54,9 @@ export const sum = (items, key) => items.reduce((total, item) => total + item[ke
 /** @param {number} value */
 export const number = (value) => value.toLocaleString("en");
 
+/** @param {number} bytes */
+export const mebibytes = (bytes) => `${number(Math.round((10 * bytes) / 2 ** 20) / 10)} MiB`;
+
 /** @type {(value: number, noun: string) => string} */
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 

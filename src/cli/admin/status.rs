@@ -10,6 +10,8 @@ use crate::cli::failure::Failure;
 use crate::cli::terminal::{escape_json, print, text};
 use crate::health::peers::Remote;
 
+const MIB: f64 = 1024.0 * 1024.0;
+
 pub async fn status(remote: &Remote, json: bool) -> Result<(), Failure> {
     let (reports, action) = (Reports::fetch(remote, status_call()).await?, "get the status of");
     if json {
@@ -36,6 +38,8 @@ fn describe(status: &Value) -> String {
     for (name, gateway) in [("Postgres", postgres), ("AMQP", amqp)] {
         lines.extend(gateway.get("clients").map(|clients| format!("  {name} clients: {}", text(clients))));
     }
+    let memory = postgres["memory_bytes"].as_f64().zip(postgres["max_memory"].as_f64());
+    lines.extend(memory.map(|(used, most)| format!("  Postgres memory: {:.1} of {:.1} MiB", used / MIB, most / MIB)));
 
     lines.extend(table("Pools", pools(), "user database active idle max_connections waiters"));
     lines.extend(table("Pinned clients", pools().flat_map(|pool| items(&pool["pinned"])), "pid address since reason"));

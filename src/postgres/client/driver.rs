@@ -102,6 +102,10 @@ impl Driver {
             return yield_now(cx);
         }
         self.would_block = WouldBlock::default();
+        // This comes before anything that could end the client's wait.
+        if self.session.probe_client(now) {
+            self.check_hang_up(cx, now);
+        }
         self.check_control(now);
         if self.session.resume(now) {
             self.run_actions(now);
@@ -152,6 +156,15 @@ impl Driver {
         has_changed
     }
 
+    #[cold]
+    fn check_hang_up(&mut self, cx: &mut Context<'_>, now: Instant) {
+        self.write_client(cx, now);
+        if self.client.has_hung_up() {
+            self.session.client_left(now);
+            self.run_actions(now);
+        }
+    }
+
     fn read_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         if self.would_block.client || !self.session.wants_client_bytes() {
             return false;
@@ -182,7 +195,9 @@ impl Driver {
 
     fn read_mailboxes(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         let mut moved = false;
-        if let Some(grant) = self.grants.take() {
+        // A hang-up may be among the bytes that are yet to be read.
+        let is_client_read = || self.would_block.client || !self.session.wants_client_bytes();
+        if let Some(grant) = (self.awaits_grant && is_client_read()).then(|| self.grants.take()).flatten() {
             self.awaits_grant = false;
             self.granted(grant, now);
             moved = true;
@@ -216,6 +231,12 @@ impl Driver {
                 moved = true;
             }
         }
+        moved | self.write_client(cx, now)
+    }
+
+    #[inline]
+    fn write_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+        let mut moved = false;
         let pending = self.session.to_client();
         let before = pending.len();
         let has_failed = matches!(self.client.poll_send(cx, pending), Poll::Ready(Err(_)));

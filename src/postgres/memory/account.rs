@@ -53,6 +53,11 @@ impl Account {
         self.budget.has_room_for(optional)
     }
 
+    /// Whether the client may take bytes that it could do without, but cannot give back.
+    pub fn has_plenty_for(&self, bytes: usize) -> bool {
+        self.budget.used().saturating_add(bytes) <= self.budget.limit() / 8
+    }
+
     /// Notes what the client holds now. `waker` is woken if a later report will have another verdict than `Keep`.
     #[inline]
     pub fn report(&mut self, held: Held, waker: &Waker) -> Verdict {

@@ -7,6 +7,7 @@
 mod checkout;
 mod client;
 mod config;
+mod hang_up;
 mod link;
 mod local;
 mod loss;
@@ -42,7 +43,7 @@ pub use state::{LoginInfo, Reported, Settings, literal};
 pub use surveyor::Surveyor;
 
 use super::signal::{Fault, Signal};
-use super::wire::frontend::{Message, SYNC, TERMINATE};
+use super::wire::frontend::{Message, SYNC};
 use super::wire::{Frame, Malformed, Notice, SqlState};
 use crate::net::Buffer;
 
@@ -71,6 +72,7 @@ impl Session {
     }
 
     pub fn client_sent(&mut self, bytes: &[u8], now: Instant) {
+        self.note_silence(now);
         self.client.last_activity = now;
         let taken = if self.client.reader.inbox().is_empty() { self.handle_messages(bytes, now) } else { 0 };
         self.client.reader.push(bytes.get(taken..).unwrap_or_default());
@@ -84,7 +86,7 @@ impl Session {
         if !self.is_connected() {
             return;
         }
-        if self.client.reader.is_held() && self.client.reader.inbox().ends_with(TERMINATE) {
+        if self.left_work_to_finish() {
             self.ends_at = Some(now + HANG_UP_GRACE);
         } else {
             let error = || Notice::violation("the client hung up inside a message").into();
@@ -167,7 +169,7 @@ impl Session {
     /// When [`Self::tick`] is next due. A wait in the pool has the pool's deadline instead.
     pub fn deadline(&self) -> Option<Instant> {
         let wake_time = self.link.connection().and_then(ServerConnection::wake_time);
-        self.timeout().into_iter().chain(wake_time).chain(self.client.pin_deadline()).min()
+        self.timeout().into_iter().chain(wake_time).chain(self.client.pin_deadline()).chain(self.probe_time()).min()
     }
 
     /// When the session gives up waiting for its client or its server.
@@ -187,6 +189,7 @@ impl Session {
     }
 
     pub fn tick(&mut self, now: Instant) {
+        self.probe_client(now);
         self.client.expire_pin_claim(now);
         self.link.connection_mut().into_iter().for_each(|connection| connection.wake(&mut self.client, now));
         if self.close_if_drained(now) {
@@ -256,9 +259,8 @@ impl Session {
 
     /// Reading goes on a little past a held message, so that a client that vanishes is noticed.
     pub fn wants_client_bytes(&self) -> bool {
-        let Client { reader, writer, .. } = &self.client;
-        let backlog = self.link.connection().map_or(writer.backlog(), ServerConnection::backlog);
-        self.is_connected() && backlog < READ_AHEAD && !(reader.is_held() && reader.bytes_past_first() >= READ_AHEAD)
+        let backlog = self.link.connection().map_or(self.client.writer.backlog(), ServerConnection::backlog);
+        self.is_connected() && backlog < READ_AHEAD && !self.has_read_ahead()
     }
 
     /// A slow reader slows its own server, and so costs no memory.

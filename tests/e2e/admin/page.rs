@@ -8,8 +8,8 @@ use tokio::net::TcpListener;
 
 use super::browser::{Browser, OTHER_SITE};
 use super::http::ask;
-use super::{BEARER, Fixture, TOKEN, WITH_TOKEN, all_else_down, serverless, status};
-use crate::harness::Port;
+use super::{BEARER, Fixture, TOKEN, WITH_TOKEN, all_else_down, assert_has, command, serverless, status};
+use crate::harness::{Port, frontend};
 
 #[tokio::test]
 async fn it_tells_what_is_down_since_when_what_riprap_does_and_what_waits() {
@@ -35,6 +35,22 @@ async fn it_tells_what_is_down_since_when_what_riprap_does_and_what_waits() {
 
     fixture.riprap.process.signal(Signal::SIGKILL);
     browser.sees("#verdict", &["This page has lost riprap", "out of date"]).await;
+}
+
+#[tokio::test]
+async fn it_and_the_status_command_show_how_much_memory_clients_hold() {
+    let (mut fixture, mut browser) = tokio::join!(Fixture::new("max_memory = '2560KiB'"), Browser::start());
+    for name in ["a", "b", "c", "d", "e", "f", "g", "h"] {
+        let sql = format!("COMMIT --{}", "x".repeat(263_000));
+        fixture.client.request([frontend::parse(name, sql), frontend::sync()]).await.ok();
+        if name == "d" {
+            browser.open(&format!("http://{}/", fixture.riprap.admin)).await;
+            browser.sees("#verdict", &["Everything is up", "Postgres clients hold 1 MiB of 2.5 MiB"]).await;
+        }
+    }
+    browser.sees("#verdict", &["near their memory limit", "postgres.max_memory", "2 MiB of 2.5 MiB"]).await;
+    let printed = command::at(fixture.riprap.admin, &["status"]).exits(0).await;
+    assert_has(&printed, &["Postgres memory: 2.0 of 2.5 MiB"]);
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ mod session_mode;
 mod signals;
 mod stalls;
 mod streaming;
-mod tls;
+pub mod tls;
 
 /// For [`crate::harness::Riprap::with_setting`], once a test has used up the pool.
 const SHORT_WAIT: &str = "connect_timeout = '200ms'";

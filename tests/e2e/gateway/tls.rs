@@ -7,7 +7,7 @@ use crate::harness::{Certificate, Database, Folder, Postgres, Riprap, Tls, Wire,
 
 const IS_ENCRYPTED: &str = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
 
-fn serving(certificate: &Certificate, folder: &Folder) -> String {
+pub fn serving(certificate: &Certificate, folder: &Folder) -> String {
     let cert = folder.write("server.crt", &certificate.cert_pem);
     let key = folder.write("server.key", &certificate.key_pem);
     format!("[postgres.tls]\ncert = {cert:?}\nkey = {key:?}\n")

@@ -1,6 +1,8 @@
 //! Past each limit comes a clear refusal, while other clients go on and riprap stays under a memory cap.
 
 mod amqp;
+mod hang_ups;
+mod memory;
 mod postgres;
 
 use rlimit::Resource;

@@ -8,8 +8,8 @@ use crate::postgres::session::request::Request;
 use crate::postgres::session::state::facts_size;
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Effects, Facts, Scanner};
-use crate::postgres::wire::frontend::Message;
-use crate::postgres::wire::{Frame, Malformed};
+use crate::postgres::wire::frontend::{Message, TERMINATE};
+use crate::postgres::wire::{Frame, Malformed, frames};
 
 /// An estimate for the scanner of a large message, which keeps a bounded part of its SQL.
 const SCANNER_SIZE: usize = 256 * 1024;
@@ -20,7 +20,9 @@ pub struct ClientReader {
     inbox: Buffer,
     /// The message at the front of the inbox is whole, and waits for something other than the client.
     is_held: bool,
-    /// The facts of that message, so that it is scanned only once.
+    /// The latest bytes came a while after that message.
+    is_late: bool,
+    /// The facts of the held message, so that it is scanned only once.
     facts: Option<Facts>,
     /// The rest of a message that is too large to collect.
     large: Option<Box<LargeMessage>>,
@@ -125,6 +127,18 @@ impl ClientReader {
     pub fn bytes_past_first(&self) -> usize {
         let first = Message::first(self.inbox()).ok().flatten().filter(|(_, frame)| frame.rest == 0);
         self.inbox().len() - first.map_or(0, |(_, frame)| frame.raw.len())
+    }
+
+    pub fn holds_terminate(&self) -> bool {
+        self.is_held && frames(&self.inbox).any(|frame| frame.raw == TERMINATE)
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.is_late
+    }
+
+    pub fn set_late(&mut self, is_late: bool) {
+        self.is_late = is_late;
     }
 
     pub fn is_held(&self) -> bool {

@@ -58,6 +58,11 @@ impl ClientWriter {
         self.reply(PARAMETER_STATUS, &[name, b"\0", value, b"\0"]);
     }
 
+    /// Reports a value that the client knows already, which is no part of any answer.
+    pub fn repeat_parameter(&mut self, name: &[u8], value: &[u8]) {
+        write(&mut self.out, PARAMETER_STATUS, &[name, b"\0", value, b"\0"]);
+    }
+
     pub fn notification(&mut self, pid: i32, channel: &[u8], payload: &[u8]) {
         if !self.is_closed() {
             write(&mut self.out, NOTIFICATION, &[&pid.to_be_bytes(), channel, b"\0", payload, b"\0"]);

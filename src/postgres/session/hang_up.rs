@@ -1,0 +1,78 @@
+//! Noticing that a client has hung up while it waits, so that nothing of what it sent runs.
+//!
+//! The end of its stream comes behind all its bytes, so riprap reads on while memory is plentiful. After that the end may
+//! not even have left the client's host. But a closed socket answers any data with a reset, so riprap sends it probes.
+
+use std::time::{Duration, Instant};
+
+use super::{READ_AHEAD, ServerConnection, Session};
+
+const MAX_WAITING_BYTES: usize = 4 * 1024 * 1024;
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+/// A server may report a parameter at any time, and every server reports this one.
+const PROBED_PARAMETER: &[u8] = b"standard_conforming_strings";
+/// A Terminate that comes later than this after a request was not sent along with it.
+const TOGETHER: Duration = Duration::from_millis(25);
+
+impl Session {
+    /// Sends a probe to a client that waits and is not being read. If it is one, its socket must be checked.
+    #[inline]
+    pub fn probe_client(&mut self, now: Instant) -> bool {
+        let is_unread = self.waits_unread();
+        if is_unread && self.may_probe() {
+            let value = self.client.state.reported.get(PROBED_PARAMETER);
+            value.into_iter().for_each(|value| self.client.writer.repeat_parameter(PROBED_PARAMETER, value));
+            self.client.last_activity = now;
+        }
+        is_unread
+    }
+
+    #[inline]
+    pub(super) fn probe_time(&self) -> Option<Instant> {
+        (self.waits_unread() && self.may_probe()).then(|| self.client.last_activity + PROBE_INTERVAL)
+    }
+
+    /// Whether the client has sent as much as riprap takes behind a held message.
+    #[inline]
+    pub(super) fn has_read_ahead(&self) -> bool {
+        let (reader, memory) = (&self.client.reader, &self.client.state.login.memory);
+        // The inbox grows by doubling.
+        reader.is_held()
+            && reader.inbox().len() >= READ_AHEAD
+            && reader.bytes_past_first() >= READ_AHEAD
+            && !(self.is_kept_waiting()
+                && reader.inbox().len() < MAX_WAITING_BYTES
+                && memory.has_plenty_for(reader.size()))
+    }
+
+    /// Comes before the session takes in more of the client's bytes.
+    #[inline]
+    pub(super) fn note_silence(&mut self, now: Instant) {
+        let is_late = self.client.reader.is_held() && now > self.client.last_activity + TOGETHER;
+        self.client.reader.set_late(is_late);
+    }
+
+    /// Whether a client that has hung up meant its held requests to run. A driver that gives up on a wait also sends a
+    /// Terminate, but not along with the request.
+    pub(super) fn left_work_to_finish(&self) -> bool {
+        let reader = &self.client.reader;
+        let has_given_up = reader.is_late() && reader.bytes_past_first() > 0 && self.is_kept_waiting();
+        reader.holds_terminate() && !has_given_up
+    }
+
+    /// Whether a message is held for something other than the client's own statements.
+    fn is_kept_waiting(&self) -> bool {
+        self.client.reader.is_held() && !self.link.connection().is_some_and(ServerConnection::is_using_data)
+    }
+
+    #[inline]
+    fn waits_unread(&self) -> bool {
+        self.has_read_ahead() && self.is_kept_waiting() && self.is_connected()
+    }
+
+    /// Bytes that are still to be sent serve as a probe too.
+    fn may_probe(&self) -> bool {
+        self.client.writer.backlog() == 0
+            && !self.link.connection().is_some_and(ServerConnection::is_streaming_to_client)
+    }
+}

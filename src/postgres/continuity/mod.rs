@@ -1,6 +1,7 @@
 //! What riprap knows, across connections, that lets it find out what became of a lost commit and replay a lost transaction.
 
 mod acknowledged;
+pub mod generated;
 mod inquiry;
 mod mark;
 mod outcome;

@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 
 use super::acknowledged::Acknowledged;
+use super::generated::Redrawn;
 use super::overlap::{Overlap, Progress, continues};
 use super::{Mark, Reading, Start, SynchronousCommit};
 
@@ -11,6 +12,7 @@ use super::{Mark, Reading, Start, SynchronousCommit};
 pub struct Run {
     start: Start,
     seen: Mutex<Seen>,
+    redrawn: Redrawn,
 }
 
 #[derive(Debug, Default)]
@@ -25,7 +27,11 @@ impl Run {
     pub fn new(start: Start) -> Self {
         let (flush_lsn, time, stats_reset) = (start.flush_lsn, start.started, start.stats_reset);
         let progress = Progress { insert_lsn: flush_lsn, flush_lsn, time, stats_reset };
-        Self { start, seen: Mutex::new(Seen { progress, ..Seen::default() }) }
+        Self { start, seen: Mutex::new(Seen { progress, ..Seen::default() }), redrawn: Redrawn::default() }
+    }
+
+    pub fn redrawn(&self) -> &Redrawn {
+        &self.redrawn
     }
 
     /// Some connection has read `mark`.

@@ -65,3 +65,5 @@ pub use pin_on::PinOn;
 pub use references::References;
 pub use scanner::{Scanner, facts_of, scan, scan_with};
 pub use split::split;
+pub use token::Token;
+pub use tokenizer::{Ending, Tokenizer};

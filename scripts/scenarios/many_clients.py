@@ -10,6 +10,8 @@ from .common import Demo, Side, at_once
 
 CLIENTS = 200
 QUERIES_EACH = 10
+# Reading pg_backend_pid() itself would reserve the backend for this client.
+BACKEND = "SELECT pid, pg_sleep(0.01) FROM pg_stat_get_activity(pg_backend_pid())"
 
 
 def many_clients(demo: Demo) -> None:
@@ -19,9 +21,7 @@ def many_clients(demo: Demo) -> None:
 
 def run(demo: Demo, side: Side) -> list[str]:
     def work(client: Client) -> list[str]:
-        return [
-            client.query("SELECT pg_backend_pid(), pg_sleep(0.01)")[0] for _ in range(QUERIES_EACH)
-        ]
+        return [client.query(BACKEND)[0] for _ in range(QUERIES_EACH)]
 
     clients = []
     refusals: Counter[str] = Counter()

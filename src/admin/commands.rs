@@ -17,6 +17,8 @@ use tokio::sync::Semaphore;
 use super::connection::{Connection, Refusal};
 use super::state::Admin;
 use crate::health::peers::{Call, NoAnswer, PEER_TIMEOUT, PeerSet, Question, Report, SENDER};
+use crate::postgres::session::Address;
+use crate::postgres::sql::Interrupt;
 
 const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -122,7 +124,17 @@ pub async fn reload(cx: Context) -> Outcome {
 
 /// `POST /peer`: answers another replica's question, without passing it on.
 pub async fn peer(State(admin): State<Arc<Admin>>, Json(question): Json<Question>) -> Json<Report> {
+    let postgres = admin.replica.postgres();
+    let address =
+        |id, terminates| Address { id, interrupt: if terminates { Interrupt::Terminate } else { Interrupt::Cancel } };
     let found = match question {
+        Question::Locate { pid, terminates } => {
+            let location = OptionFuture::from(postgres.map(|it| it.locate(address(pid, terminates)))).await.flatten();
+            return Json(report(json!({ "found": location.is_some(), "location": location })));
+        }
+        Question::Interrupt { pid, terminates } => {
+            OptionFuture::from(postgres.map(|it| it.interrupt(address(pid, terminates)))).await == Some(true)
+        }
         Question::Cancel { pid, secret } => admin.replica.cancel(pid, secret).await,
         Question::Troubled { address, within_ms } => {
             let since = Instant::now().checked_sub(Duration::from_millis(within_ms));

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::client::{self, Shared, ShutdownPhase};
 pub use super::client::{Prepared, SetupError};
 use super::pool::ClusterStatus;
+use super::session::{Address, Location};
 use super::wire::backend::CancelKey;
 use crate::health::Health;
 use crate::net;
@@ -88,6 +89,16 @@ impl Gateway {
     /// Cancels a client's statement, and says whether the client is connected to this replica.
     pub async fn cancel(&self, key: CancelKey) -> bool {
         self.0.registry.cancel(key).await
+    }
+
+    /// Where a client is, if it is connected to this replica. A peer's client is about to signal it.
+    pub async fn locate(&self, address: Address) -> Option<Location> {
+        self.0.registry.locate(address).await
+    }
+
+    /// Interrupts a client for a peer, and says whether the client is connected to this replica.
+    pub async fn interrupt(&self, address: Address) -> bool {
+        self.0.registry.interrupt(address).await
     }
 
     pub fn set_paused(&self, is_paused: bool) {

@@ -124,6 +124,10 @@ impl Replica {
         gateway.cancel(CancelKey { pid, secret }).await
     }
 
+    pub fn postgres(&self) -> Option<&postgres::Gateway> {
+        self.postgres.as_ref()
+    }
+
     /// Pauses for `span` from now, and returns when the servers are quiet. Dropping the future ends no pause.
     pub async fn pause(&self, span: Duration) -> Result<(), StillBusy> {
         let quiet = async {

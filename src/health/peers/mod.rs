@@ -1,4 +1,4 @@
-//! The other replicas, and the two requests that the gateways send them.
+//! The other replicas, and the requests that the gateways send them.
 
 mod name;
 mod remote;
@@ -14,7 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 pub use remote::{Call, EventStream, KEEP_ALIVE, NoAnswer, PEER_TIMEOUT, Remote, Report, SENDER};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 pub use set::{Peer, PeerSet};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -35,8 +35,23 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case")]
 pub enum Question {
-    Cancel { pid: i32, secret: i32 },
-    Troubled { address: IpAddr, within_ms: u64 },
+    Cancel {
+        pid: i32,
+        secret: i32,
+    },
+    /// The answer also has the client's `location`.
+    Locate {
+        pid: i32,
+        terminates: bool,
+    },
+    Interrupt {
+        pid: i32,
+        terminates: bool,
+    },
+    Troubled {
+        address: IpAddr,
+        within_ms: u64,
+    },
 }
 
 pub struct Peers {
@@ -78,6 +93,16 @@ impl Peers {
         self.any(|| Question::Cancel { pid, secret }).await
     }
 
+    /// Where the client with this id is, as the peer that has it says.
+    pub async fn locate(&self, pid: i32, terminates: bool) -> Option<Value> {
+        self.first(|| Question::Locate { pid, terminates }).await?.remove("location")
+    }
+
+    /// Has the peer with this client cancel or terminate it, and says whether one has.
+    pub async fn interrupt(&self, pid: i32, terminates: bool) -> bool {
+        self.any(|| Question::Interrupt { pid, terminates }).await
+    }
+
     /// Whether a peer has had an outage, or sent `address` a signal, in the last `within`.
     pub async fn postgres_failed_within(&self, address: IpAddr, within: Duration) -> bool {
         let asked = Instant::now();
@@ -91,17 +116,21 @@ impl Peers {
         ask(TRANSIT).await || ((TRANSIT..TIMEOUT).contains(&asked.elapsed()) && ask(TIMEOUT).await)
     }
 
-    /// Ends at the first yes.
     async fn any(&self, question: impl Fn() -> Question + Sync) -> bool {
-        let Some(set) = self.current() else { return false };
+        self.first(question).await.is_some()
+    }
+
+    /// The first answer that is a yes.
+    async fn first(&self, question: impl Fn() -> Question + Sync) -> Option<Report> {
+        let set = self.current()?;
         let started = Instant::now();
         let peers = set.members(TIMEOUT / 2).await;
         let limit = TIMEOUT.saturating_sub(started.elapsed());
         let answers: FuturesUnordered<_> = peers.into_iter().map(|peer| self.ask(peer, &question, limit)).collect();
-        answers.any(std::future::ready).await
+        answers.filter_map(std::future::ready).next().await
     }
 
-    async fn ask(&self, peer: Peer, question: &(impl Fn() -> Question + Sync), limit: Duration) -> bool {
+    async fn ask(&self, peer: Peer, question: &(impl Fn() -> Question + Sync), limit: Duration) -> Option<Report> {
         let answer = async {
             let remote = peer.remote?;
             let permits = self.permits(&remote.url);
@@ -109,13 +138,13 @@ impl Peers {
             remote.ask(json!(question())).await
         };
         match timeout(limit, answer).await.unwrap_or(Err(NoAnswer::Silent)) {
-            Ok(report) => return report.get("found").is_some_and(|found| found == true),
+            Ok(report) => return Some(report).filter(|it| it.get("found").is_some_and(|found| found == true)),
             Err(NoAnswer::Itself) => {}
             // Anyone can send cancels, so they must not be able to fill the log.
             Err(_) if !self.warnings.lock().spend(Instant::now()) => {}
             Err(why) => warn!(peer = peer.label, %why, "could not ask a peer"),
         }
-        false
+        None
     }
 
     fn permits(&self, url: &str) -> Arc<Semaphore> {

@@ -9,11 +9,12 @@ use std::time::Instant;
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::registry::{Cancel, ClientPermit};
+use super::registry::{ClientPermit, Done, Request};
 use super::shared::{Shared, ShutdownPhase};
+use super::signaller::{self, Signaller};
 use crate::net::{self, Stream, Timer};
 use crate::postgres::memory::{Reservation, Use};
-use crate::postgres::pool::{GrantMailbox, Lease, Pool, ServerSocket, serve_listeners};
+use crate::postgres::pool::{GrantMailbox, Lease, Pool, ServerSocket, overflow, serve_listeners};
 use crate::postgres::session::{Action, CheckoutRequest, Event, RunState, Session};
 use crate::postgres::signal::Fault;
 
@@ -36,7 +37,9 @@ pub(super) struct Driver {
     /// The cancel that is on its way to the server.
     cancelling: Option<Pin<Box<dyn Future<Output = bool> + Send>>>,
     /// The client's request for that cancel.
-    cancel: Option<Cancel>,
+    cancel: Option<Done>,
+    /// Once the client has signalled another by its id.
+    signaller: Option<Box<Signaller>>,
     is_pinned: bool,
     /// The version of the control state that this driver last read.
     control_version: u32,
@@ -77,6 +80,7 @@ impl Driver {
             awaits_grant: false,
             cancelling: None,
             cancel: None,
+            signaller: None,
             is_pinned: false,
             control_version: 0,
             is_outdated: false,
@@ -206,9 +210,11 @@ impl Driver {
             self.cancelling = None;
             self.session.cancel_ended(delivered, now);
             moved = true;
-        } else if let Some(request) = self.permit.cancels.take() {
-            self.cancel = Some(request);
-            self.session.cancel(now);
+        } else if let Some(requests) = self.permit.requests.take() {
+            requests.into_iter().for_each(|request| self.serve(request, now));
+            moved = true;
+        } else if let Some(targets) = self.signaller.as_mut().and_then(|signaller| signaller.poll_targets(cx)) {
+            self.session.located(targets, now);
             moved = true;
         }
         if moved {
@@ -216,6 +222,20 @@ impl Driver {
             self.cancel = self.cancel.take().filter(|_| self.cancelling.is_some());
         }
         moved
+    }
+
+    #[cold]
+    fn serve(&mut self, request: Request, now: Instant) {
+        match request {
+            Request::Cancel(done) => {
+                self.cancel = Some(done);
+                self.session.cancel(now);
+            }
+            Request::Terminate(_done) => self.session.terminate(now),
+            Request::Locate(interrupt, answer) => {
+                _ = answer.send(signaller::location(&self.pool, self.session.locate(interrupt, now)));
+            }
+        }
     }
 
     fn write(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
@@ -237,6 +257,9 @@ impl Driver {
     #[inline]
     fn write_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         let mut moved = false;
+        if self.signaller.as_mut().is_some_and(|signaller| signaller.is_delivering(cx)) {
+            return moved;
+        }
         let pending = self.session.to_client();
         let before = pending.len();
         let has_failed = matches!(self.client.poll_send(cx, pending), Poll::Ready(Err(_)));
@@ -299,6 +322,12 @@ impl Driver {
             Action::Notify(Event::CloseIdle(database)) => self.shared.clusters.close_connections(&database),
             Action::Notify(Event::Signalled(reason, began)) => self.shared.signalled(self.address, reason, began),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),
+            Action::Notify(Event::Locate(addresses)) => {
+                self.signaller.get_or_insert_default().locate(&self.shared, &self.pool, addresses);
+            }
+            Action::Notify(Event::Interrupt { address, is_on_peer }) => {
+                self.signaller.get_or_insert_default().interrupt(&self.shared, address, is_on_peer);
+            }
             Action::Notify(Event::Warning(message)) => self.pool.warn(&message),
             Action::Notify(Event::OutOfMemory(bytes)) => self.shared.ended_for_memory(&self.pool, self.address, bytes),
             Action::Notify(Event::Pinned(pins)) if pins.is_empty() => self.unpin(),
@@ -318,6 +347,9 @@ impl Driver {
         match self.pool.acquire(checkout, &self.grants, now) {
             Some(lease) => self.granted(Ok(lease), now),
             None => self.awaits_grant = true,
+        }
+        if self.awaits_grant && self.session.waits_to_signal() {
+            tokio::spawn(overflow(self.pool.clone(), self.grants.clone(), checkout.since));
         }
     }
 

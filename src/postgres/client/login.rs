@@ -11,13 +11,13 @@ use super::driver::Driver;
 use super::password::AuthExchange;
 use super::registry::ClientPermit;
 use super::shared::{Prepared, Shared};
-use super::{replication, startup, verifier, waiting};
+use super::{replication, signaller, startup, verifier, waiting};
 use crate::config::AuthMethod;
 use crate::net::{self, Buffer, Mailbox, PendingLogin};
 use crate::postgres::auth::Credential;
 use crate::postgres::memory::{Account, Reservation, Use};
 use crate::postgres::pool::{Admission, Admitted, LoginCheck, Pool, PoolKey};
-use crate::postgres::session::{LoginInfo, Session, Settings};
+use crate::postgres::session::{Location, LoginInfo, Session, Settings};
 use crate::postgres::signal::{Codes, Fault, Signal};
 use crate::postgres::wire::backend::{Status, auth, authentication};
 use crate::postgres::wire::startup::{MAX_PACKET, Packet, Startup};
@@ -77,8 +77,9 @@ pub(super) async fn log_in(
     Status::Idle.write(&mut out);
     if let Some(connection) = admitted.connection {
         let dialler = pool.pools.cluster.dialler();
+        let location = Location { backend: Some(connection.key.pid), ..signaller::location(&pool, None) };
         drop((pool, prepared));
-        replication::relay(stream, out, *connection, &permit, &dialler).await;
+        replication::relay(stream, out, *connection, &permit, &dialler, location).await;
         return None;
     }
     let grants = Mailbox::new().await;

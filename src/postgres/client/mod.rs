@@ -6,6 +6,7 @@ mod password;
 mod registry;
 mod replication;
 mod shared;
+mod signaller;
 mod startup;
 mod verifier;
 mod waiting;

@@ -1,23 +1,34 @@
-//! The clients that are logged in, and the keys with which their statements can be cancelled.
+//! The clients that are logged in, by the process ids with which they can be cancelled or terminated.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use metrics::Gauge;
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use crate::net::Mailbox;
 use crate::postgres::auth::random;
+use crate::postgres::session::{Address, LOGIN_IDS, Location};
+use crate::postgres::sql::Interrupt;
 use crate::postgres::wire::backend::CancelKey;
 
-/// Clients get process ids above any real one, so that none mistakes another's notification for its own.
-pub(super) const PIDS: std::ops::RangeInclusive<i32> = 1 << 30..=i32::MAX;
+/// How long a client's task may take to say where it is.
+const LOCATE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A cancel request. Its sender waits until this is dropped.
-pub type Cancel = oneshot::Sender<()>;
+/// The sender of a request waits until this is dropped.
+pub type Done = oneshot::Sender<()>;
+
+/// What others ask of a client's task.
+pub enum Request {
+    Cancel(Done),
+    Terminate(Done),
+    Locate(Interrupt, oneshot::Sender<Location>),
+}
 
 pub struct ClientRegistry {
     clients: Mutex<HashMap<i32, Client>>,
@@ -28,14 +39,14 @@ struct Client {
     secret: i32,
     /// Shutdown does not wait for a replication stream: it never ends, and a synchronous commit may need it.
     is_replication: bool,
-    cancels: Arc<Mailbox<Cancel>>,
+    requests: Arc<Mailbox<Vec<Request>>>,
 }
 
 /// A client's entry in the registry, which counts against `max_clients` until it is dropped.
 pub struct ClientPermit {
     registry: Arc<ClientRegistry>,
     pub key: CancelKey,
-    pub cancels: Arc<Mailbox<Cancel>>,
+    pub requests: Arc<Mailbox<Vec<Request>>>,
 }
 
 impl ClientRegistry {
@@ -45,14 +56,14 @@ impl ClientRegistry {
 
     /// Registers the calling task's client, unless there are `max_clients` already. 0 is no cap.
     pub async fn register(self: &Arc<Self>, max_clients: usize, is_replication: bool) -> Option<ClientPermit> {
-        let (cancels, secret) = (Mailbox::new().await, i32::from_ne_bytes(random()));
+        let (requests, secret) = (Mailbox::new().await, i32::from_ne_bytes(random()));
         let mut clients = self.clients.lock();
         while max_clients == 0 || clients.len() < max_clients {
-            let pid = fastrand::i32(PIDS);
+            let pid = fastrand::i32(LOGIN_IDS);
             if let Entry::Vacant(entry) = clients.entry(pid) {
-                entry.insert(Client { secret, is_replication, cancels: cancels.clone() });
+                entry.insert(Client { secret, is_replication, requests: requests.clone() });
                 self.gauge.increment(1);
-                return Some(ClientPermit { registry: self.clone(), key: CancelKey { pid, secret }, cancels });
+                return Some(ClientPermit { registry: self.clone(), key: CancelKey { pid, secret }, requests });
             }
         }
         None
@@ -72,18 +83,50 @@ impl ClientRegistry {
     }
 
     pub(super) fn wake_all(&self) {
-        self.clients.lock().values().for_each(|client| client.cancels.wake());
+        self.clients.lock().values().for_each(|client| client.requests.wake());
     }
 
     /// Says whether the key is known. Returns only when the cancel can no longer hit a later statement.
     pub async fn cancel(&self, key: CancelKey) -> bool {
-        let (request, ended) = oneshot::channel();
-        match self.clients.lock().get(&key.pid) {
-            Some(client) if bool::from(client.secret.ct_eq(&key.secret)) => client.cancels.put(request),
-            _ => return false,
-        }
+        let is_known = self.clients.lock().get(&key.pid).is_some_and(|it| it.secret.ct_eq(&key.secret).into());
+        is_known && self.interrupt(Address { id: key.pid, interrupt: Interrupt::Cancel }).await
+    }
+
+    /// The same without a key, for a caller whose right the server has checked.
+    pub async fn interrupt(&self, Address { id, interrupt }: Address) -> bool {
+        let (done, ended) = oneshot::channel();
+        let is_known = self
+            .send(id, if interrupt == Interrupt::Cancel { Request::Cancel(done) } else { Request::Terminate(done) });
         let _ = ended.await;
+        is_known
+    }
+
+    /// Where the client is, if it is here.
+    pub async fn locate(&self, Address { id, interrupt }: Address) -> Option<Location> {
+        let (request, answer) = oneshot::channel();
+        self.send(id, Request::Locate(interrupt, request));
+        timeout(LOCATE_TIMEOUT, answer).await.ok()?.ok()
+    }
+
+    fn send(&self, id: i32, request: Request) -> bool {
+        // The lock keeps other senders out between the `take` and the `put`.
+        let clients = self.clients.lock();
+        let Some(client) = clients.get(&id) else { return false };
+        let mut requests = client.requests.take().unwrap_or_default();
+        requests.retain(Request::is_awaited);
+        requests.push(request);
+        client.requests.put(requests);
         true
+    }
+}
+
+impl Request {
+    fn is_awaited(&self) -> bool {
+        match self {
+            Self::Cancel(done) => !done.is_closed(),
+            Self::Terminate(_) => true,
+            Self::Locate(_, answer) => !answer.is_closed(),
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! Relays a replication connection one to one, outside the pool and its timeouts.
 
-use super::registry::ClientPermit;
+use super::registry::{ClientPermit, Request};
 use super::startup::LoginStream;
 use crate::net::Buffer;
 use crate::postgres::cluster::{Connection, Dialler};
+use crate::postgres::session::Location;
 
 const BUFFER: usize = 64 * 1024;
 
@@ -13,6 +14,7 @@ pub(super) async fn relay(
     connection: Connection,
     permit: &ClientPermit,
     dialler: &Dialler,
+    location: Location,
 ) {
     let Connection { stream: mut server, handle: _handle, peer, key, .. } = connection;
     let relay = async {
@@ -21,8 +23,14 @@ pub(super) async fn relay(
     };
     let cancels = async {
         loop {
-            let _request = permit.cancels.next().await;
-            dialler.cancel(peer.clone(), key).await;
+            for request in permit.requests.next().await {
+                match request {
+                    Request::Cancel(_done) => _ = dialler.cancel(peer.clone(), key).await,
+                    // The server has terminated the backend, and its error is on the way to the client.
+                    Request::Terminate(_done) => {}
+                    Request::Locate(_, answer) => _ = answer.send(location.clone()),
+                }
+            }
         }
     };
     tokio::select! {

@@ -9,15 +9,17 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use super::registry::{self, ClientRegistry};
+use super::registry::ClientRegistry;
 use crate::config::{self, TlsMode};
 use crate::health::Health;
+use crate::health::peers::Peers;
 use crate::net::tls;
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
 use crate::postgres::cluster::Dialler;
 use crate::postgres::memory::Budget;
 use crate::postgres::pool::{Clusters, Pool};
+use crate::postgres::session::LOGIN_IDS;
 use crate::postgres::signal::Reason;
 use crate::postgres::wire::backend::CancelKey;
 use crate::postgres::wire::startup::ALPN;
@@ -123,10 +125,14 @@ impl Shared {
         let _ = self.watch().wait_for(|control| control.phase != ShutdownPhase::Serving).await;
     }
 
+    pub(super) fn peers(&self) -> &Peers {
+        self.health.peers()
+    }
+
     /// Executes a client's cancel, here or on the peer that has its session.
     pub(super) async fn cancel(&self, key: CancelKey) {
         let peers = self.health.peers();
-        let is_elsewhere = !self.registry.cancel(key).await && registry::PIDS.contains(&key.pid) && !peers.is_empty();
+        let is_elsewhere = !self.registry.cancel(key).await && LOGIN_IDS.contains(&key.pid) && !peers.is_empty();
         if is_elsewhere && self.unknown_cancels.lock().spend(Instant::now()) && peers.cancel(key.pid, key.secret).await
         {
             self.unknown_cancels.lock().refund();

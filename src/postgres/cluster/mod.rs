@@ -90,6 +90,11 @@ impl Cluster {
         self.servers == route.servers && self.target == route.target
     }
 
+    /// When the server in use started.
+    pub fn server_start(&self) -> Option<Box<[u8]>> {
+        self.choice.lock().identity()?.started.clone()
+    }
+
     pub fn dialler(&self) -> Arc<Dialler> {
         self.dialler.lock().clone()
     }

@@ -100,7 +100,7 @@ impl Pooled for Lease {
     }
 
     fn expires(&self) -> Option<Instant> {
-        self.socket.expires
+        if self.connection.is_abandoned() { Some(self.socket.opened) } else { self.socket.expires }
     }
 
     fn idle_timeout(&self) -> Option<Duration> {

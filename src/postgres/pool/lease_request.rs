@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{GrantMailbox, Lease, Pool};
 use crate::net::Mailbox;
-use crate::postgres::session::CheckoutRequest;
+use crate::postgres::session::{CheckoutRequest, CloseReason};
 use crate::postgres::signal::Fault;
 
 const RETRY: Duration = Duration::from_millis(50);
@@ -40,12 +40,28 @@ impl LeaseRequest {
             let since = first.and_then(|first| first.checked_sub(Duration::from_nanos(1))).unwrap_or(now);
             let checkout = CheckoutRequest { since, opened_after: None, client: 0, settings: 0 };
             if let Some(lease) = self.pool.acquire(checkout, &self.grants, now) {
-                return Some(Ok(lease));
+                return self.unless_reserved(lease, now).map(Ok).or_else(|| self.poll(now));
             }
         }
-        let answer = self.grants.take()?.map_err(|fault| *fault);
+        let answer = match self.grants.take()? {
+            Ok(lease) => match self.unless_reserved(lease, now) {
+                Some(lease) => Ok(lease),
+                None => return self.poll(now),
+            },
+            Err(fault) => Err(*fault),
+        };
         self.ask_at = Some(now + if matches!(answer, Err(Fault::Plain(_))) { RETRY_DENIED } else { RETRY });
         Some(answer)
+    }
+
+    /// A connection whose process id stands for a client is closed, and another asked for.
+    fn unless_reserved(&mut self, lease: Lease, now: Instant) -> Option<Lease> {
+        if !lease.connection.excludes(0) {
+            return Some(lease);
+        }
+        lease.socket.close(CloseReason::Unusable);
+        self.ask_at = Some(now);
+        None
     }
 }
 

@@ -13,6 +13,7 @@ mod local;
 mod loss;
 mod memory;
 mod pin_slots;
+mod process_ids;
 mod query;
 mod request;
 mod sequences;
@@ -35,6 +36,7 @@ pub use link::Action;
 use link::ServerLink;
 use loss::{Cause, Checkout, Goal, Next, Recovery, Snapshot};
 pub use pin_slots::{PinLimit, PinSlot, PinSlots};
+pub use process_ids::{Address, LOGIN_IDS, Location, Target};
 use query::ReadCheck;
 use server::Exit;
 pub use server::ServerConnection;
@@ -43,6 +45,7 @@ pub use state::{LoginInfo, Reported, Settings, literal};
 pub use surveyor::Surveyor;
 
 use super::signal::{Fault, Signal};
+use super::sql::Interrupt;
 use super::wire::frontend::{Message, SYNC};
 use super::wire::{Frame, Malformed, Notice, SqlState};
 use crate::net::Buffer;
@@ -156,6 +159,28 @@ impl Session {
             self.reject(recovery, error.into(), None, now);
             self.advance(now);
         }
+    }
+
+    /// Another client is about to signal this one. Gives the backend to signal and its server's start time, if there is one.
+    pub fn locate(&mut self, interrupt: Interrupt, now: Instant) -> Option<(i32, Box<[u8]>)> {
+        self.link.connection_mut()?.expose(interrupt, &mut self.client, now)
+    }
+
+    /// The answer to [`Event::Locate`].
+    pub fn located(&mut self, targets: Vec<Target>, now: Instant) {
+        self.client.process_ids.located(targets);
+        self.advance(now);
+    }
+
+    /// Another client has called `pg_terminate_backend` on this one, and has the right to.
+    pub fn terminate(&mut self, now: Instant) {
+        self.end(Some(process_ids::termination().into()), now);
+    }
+
+    /// Whether the message that waits for a connection cancels or terminates a backend.
+    #[inline]
+    pub fn waits_to_signal(&self) -> bool {
+        self.client.reader.effects().is_some_and(|effects| effects.signals_backend)
     }
 
     /// The end of [`Action::Cancel`].
@@ -562,6 +587,9 @@ impl Session {
         let client = &mut self.client;
         if client.writer.is_closed() {
             return;
+        }
+        if client.process_ids.is_terminated_by(&cause, now) {
+            return self.end((!lost.is_inside_reply).then(|| process_ids::termination().into()), now);
         }
         let plan = loss::classify(&cause, &client.transaction, &lost, now);
         let (answered, unanswered) = lost.requests.split_at(plan.answers.len());

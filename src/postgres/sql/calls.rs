@@ -43,6 +43,7 @@ pub enum Function {
     Draws,
     Notifies,
     NamesBackend,
+    SignalsBackend,
     /// It runs SQL that it is given as text, or reads relations that only a string names.
     RunsSql,
     MakesSlot {
@@ -98,6 +99,8 @@ impl Calls {
                     Function::RunsSql => found.unreadable(),
                     Function::Notifies => found.facts.notifies = true,
                     Function::NamesBackend => found.facts.names_backend |= found.place == Place::Request,
+                    Function::SignalsBackend if has_bind => found.effects().signals_backend = true,
+                    Function::SignalsBackend => {}
                     Function::MakesSlot { .. } if self.slot.is_some() => found.pin(Pin::Replication),
                     Function::MakesSlot { is_copy } => self.slot = Some(Slot::new(depth, is_copy)),
                 }
@@ -169,6 +172,7 @@ impl Function {
                 Some(Self::RunsSql)
             }
             b"pg_backend_pid" => Some(Self::NamesBackend),
+            b"pg_cancel_backend" | b"pg_terminate_backend" => Some(Self::SignalsBackend),
             b"pg_notify" => Some(Self::Notifies),
             b"pg_listening_channels" => Some(Self::Pins(Pin::Listen)),
             b"pg_create_physical_replication_slot" | b"pg_create_logical_replication_slot" => {

@@ -108,6 +108,8 @@ pub struct Effects {
     pub changes_channels: bool,
     /// It builds, rebuilds or drops an index, or detaches a partition, `CONCURRENTLY`. No rollback undoes that.
     pub is_concurrent: bool,
+    /// It calls `pg_cancel_backend` or `pg_terminate_backend` itself.
+    pub signals_backend: bool,
     /// The statements that only drop session state, in order.
     pub cleanups: Vec<Cleanup>,
 }

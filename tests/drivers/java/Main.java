@@ -5,6 +5,8 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.Objects;
 import java.util.Scanner;
+import java.util.concurrent.FutureTask;
+import org.postgresql.PGConnection;
 import org.postgresql.ds.PGSimpleDataSource;
 
 final class Main {
@@ -41,6 +43,7 @@ final class Main {
   static void obey(String command, String argument) throws Exception {
     switch (command) {
       case "share" -> Sharing.run(SERVER);
+      case "signal" -> signal();
       case "connect" -> source(argument).getConnection().close();
       case "transact" -> {
         try (var db = POOL.getConnection()) {
@@ -52,6 +55,29 @@ final class Main {
       case "record" ->
           Retry.once(POOL, argument, db -> execute(db, "INSERT INTO ledger VALUES (?)", argument));
       default -> throw new IllegalArgumentException(command);
+    }
+  }
+
+  static void signal() throws Exception {
+    try (var caller = SERVER.getConnection();
+        var target = SERVER.getConnection()) {
+      int pid = target.unwrap(PGConnection.class).getBackendPID();
+      var sleeper = new FutureTask<>(() -> errorOf(target, "SELECT pg_sleep(600)"));
+      new Thread(sleeper).start();
+      // A cancel that comes before the statement does nothing.
+      while (!sleeper.isDone()) execute(caller, "SELECT pg_cancel_backend(?)", pid);
+      if (!sleeper.get().equals("57014")) throw new AssertionError(sleeper.get());
+
+      execute(caller, "SELECT pg_terminate_backend(?, ?)", pid, 60_000L);
+      if (target.isValid(0)) throw new AssertionError("not terminated");
+    }
+  }
+
+  static String errorOf(Connection db, String sql) {
+    try {
+      return execute(db, sql);
+    } catch (SQLException error) {
+      return error.getSQLState();
     }
   }
 

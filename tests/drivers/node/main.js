@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { once as event } from "node:events";
 import { createInterface } from "node:readline";
+import knex from "knex";
 import pg from "pg";
 import { once } from "./retry.js";
 
@@ -62,6 +63,21 @@ const commands = {
     assert.deepEqual(echoes.flat(), numbers);
     await sessions(...clients);
     await Promise.all(clients.map((db) => db.end()));
+  },
+  async signal() {
+    // On a timeout, knex opens a connection and calls pg_cancel_backend($1) there.
+    const builder = knex({ client: "pg", connection: {}, pool: { min: 1, max: 1 } });
+    await builder.raw("SELECT 1");
+    const slow = builder.raw("SELECT pg_sleep(600)").timeout(200, { cancel: true });
+    await assert.rejects(slow, { name: "KnexTimeoutError" });
+    await builder.raw("SELECT 1");
+    await builder.destroy();
+
+    const [caller, target] = [await open(), await open()];
+    const ended = assert.rejects(target.query("SELECT announce_and_sleep()"), { code: "57P01" });
+    await event(target, "notice");
+    assert.deepEqual(await row(caller, `SELECT pg_terminate_backend(${target.processID})`), [true]);
+    await ended;
   },
   connect: async (database) => (await open({ database })).end(),
   async transact(sql) {

@@ -67,6 +67,21 @@ async def share():
     await asyncio.gather(*(db.close() for db in clients))
 
 
+async def signal():
+    caller, target, running = await asyncpg.connect(), await asyncpg.connect(), asyncio.Event()
+    target.add_log_listener(lambda *_: running.set())
+    sleeper = asyncio.create_task(target.fetchval("SELECT announce_and_sleep()"))
+    await running.wait()
+    assert await caller.fetchval("SELECT pg_cancel_backend($1)", target.get_server_pid())
+    await asyncio.wait([sleeper])
+    assert sleeper.exception().sqlstate == "57014"
+
+    closed = asyncio.Event()
+    target.add_termination_listener(lambda _: closed.set())
+    assert await caller.fetchval("SELECT pg_terminate_backend($1)", target.get_server_pid())
+    await closed.wait()
+
+
 async def connect(name):
     await (await asyncpg.connect(database=name)).close()
 
@@ -88,6 +103,7 @@ loop = asyncio.new_event_loop()
 pool = loop.run_until_complete(asyncpg.create_pool(min_size=1, max_size=1, loop=loop))
 obey(
     share=blocking(share),
+    signal=blocking(signal),
     connect=blocking(connect),
     transact=blocking(transact),
     record=blocking(record),

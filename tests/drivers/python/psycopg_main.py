@@ -79,6 +79,20 @@ def share():
     sessions()
 
 
+def signal():
+    running = threading.Semaphore(0)
+    with psycopg.connect() as caller, ThreadPoolExecutor() as threads:
+        target = psycopg.connect(autocommit=True)
+        target.add_notice_handler(lambda _: running.release())
+        pid = target.info.backend_pid
+        for function, code in [("pg_cancel_backend", "57014"), ("pg_terminate_backend", "57P01")]:
+            sleeper = threads.submit(target.execute, "SELECT announce_and_sleep()")
+            running.acquire()
+            assert value(caller, f"SELECT {function}(%s)", pid)
+            assert sleeper.exception().sqlstate == code
+            caller.commit()
+
+
 def transact(sql):
     with pool.connection() as db:
         db.execute(sql)
@@ -91,6 +105,7 @@ def record(key):
 with ConnectionPool(min_size=1) as pool:
     obey(
         share=share,
+        signal=signal,
         connect=lambda name: psycopg.connect(dbname=name).close(),
         transact=transact,
         record=record,

@@ -6,6 +6,7 @@
 //! | Command | Does |
 //! |---|---|
 //! | `share` | The driver's own checks, with more clients than riprap has server connections |
+//! | `signal` | Cancels and terminates one of its connections from another, by the id from the login |
 //! | `connect DATABASE` | Opens a connection outside the driver's pool, and closes it |
 //! | `transact SQL` | Runs a statement in a transaction, on the pool's one connection |
 //! | `record KEY` | Adds the key to the table `ledger`, through the documented retry loop |

@@ -1,5 +1,6 @@
 //! Real drivers and tools at their default settings, and the claims of `docs/drivers.md`.
 
+mod cancels;
 mod driver;
 mod npgsql;
 mod pdo;

@@ -60,13 +60,13 @@ async fn a_runaway_query_is_cancelled_and_its_connection_stays_usable() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "query_timeout = '1s'\nmax_connections = 1").await;
     let mut client = db.via(&riprap).wire().await;
-    let backend = client.value("SELECT pg_backend_pid()").await;
+    let backend = client.backend().await;
 
     for reply in [client.query("SELECT pg_sleep(60)").await, client.extended("SELECT pg_sleep(60)").await] {
         reply.assert_signal("57014", "transaction", "query_timeout").assert_status('I');
         assert!(reply.error().hint().contains("statement_timeout"), "no way out in {reply:?}");
     }
-    assert_eq!(client.value("SELECT pg_backend_pid()").await, backend);
+    assert_eq!(client.backend().await, backend);
 }
 
 #[tokio::test]

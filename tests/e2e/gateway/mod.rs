@@ -9,6 +9,7 @@ mod overrides;
 mod passthrough;
 mod pipelines;
 mod pool;
+mod process_ids;
 mod protocol;
 mod routes;
 mod scram;

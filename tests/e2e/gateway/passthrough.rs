@@ -9,14 +9,14 @@ async fn a_wrong_password_never_gets_a_pooled_connection() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, "max_connections = 1").await;
     let mut good = db.via(&riprap).wire().await;
-    let backend = good.value("SELECT pg_backend_pid()").await;
+    let backend = good.backend().await;
 
     let longer = format!("{}x", db.password);
     for wrong in ["not-the-secret", "", &db.password[..3], &longer] {
         let refusal = db.via(&riprap).password(wrong).refusal().await;
         assert_eq!(refusal.assert_fatal("28P01").tags(), "RE");
     }
-    assert_eq!(db.via(&riprap).wire().await.value("SELECT pg_backend_pid()").await, backend);
+    assert_eq!(db.via(&riprap).wire().await.backend().await, backend);
     for secret in ["not-the-secret", &db.password] {
         assert!(!riprap.log().contains(secret));
     }

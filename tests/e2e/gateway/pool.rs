@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 
 use super::SHORT_WAIT;
 use crate::harness::frontend::*;
-use crate::harness::{Database, Riprap, wait_until};
+use crate::harness::{BACKEND, Database, Riprap, wait_until};
 
 #[tokio::test]
 async fn with_the_pool_used_up_a_caller_fails_at_the_deadline() {
@@ -39,8 +39,8 @@ async fn many_clients_share_no_more_backends_than_the_cap() {
         clients.spawn(async move {
             let mut client = login.wire().await;
             client.run("BEGIN").await;
-            let backend = client.value("SELECT pg_backend_pid()").await;
-            let row = client.extended(format!("SELECT pg_backend_pid(), {id}")).await.rows();
+            let backend = client.backend().await;
+            let row = client.extended(format!("SELECT {BACKEND}, {id}")).await.rows();
             assert_eq!(row, [[backend.clone(), id.to_string()]]);
             client.run("COMMIT").await;
             backend
@@ -168,10 +168,10 @@ async fn an_old_connection_is_retired_but_not_inside_a_transaction() {
     let riprap = Riprap::start(&db, "server_lifetime = '500ms'\nmax_connections = 1").await;
     let mut client = db.via(&riprap).wire().await;
     client.hold_connection().await;
-    let old = client.value("SELECT pg_backend_pid()").await;
+    let old = client.backend().await;
     riprap.wait_out(Duration::from_millis(500)).await;
     assert_eq!(client.run("COMMIT").await.commands(), ["COMMIT"]);
-    wait_until("a new backend", async || client.value("SELECT pg_backend_pid()").await != old).await;
+    wait_until("a new backend", async || client.backend().await != old).await;
 }
 
 #[tokio::test]

@@ -31,7 +31,7 @@ async fn a_route_sets_the_mode_and_the_pools_size() {
     let route = format!("[[postgres.routes]]\ndatabase = '{}'\nmode = 'session'\nmax_connections = 2", db.name);
     let riprap = Riprap::start(&db, &format!("max_connections = 1\n{route}")).await;
     let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
-    assert_ne!(a.value("SELECT pg_backend_pid()").await, b.value("SELECT pg_backend_pid()").await);
+    assert_ne!(a.backend().await, b.backend().await);
 }
 
 #[tokio::test]

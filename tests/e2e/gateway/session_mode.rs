@@ -10,13 +10,13 @@ async fn a_client_keeps_its_connection_until_it_leaves() {
     let db = Database::shared().await;
     let riprap = Riprap::start(&db, ONE_SESSION).await;
     let mut a = db.via(&riprap).wire().await;
-    let backend = a.value("SELECT pg_backend_pid()").await;
+    let backend = a.backend().await;
     let login = db.via(&riprap);
-    let b = tokio::spawn(async move { login.wire().await.value("SELECT pg_backend_pid()").await });
+    let b = tokio::spawn(async move { login.wire().await.backend().await });
     riprap.wait_for_waiters(1).await;
 
     a.run("DISCARD ALL").await;
-    assert_eq!(a.value("SELECT pg_backend_pid()").await, backend);
+    assert_eq!(a.backend().await, backend);
     assert!(!b.is_finished());
     drop(a);
     assert_eq!(b.await.unwrap(), backend);

@@ -40,4 +40,4 @@ pub use reply::{Message, Reply};
 pub use riprap::Riprap;
 pub use service::{Post, Service};
 pub use wait::{PROGRAM_TIMEOUT, TIMEOUT, eventually, wait_for_backlog, wait_until, within, within_limit};
-pub use wire::Wire;
+pub use wire::{BACKEND, Wire};

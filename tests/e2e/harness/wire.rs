@@ -9,6 +9,9 @@ use tokio::net::TcpStream;
 use super::wait::if_ready;
 use super::{Message, Reply, frontend, wait_until, within};
 
+/// SQL for the process id of the backend that runs it. Unlike `pg_backend_pid()`, it does not reserve that backend.
+pub const BACKEND: &str = "(SELECT pid FROM pg_stat_get_activity(pg_backend_pid()))";
+
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Stream for T {}
 
@@ -158,6 +161,11 @@ impl Wire {
     pub async fn assert_usable(&mut self) {
         let reply = self.run("SELECT 'usable'").await;
         assert_eq!(reply.assert_status('I').value(), "usable");
+    }
+
+    /// The process id of the backend that serves the next statement.
+    pub async fn backend(&mut self) -> String {
+        self.value(format!("SELECT {BACKEND}")).await
     }
 
     /// The process id given at login.

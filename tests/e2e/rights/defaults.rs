@@ -156,7 +156,7 @@ async fn a_change_is_noticed_while_the_pool_holds_all_of_the_roles_connections()
 async fn another_roles_defaults_cost_the_pool_no_connection() {
     let (db, other) = (Database::shared().await, Database::shared().await);
     let riprap = Riprap::start(&db, UNCACHED).await;
-    let backend = async || db.via(&riprap).wire().await.value("SELECT pg_backend_pid()").await;
+    let backend = async || db.via(&riprap).wire().await.backend().await;
     let before = backend().await;
     other.alter_role("SET work_mem = '5MB'").await;
     db.alter_role(&format!("IN DATABASE {} SET work_mem = '5MB'", other.name)).await;

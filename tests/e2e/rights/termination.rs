@@ -50,7 +50,7 @@ async fn a_client_stays_if_only_some_backends_are_terminated() {
     let mut old_client = warm_up(&db, &riprap, 2).await.remove(0);
     db.alter_role("PASSWORD 'other'").await;
     db.via(&riprap).password("other").wire().await;
-    let pid = old_client.value("SELECT pg_backend_pid()").await;
+    let pid = old_client.backend().await;
     db.admin().await.run(format!("SELECT pg_terminate_backend({pid})")).await;
     db.wait_for_backends(0, &format!("pid = {pid}")).await;
     old_client.assert_usable().await;

@@ -1,6 +1,7 @@
 //! Code that leaves the session alone pins nobody, and costs no query.
 
 use super::fixture::Fixture;
+use crate::harness::BACKEND;
 use crate::harness::Postgres;
 
 /// `set_tenant` is there to show that code which is not run does not count.
@@ -51,9 +52,9 @@ async fn unreadable_code_that_leaves_nothing_pins_nobody() {
         AS $$ BEGIN EXECUTE 'SELECT count(*) FROM t WHERE ' || filter INTO n; END $$";
     let fixture = Fixture::new(1, schema).await;
     let mut clients = [fixture.client().await, fixture.client().await];
-    let backend = clients[0].value("SELECT pg_backend_pid()").await;
+    let backend = clients[0].backend().await;
     for turn in 0..4 {
-        let reply = clients[turn % 2].run("SELECT count_of('id = 1'), pg_backend_pid()").await;
+        let reply = clients[turn % 2].run(format!("SELECT count_of('id = 1'), {BACKEND}")).await;
         assert_eq!(reply.rows(), [["1", &backend]]);
     }
 }

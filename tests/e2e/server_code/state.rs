@@ -137,7 +137,7 @@ async fn a_connection_that_ran_another_language_serves_no_other_client() {
     let (mut client, mut other) = (fixture.client().await, fixture.client().await);
     let used = client.value("SELECT backend()").await;
     assert_eq!(client.value("SELECT backend()").await, used);
-    assert_ne!(other.value("SELECT pg_backend_pid()").await, used);
+    assert_ne!(other.backend().await, used);
 }
 
 #[tokio::test]

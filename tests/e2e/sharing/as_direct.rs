@@ -161,25 +161,6 @@ async fn one_query_can_deallocate_hundreds_of_statements() {
 }
 
 #[tokio::test]
-async fn a_client_that_has_stored_its_backends_id_keeps_that_backend_while_the_pool_has_room() {
-    let fixture = Fixture::pool_of(3).await;
-    let (mut a, mut b, mut c) = (fixture.client().await, fixture.client().await, fixture.client().await);
-    let is_stored = "SELECT pid = pg_backend_pid() FROM workers";
-    a.run("CREATE TABLE workers AS SELECT pg_backend_pid() AS pid").await;
-    b.run("BEGIN").await;
-    // A slow login ends the reservation, so the pool is given a second connection first.
-    b.run("SELECT 1").await;
-    c.run("SELECT 1").await;
-    b.run("COMMIT").await;
-    a.run("UPDATE workers SET pid = pg_backend_pid()").await;
-    assert_eq!(b.value(format!("BEGIN; {is_stored}")).await, "f");
-    assert_eq!(a.value(is_stored).await, "t");
-    // Once the pool is full, the reservation gives way.
-    c.run("BEGIN; SELECT 1").await;
-    fixture.client().await.run("SELECT 1").await;
-}
-
-#[tokio::test]
 async fn a_random_seed_does_not_survive_a_reset_into_another_session() {
     let fixture = Fixture::pool_of(1).await;
     let (mut a, mut b) = (fixture.client().await, fixture.client().await);

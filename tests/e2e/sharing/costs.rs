@@ -1,6 +1,6 @@
 //! Only the clients that need it pay for having their session followed.
 
-use super::fixture::{Fixture, backend};
+use super::fixture::Fixture;
 use crate::harness::{Postgres, Riprap};
 
 #[tokio::test]
@@ -42,10 +42,10 @@ async fn a_client_gets_the_connection_that_already_has_its_settings() {
     let (mut a, mut b) = (fixture.client().await, fixture.client().await);
     a.run("BEGIN; SET app.tenant = 'a'").await;
     b.run("BEGIN; SET app.tenant = 'b'").await;
-    let own = [backend(&mut a).await, backend(&mut b).await];
+    let own = [a.backend().await, b.backend().await];
     a.run("COMMIT").await;
     b.run("COMMIT").await;
     for _ in 0..5 {
-        assert_eq!([backend(&mut a).await, backend(&mut b).await], own);
+        assert_eq!([a.backend().await, b.backend().await], own);
     }
 }

@@ -66,15 +66,15 @@ impl Fixture {
 
     /// In a pool of two, keeps the connection that `client` used last busy, so that it must move.
     pub async fn force_to_move(&self, client: &mut Wire) -> Wire {
-        let last = backend(client).await;
+        let last = client.backend().await;
         let (mut first, mut second) = (self.client().await, self.client().await);
         for blocker in [&mut first, &mut second] {
             blocker.run("BEGIN; SELECT 1").await;
         }
-        if backend(&mut first).await != last {
+        if first.backend().await != last {
             std::mem::swap(&mut first, &mut second);
         }
-        assert_eq!(backend(&mut first).await, last);
+        assert_eq!(first.backend().await, last);
         second.run("COMMIT").await;
         first
     }
@@ -90,10 +90,6 @@ impl Fixture {
     async fn has_pin(&self) -> bool {
         self.riprap.metrics().await.sum("riprap_postgres_pinned_clients", &[]) > 0.0
     }
-}
-
-pub async fn backend(client: &mut Wire) -> String {
-    client.value("SELECT pg_backend_pid()").await
 }
 
 /// SQL for a setting's value. One that is not set reads as `''`, as it may behind a pool.

@@ -1,6 +1,6 @@
 //! Prepared statements follow their client.
 
-use super::fixture::{Fixture, backend, setting};
+use super::fixture::{Fixture, setting};
 use crate::harness::frontend::{bind, close_statement, describe_statement, execute, fetch, flush, frame, parse, sync};
 
 #[tokio::test]
@@ -222,7 +222,7 @@ async fn a_connection_keeps_only_the_statements_used_last() {
                 FROM pg_prepared_statements";
     a.prepare("hot", "SELECT 'hot'").await.ok();
     a.execute("hot", &[]).await.ok();
-    let (first, prepared_at) = (backend(&mut observer).await, observer.run(kept).await.rows()[0][1].clone());
+    let (first, prepared_at) = (observer.backend().await, observer.run(kept).await.rows()[0][1].clone());
     assert_ne!(prepared_at, "NULL");
     for n in 0..20 {
         a.prepare(&format!("s{n}"), format!("SELECT {n}")).await.ok();
@@ -233,7 +233,7 @@ async fn a_connection_keeps_only_the_statements_used_last() {
         assert_eq!(a.execute(&format!("s{n}"), &[]).await.value(), n.to_string());
     }
     assert_eq!(observer.run(kept).await.rows(), [["4", "NULL"]]);
-    assert_eq!(backend(&mut observer).await, first);
+    assert_eq!(observer.backend().await, first);
 }
 
 #[tokio::test]

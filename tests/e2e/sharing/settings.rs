@@ -1,6 +1,6 @@
 //! Settings follow their client, and nobody else sees them.
 
-use super::fixture::{Fixture, backend, setting};
+use super::fixture::{Fixture, setting};
 use crate::harness::frontend::{bind, execute, parse, query, statement, sync};
 use crate::harness::{Database, Relay, Riprap};
 
@@ -46,10 +46,10 @@ async fn settings_move_to_another_connection() {
     let fixture = Fixture::pool_of(2).await;
     let mut a = fixture.compared_client_with(&[("application_name", "a")]).await;
     a.run("SET app.tenant = 'a'; SET work_mem = '7MB'").await;
-    let first = backend(&mut a.pooled).await;
+    let first = a.pooled.backend().await;
     let mut blocker = fixture.force_to_move(&mut a.pooled).await;
 
-    assert_ne!(backend(&mut a.pooled).await, first);
+    assert_ne!(a.pooled.backend().await, first);
     assert_eq!(a.setting("app.tenant").await, "a");
     assert_eq!(a.setting("work_mem").await, "7MB");
     assert_eq!(a.setting("application_name").await, "a");

@@ -7,6 +7,7 @@ use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 
 use super::fixture::Fixture;
+use crate::harness::BACKEND;
 use crate::harness::frontend::{bind, execute, parse, sync};
 use crate::harness::within;
 
@@ -21,7 +22,7 @@ async fn a_hundred_clients_with_settings_and_statements_of_their_own_share_five_
         clients.spawn(async move {
             let sql = format!(
                 "SELECT concat_ws(' ', {n}, current_setting('application_name'),
-                    current_setting('app.tenant'), $1::int), pg_backend_pid()"
+                    current_setting('app.tenant'), $1::int), {BACKEND}"
             );
             client.run(format!("SET application_name = 'app{n}'; SET app.tenant = 't{n}'")).await;
             client.request([parse("s", sql), sync()]).await.ok();

@@ -158,6 +158,42 @@ impl<C: Pooled, W> Scheduler<C, W> {
         self.dial_if_needed(pool, now, commands);
     }
 
+    /// Counts one more connection for the waiter of `since`, if the pool is full and no cap is exceeded yet.
+    /// `None` if that wait is over.
+    pub fn start_overflow(&mut self, pool: PoolId, is_waiter: impl Fn(&W) -> bool, since: Instant) -> Option<bool> {
+        let state = self.pools.get_mut(&pool)?;
+        state.waiters.iter().find(|(waiter, checkout)| is_waiter(waiter) && checkout.since == since)?;
+        let room = (state.limits.connections.checked_sub(state.total)).min(self.max_total.checked_sub(self.total));
+        let starts = room == Some(0) && state.limits.connections > 0 && !self.availability.is_unavailable();
+        state.total += usize::from(starts);
+        self.total += usize::from(starts);
+        Some(starts)
+    }
+
+    /// Takes the result of the dial after [`Self::start_overflow`].
+    pub fn end_overflow(
+        &mut self,
+        pool: PoolId,
+        is_waiter: impl Fn(&W) -> bool,
+        connection: Option<C>,
+        now: Instant,
+        commands: &mut Commands<C, W>,
+    ) {
+        let Some(connection) = connection else {
+            self.closing(pool);
+            return self.closed(pool, now, commands);
+        };
+        let Some(state) = self.pools.get_mut(&pool) else { return };
+        let may_serve = |(waiter, checkout): &(W, CheckoutRequest)| {
+            is_waiter(waiter) && state.is_reusable(&connection, Some(checkout), self.stale_before, now)
+        };
+        let index = state.waiters.iter().position(may_serve).filter(|_| !self.availability.is_paused());
+        match index.and_then(|index| state.waiters.remove(index)) {
+            Some((waiter, _)) => commands.push(Command::Grant(waiter, connection)),
+            None => self.release(pool, connection, now, commands),
+        }
+    }
+
     /// A connection that was in use is being closed.
     pub fn closing(&mut self, pool: PoolId) {
         if let Some(state) = self.pools.get_mut(&pool) {

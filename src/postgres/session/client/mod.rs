@@ -14,6 +14,7 @@ pub use transaction::Transaction;
 pub use writer::ClientWriter;
 
 use super::pin_slots::PinSlot;
+use super::process_ids::{Address, ProcessIds};
 use super::state::{Reported, SessionState};
 use crate::config::Mode;
 use crate::postgres::signal::{Fault, Reason, Signal};
@@ -35,6 +36,7 @@ pub struct Client {
     pub last_activity: Instant,
     pub events: VecDeque<Event>,
     pub listening: Option<Box<Listening>>,
+    pub process_ids: ProcessIds,
     pin_claim: Option<Box<PinClaim>>,
 }
 
@@ -78,6 +80,10 @@ pub enum Event {
     Pinned(Pins),
     /// The pool needs its listening connection.
     Listening,
+    /// These clients are to be found, and the answer given to `Session::located`.
+    Locate(Box<[Address]>),
+    /// The server has run a call that interrupts another client.
+    Interrupt { address: Address, is_on_peer: bool },
     /// Something that an operator should know about the client's database.
     Warning(String),
     /// The session has been ended for holding this many bytes.
@@ -100,6 +106,7 @@ impl Client {
             last_activity: now,
             events: VecDeque::new(),
             listening: None,
+            process_ids: ProcessIds::default(),
             pin_claim: None,
         }
     }
@@ -223,13 +230,14 @@ impl Client {
     /// Whether the task can be woken for something that this client waits for.
     #[inline]
     pub fn may_be_woken(&self) -> bool {
-        self.pin_claim.is_some() || self.listening.is_some()
+        self.pin_claim.is_some() || self.listening.is_some() || self.process_ids.has_lookup()
     }
 
     /// No message is held any more.
     #[inline]
     pub fn stop_waits(&mut self) {
         self.pin_claim = None;
+        self.process_ids.forget_lookup();
     }
 
     /// Undoes the `LISTEN` statements that were never sent, or whose connection is gone.

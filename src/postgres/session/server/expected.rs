@@ -46,6 +46,8 @@ pub enum Purpose {
     /// The `BEGIN` that riprap deferred.
     Begin,
     DiscardSequences,
+    /// The query that says whether the client can have the right to signal another.
+    ConfirmRight,
     /// A message that is made to fail, so that the server acts as it would after this error.
     Refuse(Box<Fault>),
 }

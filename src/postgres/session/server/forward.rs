@@ -11,6 +11,7 @@ use super::expected::{Purpose, Sent};
 use super::pipeline::Pipeline;
 use super::portals::Portal;
 use super::prerequisites::{self, Prerequisites, Sql};
+use super::signals::{self, SignalCalls};
 use super::splice::Spliced;
 use super::state::ServerState;
 use super::statements::{ServerStatements, check_meaning};
@@ -204,7 +205,10 @@ impl<'a> Forwarder<'a> {
             return self.send(frame, Sent::Query, purpose);
         }
         let (facts, _) = self.client.scan(sql);
-        let additions = self.prepare_for(Sql { facts: &facts, text: Some(sql), parameters: None })?;
+        let mut additions = self.prepare_for(Sql { facts: &facts, text: Some(sql), parameters: None })?;
+        if signals::exist(&facts) {
+            additions = self.rewrite_signals(sql, additions);
+        }
         let purpose = self.statements.drop_unnamed(self.pipeline, &self.client.state);
         if let Additions::Spliced((sql, splice)) = additions {
             frontend::query(self.pipeline.send(Sent::Query, purpose), &sql);
@@ -215,6 +219,19 @@ impl<'a> Forwarder<'a> {
         }
         self.note_statements(&facts);
         Ok(())
+    }
+
+    fn rewrite_signals(&mut self, sql: &[u8], additions: Additions) -> Additions {
+        match additions {
+            Additions::Spliced((sql, splice)) => {
+                Additions::Spliced((self.signal_calls().query(&sql).map_or(sql, |(sql, _)| sql), splice))
+            }
+            _ => self.signal_calls().query(sql).map_or(additions, Additions::Spliced),
+        }
+    }
+
+    fn signal_calls(&mut self) -> SignalCalls<'_> {
+        SignalCalls::new(self.client, self.pipeline, self.statements, self.server, self.now)
     }
 
     /// Drivers use these messages for large objects, whose functions leave the session alone.
@@ -320,7 +337,14 @@ impl<'a> Forwarder<'a> {
         if statement.as_ref().is_some_and(|statement| statement.sql.is_none()) {
             request.journal = None;
         }
+        let signalling = text.zip(statement.as_ref()).filter(|_| signals::exist(&facts));
         self.statements.bound(portal, name, Portal { facts, additions });
+        if let Some(name) =
+            signalling.and_then(|(sql, it)| self.signal_calls().parse(sql, it.parameter_types(), parameters))
+        {
+            frontend::bind(self.pipeline.send(Sent::Bind, Purpose::Forward), portal, &name, parameters, frame.rest);
+            return Ok(());
+        }
         let Some((statement, alias)) = statement.zip(alias) else {
             return self.send(frame, Sent::Bind, Purpose::Forward);
         };
@@ -357,6 +381,9 @@ impl<'a> Forwarder<'a> {
     fn prepare_for_effects(&mut self, sql: Sql<'_>) -> Result<Additions, Obstacle> {
         let (effects, now) = (sql.facts.effects.as_deref(), self.now);
         let needs_additions = |client: &Client| effects.is_some_and(|effects| additions::are_needed(client, effects));
+        if signals::exist(sql.facts) {
+            self.signal_calls().locate(sql)?;
+        }
         // Command tags must be known to be this one's: they say which statements are gone, and which replies are riprap's.
         if effects
             .is_some_and(|effects| effects.deallocates_all || !effects.prepared.is_empty() || effects.changes_channels)

@@ -12,6 +12,7 @@ mod dirty;
 mod expected;
 mod forward;
 mod lifecycle;
+mod owner;
 mod pending;
 mod pipeline;
 mod portals;
@@ -20,6 +21,7 @@ mod reader;
 mod replies;
 mod residue;
 mod set_up;
+mod signals;
 mod size;
 mod splice;
 mod state;
@@ -34,6 +36,7 @@ use deadline::Activity;
 use dirty::DirtyState;
 use forward::Forwarder;
 use lifecycle::Lifecycle;
+use owner::Owner;
 use pipeline::{Cancel, Pipeline};
 use reader::ServerReader;
 use replies::ReplyRouter;
@@ -50,7 +53,7 @@ use crate::postgres::continuity::Backend;
 use crate::postgres::defaults::Defaults;
 use crate::postgres::memory::Reservation;
 use crate::postgres::signal::Fault;
-use crate::postgres::sql::{Pin, Pins};
+use crate::postgres::sql::{Interrupt, Pin, Pins};
 use crate::postgres::wire::backend::{ERROR, NOTICE, READY};
 use crate::postgres::wire::frontend::Message;
 use crate::postgres::wire::{Frame, Malformed, Notice, frames};
@@ -71,7 +74,7 @@ pub struct ServerConnection {
 }
 
 impl ServerConnection {
-    pub const PERFECT_FIT: u8 = 3;
+    pub const PERFECT_FIT: u8 = 4;
 
     pub fn new(pid: i32, server_start: &[u8], reported: Reported, defaults: Arc<Defaults>, now: Instant) -> Box<Self> {
         let (server_start, settings) = (server_start.into(), Settings::default());
@@ -84,6 +87,7 @@ impl ServerConnection {
                 settings,
                 reported,
                 residue: Default::default(),
+                owner: Default::default(),
                 survey: Default::default(),
                 drawn: Default::default(),
                 lifted_bounds: None,
@@ -108,13 +112,48 @@ impl ServerConnection {
 
     /// How little work it takes to serve `request`, from 0 to [`Self::PERFECT_FIT`].
     pub fn fit(&self, request: &CheckoutRequest) -> u8 {
+        if let Some(client) = self.state.owner.client() {
+            return if client == request.client { Self::PERFECT_FIT } else { 0 };
+        }
         let is_own = self.state.residue.last_client() == Some(request.client);
-        2 * u8::from(self.state.settings.fingerprint() == request.settings) + u8::from(is_own)
+        1 + 2 * u8::from(self.state.settings.fingerprint() == request.settings) + u8::from(is_own)
     }
 
     /// Whether it should be left to its latest client, if the pool can open another for `request`.
     pub fn is_reserved(&self, request: &CheckoutRequest) -> bool {
-        self.state.residue.is_reserved_against(request.client)
+        self.state.residue.is_reserved_against(request.client) || self.excludes(request.client)
+    }
+
+    /// Whether its process id stands for another client, so that `client` must never use it.
+    #[inline]
+    pub fn excludes(&self, client: u64) -> bool {
+        self.state.owner.excludes(client)
+    }
+
+    /// Whether its process id stands for a client that has left.
+    #[inline]
+    pub fn is_abandoned(&self) -> bool {
+        self.state.owner.is_abandoned()
+    }
+
+    /// Readies the backend for another client's signal, if the signal is meant for what runs on it.
+    pub(super) fn expose(
+        &mut self,
+        interrupt: Interrupt,
+        client: &mut Client,
+        now: Instant,
+    ) -> Option<(i32, Box<[u8]>)> {
+        if self.state.checkout.is_some() || (interrupt == Interrupt::Cancel && !self.is_using_data()) {
+            return None;
+        }
+        self.state.owner = Owner::of(client);
+        if self.pipeline.cancel() == Cancel::None {
+            self.pipeline.set_cancel(Cancel::Ended);
+        }
+        if interrupt == Interrupt::Terminate {
+            client.process_ids.expect_termination(now);
+        }
+        Some((self.state.pid, self.state.server_start.clone()))
     }
 
     pub(super) fn attach(&mut self, checkout: Checkout, client: &mut Client, now: Instant) {

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::bounds::LiftedBounds;
 use super::dirty::DirtyState;
 use super::expected::Purpose;
+use super::owner::Owner;
 use super::pipeline::Pipeline;
 use super::state::ServerState;
 use super::statements::ServerStatements;
@@ -14,7 +15,7 @@ use crate::postgres::session::client::{Client, Event, Obstacle, needs_slot};
 use crate::postgres::session::query::{InternalQuery, RunningQuery};
 use crate::postgres::session::sequences::Draw;
 use crate::postgres::signal::Signal;
-use crate::postgres::sql::{Draws, Effects, Facts, Pin, Pins, mentions};
+use crate::postgres::sql::{Draws, Effects, Facts, Pin, Pins, mentions, reveals_backend_pid};
 use crate::postgres::wire::{Notice, SqlState};
 
 /// Discards the values that other clients drew from sequences, unless this transaction has drawn
@@ -116,6 +117,10 @@ impl<'a> Prerequisites<'a> {
 
     /// Notes that `sql` is being sent. `is_restored` says that riprap follows its resets with the startup values.
     pub fn note(&mut self, sql: Sql<'_>, pins: Pins, is_restored: bool) {
+        let dialect = || self.client.state.reported.dialect();
+        if sql.facts.names_backend && sql.text.is_none_or(|text| reveals_backend_pid(text, dialect())) {
+            self.server.owner = Owner::of(self.client);
+        }
         let (facts, parameters, state) = (sql.facts, sql.parameters.unwrap_or_default(), &mut self.client.state);
         self.server.residue.note(facts, pins.contains(Pin::TemporaryObject));
         self.server.drawn.note_draw(Draw::of(facts, !self.client.transaction.is_none()));

@@ -101,6 +101,9 @@ impl<'a> ReplyRouter<'a> {
             COMMAND_COMPLETE if matches!(expected.purpose, Purpose::DiscardSequences) => {
                 self.server.residue.discarded_sequences();
             }
+            COMMAND_COMPLETE if matches!(expected.purpose, Purpose::ConfirmRight) => {
+                self.client.process_ids.confirm(body)
+            }
             COMMAND_COMPLETE => {
                 self.pipeline.splice().into_iter().for_each(Splice::statement_completed);
                 if is_clients {
@@ -116,7 +119,7 @@ impl<'a> ReplyRouter<'a> {
         match is_last.then(|| self.pipeline.pop_expected()).flatten().map(|expected| expected.purpose) {
             None => return Ok(is_clients),
             Some(Purpose::Forward) => {}
-            Some(Purpose::DiscardSequences) => return Ok(false),
+            Some(Purpose::DiscardSequences | Purpose::ConfirmRight) => return Ok(false),
             Some(purpose) => self.statements.replied(self.pipeline, self.client, purpose, body),
         }
         if tag == READY {
@@ -188,6 +191,12 @@ impl<'a> ReplyRouter<'a> {
         if notice.ends_session() {
             return Err(Cause::Fatal(notice));
         }
+        if frame.tag == NOTICE
+            && let (true, event) = self.client.process_ids.take_warning(&notice)
+        {
+            self.client.events.extend(event);
+            return Ok(false);
+        }
         let is_clients = |it: &Expected| it.purpose.is_clients() || matches!(it.purpose, Purpose::Define(_));
         match self.pipeline.running_query() {
             Some(query) if frame.tag == ERROR => query.fail(notice),
@@ -204,7 +213,8 @@ impl<'a> ReplyRouter<'a> {
             return Err(Malformed(format!("an error that no message caused: {error}")).into());
         };
         // The client's request goes on. It is left to a later `lastval()` to discard the values.
-        if expected.sent == Sent::Query && matches!(expected.purpose, Purpose::DiscardSequences) {
+        if expected.sent == Sent::Query && matches!(expected.purpose, Purpose::DiscardSequences | Purpose::ConfirmRight)
+        {
             return Ok(false);
         }
         let (is_outside, request) = (self.client.transaction.is_none(), self.pipeline.requests().front());
@@ -260,6 +270,9 @@ impl<'a> ReplyRouter<'a> {
                 return Some(error.into());
             }
             _ => {}
+        }
+        if let Some(denial) = self.client.process_ids.denial(error) {
+            return Some(denial.into());
         }
         if request.attempt == Attempt::ReadOnly && code == SqlState::READ_ONLY_TRANSACTION {
             return Some(Signal::outcome_unknown().because(error).into());

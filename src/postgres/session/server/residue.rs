@@ -72,8 +72,6 @@ impl Residue {
     #[inline]
     pub fn note(&mut self, facts: &Facts, may_do_more: bool) {
         self.own.sequences |= may_do_more || facts.draws != Draws::Nothing;
-        // Others may signal the client by the process id that it has stored.
-        self.is_reserved |= facts.names_backend && facts.flow.writes;
         self.own.temporary |= may_do_more || facts.uses_temporary;
         if let Some(effects) = facts.effects.as_ref().filter(|it| it.runs_unreadable || it.keeps_globals) {
             self.note_unreadable(effects.keeps_globals);

@@ -78,6 +78,9 @@ impl<'a> SetUp<'a> {
 
     #[inline]
     fn remove_foreign_state(&mut self, now: Instant) -> Option<Task> {
+        if self.server.owner.excludes(self.client.state.login.id) {
+            return self.server.checkout.take().map(|checkout| Task::Exit(Exit::Replace(Box::new(checkout))));
+        }
         if self.server.survey.needs_renewal(&self.client.state.config.surveyor, now) {
             match self.server.survey.poll(&self.client.state, true, now) {
                 Answer::Run(survey) => return Some(Task::Run(InternalQuery::Survey(survey))),

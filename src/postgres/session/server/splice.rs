@@ -37,6 +37,11 @@ impl Splice {
         (sql, splice)
     }
 
+    /// For a Query that has no further statements, but text at these places and of these lengths.
+    pub fn of_insertions(insertions: Vec<(usize, usize)>) -> Box<Self> {
+        Box::new(Self { insertions, ..Self::default() })
+    }
+
     /// Whether the replies that come now are to one of riprap's statements.
     pub fn is_hidden(&self) -> bool {
         self.is_hidden.front() == Some(&true)

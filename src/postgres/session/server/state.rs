@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::bounds::LiftedBounds;
+use super::owner::Owner;
 use super::residue::Residue;
 use super::survey::SurveyState;
 use crate::postgres::continuity::Backend;
@@ -24,6 +25,7 @@ pub struct ServerState {
     pub settings: Settings,
     pub reported: Reported,
     pub residue: Residue,
+    pub owner: Owner,
     pub survey: SurveyState,
     pub drawn: DrawnValues,
     pub lifted_bounds: Option<Box<LiftedBounds>>,

@@ -1,4 +1,4 @@
-//! The C functions of well-known extensions that touch the session. Any other counts as harmless.
+//! What the C functions of well-known extensions do. Any other is taken to leave the session alone.
 
 use crate::postgres::sql::{Behaviour, Code, Pin, Via};
 
@@ -14,6 +14,26 @@ pub const LASTING: [&[u8]; 9] = [
     b"set_user",
     b"set_user_u",
 ];
+
+/// The libraries whose volatile functions neither write nor act outside the database, apart from what [`behaviour`] says.
+const PURE: &str = "_int address_standardizer amcheck autoinc btree_gin btree_gist citext cube earthdistance \
+    fuzzystrmatch hstore insert_username isn ltree moddatetime pageinspect pg_buffercache pg_freespacemap pg_hashids \
+    pg_prewarm pg_stat_statements pg_trgm pg_uuidv7 pg_walinspect pgcrypto pgrowlocks pgstattuple pgxml plperl plpgsql \
+    pltcl postgis postgis_raster postgis_sfcgal rtpostgis seg sslinfo tablefunc tcn unaccent uuid vector";
+/// The libraries whose volatile functions may write, but only to the database.
+const WRITING: &str = "lo postgis_topology refint timescaledb";
+
+/// What a volatile function may do, going by its library, such as `$libdir/postgis-3`.
+pub fn of_volatile(path: &[u8]) -> Behaviour {
+    let file = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    let library = file.split(|byte| matches!(byte, b'-' | b'.')).next().unwrap_or_default();
+    let is_among = |libraries: &str| libraries.split(' ').any(|known| known.as_bytes() == library);
+    match (is_among(PURE), is_among(WRITING)) {
+        (true, _) => Behaviour::default(),
+        (_, true) => Behaviour::writing(),
+        _ => Behaviour::writing().and(&Behaviour::external()),
+    }
+}
 
 pub fn behaviour(name: &[u8]) -> Behaviour {
     let like = |sql: &str| Code::read(b"sql", sql.as_bytes()).behaviour;

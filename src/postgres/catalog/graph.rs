@@ -141,6 +141,7 @@ impl Graph {
                 if name.is_non_ascii() {
                     self.does(Node::Name(Name::ANY_NON_ASCII, how), behaviour, Via::Same);
                 }
+                self.does(Node::Name(Name::UNREADABLE, Use::Call), &behaviour.reachable_part(), Via::Same);
                 if behaviour.outlives_reset() {
                     self.does(Node::Name(Name::UNREADABLE, Use::Call), &Behaviour::keeping_globals(), Via::Same);
                 }

@@ -55,7 +55,8 @@ impl Catalog {
     fn failed(reason: &'static str) -> Self {
         let every_statement = (Name::STATEMENT, Use::Call, Behaviour::unreadable());
         let lasting = extensions::LASTING.iter().map(|name| (Name::of(name), Use::Call, extensions::behaviour(name)));
-        let index = Index::partial(lasting.chain([every_statement]));
+        let reachable = (Name::UNREADABLE, Use::Call, Behaviour::reaching_anything());
+        let index = Index::partial(lasting.chain([every_statement, reachable]));
         Self { index: Some(Arc::new(index)), digest: u64::MAX, failure: Some(reason), ..Self::default() }
     }
 

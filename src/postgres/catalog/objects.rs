@@ -17,6 +17,8 @@ const MAX_NAMES: usize = 500_000;
 const MAX_WATCHED_CALLS: usize = 256;
 /// Lower OIDs are built in.
 const FIRST_OID: u32 = 16384;
+/// The OID of the type `internal`.
+const INTERNAL: u32 = 2281;
 /// The built-in types that accept a row: `record`, `any`, and `anyelement` and its like.
 const ANY_ROW: [u32; 6] = [2249, 2276, 2283, 2776, 5077, 5079];
 
@@ -82,7 +84,7 @@ impl Objects {
             b"cast" => self.cast(id, number(details).unwrap_or(0), other),
             b"support" => self.graph.runs(value_of(id), Node::Function(other), Via::Call),
             b"column" => self.column(id, other, !details.is_empty()),
-            b"default" => self.expression(&[(Node::Row(id), Via::NewRow)], code),
+            b"default" => self.expression(&[(on(Insert), Via::NewRow), (on(Update), Via::NoDraws)], code),
             b"check" if id == 0 => self.expression(&[(Node::Type(other), Via::Call)], code),
             b"check" => self.expression(&[(on(Insert), Via::Call), (on(Update), Via::Call)], code),
             b"key" => self.expression(&[(Node::PartitionKey(id), Via::Call)], code),
@@ -102,7 +104,7 @@ impl Objects {
                     self.graph.runs(on(Update), Node::Relation(other, how), Via::NoDraws);
                 }
             }
-            b"trigger" => self.trigger(id, other, number(details).unwrap_or(u32::MAX), code),
+            b"trigger" => self.trigger(id, other, details, code),
             b"rule" => self.rule(id, details, code),
             b"event" if details == b"login" => self.graph.runs(called(Name::LOGIN), Node::Function(other), Via::Call),
             b"event" => self.graph.runs(called(Name::DDL), Node::Function(other), Via::Call),
@@ -121,7 +123,7 @@ impl Objects {
             hasher.finish()
         });
         let digest = digest.fold(0, u64::wrapping_add);
-        let has = |wanted| uses.iter().any(|(name, ..)| *name == wanted);
+        let has = |wanted| uses.iter().any(|(name, _, behaviour)| *name == wanted && behaviour.affects_session());
         let hazards = Hazards {
             outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN),
             has_login_trigger: has(Name::LOGIN),
@@ -144,6 +146,11 @@ impl Objects {
     fn relation(&mut self, id: u32, name: &[u8], kind: &[u8]) {
         self.names.insert(Name::of(name));
         self.relation_kinds.insert(id, kind.first().copied().unwrap_or(0));
+        if kind == b"f" {
+            for how in [Use::Mention, Use::Rebuild] {
+                self.graph.does(Node::Relation(id, how), &Behaviour::external(), Via::Same);
+            }
+        }
         // The lexer knows `pg_settings` by name. With a name here, it would be a candidate for every `UPDATE %I`.
         if id < FIRST_OID && name == b"pg_settings" {
             self.graph.does(Node::Relation(id, Use::Update), &Behaviour::pinning(Pin::UnknownSetting), Via::Same);
@@ -212,9 +219,12 @@ impl Objects {
         }
     }
 
-    fn trigger(&mut self, relation: u32, function: u32, bits: u32, condition: Option<&[u8]>) {
+    fn trigger(&mut self, relation: u32, function: u32, details: &[u8], condition: Option<&[u8]>) {
+        let mut details = numbers(details);
+        let bits = details.next().unwrap_or(u32::MAX);
+        let call = if details.next() == Some(1) { Via::Deferred } else { Via::Call };
         for (_, how) in TRIGGER_EVENTS.into_iter().filter(|(bit, _)| bits & bit != 0) {
-            let via = if how == Use::Insert && bits & BEFORE_OR_INSTEAD != 0 { Via::NewRow } else { Via::Call };
+            let via = if how == Use::Insert && bits & BEFORE_OR_INSTEAD != 0 { Via::NewRow } else { call };
             self.graph.runs(Node::Relation(relation, how), Node::Function(function), via);
             self.expression(&[(Node::Relation(relation, how), Via::Call)], condition);
         }
@@ -263,8 +273,17 @@ impl Objects {
         for of_type in numbers(types).filter(|oid| *oid >= FIRST_OID) {
             self.graph.runs(node, Node::Type(of_type), Via::NoDraws);
         }
+        if language == b"untrusted" {
+            self.graph.does(node, &Behaviour::external(), Via::Same);
+        }
         match (language, code) {
-            (b"c", _) => self.graph.does(node, &extensions::behaviour(name), Via::Same),
+            (b"c", library) => {
+                self.graph.does(node, &extensions::behaviour(name), Via::Same);
+                // Support functions, which only the server can call, are often left volatile.
+                if flags.ends_with(b"v") && !numbers(types).any(|oid| oid == INTERNAL) {
+                    self.graph.does(node, &extensions::of_volatile(library.unwrap_or_default()), Via::Same);
+                }
+            }
             (b"internal", symbol) => {
                 self.graph.runs(node, Node::Symbol(Name::of(symbol.unwrap_or_default())), Via::Call)
             }
@@ -329,7 +348,10 @@ impl Objects {
             }
             Item::Type(oid) if oid >= FIRST_OID => used.push(Node::Type(oid)),
             Item::Relation(relation) if self.relation_kinds.contains_key(&relation) => relations.push(relation),
-            Item::Write(how) if !uses.contains(&how) => uses.push(how),
+            Item::Write(how) if !uses.contains(&how) => {
+                uses.push(how);
+                behaviour.include(&Behaviour::writing(), Via::Same);
+            }
             Item::Notify => _ = behaviour.include(&call_behaviour(b"pg_notify", b""), Via::Same),
             // Unlike in a body, few strings with a dot are anything but a setting.
             Item::Text(text) => self.settings.add(&text, true),

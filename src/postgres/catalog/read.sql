@@ -17,9 +17,11 @@ UNION ALL SELECT newer.* FROM (SELECT NULL::text, NULL::text) AS missing (prosql
         concat_ws(
             ' ', concat((1 BETWEEN pronargs - pronargdefaults AND pronargs)::int, provolatile),
             CASE prolang WHEN 12 THEN 'internal' WHEN 13 THEN 'c' WHEN 14 THEN 'sql'
-                WHEN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql') THEN 'plpgsql' ELSE 'other' END,
+                WHEN (SELECT oid FROM pg_language WHERE lanname = 'plpgsql') THEN 'plpgsql'
+                ELSE CASE WHEN prolang = ANY (ARRAY(SELECT oid FROM pg_language WHERE lanpltrusted)) THEN 'other'
+                ELSE 'untrusted' END END,
             prorettype, proargtypes, array_to_string(proallargtypes, ' ')
-        ), prosrc
+        ), CASE prolang WHEN 13 THEN probin ELSE prosrc END
         FROM pg_proc WHERE oid >= 16384
     UNION ALL SELECT 'body', oid, 0, proname::text, provolatile::text, concat(proargdefaults, prosqlbody) FROM pg_proc
         WHERE oid >= 16384 AND (proargdefaults IS NOT NULL OR prosqlbody IS NOT NULL)
@@ -46,7 +48,7 @@ UNION ALL SELECT 'reference', confrelid, conrelid, NULL, concat(confdeltype, con
 UNION ALL SELECT 'index', indrelid, 0, NULL, NULL, concat(indexprs, indpred) FROM pg_index
     WHERE indexprs IS NOT NULL OR indpred IS NOT NULL
 UNION ALL SELECT 'child', inhparent, inhrelid, NULL, NULL, NULL FROM pg_inherits
-UNION ALL SELECT 'trigger', tgrelid, tgfoid, NULL, tgtype::text, tgqual::text FROM pg_trigger
+UNION ALL SELECT 'trigger', tgrelid, tgfoid, NULL, concat(tgtype, ' ', tgdeferrable::int), tgqual::text FROM pg_trigger
     WHERE tgfoid >= 16384 OR tgqual IS NOT NULL
 UNION ALL SELECT 'rule', ev_class, 0, NULL, ev_type::text, concat(ev_qual, ' ', ev_action) FROM pg_rewrite
     WHERE oid >= 16384

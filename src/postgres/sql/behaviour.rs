@@ -8,24 +8,32 @@ use super::{Draws, Facts, Pin, Pins, SettingChange};
 /// Code that may change more settings than this counts as unreadable.
 const MAX_SETTINGS: usize = 64;
 
-const CREATES: u16 = 1;
-const NOTIFIES: u16 = 1 << 1;
-const USES_TEMPORARY: u16 = 1 << 2;
-const UNPINS: u16 = 1 << 3;
-const SETS_QUERY_TIMEOUT: u16 = 1 << 4;
-const SETS_IDLE_TIMEOUT: u16 = 1 << 5;
-const SETS_PARSER: u16 = 1 << 6;
-const READS_SEQUENCES: u16 = 1 << 7;
-const UNREADABLE: u16 = 1 << 8;
-const KEEPS_GLOBALS: u16 = 1 << 9;
-const DEFINES_CODE: u16 = 1 << 10;
+const CREATES: u32 = 1;
+const NOTIFIES: u32 = 1 << 1;
+const USES_TEMPORARY: u32 = 1 << 2;
+const UNPINS: u32 = 1 << 3;
+const SETS_QUERY_TIMEOUT: u32 = 1 << 4;
+const SETS_IDLE_TIMEOUT: u32 = 1 << 5;
+const SETS_PARSER: u32 = 1 << 6;
+const READS_SEQUENCES: u32 = 1 << 7;
+const UNREADABLE: u32 = 1 << 8;
+const KEEPS_GLOBALS: u32 = 1 << 9;
+const DEFINES_CODE: u32 = 1 << 10;
 /// It runs under a search path that starts with `pg_temp`.
-const TEMPORARY_PATH: u16 = 1 << 11;
+const TEMPORARY_PATH: u32 = 1 << 11;
+const WRITES: u32 = 1 << 12;
+const LOCKS: u32 = 1 << 13;
+const EXTERNAL: u32 = 1 << 14;
+const SETS_LOCALLY: u32 = 1 << 15;
 
+/// The flags that unreadable code has only if other code in its database has them, or if its text hints at them.
+const REACHABLE: u32 = LOCKS | EXTERNAL | SETS_LOCALLY;
+/// The flags that matter only if the transaction is lost.
+const CONTINUITY: u32 = WRITES | REACHABLE;
 /// The flags that [`Facts`] holds without an allocation.
-const INLINE: u16 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH;
+const INLINE: u32 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH | CONTINUITY;
 /// The flags that could let one client see another's state if they were missed.
-const SHARING: u16 = READS_SEQUENCES | UNREADABLE | KEEPS_GLOBALS | DEFINES_CODE;
+const SHARING: u32 = READS_SEQUENCES | UNREADABLE | KEEPS_GLOBALS | DEFINES_CODE;
 
 /// The pins whose state no query can find, so that a wrong guess would never be corrected.
 const UNVERIFIABLE: Pins = Pins::of(&[Pin::UnknownSetting, Pin::Load, Pin::ServerCode, Pin::Replication]);
@@ -36,7 +44,7 @@ pub struct Behaviour {
     /// Sorted by name. The flag says that the setting may be reset.
     settings: Vec<(Arc<str>, bool)>,
     pins: Pins,
-    flags: u16,
+    flags: u32,
     draws: Draws,
 }
 
@@ -45,6 +53,8 @@ pub struct Behaviour {
 pub enum Via {
     /// A value that it draws is not that of the user's own row.
     Call,
+    /// As [`Self::Call`], but perhaps only during the commit, as from a deferred trigger.
+    Deferred,
     /// Unchanged, as from a partition to its parent.
     Same,
     /// A value that it draws goes into the new row, as from a default.
@@ -59,9 +69,11 @@ pub enum Via {
 
 impl Behaviour {
     pub fn of(facts: &Facts) -> Self {
-        let flag = |is_set: bool, flag: u16| if is_set { flag } else { 0 };
+        let flag = |is_set: bool, flag: u32| if is_set { flag } else { 0 };
         let flags = flag(facts.creates, CREATES) | flag(facts.notifies, NOTIFIES);
-        let flags = flags | flag(facts.uses_temporary, USES_TEMPORARY);
+        let flags = flags | flag(facts.uses_temporary, USES_TEMPORARY) | flag(facts.may_write, WRITES);
+        let flags = flags | flag(facts.locks, LOCKS) | flag(facts.is_external, EXTERNAL);
+        let flags = flags | flag(facts.sets_locally, SETS_LOCALLY);
         let mut behaviour = Self { flags, draws: facts.draws, ..Self::default() };
         let Some(effects) = &facts.effects else {
             return behaviour;
@@ -104,6 +116,33 @@ impl Behaviour {
         Self { flags: KEEPS_GLOBALS, ..Self::default() }
     }
 
+    pub fn writing() -> Self {
+        Self { flags: WRITES, ..Self::default() }
+    }
+
+    pub fn locking() -> Self {
+        Self { flags: LOCKS, ..Self::default() }
+    }
+
+    pub fn external() -> Self {
+        Self { flags: EXTERNAL, ..Self::default() }
+    }
+
+    pub fn setting_locally() -> Self {
+        Self { flags: SETS_LOCALLY, ..Self::default() }
+    }
+
+    /// What unreadable code may reach in a database of which nothing is known.
+    pub fn reaching_anything() -> Self {
+        Self { flags: REACHABLE, ..Self::default() }
+    }
+
+    /// Does what either does.
+    pub fn and(mut self, other: &Self) -> Self {
+        self.include(other, Via::Same);
+        self
+    }
+
     pub fn pinning(pin: Pin) -> Self {
         Self { pins: Pins::of(&[pin]), ..Self::default() }
     }
@@ -114,6 +153,16 @@ impl Behaviour {
 
     pub fn is_empty(&self) -> bool {
         self.is_inline() && self.flags == 0 && self.draws == Draws::Nothing
+    }
+
+    /// Whether it does anything that matters while the transaction is not lost.
+    pub fn affects_session(&self) -> bool {
+        self.flags & !CONTINUITY != 0 || self.leaves_state() || self.draws != Draws::Nothing
+    }
+
+    /// The part that any unreadable code in the same database may have too.
+    pub fn reachable_part(&self) -> Self {
+        Self { flags: self.flags & REACHABLE, ..Self::default() }
     }
 
     pub fn is_unreadable(&self) -> bool {
@@ -171,11 +220,14 @@ impl Behaviour {
         let measure = |it: &Self| (it.settings.len(), resets(it), it.pins, it.flags, it.draws);
         let before = measure(self);
         if via == Via::Definition {
-            self.flags |= if other.affects_sharing() { DEFINES_CODE } else { 0 };
+            self.flags |= if other.affects_sharing() || other.flags & EXTERNAL != 0 { DEFINES_CODE } else { 0 };
             return measure(self) != before;
         }
         other.settings.iter().for_each(|(name, may_reset)| self.set(name, *may_reset));
         self.flags |= other.flags;
+        if via == Via::Deferred && (other.is_unreadable() || other.leaves_state()) {
+            self.flags |= SETS_LOCALLY;
+        }
         if via == Via::Guess && other.pins.intersects(UNVERIFIABLE) {
             self.pins = self.pins.with(other.pins.without(UNVERIFIABLE));
             self.flags |= if other.outlives_reset() { UNREADABLE | KEEPS_GLOBALS } else { UNREADABLE };
@@ -188,7 +240,7 @@ impl Behaviour {
         }
         self.draws = self.draws.max(match (via, other.draws) {
             (Via::NoDraws, _) | (_, Draws::Nothing) => Draws::Nothing,
-            (Via::Call, _) => Draws::Value,
+            (Via::Call | Via::Deferred, _) => Draws::Value,
             (Via::NewRow, _) => Draws::HiddenValue,
             (_, draws) => draws,
         });
@@ -212,6 +264,10 @@ impl Behaviour {
         facts.creates |= self.flags & CREATES != 0;
         facts.notifies |= self.flags & NOTIFIES != 0;
         facts.uses_temporary |= self.flags & USES_TEMPORARY != 0;
+        facts.may_write |= self.flags & WRITES != 0;
+        facts.locks |= self.flags & LOCKS != 0;
+        facts.is_external |= self.flags & EXTERNAL != 0;
+        facts.sets_locally |= self.flags & SETS_LOCALLY != 0;
         facts.draws = facts.draws.max(self.draws.min(Draws::Value));
     }
 
@@ -221,7 +277,7 @@ impl Behaviour {
             return;
         }
         self.settings.iter().for_each(|(name, may_reset)| found.may_change(name, *may_reset));
-        let has = |flag: u16| self.flags & flag != 0;
+        let has = |flag: u32| self.flags & flag != 0;
         if has(UNREADABLE) {
             found.unreadable();
         }

@@ -32,7 +32,9 @@ impl Evaluation {
 
 /// A regular expression that matches the name of every built-in function that the lexer reports in stored code, and few others.
 pub const WATCHED_FUNCTIONS: &str = "^(set_config|setseed|(last|curr|next|set)val|ts_stat|ts_rewrite|.*_to_xml.*|\
-    pg_(notify|listening_channels|.*advisory.*|.*backup.*|.*replication_(slot|origin_session).*))$";
+    lo_.*|lowrite|pg_(notify|listening_channels|.*advisory.*|.*backup.*|.*replication_(slot|origin).*|log(ical)?_.*|\
+    (cancel|terminate)_backend|reload_conf|rotate_logfile|promote|switch_wal|create_restore_point|wal_replay_.*|\
+    export_snapshot|import_system_collations|stat_reset.*|(clear|restore)_.*_stats))$";
 
 #[derive(Clone, Copy)]
 pub enum Function {
@@ -41,6 +43,16 @@ pub enum Function {
     Unpins,
     ReadsSequence,
     Draws,
+    SetsSequence,
+    Writes,
+    /// It takes an advisory lock that ends with the transaction.
+    Locks,
+    /// It acts at once, on the server or on another session.
+    External,
+    /// It ends a backup, a replication slot or a replication origin's session.
+    EndsReplication,
+    /// `pg_logical_emit_message`, whose first argument says whether a rollback takes the message back.
+    EmitsMessage,
     Notifies,
     NamesBackend,
     SignalsBackend,
@@ -59,6 +71,10 @@ enum After {
     Parenthesis,
     /// `(x).`, after which a function's name calls it on `x`.
     FieldDot,
+    /// `pg_logical_emit_message(`.
+    Message,
+    /// `pg_logical_emit_message(true`.
+    TransactionalMessage,
 }
 
 #[derive(Default)]
@@ -87,15 +103,29 @@ impl Calls {
             None => {}
         }
         let function = token.identifier().and_then(|name| Function::named(name, evaluation, pin_on));
+        self.after = match (self.after, token) {
+            (After::Message, Token::Word(b"true")) => return self.after = After::TransactionalMessage,
+            (After::TransactionalMessage, Symbol(b',')) => After::Other,
+            (After::Message | After::TransactionalMessage, _) => {
+                found.facts.is_external = true;
+                After::Other
+            }
+            (after, _) => after,
+        };
         self.after = match (self.after, token, function) {
             (After::Function(function), Symbol(b'('), _) | (After::FieldDot, _, Some(function)) => {
                 let has_bind = evaluation == Evaluation::Now && found.place == Place::Request;
+                found.facts.may_write |= function.writes();
+                found.facts.locks |= function.locks();
+                found.facts.is_external |= function.is_external();
                 match function {
                     Function::SetConfig => self.open(SetConfig::new(depth, has_bind), found),
                     Function::Pins(pin) => found.pin(pin),
-                    Function::Unpins => found.unpin(),
+                    Function::Unpins | Function::EndsReplication => found.unpin(),
                     Function::ReadsSequence => found.read_sequences(),
-                    Function::Draws => found.draw(Draws::Value),
+                    Function::Draws | Function::SetsSequence => found.draw(Draws::Value),
+                    Function::Writes | Function::Locks | Function::External => {}
+                    Function::EmitsMessage => return self.after = After::Message,
                     Function::RunsSql => found.unreadable(),
                     Function::Notifies => found.facts.notifies = true,
                     Function::NamesBackend => found.facts.names_backend |= found.place == Place::Request,
@@ -149,6 +179,19 @@ impl Calls {
 }
 
 impl Function {
+    fn writes(self) -> bool {
+        matches!(self, Self::Draws | Self::SetsSequence | Self::Writes | Self::EmitsMessage | Self::Notifies)
+    }
+
+    pub fn locks(self) -> bool {
+        matches!(self, Self::Locks | Self::Pins(Pin::AdvisoryLock))
+    }
+
+    pub fn is_external(self) -> bool {
+        matches!(self, Self::External | Self::SetsSequence | Self::EndsReplication)
+            || matches!(self, Self::MakesSlot { .. } | Self::Pins(Pin::Replication))
+    }
+
     /// Runs for every word of every query, and few words have the length and initial of a name that can match.
     #[inline]
     pub fn named(name: &[u8], evaluation: Evaluation, pin_on: &PinOn) -> Option<Self> {
@@ -165,7 +208,8 @@ impl Function {
             b"set_config" => Some(Self::SetConfig),
             b"setseed" => Some(Self::Pins(Pin::UnknownSetting)),
             b"lastval" | b"currval" => Some(Self::ReadsSequence),
-            b"nextval" | b"setval" => Some(Self::Draws),
+            b"nextval" => Some(Self::Draws),
+            b"setval" => Some(Self::SetsSequence),
             b"ts_stat" | b"ts_rewrite" | b"query_to_xml" | b"query_to_xml_and_xmlschema" => Some(Self::RunsSql),
             b"table_to_xml" | b"schema_to_xml" | b"database_to_xml" => Some(Self::RunsSql),
             b"table_to_xml_and_xmlschema" | b"schema_to_xml_and_xmlschema" | b"database_to_xml_and_xmlschema" => {
@@ -187,12 +231,28 @@ impl Function {
             b"pg_backup_stop"
             | b"pg_stop_backup"
             | b"pg_replication_origin_session_reset"
-            | b"pg_drop_replication_slot" => Some(Self::Unpins),
+            | b"pg_drop_replication_slot" => Some(Self::EndsReplication),
             b"pg_advisory_lock"
             | b"pg_advisory_lock_shared"
             | b"pg_try_advisory_lock"
             | b"pg_try_advisory_lock_shared" => Some(Self::Pins(Pin::AdvisoryLock)),
             b"pg_advisory_unlock" | b"pg_advisory_unlock_shared" | b"pg_advisory_unlock_all" => Some(Self::Unpins),
+            b"pg_advisory_xact_lock" | b"pg_advisory_xact_lock_shared" => Some(Self::Locks),
+            b"pg_try_advisory_xact_lock" | b"pg_try_advisory_xact_lock_shared" => Some(Self::Locks),
+            b"pg_logical_emit_message" => Some(Self::EmitsMessage),
+            b"lo_creat" | b"lo_create" | b"lo_from_bytea" | b"lo_import" | b"lo_put" | b"lowrite" => Some(Self::Writes),
+            b"lo_truncate" | b"lo_truncate64" | b"lo_unlink" | b"pg_import_system_collations" => Some(Self::Writes),
+            b"pg_replication_origin_create" | b"pg_replication_origin_drop" => Some(Self::Writes),
+            b"pg_restore_relation_stats" | b"pg_restore_attribute_stats" => Some(Self::Writes),
+            b"pg_clear_relation_stats" | b"pg_clear_attribute_stats" => Some(Self::Writes),
+            b"lo_export" | b"pg_cancel_backend" | b"pg_terminate_backend" | b"pg_reload_conf" => Some(Self::External),
+            b"pg_rotate_logfile" | b"pg_promote" | b"pg_switch_wal" | b"pg_export_snapshot" => Some(Self::External),
+            b"pg_create_restore_point" | b"pg_wal_replay_pause" | b"pg_wal_replay_resume" => Some(Self::External),
+            b"pg_log_backend_memory_contexts" | b"pg_log_standby_snapshot" => Some(Self::External),
+            b"pg_logical_slot_get_changes" | b"pg_logical_slot_get_binary_changes" => Some(Self::External),
+            b"pg_replication_slot_advance" | b"pg_replication_origin_advance" => Some(Self::External),
+            b"pg_sync_replication_slots" => Some(Self::External),
+            _ if name.starts_with(b"pg_stat_reset") => Some(Self::External),
             _ => None,
         }
     }

@@ -40,8 +40,9 @@ impl Command {
             (Self::Listen, Word(_) | Name(_)) => Self::ListenChannel,
             (Self::Listen | Self::ListenChannel, Token::PLACEHOLDER) => return pin(Pin::Listen, found),
             (Self::Notify, Word(_) | Name(_) | Token::PLACEHOLDER) => {
-                found.facts.notifies = true;
-                return Next::Rest(Kind::Other);
+                (found.facts.notifies, found.facts.may_write) = (true, true);
+                // In code, a string that starts a write is taken for a part of an `UPDATE`.
+                return Next::Rest(if found.place == Place::Request { Kind::Write } else { Kind::Other });
             }
             (Self::Load, Token::String(_) | Token::PLACEHOLDER) => return pin(Pin::Load, found),
 

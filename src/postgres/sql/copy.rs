@@ -26,6 +26,11 @@ impl CopyCommand {
     pub fn push(&mut self, token: Token<'_>, depth: u32, found: &mut Findings) {
         // The server accepts either word in either direction.
         let client = matches!(token, Word(b"stdin" | b"stdout"));
+        found.facts.is_external |= match self.state {
+            State::From => token == Word(b"program"),
+            State::To => !client,
+            _ => false,
+        };
         self.state = match (self.state, token) {
             (State::Start, _) => {
                 self.query = (token == Symbol(b'(')).then(Query::default);

@@ -64,7 +64,7 @@ impl Definition {
 
     pub fn push(&mut self, token: Token<'_>, depth: u32, found: &mut Findings) -> Next {
         let Some(object) = self.object else {
-            return self.object_type(token);
+            return self.object_type(token, found);
         };
         if depth > 0 {
             return Next::Stay;
@@ -101,7 +101,7 @@ impl Definition {
         Next::Stay
     }
 
-    fn object_type(&mut self, token: Token<'_>) -> Next {
+    fn object_type(&mut self, token: Token<'_>, found: &mut Findings) -> Next {
         self.object = match token {
             Word(b"temp" | b"temporary") => {
                 self.lifetime = Lifetime::Session;
@@ -109,7 +109,10 @@ impl Definition {
             }
             Word(b"or" | b"replace" | b"global" | b"local" | b"unlogged" | b"unique") => None,
             Word(b"database") => return Next::Database(self.action),
-            Word(b"system" | b"tablespace" | b"subscription") => return Next::Rest(Kind::Stepwise),
+            Word(b"system" | b"tablespace" | b"subscription") => {
+                found.facts.is_external = true;
+                return Next::Rest(Kind::Stepwise);
+            }
             Word(b"table" | b"materialized") => Some(Object::Table),
             Word(b"index" | b"domain") => Some(Object::Checked),
             Word(b"aggregate" | b"operator" | b"cast") => Some(Object::Indirect),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::hints::Hints;
 use super::{Cleanup, Flow, Kind};
 
 /// Everything that riprap needs to know about one Query or Parse message.
@@ -52,6 +53,15 @@ impl Facts {
         (self.statements <= 1).then_some(self.first)
     }
 
+    /// Adds what unreadable code may do if it runs `value`, such as a parameter of a Bind, as SQL.
+    pub fn add_hints(&mut self, value: &[u8]) {
+        if self.effects.as_ref().is_some_and(|effects| effects.runs_unreadable) {
+            let mut hints = Hints::default();
+            hints.feed(value);
+            hints.finish().report_inline(self);
+        }
+    }
+
     /// Whether it begins a transaction, does something in it, and leaves it open.
     pub fn opens_transaction(&self) -> bool {
         self.statements > 1 && self.flow.path(false).inside
@@ -77,6 +87,8 @@ pub struct Effects {
     pub settings: Vec<SettingChange>,
     /// Settings that a top-level `SET LOCAL … TO DEFAULT` resets for the rest of the transaction.
     pub local_resets: Vec<Box<str>>,
+    /// The parameters of the Bind, counted from 0, that name the setting of a `set_config($n, …, true)`.
+    pub local_parameters: Vec<u16>,
     /// State that may be created and cannot be moved to another server connection.
     pub pins: Pins,
     /// A pin may end: `UNLISTEN`, an advisory unlock, `DROP`, `CLOSE`, `DEALLOCATE`, `DISCARD`.

@@ -126,7 +126,7 @@ impl Findings {
 
     pub fn unreadable(&mut self) {
         self.effects().runs_unreadable = true;
-        (self.facts.notifies, self.facts.uses_temporary) = (true, true);
+        (self.facts.notifies, self.facts.uses_temporary, self.facts.may_write) = (true, true, true);
         self.draw(Draws::Value);
     }
 
@@ -245,8 +245,12 @@ impl Findings {
 
     /// An assignment to a setting, whose name is `None` if it cannot be known.
     pub fn assign(&mut self, name: Option<&[u8]>, how: Assignment) {
+        self.facts.sets_locally |= how.local;
         let Some(name) = name.and_then(plain_name) else {
-            if !how.local {
+            if how.local {
+                let effects = self.effects();
+                (effects.sets_query_timeout, effects.sets_idle_timeout) = (true, true);
+            } else {
                 self.unknown_setting();
             }
             return;
@@ -274,6 +278,12 @@ impl Findings {
         if !how.local || self.place == Place::Request && (how.reset || self.has_local_resets()) {
             self.record(&name.to_ascii_lowercase(), how);
         }
+    }
+
+    /// A local assignment to the setting that this parameter of the Bind names.
+    pub fn assign_parameter_locally(&mut self, index: u16) {
+        self.facts.sets_locally = true;
+        self.keep(index, MAX_KEPT, |effects| &mut effects.local_parameters);
     }
 
     fn has_local_resets(&self) -> bool {
@@ -358,6 +368,10 @@ impl Findings {
         self.facts.creates |= inner.facts.creates;
         self.facts.notifies |= inner.facts.notifies;
         self.facts.uses_temporary |= inner.facts.uses_temporary;
+        self.facts.may_write |= inner.facts.may_write;
+        self.facts.locks |= inner.facts.locks;
+        self.facts.is_external |= inner.facts.is_external;
+        self.facts.sets_locally |= inner.facts.sets_locally;
         self.draw(inner.facts.draws.min(Draws::Value));
         self.links.append(&mut inner.links);
         self.has_unseen_call |= inner.has_unseen_call;
@@ -398,11 +412,12 @@ impl Findings {
 
     /// Takes the findings from expressions that a statement stores, and perhaps runs on existing rows.
     pub fn merge_stored(&mut self, stored: &mut Self, may_run: bool) {
-        if stored.effects.is_none() && stored.links.is_empty() {
+        if stored.effects.is_none() && stored.links.is_empty() && !stored.facts.locks && !stored.facts.is_external {
             stored.facts = Facts::default();
             return;
         }
-        let (mut links, behaviour) = (stored.take_links(), Behaviour::of(&stored.take_facts()).sharing_part());
+        let (mut links, whole) = (stored.take_links(), Behaviour::of(&stored.take_facts()));
+        let behaviour = whole.sharing_part().and(&whole.reachable_part());
         let mut passed = Behaviour::default();
         for via in [Via::Definition, Via::Guess].into_iter().take(1 + usize::from(may_run)) {
             links.iter_mut().for_each(|link| link.2 = via);

@@ -20,7 +20,7 @@ pub enum Kind {
     Session,
     /// A query with no visible write: `SELECT`, `VALUES`, `TABLE`, `WITH`, `COPY … TO STDOUT`.
     Read,
-    /// `INSERT`, `UPDATE`, `DELETE`, `MERGE`, `COPY … FROM`, or a query that contains one or has `INTO`.
+    /// `INSERT`, `UPDATE`, `DELETE`, `MERGE`, `COPY … FROM`, `NOTIFY`, or a query that contains one or has `INTO`.
     Write,
     /// Can commit part-way outside a transaction: `CALL`, `DO`, anything `CONCURRENTLY`, `VACUUM`.
     Stepwise,

@@ -1,5 +1,6 @@
 //! Code in a language other than SQL and PL/pgSQL, of which the lexer can read next to nothing.
 
+use super::hints::Hints;
 use super::token::Text;
 use super::token::Token::{self, Name, Word};
 use super::tokenizer::is_word;
@@ -35,10 +36,12 @@ pub fn is_readable(language: &[u8]) -> bool {
 pub struct ForeignCode {
     word: Text,
     uses_globals: bool,
+    hints: Hints,
 }
 
 impl ForeignCode {
     pub fn feed(&mut self, code: &[u8]) {
+        self.hints.feed(code);
         for &byte in code {
             if is_word(byte) && byte != b'$' {
                 self.word.push(byte);
@@ -54,6 +57,6 @@ impl ForeignCode {
         let mut behaviour = if self.uses_globals { Behaviour::pinning(Pin::ServerCode) } else { Behaviour::default() };
         behaviour.include(&Behaviour::unreadable(), Via::Same);
         behaviour.include(&Behaviour::keeping_globals(), Via::Same);
-        behaviour
+        behaviour.and(&self.hints.finish())
     }
 }

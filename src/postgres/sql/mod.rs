@@ -21,6 +21,7 @@ mod escape;
 mod facts;
 mod findings;
 mod flow;
+mod hints;
 mod index;
 mod keywords;
 mod kind;

@@ -8,6 +8,7 @@ use super::calls::{Calls, Evaluation};
 use super::cleanup::Recogniser;
 use super::dynamic::{DynamicSql, Expression};
 use super::findings::{Findings, Place};
+use super::hints::Hints;
 use super::language::ForeignCode;
 use super::nested::{Nested, Purpose};
 use super::skim::skim;
@@ -16,7 +17,7 @@ use super::token::Sink;
 use super::token::Token::{self, Symbol, Word};
 use super::tokenizer::{Ending, Tokenizer};
 use super::uses::{Names, Uses};
-use super::{Dialect, Facts, Index, Kind, Name, PinOn, Use};
+use super::{Behaviour, Dialect, Facts, Index, Kind, Name, PinOn, Use};
 
 /// How deeply strings are scanned as SQL: a `DO` body and its strings, then the same for a nested `DO`.
 const MAX_LEVEL: u8 = 4;
@@ -117,6 +118,7 @@ impl Scanner {
             block: (place == Place::Block).then(Block::default),
             dynamic: None,
             foreign: None,
+            hints: None,
             nested: Nested::default(),
             environment,
             depth: 0,
@@ -136,6 +138,10 @@ impl Scanner {
         });
         if ending == Ending::Overflow {
             script.found.unknown_setting();
+            script.found.facts.may_write = true;
+        }
+        if let Some(hints) = script.hints.take() {
+            hints.finish().report(&mut script.found);
         }
         script.nested.conclude(&mut script.found);
         script.found.close(script.environment.names.index());
@@ -156,6 +162,8 @@ struct Script {
     dynamic: Option<Box<DynamicSql>>,
     /// The body of a `DO`, whose language may be named after it.
     foreign: Option<Box<ForeignCode>>,
+    /// What a request's strings hint at, from the point where it is known to run unreadable code.
+    hints: Option<Box<Hints>>,
     nested: Nested,
     environment: Environment,
     /// Open parentheses and brackets.
@@ -174,7 +182,8 @@ impl Script {
         }
         if let Some(foreign) = self.foreign.take().filter(|_| self.statement.is_foreign_do()) {
             self.nested.finish(&mut Findings::new(Place::Block));
-            foreign.finish().report(&mut self.found);
+            // Only the server knows whether the language is trusted.
+            foreign.finish().and(&Behaviour::external()).report(&mut self.found);
         }
         self.nested.finish(&mut self.found);
         let runs_code = self.statement.runs_code();
@@ -257,6 +266,9 @@ impl Sink for Script {
     }
 
     fn string_start(&mut self) {
+        if self.found.place == Place::Request && self.found.is_unreadable() {
+            self.hints.get_or_insert_default().feed(b";");
+        }
         let purpose = match (&self.block, self.statement.evaluation()) {
             _ if self.statement.is_do() => Purpose::Run,
             _ if self.statement.expects_body() => Purpose::Store,
@@ -277,6 +289,9 @@ impl Sink for Script {
         }
         if let Some(foreign) = &mut self.foreign {
             foreign.feed(part);
+        }
+        if let Some(hints) = &mut self.hints {
+            hints.feed(part);
         }
     }
 

@@ -24,6 +24,8 @@ pub struct SetConfig {
     name_text: Text,
     name: Option<Constant>,
     how: Assignment,
+    /// Only the server knows the value of `is_local`.
+    may_be_local: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +35,7 @@ enum Constant {
     },
     Parameter(u32),
     True,
+    False,
     Null,
     /// The column `name`, which a `WHERE` may restrict to one value: see [`Lookup`].
     NameColumn,
@@ -101,7 +104,10 @@ impl SetConfig {
         match self.position {
             NAME => self.name = constant,
             VALUE => self.how.reset = constant == Some(Constant::Null),
-            _ => self.how.local = matches!(constant, Some(Constant::True | Constant::String { truthy: true })),
+            _ => {
+                self.how.local = matches!(constant, Some(Constant::True | Constant::String { truthy: true }));
+                self.may_be_local = !matches!(constant, Some(Constant::False | Constant::Null));
+            }
         }
         self.position = self.position.saturating_add(1);
     }
@@ -109,13 +115,15 @@ impl SetConfig {
     /// Reports the call, or returns a [`Lookup`] if the rest of the statement gives the setting's name.
     pub fn finish(mut self, found: &mut Findings) -> Option<Lookup> {
         self.end_argument();
+        found.facts.sets_locally |= self.may_be_local;
         match self.name {
             Some(Constant::NameColumn) => return Some(Lookup::new(self.how)),
             Some(Constant::String { .. }) => found.assign(self.name_text.whole(), self.how),
-            Some(Constant::Parameter(number)) if self.has_bind && !self.how.local => {
+            Some(Constant::Parameter(number)) if self.has_bind => {
                 match number.checked_sub(1).and_then(|it| u16::try_from(it).ok()) {
+                    Some(index) if self.how.local => found.assign_parameter_locally(index),
                     Some(index) => found.change(SettingChange::SetParameter(index)),
-                    None => found.unknown_setting(),
+                    None => found.assign(None, self.how),
                 }
             }
             _ => found.assign(None, self.how),
@@ -133,6 +141,7 @@ impl Constant {
             }
             Token::Parameter(number) => Some(Self::Parameter(number)),
             Word(b"true") => Some(Self::True),
+            Word(b"false") => Some(Self::False),
             Word(b"null") => Some(Self::Null),
             Word(b"name") => Some(Self::NameColumn),
             _ => None,

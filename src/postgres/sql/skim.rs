@@ -59,7 +59,7 @@ pub fn skim(sql: &[u8], dialect: Dialect, pin_on: &PinOn, index: Option<&Index>)
 }
 
 fn lone(kind: Kind) -> Facts {
-    Facts { first: kind, statements: 1, flow: Flow::of(kind), ..Facts::default() }
+    Facts { first: kind, statements: 1, flow: Flow::of(kind), may_write: kind == Kind::Write, ..Facts::default() }
 }
 
 fn is_end(sql: &[u8]) -> bool {

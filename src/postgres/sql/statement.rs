@@ -40,6 +40,9 @@ pub struct Statement {
     prepared: bool,
     /// It has no expressions, and fires nothing that an earlier statement has not queued.
     is_inert: bool,
+    /// These two are reported only at its end, since in PL/pgSQL its first word may turn out to be a variable.
+    writes: bool,
+    locks: bool,
 }
 
 impl Statement {
@@ -93,6 +96,14 @@ impl Statement {
             b"analyze" | b"analyse" | b"vacuum" | b"cluster" => found.imply(Name::MAINTENANCE, Use::Call),
             _ => {}
         }
+        self.locks |= word == b"lock";
+        self.writes |= match word {
+            b"create" | b"alter" | b"drop" | b"grant" | b"revoke" | b"comment" | b"security" | b"import" => true,
+            b"refresh" | b"reindex" | b"analyze" | b"analyse" | b"vacuum" | b"cluster" => true,
+            b"truncate" | b"reassign" => true,
+            b"call" | b"do" | b"execute" => found.place == Place::Request,
+            _ => false,
+        };
         self.grammar = match word {
             b"select" | b"values" | b"table" | b"with" | b"insert" | b"update" | b"delete" | b"merge" => {
                 let mut query = Query::default();
@@ -151,6 +162,8 @@ impl Statement {
             Grammar::NoCalls => Kind::Other,
             Grammar::Rest(kind) => kind,
         };
+        found.facts.may_write |= self.writes || kind == Kind::Write;
+        found.facts.locks |= self.locks;
         if self.inner { Kind::Other } else { kind }
     }
 

@@ -110,6 +110,8 @@ impl Uses {
         if evaluation.is_stored() {
             return self.resolve_stored(name, position, uses, is_unseen, names, found);
         }
+        // PL/pgSQL has writes that start no statement, as after `RETURN QUERY`.
+        found.facts.may_write |= found.place == Place::Block && uses.iter().any(|how| Use::WRITES.contains(how));
         if is_unseen {
             found.unseen(text, uses == [Use::Call]);
         }

@@ -26,7 +26,7 @@ fn a_function_does_what_its_body_does() {
         ("reset all", "unpins parser unreadable"),
         ("execute 'create view v as select pg_advisory_lock(1)'", "unreadable defines"),
         (r"perform 'a\'', set_config('app.t', '', false), '\''", "+app.t"),
-        ("set local app.t = 1; perform set_config($1, $2, true), pg_advisory_xact_lock(1)", ""),
+        ("set local app.t = 1; perform set_config($1, $2, true), pg_advisory_xact_lock(1)", "query idle"),
         ("create temp table t () on commit drop", ""),
         ("insert into log values ('set role admin')", ""),
     ] {

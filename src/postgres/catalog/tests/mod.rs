@@ -1,6 +1,7 @@
 //! Surveys of made-up databases. The end-to-end tests cover what only a real server's rows can show.
 
 mod closure;
+mod continuity;
 mod properties;
 mod surveys;
 

@@ -56,6 +56,16 @@ pub struct Overrides {
     pub parser: bool,
 }
 
+impl Overrides {
+    /// The setting called `name` may be set, or any if that is `None`.
+    fn note(&mut self, name: Option<&[u8]>) {
+        let may_be = |known: &str| name.is_none_or(|name| name == known.as_bytes());
+        self.query_timeout |= may_be("statement_timeout");
+        self.idle_timeout |= may_be("idle_in_transaction_session_timeout");
+        self.parser |= PARSER_SETTINGS.into_iter().any(may_be);
+    }
+}
+
 impl DirtyState {
     /// The memory of the names that it has noted.
     #[inline]
@@ -94,6 +104,9 @@ impl DirtyState {
     ) -> bool {
         for change in &effects.settings {
             self.note_change(change, effects, parameters, is_restored, state);
+        }
+        for name in effects.local_parameters.iter().map(|index| bound_name(parameters, *index)) {
+            self.overrides.note(name.as_deref());
         }
         // A new session authorization also takes a default role away.
         let authorizes = |change: &SettingChange| matches!(change, SettingChange::Set(name) if name.as_bytes() == SESSION_AUTHORIZATION);
@@ -153,9 +166,7 @@ impl DirtyState {
             SettingChange::SetParameter(index) => {
                 if let Some(name) = bound_name(parameters, *index) {
                     self.mark(&name, Change::Set);
-                    self.overrides.query_timeout |= name == b"statement_timeout";
-                    self.overrides.idle_timeout |= name == b"idle_in_transaction_session_timeout";
-                    self.overrides.parser |= PARSER_SETTINGS.iter().any(|known| known.as_bytes() == name);
+                    self.overrides.note(Some(&name));
                 }
             }
             SettingChange::ResetAll => {
@@ -383,14 +394,17 @@ mod tests {
 
     #[test]
     fn a_bound_name_lifts_only_the_deadline_that_it_names() {
-        let lifts_silence = |name: &[u8]| {
+        let lifts_silence = |is_local: bool, name: &[u8]| {
             let (mut dirty, state) = (DirtyState::default(), Harness::new().session.client.state);
-            let (facts, parameters) = (state.scan(b"SELECT set_config($1, 'x', false)"), frontend::one_parameter(name));
+            let facts = state.scan(format!("SELECT set_config($1, 'x', {is_local})").as_bytes());
+            let parameters = frontend::one_parameter(name);
             let pins = dirty.pins_of(&facts, &parameters, &state);
             dirty.note(&facts.effects.unwrap(), pins, &parameters, false, &state);
             dirty.overrides.query_timeout
         };
-        assert!(!lifts_silence(b"app.tenant"));
-        assert!(lifts_silence(b"Statement_Timeout") && lifts_silence(b"\xff"));
+        for is_local in [false, true] {
+            assert!(!lifts_silence(is_local, b"app.tenant"));
+            assert!(lifts_silence(is_local, b"Statement_Timeout") && lifts_silence(is_local, b"\xff"));
+        }
     }
 }

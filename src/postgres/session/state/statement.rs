@@ -119,6 +119,7 @@ pub fn user_types(types: &[u8]) -> impl Iterator<Item = u32> {
 /// The same facts, for SQL that may also do what riprap cannot see.
 pub fn unreadable(mut facts: Facts) -> Facts {
     Arc::make_mut(facts.effects.get_or_insert_default()).runs_unreadable = true;
+    facts.may_write = true;
     facts
 }
 

@@ -164,11 +164,14 @@ fn prose_and_ordinary_code_do_nothing() {
             "update t set a = 1",
             "execute 'update ' || quote_ident(t) || ' set ' || quote_ident(c) || ' = 1'",
             "execute format('insert into %I.%I_log values ($1, %L)', tg_table_schema, tg_table_name, v) using new",
-            "execute format('set local %I = 1', n)",
-            "perform set_config(n, v, true)",
             "create function f() returns void as $$ select 1 $$ language sql",
         ],
     );
+}
+
+#[test]
+fn a_local_setting_with_a_computed_name_may_be_either_timeout() {
+    bodies_give("query idle", &["execute format('set local %I = 1', n)", "perform set_config(n, v, true)"]);
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn facts(sql: &str) -> Facts {
     facts_in(sql.as_bytes(), Dialect::default())
 }
 
-/// The effects in a line: `+set`, `-reset`, `~local reset`, `$parameter`, `!pin`, `?unseen`, and words for the rest.
+/// The effects in a line: `+set`, `-reset`, `~local reset`, `$parameter`, `~$local parameter`, `!pin`, `?unseen`, and words for the rest.
 pub fn summary(facts: &Facts) -> String {
     let Some(effects) = &facts.effects else {
         return String::new();
@@ -51,6 +51,7 @@ pub fn summary(facts: &Facts) -> String {
         SettingChange::ResetAll => "-*".into(),
     });
     let settings = settings.chain(effects.local_resets.iter().map(|name| format!("~{name}")));
+    let settings = settings.chain(effects.local_parameters.iter().map(|index| format!("~${index}")));
     let pins = effects.pins.iter().map(|pin| format!("!{}", pin.name()));
     let prepared = effects.prepared.iter();
     let prepared = prepared.map(|(verb, name)| format!("{verb:?}:{}", name.escape_ascii()));

@@ -68,7 +68,6 @@ fn what_ends_with_the_transaction_costs_nothing() {
             "set local app.tenant = 1",
             "set local role a",
             "set local session authorization a",
-            "set local é.x = 1",
             "set local search_path = pg_catalog, pg_temp",
             "set transaction isolation level serializable",
             "set session transaction read only",
@@ -78,14 +77,16 @@ fn what_ends_with_the_transaction_costs_nothing() {
             "reset transaction isolation level",
             "select set_config('transaction_isolation', 'serializable', false)",
             "select set_config('app.tenant', $1, true)",
-            "select set_config($1, $2, TRUE), set_config(k, f(v, 1), 't'::boolean) from s",
-            "select set_config('a' || b, (array[1, 2])[1]::text, (true))",
             "select set_config(is_local => true, setting_name := 'a', new_value => 'b')",
         ],
     );
     check(&[
         ("set local statement_timeout = 0", "query"),
         ("set local time zone 'UTC'", "parser"),
+        ("set local é.x = 1", "query idle"),
+        ("select set_config($1, $2, TRUE), set_config($3, $4, true)", "~$0 ~$2"),
+        ("select set_config(k, f(v, 1), 't'::boolean) from s", "query idle"),
+        ("select set_config('a' || b, (array[1, 2])[1]::text, (true))", "query idle"),
         ("select set_config('idle_in_transaction_session_timeout', '0', true)", "idle"),
     ]);
 }

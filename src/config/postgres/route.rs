@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::config::read::{Section, choice};
 use crate::config::values::ensure_servers;
-use crate::config::{Address, Glob, Timeout};
+use crate::config::{Address, ByteSize, Glob, Timeout};
 
 /// Postgres keeps its timeouts as milliseconds in an `int`.
 const MAX_SERVER_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -44,6 +44,9 @@ pub struct Route {
     pub keepalive: Timeout,
     /// 0 is no cap.
     pub max_connections: usize,
+    pub resolve_commits: bool,
+    pub replay_transactions: bool,
+    pub max_journal: ByteSize,
     /// For each of [`Self::bounds`], whether one of `[[postgres.routes]]` itself sets it.
     pub own_bounds: [bool; 3],
 }
@@ -80,6 +83,9 @@ impl Route {
             outage_timeout: section.optional("outage_timeout").unwrap_or(base.outage_timeout),
             keepalive: section.or("keepalive", base.keepalive),
             max_connections: section.or("max_connections", base.max_connections),
+            resolve_commits: section.or("resolve_commits", base.resolve_commits),
+            replay_transactions: section.or("replay_transactions", base.replay_transactions),
+            max_journal: section.or("max_journal", base.max_journal),
             own_bounds: [false; 3],
         };
         if !inherits_outage_timeout && !section.has("outage_timeout") {
@@ -130,6 +136,9 @@ impl Default for Route {
             outage_timeout: Timeout::from_secs(15),
             keepalive: Timeout::from_secs(30),
             max_connections: 20,
+            resolve_commits: true,
+            replay_transactions: true,
+            max_journal: ByteSize(1 << 20),
             own_bounds: [false; 3],
         }
     }

@@ -13,6 +13,7 @@ use super::registry::{ClientPermit, Done, Request};
 use super::shared::{Shared, ShutdownPhase};
 use super::signaller::{self, Signaller};
 use crate::net::{self, Stream, Timer};
+use crate::postgres::continuity::Finding;
 use crate::postgres::memory::{Reservation, Use};
 use crate::postgres::pool::{GrantMailbox, Lease, Pool, ServerSocket, overflow, serve_listeners};
 use crate::postgres::session::{Action, CheckoutRequest, Event, RunState, Session};
@@ -36,6 +37,7 @@ pub(super) struct Driver {
     awaits_grant: bool,
     /// The cancel that is on its way to the server.
     cancelling: Option<Pin<Box<dyn Future<Output = bool> + Send>>>,
+    look_up: Option<Pin<Box<dyn Future<Output = Finding> + Send>>>,
     /// The client's request for that cancel.
     cancel: Option<Done>,
     /// Once the client has signalled another by its id.
@@ -79,6 +81,7 @@ impl Driver {
             grants,
             awaits_grant: false,
             cancelling: None,
+            look_up: None,
             cancel: None,
             signaller: None,
             is_pinned: false,
@@ -206,6 +209,9 @@ impl Driver {
             self.granted(grant, now);
             moved = true;
         }
+        if self.look_up.is_some() {
+            moved |= self.poll_look_up(cx, now);
+        }
         if let Some(Poll::Ready(delivered)) = self.cancelling.as_mut().map(|cancel| cancel.as_mut().poll(cx)) {
             self.cancelling = None;
             self.session.cancel_ended(delivered, now);
@@ -236,6 +242,17 @@ impl Driver {
                 _ = answer.send(signaller::location(&self.pool, self.session.locate(interrupt, now)));
             }
         }
+    }
+
+    #[cold]
+    fn poll_look_up(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+        self.look_up.take_if(|_| !self.session.is_looking_up());
+        let Some(Poll::Ready(finding)) = self.look_up.as_mut().map(|future| future.as_mut().poll(cx)) else {
+            return false;
+        };
+        self.look_up = None;
+        self.session.looked_up(finding, now);
+        true
     }
 
     fn write(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
@@ -319,6 +336,8 @@ impl Driver {
                 }
             }
             Action::Cancel => self.cancelling = self.server.as_ref().map(|socket| Box::pin(socket.cancel()) as _),
+            Action::LookUp(inquiry) => self.look_up = Some(Box::pin(self.pool.look_up(*inquiry))),
+            Action::Notify(Event::Recovered(outcome)) => self.pool.recovered(outcome),
             Action::Notify(Event::CloseIdle(database)) => self.shared.clusters.close_connections(&database),
             Action::Notify(Event::Signalled(reason, began)) => self.shared.signalled(self.address, reason, began),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),
@@ -393,6 +412,7 @@ impl Driver {
         }
         self.awaits_grant = false;
         self.join_new_pool();
+        self.look_up = self.session.inquiry().map(|inquiry| Box::pin(self.pool.look_up(inquiry)) as _);
         if let Some(checkout) = self.session.checkout_request() {
             self.acquire(checkout, now);
             self.run_actions(now);

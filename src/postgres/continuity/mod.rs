@@ -12,7 +12,7 @@ mod runs;
 mod start;
 mod synchronous_commit;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod verdict;
 
 pub use inquiry::{Backend, Finding, Inquiry, NotCommitted};

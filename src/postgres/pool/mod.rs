@@ -103,6 +103,10 @@ impl Pool {
             idle_timeout: route.idle_in_transaction_timeout.get(),
             connect_timeout: route.connect_timeout.get(),
             replay_reads: settings.replay_reads,
+            resolve_commits: route.resolve_commits,
+            replay_transactions: route.replay_transactions,
+            max_journal: usize::try_from(route.max_journal.0).unwrap_or(usize::MAX),
+            replays: Arc::default(),
             max_prepared: settings.max_prepared_statements,
             pin_on: PinOn::new(&settings.pin_on),
             codes: Codes(settings.signals.clone()),
@@ -121,6 +125,7 @@ impl Pool {
     fn inherit(&mut self, old: &Self) {
         let Some(session_config) = Arc::get_mut(&mut self.session_config) else { return };
         self.account = old.account.clone();
+        session_config.replays = old.session_config.replays.clone();
         session_config.sequences = old.session_config.sequences.clone();
         if Arc::ptr_eq(&self.pools, &old.pools) {
             self.pinned = old.pinned.clone();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::pin_slots::PinSlots;
+use super::replay::ReplayOrder;
 use super::sequences::SequenceUse;
 use super::surveyor::Surveyor;
 use crate::config::Mode;
@@ -23,6 +24,10 @@ pub struct SessionConfig {
     pub idle_timeout: Option<Duration>,
     pub connect_timeout: Option<Duration>,
     pub replay_reads: bool,
+    pub resolve_commits: bool,
+    pub replay_transactions: bool,
+    pub max_journal: usize,
+    pub replays: Arc<ReplayOrder>,
     /// How many prepared statements one server connection may hold.
     pub max_prepared: usize,
     pub pin_on: PinOn,

@@ -62,7 +62,8 @@ impl Session {
 
     /// Whether a message is held for something other than the client's own statements.
     fn is_kept_waiting(&self) -> bool {
-        self.client.reader.is_held() && !self.link.connection().is_some_and(ServerConnection::is_using_data)
+        let is_own_doing = |it: &ServerConnection| it.is_using_data() || it.waits_for_client(&self.client);
+        self.client.reader.is_held() && !self.link.connection().is_some_and(is_own_doing)
     }
 
     #[inline]

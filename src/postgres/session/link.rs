@@ -4,6 +4,7 @@ use super::checkout::{CheckoutRequest, CloseReason};
 use super::client::Event;
 use super::loss::{Checkout, Recovery};
 use super::server::ServerConnection;
+use crate::postgres::continuity::Inquiry;
 use crate::postgres::signal::Signal;
 use crate::postgres::sql::Pins;
 
@@ -16,6 +17,8 @@ pub enum ServerLink {
     Attached(Box<ServerConnection>),
     /// The connection was lost. The requests that are to be repeated are back in the client's reader.
     Recovering(Box<Recovery>),
+    /// The connection was lost, and riprap is asking a server what became of the transaction.
+    LookingUp,
     /// The connection was lost with this state, which the client relies on. Unless the client drops
     /// the state with a reset, its next request gets this fatal error.
     Broken(Pins, Box<Signal>),
@@ -79,5 +82,7 @@ pub enum Action {
     Close(CloseReason),
     /// Send a cancel for the server connection, and answer with `Session::cancel_ended`.
     Cancel,
+    /// Find out what became of a transaction, and answer with `Session::looked_up` if it `is_looking_up` still.
+    LookUp(Box<Inquiry>),
     Notify(Event),
 }

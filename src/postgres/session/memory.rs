@@ -37,10 +37,12 @@ impl Session {
     /// What the session can give up without its client noticing.
     #[inline]
     fn optional_bytes(&self) -> usize {
-        0
+        self.link.connection().map_or(0, ServerConnection::optional_size)
     }
 
-    fn drop_optional(&mut self) {}
+    fn drop_optional(&mut self) {
+        self.link.connection_mut().into_iter().for_each(ServerConnection::drop_optional);
+    }
 
     /// Gives the server connection back to the pool, or closes it if there is no room for what the client left on it.
     #[inline]

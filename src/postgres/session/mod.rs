@@ -15,6 +15,7 @@ mod memory;
 mod pin_slots;
 mod process_ids;
 mod query;
+mod replay;
 mod request;
 mod sequences;
 mod server;
@@ -38,14 +39,16 @@ use loss::{Cause, Checkout, Goal, Next, Recovery, Snapshot};
 pub use pin_slots::{PinLimit, PinSlot, PinSlots};
 pub use process_ids::{Address, LOGIN_IDS, Location, Target};
 use query::ReadCheck;
+use replay::LostTransaction;
 use server::Exit;
 pub use server::ServerConnection;
 use state::SessionState;
 pub use state::{LoginInfo, Reported, Settings, literal};
 pub use surveyor::Surveyor;
 
+use super::continuity::{Finding, Hindrance, Inquiry, Outcome};
 use super::signal::{Fault, Signal};
-use super::sql::Interrupt;
+use super::sql::{Interrupt, Kind};
 use super::wire::frontend::{Message, SYNC};
 use super::wire::{Frame, Malformed, Notice, SqlState};
 use crate::net::Buffer;
@@ -77,6 +80,9 @@ impl Session {
     pub fn client_sent(&mut self, bytes: &[u8], now: Instant) {
         self.note_silence(now);
         self.client.last_activity = now;
+        if let Some(reader) = self.client.lost.as_mut().and_then(|lost| lost.own_reader()) {
+            return reader.push(bytes);
+        }
         let taken = if self.client.reader.inbox().is_empty() { self.handle_messages(bytes, now) } else { 0 };
         self.client.reader.push(bytes.get(taken..).unwrap_or_default());
         if !self.client.reader.is_held() {
@@ -88,6 +94,8 @@ impl Session {
     pub fn client_left(&mut self, now: Instant) {
         if !self.is_connected() {
             return;
+        } else if self.client.lost.is_some() {
+            return self.end(None, now);
         }
         if self.left_work_to_finish() {
             self.ends_at = Some(now + HANG_UP_GRACE);
@@ -130,6 +138,10 @@ impl Session {
     /// The pool's yes to [`Action::Acquire`], for a session that [`Self::is_waiting`].
     pub fn granted(&mut self, mut connection: Box<ServerConnection>, now: Instant) {
         if let Some(checkout) = self.link.take_checkout() {
+            let is_new_work = checkout.recovery.is_none() && self.client.lost.is_none();
+            if is_new_work && self.client.yield_to_replays(connection.opened(), now) {
+                return self.actions.push_back(Action::Release(connection));
+            }
             connection.attach(checkout, &mut self.client, now);
             self.link = ServerLink::Attached(connection);
             self.advance(now);
@@ -140,7 +152,27 @@ impl Session {
     /// could lack its settings, or write after the client had given up on both.
     pub fn refused(&mut self, error: Fault, now: Instant) {
         if let Some(checkout) = self.link.take_checkout() {
-            self.reject(checkout.recovery, error.clone(), Some(error), now);
+            match self.client.lost {
+                Some(_) => self.recover(replay::Next::GiveUp(Hindrance::NoServer), now),
+                None => self.reject(checkout.recovery, error.clone(), Some(error), now),
+            }
+            self.advance(now);
+        }
+    }
+
+    /// The question of [`Action::LookUp`], for as long as the session waits for its answer.
+    pub fn inquiry(&self) -> Option<Inquiry> {
+        Some(self.client.lost.as_ref().filter(|_| self.is_looking_up())?.inquiry(&self.client.state))
+    }
+
+    pub fn is_looking_up(&self) -> bool {
+        matches!(self.link, ServerLink::LookingUp)
+    }
+
+    pub fn looked_up(&mut self, finding: Finding, now: Instant) {
+        if let (ServerLink::LookingUp, Some(lost)) = (&self.link, &mut self.client.lost) {
+            let next = lost.looked_up(finding);
+            self.recover(next, now);
             self.advance(now);
         }
     }
@@ -148,6 +180,13 @@ impl Session {
     /// A cancel request has come for this client. It is meant for a statement that uses data, so
     /// if none is running it goes to the first that is held.
     pub fn cancel(&mut self, now: Instant) {
+        if let Some(lost) = &self.client.lost {
+            if lost.has_requests() || lost.backlog().unwrap_or(self.client.reader.inbox().len()) > 0 {
+                self.recover(replay::Next::GiveUp(Hindrance::Cancelled), now);
+                self.advance(now);
+            }
+            return;
+        }
         let is_running = self.link.connection().is_some_and(ServerConnection::is_using_data);
         let is_for_held = self.client.reader.is_held() && !is_running;
         if self.link.connection_mut().is_some_and(|connection| connection.start_cancel(is_for_held)) {
@@ -194,7 +233,7 @@ impl Session {
     /// When [`Self::tick`] is next due. A wait in the pool has the pool's deadline instead.
     pub fn deadline(&self) -> Option<Instant> {
         let wake_time = self.link.connection().and_then(ServerConnection::wake_time);
-        self.timeout().into_iter().chain(wake_time).chain(self.client.pin_deadline()).chain(self.probe_time()).min()
+        self.timeout().into_iter().chain(wake_time).chain(self.client.wait_deadline()).chain(self.probe_time()).min()
     }
 
     /// When the session gives up waiting for its client or its server.
@@ -203,6 +242,7 @@ impl Session {
         let client = &self.client;
         self.ends_at.or_else(|| self.drain_deadline()).or_else(|| match &self.link {
             ServerLink::Attached(connection) => connection.deadline(client).map(|(deadline, _)| deadline),
+            ServerLink::Waiting(_) if client.lost.is_some() => None,
             ServerLink::Waiting(checkout) if checkout.recovery.as_ref().is_some_and(|it| it.goal() == Goal::Close) => {
                 None
             }
@@ -284,6 +324,9 @@ impl Session {
 
     /// Reading goes on a little past a held message, so that a client that vanishes is noticed.
     pub fn wants_client_bytes(&self) -> bool {
+        if let Some(backlog) = self.client.lost.as_ref().and_then(|lost| lost.backlog()) {
+            return backlog < READ_AHEAD;
+        }
         let backlog = self.link.connection().map_or(self.client.writer.backlog(), ServerConnection::backlog);
         self.is_connected() && backlog < READ_AHEAD && !self.has_read_ahead()
     }
@@ -344,6 +387,7 @@ impl Session {
     fn is_drained(&self) -> bool {
         self.client.run_state == RunState::Draining
             && self.is_connected()
+            && self.client.lost.is_none()
             && match self.link {
                 ServerLink::Idle => self.client.transaction.is_none() && self.client.reader.rejection().is_none(),
                 ServerLink::Broken(..) => true,
@@ -360,18 +404,96 @@ impl Session {
 
     /// Does everything that the latest event has made possible.
     fn advance(&mut self, now: Instant) {
-        self.advance_connection(now);
-        if self.client.listening.is_some() {
-            self.deliver(now);
+        if self.client.lost.is_some() {
+            self.advance_recovery(now);
         }
+        if self.client.lost.is_none() {
+            self.advance_connection(now);
+            if self.client.listening.is_some() {
+                self.deliver(now);
+            }
+        }
+        self.handle_inbox(now);
+        if let Some(connection) = self.link.connection_mut().filter(|_| self.client.reader.inbox().is_empty()) {
+            connection.close_idle_request(&mut self.client, now);
+        }
+    }
+
+    #[inline]
+    fn handle_inbox(&mut self, now: Instant) {
         if !self.client.reader.inbox().is_empty() {
             let mut inbox = self.client.reader.take_inbox();
             inbox.consume(self.handle_messages(&inbox, now));
             self.client.reader.unread(inbox);
         }
-        if let Some(connection) = self.link.connection_mut().filter(|_| self.client.reader.inbox().is_empty()) {
-            connection.close_idle_request(&mut self.client, now);
+    }
+
+    /// Takes the lost transaction as far as it can go without a further event.
+    #[cold]
+    fn advance_recovery(&mut self, now: Instant) {
+        while let Some(next) = self.poll_recovery(false).or_else(|| {
+            self.advance_connection(now);
+            self.poll_recovery(false).or_else(|| {
+                self.client.lost.as_ref().filter(|lost| lost.is_replaying())?;
+                self.handle_inbox(now);
+                let has_sent_all = self.client.reader.inbox().is_empty();
+                let is_stuck = has_sent_all && self.link.connection_mut().is_some_and(|it| !it.is_working());
+                self.poll_recovery(is_stuck)
+            })
+        }) {
+            self.recover(next, now);
         }
+    }
+
+    fn poll_recovery(&mut self, is_stuck: bool) -> Option<replay::Next> {
+        let mut lost = self.client.lost.take()?;
+        let next = lost.poll(&self.client, is_stuck);
+        self.client.lost = Some(lost);
+        next.or(matches!(self.link, ServerLink::Idle).then_some(replay::Next::GiveUp(Hindrance::Interrupted)))
+    }
+
+    /// Takes the `next` step for the lost transaction.
+    fn recover(&mut self, next: replay::Next, now: Instant) {
+        if self.is_looking_up() {
+            self.link = ServerLink::Idle;
+        }
+        match next {
+            replay::Next::LookUp(inquiry) => {
+                self.link = ServerLink::LookingUp;
+                self.actions.push_back(Action::LookUp(inquiry));
+            }
+            replay::Next::Acquire(lost_at) => self.acquire(None, Some(lost_at), now),
+            replay::Next::Replayed => {
+                let Some(lost) = self.client.lost.take() else { return };
+                lost.finish(self.link.connection_mut(), &mut self.client);
+                self.client.events.push_back(Event::Recovered(Outcome::Replayed));
+                if !self.client.reader.inbox().is_empty() {
+                    self.client.yield_to_replays(now, now);
+                }
+                self.client.last_activity = now;
+            }
+            replay::Next::Committed => {
+                let Some((mut connection, cause)) = self.abandon_recovery() else { return };
+                connection.supply_commit(&mut self.client, now);
+                self.client.events.push_back(Event::Recovered(Outcome::Committed));
+                self.report_loss(Some(connection), cause, None, now);
+            }
+            replay::Next::GiveUp(hindrance) => {
+                let Some((connection, cause)) = self.abandon_recovery() else { return };
+                self.report_loss(Some(connection), cause, Some(hindrance), now);
+            }
+        }
+    }
+
+    /// Ends any look-up or replay, and gives the connection that was lost before it.
+    fn abandon_recovery(&mut self) -> Option<(Box<ServerConnection>, Cause)> {
+        self.client.lost.as_ref()?;
+        self.stop_waiting();
+        if let Some(connection) = self.link.take_connection() {
+            self.close(&connection, None);
+        }
+        self.link = ServerLink::Idle;
+        Some(self.client.lost.take()?.abandon(&mut self.client))
     }
 
     /// Gives a client between transactions its notifications, or ends it if it may have missed one.
@@ -472,18 +594,32 @@ impl Session {
         if self.is_out_of_memory() {
             return Ok(Step::Hold);
         }
+        if let Some(lost) = self.client.lost.as_ref().filter(|lost| !lost.is_replaying()) {
+            // A client that gives its transaction up need not wait for a server.
+            let (is_idle, facts) = (!lost.has_requests(), self.client.facts_of(message));
+            let rolls_back = facts.is_some_and(|facts| matches!(facts.first, Kind::Rollback { .. }));
+            if !(is_idle && (rolls_back || message == Message::Terminate)) {
+                return Ok(Step::Hold);
+            }
+            let lost = self.abandon_recovery();
+            lost.into_iter().for_each(|(connection, cause)| self.report_loss(Some(connection), cause, None, now));
+            return Ok(Step::Took(0));
+        } else if self.client.may_be_woken() && self.client.is_yielding(now) {
+            return Ok(Step::Hold);
+        }
         if self.is_drained() && message.asks_for_work() && self.client.cleanup_in(message, frame).is_none() {
             return Ok(Step::Hold);
         }
         match &mut self.link {
             ServerLink::Attached(connection) => {
                 if !connection.yields_before(message, &mut self.client, now) {
-                    return connection.forward(message, frame, &mut self.client, now);
+                    let following = bytes.get(frame.raw.len()..).unwrap_or_default();
+                    return connection.forward(message, frame, following, &mut self.client, now);
                 }
                 self.advance_connection(now);
                 Ok(Step::Took(0))
             }
-            ServerLink::Waiting(_) => Ok(Step::Hold),
+            ServerLink::Waiting(_) | ServerLink::LookingUp => Ok(Step::Hold),
             ServerLink::Broken(state, signal) => {
                 if let Some(ended) =
                     self.client.cleanup_in(message, frame).filter(|_| self.client.transaction.is_none())
@@ -514,7 +650,7 @@ impl Session {
     fn check_out(&mut self, message: Message<'_>, following: &[u8], now: Instant) -> Step {
         let recovery = self.stop_waiting();
         match if recovery.is_none() { self.client.prepare_to_check_out(message, following, now) } else { Ok(()) } {
-            Ok(()) => self.acquire(recovery, now),
+            Ok(()) => self.acquire(recovery, None, now),
             Err(Obstacle::Wait) => {}
             Err(Obstacle::Refuse(error)) => {
                 self.reject(None, error, None, now);
@@ -525,8 +661,8 @@ impl Session {
     }
 
     #[inline]
-    fn acquire(&mut self, recovery: Option<Box<Recovery>>, now: Instant) {
-        let (state, opened_after) = (&self.client.state, recovery.as_ref().map(|recovery| recovery.lost_at()));
+    fn acquire(&mut self, recovery: Option<Box<Recovery>>, lost_at: Option<Instant>, now: Instant) {
+        let (state, opened_after) = (&self.client.state, recovery.as_ref().map(|it| it.lost_at()).or(lost_at));
         let request = CheckoutRequest {
             since: now,
             opened_after,
@@ -572,16 +708,54 @@ impl Session {
         }
     }
 
-    /// Closes the server connection, if there is one, and carries out what [`loss::classify`] decides.
+    /// Closes a `connection` that the link no longer has.
+    fn close(&mut self, connection: &ServerConnection, cause: Option<&Cause>) {
+        let reason = cause.and_then(Cause::close_reason);
+        self.close_connection(reason.unwrap_or_else(|| connection.close_reason(&self.client)));
+    }
+
+    /// Closes the server connection, if there is one. Its transaction is looked up or replayed, or else the loss is reported.
     fn lose(&mut self, cause: Cause, now: Instant) {
-        let (lost, server_start, reported) = match self.link.take_connection() {
-            Some(connection) => {
-                self.close_connection(cause.close_reason().unwrap_or_else(|| connection.close_reason(&self.client)));
-                connection.into_lost(&self.client)
+        let may_recover = !matches!(cause, Cause::Shutdown | Cause::OutOfMemory)
+            && !self.client.writer.is_closed()
+            && !self.client.process_ids.is_terminated_by(&cause, now);
+        if !may_recover && let Some((connection, _)) = self.abandon_recovery() {
+            return self.report_loss(Some(connection), cause, None, now);
+        }
+        let Some(mut connection) = self.link.take_connection() else { return self.report_loss(None, cause, None, now) };
+        self.close(&connection, Some(&cause));
+        let client = &mut self.client;
+        let (lost, next) = if let Some(mut lost) = client.lost.take() {
+            let next = lost.lost_again(connection.backend().cloned(), &cause, client, now);
+            (lost, next)
+        } else {
+            match if may_recover { connection.remains(&cause, client) } else { Err(None) } {
+                Ok(remains) => {
+                    let mut lost = LostTransaction::new(connection, remains, cause, client, now);
+                    let next = lost.begin(&client.state);
+                    (lost, next)
+                }
+                Err(hindrance) => return self.report_loss(Some(connection), cause, hindrance, now),
             }
+        };
+        client.lost = Some(lost);
+        client.reader.forget_facts();
+        self.recover(next, now);
+    }
+
+    /// Carries out what [`loss::classify`] decides for a `connection` that has been closed.
+    fn report_loss(
+        &mut self,
+        connection: Option<Box<ServerConnection>>,
+        cause: Cause,
+        hindrance: Option<Hindrance>,
+        now: Instant,
+    ) {
+        let (mut lost, journal, server_start, reported) = match connection {
+            Some(connection) => connection.into_lost(&mut self.client),
             None => {
                 let recovery = self.stop_waiting();
-                (Snapshot { recovery, ..Snapshot::default() }, Box::default(), Reported::default())
+                (Snapshot { recovery, ..Snapshot::default() }, Default::default(), Box::default(), Reported::default())
             }
         };
         let client = &mut self.client;
@@ -591,7 +765,10 @@ impl Session {
         if client.process_ids.is_terminated_by(&cause, now) {
             return self.end((!lost.is_inside_reply).then(|| process_ids::termination().into()), now);
         }
+        lost.hindrance = hindrance;
         let plan = loss::classify(&cause, &client.transaction, &lost, now);
+        let outcome = hindrance.map(if plan.is_in_doubt { Outcome::Unknown } else { Outcome::Lost });
+        client.events.extend(outcome.map(Event::Recovered));
         let (answered, unanswered) = lost.requests.split_at(plan.answers.len());
         (client.transaction, client.last_activity) = (plan.transaction, now);
         client.reader.stop_streaming();
@@ -608,30 +785,31 @@ impl Session {
             }
             if request.is_closed { client.writer.ready(answer.status) } else { client.reader.skip_rest_of(request) }
         }
-        let recover = |goal, requests, state| {
-            let check = (goal != Goal::Repeat).then(|| ReadCheck::new(requests, state)).flatten();
+        let start_of = |index: usize| unanswered.get(index).map_or(journal.end(), |request| request.start);
+        let messages = |count: usize| journal.get(start_of(0)..start_of(count)).unwrap_or_default();
+        let recover = |goal, count, state| {
+            let check = (goal != Goal::Repeat).then(|| ReadCheck::new(messages(count), state)).flatten();
             Recovery::new(goal, cause, check, server_start, now)
         };
         match plan.next {
             Next::Continue => {}
             Next::Repeat { goal, drops_replies } => {
-                let mut journals = Buffer::default();
-                unanswered.iter().flat_map(|request| &request.journal).for_each(|journal| journals.push(journal));
-                client.reader.unread(journals);
+                let mut repeated = Buffer::default();
+                repeated.push(messages(unanswered.len()));
+                client.reader.unread(repeated);
                 if drops_replies {
                     client.writer.start_repeating();
                 }
-                let first = unanswered.get(..1).unwrap_or_default();
                 self.link =
-                    goal.map_or(ServerLink::Idle, |goal| ServerLink::Recovering(recover(goal, first, &client.state)));
+                    goal.map_or(ServerLink::Idle, |goal| ServerLink::Recovering(recover(goal, 1, &client.state)));
             }
             Next::Checkout(_) if client.reader.rejection().is_some() => {}
             Next::Checkout(request) => self.wait(Checkout { request, recovery: lost.recovery }),
             Next::CheckAndClose => {
-                let recovery = recover(Goal::Close, unanswered, &client.state);
+                let recovery = recover(Goal::Close, unanswered.len(), &client.state);
                 // A client that has cancelled does not wait for the catalog.
                 match recovery.pending_check().filter(|_| client.reader.rejection().is_none()) {
-                    Some(_) => self.acquire(Some(recovery), now),
+                    Some(_) => self.acquire(Some(recovery), None, now),
                     None => self.reject(Some(recovery), Signal::session_lost().into(), None, now),
                 }
             }
@@ -642,6 +820,7 @@ impl Session {
 
     /// Ends the session. Its server connection is still cleaned up, or closed.
     fn end(&mut self, error: Option<Fault>, now: Instant) {
+        self.abandon_recovery();
         let connection = self.link.connection();
         let busy = connection.filter(|it| it.is_busy(&self.client)).map(|it| it.close_reason(&self.client));
         if let Some(error) = error.filter(|_| !connection.is_some_and(ServerConnection::is_streaming_to_client)) {

@@ -53,6 +53,12 @@ impl Facts {
         (self.statements <= 1).then_some(self.first)
     }
 
+    /// Whether it is a `COMMIT` alone, which begins no new transaction.
+    #[inline]
+    pub fn is_lone_commit(&self) -> bool {
+        self.lone() == Some(Kind::Commit { chain: false })
+    }
+
     /// Adds what unreadable code may do if it runs `value`, such as a parameter of a Bind, as SQL.
     pub fn add_hints(&mut self, value: &[u8]) {
         if self.effects.as_ref().is_some_and(|effects| effects.runs_unreadable) {
@@ -135,6 +141,11 @@ impl Effects {
             SettingChange::ResetAll => !is_identity || self.cleanups.contains(&Cleanup::DiscardAll),
             _ => false,
         })
+    }
+
+    pub fn may_change_query_timeout(&self) -> bool {
+        const NAME: &str = "statement_timeout";
+        self.sets_query_timeout || self.resets(NAME.as_bytes()) || self.local_resets.iter().any(|name| **name == *NAME)
     }
 
     /// The pins whose state is certain to be gone once the cleanups have run.

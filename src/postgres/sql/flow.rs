@@ -11,6 +11,10 @@ pub struct Flow {
     pub acts: bool,
     /// Some statement begins or ends a transaction block.
     pub delimits: bool,
+    /// Some statement ends one.
+    pub ends: bool,
+    /// Every statement is a query, DML or a change to the session, which acts the same inside a block as outside.
+    pub is_plain: bool,
     /// Some statement is a [`Kind::Read`].
     pub reads: bool,
     /// Some statement is visibly able to change data.
@@ -47,6 +51,8 @@ impl Flow {
                 kind,
                 Kind::Begin(_) | Kind::Commit { .. } | Kind::Rollback { .. } | Kind::PrepareTransaction
             ),
+            ends: matches!(kind, Kind::Commit { .. } | Kind::Rollback { .. } | Kind::PrepareTransaction),
+            is_plain: matches!(kind, Kind::Empty | Kind::Session | Kind::Read | Kind::Write),
             reads: kind == Kind::Read,
             writes: !uses_no_data && kind != Kind::Read,
         }
@@ -78,6 +84,8 @@ impl Flow {
             from_inside: join(self.from_inside),
             acts: self.acts || next.acts,
             delimits: self.delimits || next.delimits,
+            ends: self.ends || next.ends,
+            is_plain: self.is_plain && next.is_plain,
             reads: self.reads || next.reads,
             writes: self.writes || next.writes,
         }

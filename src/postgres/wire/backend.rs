@@ -50,8 +50,13 @@ impl Status {
         [Self::Idle, Self::InBlock, Self::Failed].into_iter().find(|status| body == [*status as u8])
     }
 
+    /// The ReadyForQuery that says it.
+    pub fn message(self) -> [u8; 6] {
+        [READY, 0, 0, 0, 5, self as u8]
+    }
+
     pub fn write(self, out: &mut Buffer) {
-        out.push(&[READY, 0, 0, 0, 5, self as u8]);
+        out.push(&self.message());
     }
 }
 

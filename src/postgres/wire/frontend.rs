@@ -126,6 +126,9 @@ pub const NO_TYPES: &[u8] = &[0; 2];
 /// The parameters of a Bind that has none, and asks for text.
 pub const NO_PARAMETERS: &[u8] = &[0; 6];
 
+/// The same, asking for binary results.
+pub const BINARY_RESULTS: &[u8] = &[0, 0, 0, 0, 0, 1, 0, 1];
+
 /// The values among the `parameters` of a Bind.
 pub fn values(parameters: &[u8]) -> Option<impl ExactSizeIterator<Item = Option<&[u8]>>> {
     let mut body = Reader(parameters);

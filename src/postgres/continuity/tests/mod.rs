@@ -1,3 +1,3 @@
-mod model;
+pub mod model;
 mod properties;
 mod table;

@@ -3,6 +3,7 @@
 mod listening;
 mod reader;
 mod transaction;
+mod transcript;
 mod writer;
 
 use std::collections::VecDeque;
@@ -11,12 +12,15 @@ use std::time::Instant;
 use listening::Listening;
 pub use reader::{ClientReader, Input, LargeSql, Step};
 pub use transaction::Transaction;
+pub use transcript::{Comparison, Digest, Transcript};
 pub use writer::ClientWriter;
 
 use super::pin_slots::PinSlot;
 use super::process_ids::{Address, ProcessIds};
+use super::replay::LostTransaction;
 use super::state::{Reported, SessionState};
 use crate::config::Mode;
+use crate::postgres::continuity::Outcome;
 use crate::postgres::signal::{Fault, Reason, Signal};
 use crate::postgres::sql::{ChannelCommand, Dialect, Facts, Pin, Pins, channel_commands, mentions};
 use crate::postgres::wire::Frame;
@@ -37,7 +41,13 @@ pub struct Client {
     pub events: VecDeque<Event>,
     pub listening: Option<Box<Listening>>,
     pub process_ids: ProcessIds,
+    /// The transaction that is being looked up or replayed.
+    pub lost: Option<Box<LostTransaction>>,
+    /// The fewest statements that may write in any block that it has committed, or 0 before the first.
+    pub fewest_writes: u8,
     pin_claim: Option<Box<PinClaim>>,
+    /// Until then at most, its messages wait for other clients' replays.
+    yields_until: Option<Box<Instant>>,
 }
 
 /// The pin slot that a held message waits for, and when that wait ends.
@@ -78,6 +88,8 @@ pub enum Event {
     Signalled(Reason, Instant),
     /// The reasons for which the client is pinned have changed.
     Pinned(Pins),
+    /// A transaction was lost, and this is what came of it.
+    Recovered(Outcome),
     /// The pool needs its listening connection.
     Listening,
     /// These clients are to be found, and the answer given to `Session::located`.
@@ -107,14 +119,21 @@ impl Client {
             events: VecDeque::new(),
             listening: None,
             process_ids: ProcessIds::default(),
+            lost: None,
+            fewest_writes: 0,
             pin_claim: None,
+            yields_until: None,
         }
     }
 
     /// The memory that it holds, apart from the notifications that it shares with other listeners.
     #[inline]
     pub fn size(&self) -> usize {
-        self.state.size() + self.reader.size() + self.writer.size() + self.listening.as_ref().map_or(0, |it| it.size())
+        self.state.size()
+            + self.reader.size()
+            + self.writer.size()
+            + self.listening.as_ref().map_or(0, |it| it.size())
+            + self.lost.as_ref().map_or(0, |it| it.size())
     }
 
     /// Whether it has sent no more, has read everything, and awaits no notification.
@@ -208,8 +227,27 @@ impl Client {
         self.pin_claim.take().map(|claim| claim.slot)
     }
 
-    pub fn pin_deadline(&self) -> Option<Instant> {
-        self.pin_claim.as_ref()?.deadline
+    /// When a wait for a pin slot or for replays ends.
+    #[inline]
+    pub fn wait_deadline(&self) -> Option<Instant> {
+        self.yields_until.as_deref().copied().or_else(|| self.pin_claim.as_ref()?.deadline)
+    }
+
+    /// Lets any replays go first that would compete with work on a connection that was `opened` then. Says whether it does.
+    #[inline]
+    pub fn yield_to_replays(&mut self, opened: Instant, now: Instant) -> bool {
+        let replays = &self.state.config.replays;
+        if replays.has_replays() {
+            self.yields_until = replays.wait(opened, &self.state.login.waker, now).map(Box::new);
+        }
+        self.yields_until.is_some()
+    }
+
+    #[inline]
+    pub fn is_yielding(&mut self, now: Instant) -> bool {
+        let (replays, is_refused) = (&self.state.config.replays, self.reader.rejection().is_some());
+        self.yields_until.take_if(|until| **until <= now || is_refused || !replays.has_replays());
+        self.yields_until.is_some()
     }
 
     /// Has the shared connection listen to the channels that `sql` names. Says whether it could take them all.
@@ -230,13 +268,16 @@ impl Client {
     /// Whether the task can be woken for something that this client waits for.
     #[inline]
     pub fn may_be_woken(&self) -> bool {
-        self.pin_claim.is_some() || self.listening.is_some() || self.process_ids.has_lookup()
+        self.pin_claim.is_some()
+            || self.listening.is_some()
+            || self.process_ids.has_lookup()
+            || self.yields_until.is_some()
     }
 
     /// No message is held any more.
     #[inline]
     pub fn stop_waits(&mut self) {
-        self.pin_claim = None;
+        (self.pin_claim, self.yields_until) = (None, None);
         self.process_ids.forget_lookup();
     }
 

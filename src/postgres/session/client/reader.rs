@@ -150,6 +150,11 @@ impl ClientReader {
         !self.is_held && (!self.inbox.is_empty() || self.large.is_some())
     }
 
+    /// Whether the start of a large message has been handled, and the rest is to come.
+    pub fn is_inside_large(&self) -> bool {
+        self.large.is_some()
+    }
+
     /// Whether the server has had a part of a message, and waits for the rest.
     pub fn is_streaming(&self) -> bool {
         self.large.as_ref().is_some_and(|large| large.is_streaming)

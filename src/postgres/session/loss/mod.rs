@@ -10,13 +10,17 @@ use super::checkout::{CheckoutRequest, CloseReason};
 use super::client::Transaction;
 use super::query::ReadCheck;
 use super::request::{Attempt, Request};
+use crate::postgres::continuity::Hindrance;
 use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::sql::{Pin, Pins};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::{Malformed, Notice, SqlState};
 
+mod pursuit;
 #[cfg(test)]
 mod tests;
+
+pub use pursuit::{InFlight, assess, hindrance};
 
 /// State that a client relies on while it sends nothing, so that it must hear of a loss at once.
 const PASSIVE: Pins = Pins::of(&[Pin::Listen, Pin::AdvisoryLock]);
@@ -60,6 +64,8 @@ pub struct Snapshot {
     pub is_inside_reply: bool,
     /// `replay_reads` is on, and the client has not cancelled.
     pub may_repeat_reads: bool,
+    /// Why the transaction was not looked up or replayed.
+    pub hindrance: Option<Hindrance>,
 }
 
 #[derive(Debug)]
@@ -69,6 +75,8 @@ pub struct Plan {
     /// What the client's transaction is after those.
     pub transaction: Transaction,
     pub next: Next,
+    /// Something unanswered may have committed.
+    pub is_in_doubt: bool,
 }
 
 #[derive(Debug)]
@@ -97,7 +105,8 @@ pub enum Next {
 }
 
 pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: Instant) -> Plan {
-    let mut plan = Plan { answers: Vec::new(), transaction: transaction.clone(), next: Next::Continue };
+    let mut plan =
+        Plan { answers: Vec::new(), transaction: transaction.clone(), next: Next::Continue, is_in_doubt: false };
     let (outcomes, is_shutdown) = (outcomes(cause, transaction.status(), lost), matches!(cause, Cause::Shutdown));
     let is_out_of_memory = matches!(cause, Cause::OutOfMemory);
 
@@ -122,10 +131,12 @@ pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: 
     let is_in_doubt = outcomes.iter().any(|it| it.may_have_committed)
         || lost.has_unreported_doubt
         || lost.recovery.as_deref().is_some_and(Recovery::is_in_doubt);
+    plan.is_in_doubt = is_in_doubt;
     let close = |signal: Signal| Next::Close(Some(signal));
-    let session_lost = || Signal::session_lost().because(cause);
+    let detail = detail(cause, lost.hindrance, is_in_doubt);
+    let session_lost = || Signal::session_lost().because(&detail);
     let goal = |first: &Request| if first.flow.reads { Goal::RepeatRead } else { Goal::Repeat };
-    let is_checkable = |request: &Request| request.journal.is_some() && request.attempt == Attempt::First;
+    let is_checkable = |request: &Request| request.is_repeatable && request.attempt == Attempt::First;
 
     plan.next = match lost.checkout {
         _ if lost.is_inside_reply => Next::Close(None),
@@ -141,20 +152,28 @@ pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: 
             Next::Checkout(CheckoutRequest { opened_after: Some(now), ..request })
         }
         None if state.is_empty() => {
-            report(cause, requests.get(..reported).unwrap_or_default(), outcomes, &mut plan);
+            report(&detail, requests.get(..reported).unwrap_or_default(), outcomes, &mut plan);
             requests.get(reported).map_or(Next::Continue, |first| Next::Repeat {
                 goal: plan.transaction.is_none().then(|| goal(first)),
                 drops_replies: first.final_status.is_some(),
             })
         }
         None if is_in_doubt && lost.may_repeat_reads && requests.iter().all(is_checkable) => Next::CheckAndClose,
-        _ if is_in_doubt => close(Signal::outcome_unknown().because(cause).fatal()),
+        _ if is_in_doubt => close(Signal::outcome_unknown().because(&detail).fatal()),
         None if succeeds.is_some() || (requests.is_empty() && !lost.is_pinned && !state.intersects(PASSIVE)) => {
             Next::CloseAtNextRequest(state, session_lost())
         }
         _ => close(session_lost()),
     };
     plan
+}
+
+fn detail(cause: &Cause, hindrance: Option<Hindrance>, is_in_doubt: bool) -> String {
+    let omitted = if is_in_doubt { "could not resolve the commit" } else { "did not replay the transaction" };
+    match hindrance {
+        Some(why) => format!("{cause}; riprap {omitted} because {} ({})", why.explanation(), why.name()),
+        None => cause.to_string(),
+    }
 }
 
 /// What became of one unanswered request.
@@ -177,7 +196,9 @@ fn outcomes(cause: &Cause, status: Status, lost: &Snapshot) -> Vec<Outcome> {
             path.commits || (path.commits_at_end && is_complete)
         };
         let never_arrived = cause.is_idle_timeout() && request.final_status.is_none();
-        let cannot_commit = never_arrived || (index == 0 && status == Status::Failed && request.only_delimits());
+        let cannot_commit = never_arrived
+            || request.is_uncommitted
+            || (index == 0 && status == Status::Failed && request.only_delimits());
         let may_have_committed = !cannot_commit && (commits(inside) || (!is_certain && commits(!inside)));
         let planned = request.flow.path(inside).inside;
         let ends_inside = match request.has_failed {
@@ -205,7 +226,7 @@ fn repeatable(cause: &Cause, requests: &[Request], outcomes: &[Outcome], may_rep
     for (request, outcome) in requests.iter().zip(outcomes).rev() {
         // If the client has had all the replies, those of a second attempt can be dropped.
         let is_answered = request.final_status.is_some() && !request.has_failed && !request.flow.reads;
-        let is_whole = request.journal.is_some() && (!request.has_replies || is_answered);
+        let is_whole = request.is_repeatable && (!request.has_replies || is_answered);
         if !is_whole || request.attempt != Attempt::First || matches!(cause, Cause::ClientStalled) {
             break;
         }
@@ -219,9 +240,9 @@ fn repeatable(cause: &Cause, requests: &[Request], outcomes: &[Outcome], may_rep
 }
 
 /// Gives each of `requests` its error, and fails the transaction that they leave open.
-fn report(cause: &Cause, requests: &[Request], outcomes: &[Outcome], plan: &mut Plan) {
+fn report(detail: &str, requests: &[Request], outcomes: &[Outcome], plan: &mut Plan) {
     let error = |is_in_doubt| {
-        Fault::from(if is_in_doubt { Signal::outcome_unknown() } else { Signal::transaction_lost() }.because(cause))
+        Fault::from(if is_in_doubt { Signal::outcome_unknown() } else { Signal::transaction_lost() }.because(detail))
     };
     let (mut inside, mut is_reported, mut is_in_doubt) = (!plan.transaction.is_none(), false, false);
     for (request, outcome) in requests.iter().zip(outcomes) {
@@ -318,7 +339,7 @@ impl Cause {
         matches!(self.code(), Some(SqlState::IDLE_IN_TRANSACTION_TIMEOUT | SqlState::IDLE_SESSION_TIMEOUT))
     }
 
-    fn code(&self) -> Option<SqlState> {
+    pub fn code(&self) -> Option<SqlState> {
         match self {
             Self::Fatal(error) => Some(error.code()),
             _ => None,

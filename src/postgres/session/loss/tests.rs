@@ -12,7 +12,7 @@ use crate::postgres::wire::frontend::Message;
 /// some other reply, and `done` all but its ReadyForQuery. `second` is a second attempt.
 fn request(text: &str) -> Request {
     let (mark, sql) = text.split_once(": ").unwrap_or(("", text));
-    let mut request = Request { journal: Some(Buffer::default()), ..Request::default() };
+    let mut request = Request { is_repeatable: true, ..Request::default() };
     request.add_statements(&scan(sql.as_bytes(), Dialect::default(), &PinOn::default()));
     let message = if mark == "open" { Message::Flush } else { Message::Sync };
     request.add_message(message, Frame { tag: 0, raw: &[], rest: 0 });

@@ -39,6 +39,8 @@ pub enum InternalQuery {
     Survey(SurveyRun),
     SyncState(Box<StateSync>),
     CheckRead(Box<ReadCheck>),
+    /// These messages, which keep a replayed statement's generated values.
+    KeepValues(Vec<u8>),
     /// Ends the read-only transaction in which a read was repeated.
     CommitReadOnly,
     /// Puts the server into a failed transaction, because the client is in one.
@@ -54,7 +56,7 @@ pub enum InternalQuery {
 }
 
 impl InternalQuery {
-    /// Empty for a Sync message.
+    /// Empty if it is not a Query.
     pub fn sql(&self) -> Cow<'_, str> {
         match self {
             Self::ApplySettings(sql) | Self::Command(sql) => sql.into(),
@@ -68,7 +70,7 @@ impl InternalQuery {
             Self::ResetAll => "RESET ALL".into(),
             Self::DiscardAll => "DISCARD ALL".into(),
             Self::Rollback => "ROLLBACK".into(),
-            Self::Sync => "".into(),
+            Self::Sync | Self::KeepValues(_) => "".into(),
         }
     }
 }
@@ -138,7 +140,10 @@ impl RunningQuery {
             && self.retries < MAX_RETRIES
             && !matches!(
                 self.query,
-                InternalQuery::CommitReadOnly | InternalQuery::CheckRead(_) | InternalQuery::Survey(_)
+                InternalQuery::CommitReadOnly
+                    | InternalQuery::CheckRead(_)
+                    | InternalQuery::Survey(_)
+                    | InternalQuery::KeepValues(_)
             );
         let retries = self.error.take_if(|error| may_retry && error.code() == SqlState::QUERY_CANCELED).is_some();
         if retries {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::postgres::session::request::Request;
 use crate::postgres::session::state::{SessionState, user_types};
 use crate::postgres::sql::References;
 use crate::postgres::wire::backend::Row;
@@ -17,11 +16,10 @@ pub struct ReadCheck {
 }
 
 impl ReadCheck {
-    /// The check for the SQL in the journals of `requests`, unless that names nothing.
-    pub fn new(requests: &[Request], state: &SessionState) -> Option<Self> {
+    /// The check for the SQL in these `messages`, unless that names nothing.
+    pub fn new(messages: &[u8], state: &SessionState) -> Option<Self> {
         let (mut check, mut parsed) = (Self::default(), HashSet::new());
-        let frames = requests.iter().flat_map(|request| &request.journal).flat_map(|journal| frames(journal));
-        for (message, _) in frames.filter_map(|frame| Message::first(frame.raw).ok()?) {
+        for (message, _) in frames(messages).filter_map(|frame| Message::first(frame.raw).ok()?) {
             match message {
                 Message::Query { sql } => check.add(sql, &[], state),
                 Message::Parse { name, sql, types } => {

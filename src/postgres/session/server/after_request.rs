@@ -136,6 +136,9 @@ impl<'a> AfterRequest<'a> {
         if !self.statements.has_copies() && !self.dirty.needs_sync() {
             return None;
         }
+        if self.dirty.ran_unreadable() {
+            self.statements.forget_own();
+        }
         let has_copies = self.statements.discard_copies();
         let Some(sync) = self.dirty.needs_sync().then(|| self.dirty.state_sync(&self.client.state)) else {
             return Some(InternalQuery::Sync);

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::dirty::Overrides;
+use super::dirty::DirtyState;
+use super::own_timeout::{OwnTimeout, UNLIMITED};
 use super::pipeline::Pipeline;
 use crate::postgres::session::client::Client;
 use crate::postgres::session::loss::Cause;
@@ -26,7 +27,7 @@ pub struct Activity {
 pub fn deadline(
     client: &Client,
     pipeline: &Pipeline,
-    overrides: Overrides,
+    dirty: &DirtyState,
     server: Activity,
 ) -> Option<(Instant, Cause)> {
     let (config, requests, is_streaming) = (&*client.state.config, pipeline.requests(), client.reader.is_streaming());
@@ -38,11 +39,15 @@ pub fn deadline(
     }
     let needs_client = pipeline.is_copying() || (requests.len() <= 1 && is_streaming);
     if !server.waits_for_client && (pipeline.backlog() > 0 || (pipeline.is_reply_due() && !needs_client)) {
-        let mut timeout = client.state.query_timeout().filter(|_| !overrides.query_timeout && !server.is_unbounded)?;
         // The server flushes after each request, so only the oldest can explain a silence.
-        let (flow, statements) = requests.front().map_or_else(Default::default, |it| (it.flow, it.statements));
+        let (flow, statements, own) =
+            requests.front().map_or_else(Default::default, |it| (it.flow, it.statements, it.timeout));
+        let earlier = || OwnTimeout::limit(dirty.own_timeout(), statements > 1 && !flow.is_plain, &client.state);
+        let limit = own.map_or_else(earlier, |it| if it.uses_earlier { it.own.max(earlier()) } else { it.own });
+        let mut timeout = Some(limit).filter(|limit| *limit != UNLIMITED && !server.is_unbounded)?;
         // `statement_timeout` does not cover a commit.
-        if config.query_timeout.is_none_or(|default| timeout < default) && flow.writes {
+        let writes = flow.writes || requests.front().is_some_and(|request| request.may_write);
+        if config.query_timeout.is_none_or(|default| timeout < default) && writes {
             let path = flow.path(!client.transaction.is_none());
             timeout = if path.commits || path.commits_at_end { config.query_timeout? } else { timeout };
         }
@@ -50,7 +55,7 @@ pub fn deadline(
     }
     // Between requests the server keeps the idle timeout itself, unless it is not being read.
     let is_busy = !requests.is_empty() || is_internal || is_streaming;
-    if (is_busy || (server.waits_for_client && !client.transaction.is_none())) && !overrides.idle_timeout {
+    if (is_busy || (server.waits_for_client && !client.transaction.is_none())) && !dirty.overrides().idle_timeout {
         return Some((client.last_activity.max(server.last) + client.state.idle_timeout()?, Cause::ClientStalled));
     }
     None

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Instant;
 
+use super::own_timeout::OwnTimeout;
 use crate::config::Mode;
 use crate::postgres::session::client::{Client, Event, Obstacle};
 use crate::postgres::session::pin_slots::PinSlot;
@@ -46,11 +47,13 @@ pub struct DirtyState {
     /// A `RESET ALL` has undone the settings whose names are unknown.
     is_unknown_undone: bool,
     overrides: Overrides,
+    own_timeout: Option<OwnTimeout>,
 }
 
 /// What the transaction may have set, even if only locally.
 #[derive(Clone, Copy, Default)]
 pub struct Overrides {
+    /// Until the server has been asked for its value.
     pub query_timeout: bool,
     pub idle_timeout: bool,
     pub parser: bool,
@@ -120,7 +123,7 @@ impl DirtyState {
             self.mark_identity();
         }
         let is_opaque = pins.intersects(OPAQUE);
-        self.overrides.query_timeout |= is_opaque || effects.sets_query_timeout;
+        self.overrides.query_timeout |= is_opaque || effects.may_change_query_timeout();
         self.overrides.idle_timeout |= is_opaque || effects.sets_idle_timeout;
         self.overrides.parser |= is_opaque || effects.sets_parser;
         self.possible_pins = self.possible_pins.with(pins);
@@ -209,6 +212,33 @@ impl DirtyState {
 
     pub fn rolled_back(&mut self) {
         self.is_unknown_undone = false;
+        self.undo_timeout();
+    }
+
+    #[inline]
+    fn undo_timeout(&mut self) {
+        if let Some(own) = &mut self.own_timeout {
+            own.undo();
+            self.overrides.query_timeout = true;
+        }
+    }
+
+    pub fn own_timeout(&self) -> Option<OwnTimeout> {
+        self.own_timeout
+    }
+
+    /// The server is being asked for `statement_timeout`.
+    pub fn asking_timeout(&mut self) {
+        self.overrides.query_timeout = false;
+    }
+
+    pub fn timeout_shown(&mut self, value: &[u8], state: &SessionState) {
+        self.own_timeout = Some(OwnTimeout::after(self.own_timeout, value, state));
+    }
+
+    /// An error has kept the server from showing it.
+    pub fn timeout_not_shown(&mut self) {
+        self.overrides.query_timeout = true;
     }
 
     /// Says whether that has ended a pin whose state riprap cannot see.
@@ -221,6 +251,9 @@ impl DirtyState {
     #[inline]
     pub fn answered(&mut self, has_committed: bool) {
         self.is_exposed |= self.needs_sync && (has_committed || !self.possible_pins.without(TRANSACTIONAL).is_empty());
+        if has_committed {
+            self.undo_timeout();
+        }
     }
 
     pub fn overrides(&self) -> Overrides {
@@ -229,6 +262,22 @@ impl DirtyState {
 
     pub fn needs_sync(&self) -> bool {
         self.needs_sync
+    }
+
+    pub fn ran_unreadable(&self) -> bool {
+        self.guesses.is_some()
+    }
+
+    pub fn may_be_pinned(&self, state: &SessionState) -> bool {
+        self.is_pinned(state) || !self.possible_pins.is_empty()
+    }
+
+    /// The settings that may have changed, if their values are all there is to know of the session. Otherwise none.
+    #[inline]
+    pub fn readable_settings(&self) -> Vec<Box<[u8]>> {
+        let is_simple = self.needs_sync && self.guesses.is_none() && self.pins.with(self.possible_pins).is_empty();
+        let is_simple = is_simple && self.settings.len() <= 32 && self.settings.values().all(|it| !it.is_unrestored);
+        if is_simple { self.settings.keys().cloned().collect() } else { Vec::new() }
     }
 
     pub fn has_set(&self, name: &str) -> bool {
@@ -293,7 +342,7 @@ impl DirtyState {
         } else if self.lacks_slot(&client.state) {
             self.pin_slot = Some(client.state.config.pins.force());
         }
-        (self.saw_error, self.is_unknown_undone) = (false, false);
+        (self.saw_error, self.is_unknown_undone, self.own_timeout) = (false, false, None);
         // What was set locally is gone, but pinned state that riprap cannot see into may set anything.
         let is_opaque = !self.settings.is_empty();
         self.overrides = Overrides { query_timeout: is_opaque, idle_timeout: is_opaque, parser: is_opaque };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::cache::ServerName;
+use super::marks::Question;
 use crate::postgres::session::state::Statement;
 use crate::postgres::signal::Fault;
 use crate::postgres::wire::backend::*;
@@ -24,6 +25,8 @@ pub enum Sent {
     Sync,
     /// Also a function call. The server skips it after an error in an extended message.
     Query,
+    /// A Query that more of its request follows, so that its ReadyForQuery ends nothing.
+    Statement,
 }
 
 pub enum Purpose {
@@ -35,6 +38,10 @@ pub enum Purpose {
     Use(Arc<Statement>, ServerName),
     /// It describes the unnamed statement, whose shape the client then relies on.
     Learn(Arc<Statement>),
+    /// It describes the portal of a `COMMIT`.
+    NoRows,
+    /// It runs a write that was bound at this position in the journal, and whose rows a replay may need.
+    Keep(u64),
 
     // riprap's own messages, of which the client sees only an error.
     Internal,
@@ -48,8 +55,31 @@ pub enum Purpose {
     DiscardSequences,
     /// The query that says whether the client can have the right to signal another.
     ConfirmRight,
+    ShowTimeout,
+    /// The Parse of this SQL under this name.
+    PrepareOwn(Box<str>, ServerName),
+    Mark(Box<Question>),
+    /// The `COMMIT` or `ROLLBACK` after a wrapped Query.
+    EndWrap,
     /// A message that is made to fail, so that the server acts as it would after this error.
     Refuse(Box<Fault>),
+}
+
+impl Expected {
+    /// Whether its ReadyForQuery is the last of its request.
+    pub fn ends_request(&self) -> bool {
+        self.sent == Sent::Sync
+            || (self.sent == Sent::Query && (self.purpose.is_clients() || matches!(self.purpose, Purpose::EndWrap)))
+    }
+
+    /// Whether its replies are known without a server, given that it succeeds.
+    pub fn is_foregone(&self) -> bool {
+        match self.purpose {
+            Purpose::Mark(_) | Purpose::ShowTimeout | Purpose::Refuse(_) => false,
+            Purpose::NoRows => true,
+            _ => matches!(self.sent, Sent::Parse | Sent::Bind | Sent::Close),
+        }
+    }
 }
 
 impl Sent {
@@ -62,7 +92,7 @@ impl Sent {
             Self::Close => tag == CLOSE_COMPLETE,
             Self::Describe => matches!(tag, ROW_DESCRIPTION | NO_DATA),
             Self::Execute => matches!(tag, COMMAND_COMPLETE | EMPTY_QUERY | PORTAL_SUSPENDED),
-            Self::Sync | Self::Query => tag == READY,
+            Self::Sync | Self::Query | Self::Statement => tag == READY,
         }
     }
 }
@@ -70,6 +100,6 @@ impl Sent {
 impl Purpose {
     #[inline]
     pub fn is_clients(&self) -> bool {
-        matches!(self, Self::Forward | Self::Change | Self::Use(..) | Self::Learn(_))
+        matches!(self, Self::Forward | Self::Change | Self::Use(..) | Self::Learn(_) | Self::NoRows | Self::Keep(_))
     }
 }

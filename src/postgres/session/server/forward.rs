@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::additions;
+use super::commits::{Committer, Guard};
 use super::dirty::DirtyState;
 use super::expected::{Purpose, Sent};
+use super::own_timeout;
 use super::pipeline::Pipeline;
 use super::portals::Portal;
 use super::prerequisites::{self, Prerequisites, Sql};
@@ -15,11 +17,15 @@ use super::signals::{self, SignalCalls};
 use super::splice::Spliced;
 use super::state::ServerState;
 use super::statements::{ServerStatements, check_meaning};
+use crate::postgres::continuity::generated::Step as KeepStep;
 use crate::postgres::session::client::{Client, LargeSql, Obstacle, RunState, Step, Transaction};
+use crate::postgres::session::query::{InternalQuery, RunningQuery};
+use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::state::{ParseContext, Statement, unreadable, user_types};
 use crate::postgres::signal::Fault;
-use crate::postgres::sql::{Begin, Facts, Flow, Kind, Verb};
-use crate::postgres::wire::frontend::{self, Message, Object};
+use crate::postgres::sql::{Begin, Dialect, Facts, Flow, Kind, Verb};
+use crate::postgres::wire::backend::Status;
+use crate::postgres::wire::frontend::{self, Message, NO_TYPES, Object};
 use crate::postgres::wire::{Frame, Malformed};
 
 const TOO_LARGE: &str = "SQL of more than 1 MiB";
@@ -53,7 +59,8 @@ impl<'a> Forwarder<'a> {
         Self { client, pipeline, statements, dirty, server, now }
     }
 
-    pub fn forward(&mut self, message: Message<'_>, frame: Frame<'_>) -> Step {
+    /// The `following` bytes are those that the client has sent behind the message.
+    pub fn forward(&mut self, message: Message<'_>, frame: Frame<'_>, following: &[u8]) -> Step {
         let sent = match message {
             _ if self.client.run_state != RunState::Running && self.may_begin_transaction(message) => {
                 Err(self.client.reader.rejection().cloned().map_or(Obstacle::Wait, Obstacle::Refuse))
@@ -67,17 +74,19 @@ impl<'a> Forwarder<'a> {
                 self.pipeline.flush();
                 Ok(())
             }
-            Message::Sync => {
-                self.client.reader.stop_skipping();
-                self.send(frame, Sent::Sync, Purpose::Forward)
-            }
-            Message::Query { sql } => self.query(sql, frame),
+            Message::Sync => self.sync(frame, following),
+            Message::Query { sql } => self.query(sql, frame, following),
             Message::FunctionCall => self.function_call(frame),
             Message::Parse { name, sql, types } => self.parse(name, sql, types, frame),
-            Message::Bind { portal, statement, parameters } => self.bind(portal, statement, parameters, frame),
-            Message::Execute { portal } => self.execute(portal, frame),
+            Message::Bind { portal, statement, parameters } => {
+                self.bind(portal, statement, parameters, frame, following)
+            }
+            Message::Execute { portal } => self.execute(portal, frame, following),
             Message::Describe(Object::Statement(name)) => self.describe(name, frame),
-            Message::Describe(Object::Portal(_)) => self.send(frame, Sent::Describe, Purpose::Forward),
+            Message::Describe(Object::Portal(name)) => {
+                let commits = self.statements.portals().get(name).is_some_and(|portal| portal.facts.is_lone_commit());
+                self.send(frame, Sent::Describe, if commits { Purpose::NoRows } else { Purpose::Forward })
+            }
             Message::Close(Object::Statement(name)) => {
                 self.statements.close(self.pipeline, name);
                 self.dirty.may_have_changed();
@@ -102,14 +111,19 @@ impl<'a> Forwarder<'a> {
                 if matches!(message, Message::Query { .. } | Message::Parse { name: [], .. }) {
                     self.client.state.statements.set(b"", None);
                 }
+                if frame.rest > 0 {
+                    self.pipeline.journal_mut().drop_all();
+                }
                 self.client.reader.discard(frame)
             }
         };
         let request = self.pipeline.request();
         request.add_message(message, frame);
+        request.writes = self.server.marks.sent();
         if request.is_closed && request.is_exclusive {
             self.pipeline.drain();
         }
+        self.pipeline.journal_mut().push(frame.raw, &self.client.state);
         step
     }
 
@@ -127,11 +141,15 @@ impl<'a> Forwarder<'a> {
             Message::Terminate => return Ok(Step::Terminate),
             _ => return Err(Malformed(format!("unexpected message type 0x{:02X} during COPY from stdin", frame.tag))),
         }
+        if matches!(message, Message::CopyData | Message::CopyEnd) {
+            self.pipeline.journal_mut().push(frame.raw, &self.client.state);
+        }
         Ok(self.client.reader.sent(frame))
     }
 
     /// Sends a further part of a large message. The last part comes with its `sql`, if it has any.
     pub fn forward_part(&mut self, part: &[u8], sql: Option<Box<LargeSql>>) {
+        self.pipeline.journal_mut().push(part, &self.client.state);
         match sql.map(|sql| sql.finish()) {
             None => self.pipeline.output().push(part),
             Some((Some(name), facts)) => {
@@ -155,8 +173,10 @@ impl<'a> Forwarder<'a> {
                 } else {
                     self.pipeline.output().push(part);
                     self.note_statements(&facts);
+                    self.pipeline.request().timeout = self.dirty.overrides().query_timeout.then_some(TimeLimit::NONE);
                 }
-                self.pipeline.request().is_closed = true;
+                let request = self.pipeline.request();
+                (request.is_closed, request.writes) = (true, self.server.marks.sent());
                 self.pipeline.drain();
             }
         }
@@ -191,33 +211,70 @@ impl<'a> Forwarder<'a> {
         step
     }
 
-    fn query(&mut self, sql: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
+    #[inline]
+    fn sync(&mut self, frame: Frame<'_>, following: &[u8]) -> Result<(), Obstacle> {
+        if self.pipeline.open_request().is_some_and(|request| request.may_write) {
+            self.committer().before_sync(has_request(following))?;
+        }
+        self.client.reader.stop_skipping();
+        self.send(frame, Sent::Sync, Purpose::Forward)
+    }
+
+    fn query(&mut self, sql: &[u8], frame: Frame<'_>, following: &[u8]) -> Result<(), Obstacle> {
         if self.pipeline.open_request().is_some_and(|open| open.is_extended) {
             self.await_extended_messages()?;
         }
         if frame.rest > 0 {
             // Nothing can be sent in the middle of it: not after an error, nor when it turns out to call `lastval()`.
             self.intercept(&unknown_statement())?;
+            self.ask_timeout(&unknown_statement(), true)?;
             self.prerequisites().discard_foreign_sequences(true)?;
             self.drain()?;
             self.client.state.statements.set(b"", None);
             let purpose = self.statements.drop_unnamed(self.pipeline, &self.client.state);
             return self.send(frame, Sent::Query, purpose);
         }
-        let (facts, _) = self.client.scan(sql);
+        let (facts, dialect) = self.client.scan(sql);
+        let rewritten = match self.client.lost {
+            Some(_) => self.keep_values(frame.raw.len() + following.len(), (sql, dialect), (NO_TYPES, None))?,
+            None => None,
+        };
+        let sql = rewritten.as_deref().unwrap_or(sql);
+        let guard = match facts.may_write || facts.flow.ends {
+            true => self.committer().plan_query(&facts, has_request(following))?,
+            false => Guard::None,
+        };
+        self.ask_timeout(&facts, true)?;
         let mut additions = self.prepare_for(Sql { facts: &facts, text: Some(sql), parameters: None })?;
         if signals::exist(&facts) {
             additions = self.rewrite_signals(sql, additions);
         }
+        if facts.statements > 1 && self.dirty.overrides().query_timeout {
+            self.pipeline.request().timeout = Some(own_timeout::within_query(sql, &self.client.state));
+        }
+        if guard == Guard::Wrap {
+            self.committer().begin_wrap(&facts);
+        }
+        // Nothing may be sent behind a `COPY` until it has ended.
+        let is_marked = matches!(guard, Guard::Mark | Guard::Wrap) && !facts.copies_in;
+        let sent = if is_marked { Sent::Statement } else { Sent::Query };
         let purpose = self.statements.drop_unnamed(self.pipeline, &self.client.state);
         if let Additions::Spliced((sql, splice)) = additions {
-            frontend::query(self.pipeline.send(Sent::Query, purpose), &sql);
+            frontend::query(self.pipeline.send(sent, purpose), &sql);
             self.pipeline.set_splice(splice);
             self.pipeline.request().is_exclusive = true;
+        } else if let Some(sql) = &rewritten {
+            frontend::query(self.pipeline.send(sent, purpose), sql);
         } else {
-            self.send(frame, Sent::Query, purpose)?;
+            self.send(frame, sent, purpose)?;
         }
         self.note_statements(&facts);
+        let position = self.pipeline.journal().end();
+        if is_marked {
+            self.committer().mark_query(position + frame.raw.len() as u64);
+        } else if guard == Guard::Commit {
+            self.pipeline.request().commit_at = Some(position);
+        }
         Ok(())
     }
 
@@ -244,10 +301,16 @@ impl<'a> Forwarder<'a> {
         self.send(frame, Sent::Query, Purpose::Forward).map(|()| self.note_statements(&facts))
     }
 
-    fn execute(&mut self, portal: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
-        let unknown = || Portal { facts: unknown_statement(), additions: None };
-        let Portal { facts, additions } = self.statements.portals().get(portal).cloned().unwrap_or_else(unknown);
-        self.send(frame, Sent::Execute, Purpose::Forward)?;
+    fn execute(&mut self, portal: &[u8], frame: Frame<'_>, following: &[u8]) -> Result<(), Obstacle> {
+        let position = self.pipeline.journal().end();
+        let unknown = || Portal { facts: unknown_statement(), bound_at: position, additions: None };
+        let Portal { facts, bound_at, additions } =
+            self.statements.portals().get(portal).cloned().unwrap_or_else(unknown);
+        let behind_sync = || following.strip_prefix(frontend::SYNC).unwrap_or(following);
+        if facts.is_lone_commit() && self.committer().before_commit(has_request(behind_sync()), false)? {
+            self.pipeline.request().commit_at = Some(position);
+        }
+        self.send(frame, Sent::Execute, if facts.may_write { Purpose::Keep(bound_at) } else { Purpose::Forward })?;
         for sql in additions.as_deref().unwrap_or_default() {
             self.pipeline.prefix(&self.statements.temporary_name(), sql, Purpose::Internal);
         }
@@ -268,8 +331,12 @@ impl<'a> Forwarder<'a> {
     }
 
     fn parse(&mut self, name: &[u8], sql: &[u8], types: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
+        let is_verbatim = self.statements.admit(self.pipeline, &self.client.state, name, frame.rest > 0)?;
+        if self.dirty.overrides().query_timeout {
+            let facts = if frame.rest > 0 { unknown_statement() } else { self.client.scan(sql).0 };
+            self.ask_timeout(&facts, false)?;
+        }
         let state = &self.client.state;
-        let is_verbatim = self.statements.admit(self.pipeline, state, name, frame.rest > 0)?;
         if frame.rest > 0 {
             if !name.is_empty() {
                 self.dirty.reserve_pin(self.client, self.now)?;
@@ -317,7 +384,27 @@ impl<'a> Forwarder<'a> {
         }
     }
 
-    fn bind(&mut self, portal: &[u8], name: &[u8], parameters: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
+    fn bind(
+        &mut self,
+        portal: &[u8],
+        name: &[u8],
+        parameters: &[u8],
+        frame: Frame<'_>,
+        following: &[u8],
+    ) -> Result<(), Obstacle> {
+        let mut rewritten = None;
+        if self.client.lost.is_some()
+            && let Some(known) = self.statements.look_up(self.pipeline, &self.client.state, name)?.0
+        {
+            let (sql, remaining) = (known.sql.as_deref().unwrap_or_default(), frame.raw.len() + following.len());
+            // The result formats come last, so a large Bind is read whole.
+            let whole = [parameters, following.get(..frame.rest).unwrap_or_default()].concat();
+            rewritten = self.keep_values(remaining, (sql, known.dialect), (known.parameter_types(), Some(&whole)))?;
+        }
+        if self.dirty.overrides().query_timeout {
+            let known = self.statements.look_up(self.pipeline, &self.client.state, name)?.0;
+            self.ask_timeout(&known.map_or_else(unknown_statement, |statement| statement.facts.clone()), false)?;
+        }
         let (statement, alias) = self.statements.locate(self.pipeline, &self.client.state, name, self.parser())?;
         let mut facts = statement.as_ref().map_or_else(unknown_statement, |statement| statement.facts.clone());
         if self.server.survey.hazards().has_stateful_type
@@ -335,10 +422,16 @@ impl<'a> Forwarder<'a> {
         request.binds = true;
         // Text that was not kept can be neither checked nor parsed again.
         if statement.as_ref().is_some_and(|statement| statement.sql.is_none()) {
-            request.journal = None;
+            request.is_repeatable = false;
         }
         let signalling = text.zip(statement.as_ref()).filter(|_| signals::exist(&facts));
-        self.statements.bound(portal, name, Portal { facts, additions });
+        self.statements.bound(portal, name, Portal { facts, bound_at: self.pipeline.journal().end(), additions });
+        if let Some((sql, statement)) = rewritten.zip(statement.as_ref()) {
+            let (name, types) = (self.statements.temporary_name(), statement.parameter_types());
+            frontend::parse(self.pipeline.send(Sent::Parse, Purpose::Internal), &name, &sql, types);
+            frontend::bind(self.pipeline.send(Sent::Bind, Purpose::Forward), portal, &name, parameters, frame.rest);
+            return Ok(());
+        }
         if let Some(name) =
             signalling.and_then(|(sql, it)| self.signal_calls().parse(sql, it.parameter_types(), parameters))
         {
@@ -353,11 +446,80 @@ impl<'a> Forwarder<'a> {
         Ok(())
     }
 
+    /// In a replay: the SQL that supplies the generated values which the client saw, if the statement needs any.
+    #[cold]
+    fn keep_values(
+        &mut self,
+        remaining: usize,
+        sql: (&[u8], Dialect),
+        binding: (&[u8], Option<&[u8]>),
+    ) -> Result<Option<Vec<u8>>, Obstacle> {
+        if !self.client.lost.as_ref().is_some_and(|lost| lost.has_rows(remaining)) {
+            return Ok(None);
+        }
+        self.drain()?;
+        // Outside a block, the Sync of an internal query would commit the statements before it.
+        let (inside, open) = (!self.client.transaction.is_none(), self.pipeline.open_request());
+        let is_safe = open.is_none_or(|open| !open.flow.acts || open.flow.path(inside).inside);
+        match self.client.lost.as_mut().filter(|_| is_safe).map(|lost| lost.keep_values(remaining, sql, binding)) {
+            None => return Ok(None),
+            Some(KeepStep::Send(sql)) => return Ok(sql),
+            Some(KeepStep::GiveUp(_)) => {}
+            Some(KeepStep::Run(messages)) => {
+                self.pipeline.run(RunningQuery::new(InternalQuery::KeepValues(messages)));
+                self.statements.forget_unnamed();
+            }
+        }
+        Err(Obstacle::Wait)
+    }
+
+    /// Asks for a `statement_timeout` that may have changed, so that the answer arrives before the statement begins.
+    #[inline]
+    fn ask_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
+        // A commit is not under that timeout.
+        let is_needed = self.dirty.overrides().query_timeout && facts.flow.uses_data() && !facts.is_lone_commit();
+        if is_needed { self.show_timeout(facts, is_query) } else { Ok(()) }
+    }
+
+    fn show_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
+        let is_alone = self.pipeline.requests().iter().all(|request| !request.is_closed);
+        let is_first = is_alone && self.client.transaction.is_none() && !self.pipeline.request().is_extended;
+        if is_query || (is_first && !self.statements.is_large_unbound()) {
+            self.pipeline.request();
+            frontend::query(self.pipeline.send(Sent::Query, Purpose::ShowTimeout), own_timeout::SHOW.as_bytes());
+            self.statements.forget_unnamed();
+        } else if facts.flow.is_plain || (is_alone && self.pipeline.status() != Status::Failed && !is_first) {
+            self.pipeline.request();
+            self.statements.run_own(
+                self.pipeline,
+                own_timeout::SHOW,
+                Purpose::ShowTimeout,
+                self.dirty.ran_unreadable(),
+            );
+            self.pipeline.flush();
+        } else {
+            // It may be the rollback of an aborted transaction, which a failed `SHOW` would have the server skip.
+            if !is_alone {
+                self.drain()?;
+            }
+            self.pipeline.request().timeout = is_first.then_some(TimeLimit::NONE);
+            return Ok(());
+        }
+        self.dirty.asking_timeout();
+        Ok(())
+    }
+
     /// A fingerprint of the settings that SQL is parsed under now. While they are in doubt it is
     /// the client's alone, so that nobody else runs what it parses.
     #[inline]
     fn parser(&self) -> u64 {
         if self.dirty.overrides().parser { self.client.state.login.id } else { self.client.state.settings.parser() }
+    }
+
+    #[inline]
+    fn committer(&mut self) -> Committer<'_> {
+        let Self { client, pipeline, statements, dirty, server, .. } = self;
+        Committer { client, pipeline, statements, dirty, server }
     }
 
     #[inline]
@@ -439,7 +601,9 @@ impl<'a> Forwarder<'a> {
     /// Notes the statements of a Query or an Execute that has been sent.
     #[inline]
     fn note_statements(&mut self, facts: &Facts) {
-        self.pipeline.request().add_statements(facts);
+        let request = self.pipeline.request();
+        request.add_statements(facts);
+        request.may_write |= self.server.marks.note(facts, facts.effects.is_some() && self.dirty.needs_sync());
         if let Kind::Begin(modes) = facts.first {
             self.client.transaction.set_modes(modes);
         }
@@ -458,7 +622,12 @@ fn is_commit(facts: &Facts) -> bool {
     matches!(facts.first, Kind::Commit { .. } | Kind::PrepareTransaction)
 }
 
+/// Whether these messages hold a further request, and not just the end of a `COPY` or of the session.
+fn has_request(following: &[u8]) -> bool {
+    !matches!(following.first(), None | Some(b'X' | b'H' | b'd' | b'c' | b'f'))
+}
+
 /// The facts of SQL that riprap has not seen, such as a cursor's or a function's.
 fn unknown_statement() -> Facts {
-    Facts { first: Kind::Other, statements: 1, flow: Flow::of(Kind::Other), ..Facts::default() }
+    Facts { first: Kind::Other, statements: 1, flow: Flow::of(Kind::Other), may_write: true, ..Facts::default() }
 }

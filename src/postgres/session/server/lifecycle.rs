@@ -114,8 +114,17 @@ impl<'a> Lifecycle<'a> {
         }
         (self.server.checkout, self.server.sender, self.server.drawn) = Default::default();
         self.pipeline.reset();
+        if self.client.writer.is_closed() || self.server.recording.losses() > 0 {
+            self.end_recording();
+            self.server.marks = Default::default();
+        }
         self.statements.released();
         Exit::Release
+    }
+
+    fn end_recording(&mut self) {
+        self.pipeline.journal_mut().drop_all();
+        self.server.recording.end(self.client);
     }
 
     fn run(&mut self, query: Box<RunningQuery>) {
@@ -149,6 +158,11 @@ impl<'a> Lifecycle<'a> {
                     recovery.checked(rows.is_ok_and(|rows| ReadCheck::is_harmless(&rows)));
                 }
             }
+            (InternalQuery::KeepValues(_), rows) => {
+                if let Some(lost) = &mut self.client.lost {
+                    lost.keeper_answered(rows);
+                }
+            }
             (InternalQuery::Survey(survey), rows) => {
                 match survey.finish(rows.err(), self.now) {
                     Outcome::Next(survey) => next = Some(InternalQuery::Survey(survey)),
@@ -168,6 +182,7 @@ impl<'a> Lifecycle<'a> {
             (_, Err(error)) => return Err(Cause::QueryFailed(error)),
             (InternalQuery::ApplySettings(_), Ok(_)) => self.server.settings = self.client.state.settings.clone(),
             (InternalQuery::SyncState(sync), Ok(rows)) => {
+                self.server.committed_settings.clear();
                 let found = sync.parse(&rows, &self.client.state);
                 next = self.after_request().adopt(found);
             }
@@ -201,10 +216,12 @@ impl<'a> Lifecycle<'a> {
         if self.pipeline.open_request().is_some_and(|request| !request.binds)
             && self.pipeline.expected().is_empty()
             && self.client.transaction.is_none()
+            && self.client.lost.is_none()
             && !(self.pipeline.is_blocked() || self.statements.is_large_unbound() || self.client.reader.is_streaming())
             && (!self.dirty.is_pinned(&self.client.state) || self.client.run_state != RunState::Running)
         {
             self.pipeline.take_requests();
+            self.end_recording();
             self.run(RunningQuery::new(InternalQuery::Sync));
         }
     }

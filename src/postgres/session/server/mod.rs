@@ -7,17 +7,23 @@ mod additions;
 mod after_request;
 mod bounds;
 mod cache;
+mod commits;
 mod deadline;
 mod dirty;
 mod expected;
 mod forward;
+mod journal;
 mod lifecycle;
+mod marks;
+mod own_timeout;
 mod owner;
 mod pending;
 mod pipeline;
 mod portals;
 mod prerequisites;
 mod reader;
+mod recording;
+mod remains;
 mod replies;
 mod residue;
 mod set_up;
@@ -29,16 +35,20 @@ mod statements;
 mod survey;
 mod task;
 
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use deadline::Activity;
 use dirty::DirtyState;
 use forward::Forwarder;
+pub use journal::Journal;
 use lifecycle::Lifecycle;
 use owner::Owner;
 use pipeline::{Cancel, Pipeline};
 use reader::ServerReader;
+pub use recording::{Commit, Record};
+pub use remains::Remains;
 use replies::ReplyRouter;
 use state::ServerState;
 use statements::ServerStatements;
@@ -49,7 +59,7 @@ use super::client::{Client, Event, LargeSql, Step};
 use super::loss::{Cause, Checkout, Recovery, Snapshot};
 use super::state::{Reported, Settings};
 use crate::net::Buffer;
-use crate::postgres::continuity::Backend;
+use crate::postgres::continuity::{Backend, Hindrance};
 use crate::postgres::defaults::Defaults;
 use crate::postgres::memory::Reservation;
 use crate::postgres::signal::Fault;
@@ -83,6 +93,10 @@ impl ServerConnection {
                 pid,
                 server_start,
                 backend: None,
+                opened: now,
+                marks: Default::default(),
+                recording: Default::default(),
+                committed_settings: Vec::new(),
                 defaults,
                 settings,
                 reported,
@@ -171,6 +185,7 @@ impl ServerConnection {
         &mut self,
         message: Message<'_>,
         frame: Frame<'_>,
+        following: &[u8],
         client: &mut Client,
         now: Instant,
     ) -> Result<Step, Malformed> {
@@ -194,7 +209,7 @@ impl ServerConnection {
         if yields && self.pipeline.drain() {
             return Ok(Step::Hold);
         }
-        Ok(self.forwarder(client, now).forward(message, frame))
+        Ok(self.forwarder(client, now).forward(message, frame, following))
     }
 
     pub(super) fn forward_part(&mut self, part: &[u8], sql: Option<Box<LargeSql>>, client: &mut Client, now: Instant) {
@@ -226,7 +241,7 @@ impl ServerConnection {
         // A dying server flushes the start of its answer along with its fatal error. None of that
         // may reach the client, or its read could not be run again.
         if !matches!(bytes, [.., READY, 0, 0, 0, 5, _])
-            && self.pipeline.requests().front().is_some_and(|request| !request.has_replies && request.journal.is_some())
+            && self.pipeline.requests().front().is_some_and(|request| !request.has_replies && request.is_repeatable)
             && !self.reader.is_inside_reply()
         {
             let notices = frames(bytes).take_while(|it| it.tag != READY).filter(|it| matches!(it.tag, ERROR | NOTICE));
@@ -236,6 +251,7 @@ impl ServerConnection {
         }
         let mut router =
             ReplyRouter::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state);
+        router.prepare_for_replies();
         self.reader.read(bytes, &mut router)
     }
 
@@ -289,12 +305,77 @@ impl ServerConnection {
         self.state.checkout.as_mut()?.recovery.take()
     }
 
+    pub(super) fn opened(&self) -> Instant {
+        self.state.opened
+    }
+
+    pub(super) fn backend(&self) -> Option<&Backend> {
+        self.state.backend.as_ref()
+    }
+
+    /// Whether its transaction is being sent messages or awaits replies. It asks the server for any that are due.
+    pub(super) fn is_working(&mut self) -> bool {
+        self.pipeline.flush();
+        !self.pipeline.expected().is_empty() || self.pipeline.is_running_query() || self.reader.is_inside_reply()
+    }
+
+    /// A transaction that has been lost so many times has been replayed on it.
+    pub(super) fn replayed(&mut self, losses: u8) {
+        self.state.recording.replayed(losses);
+    }
+
+    /// What the journal and the kept rows take up.
+    #[inline]
+    pub(super) fn optional_size(&self) -> usize {
+        self.pipeline.journal().size() + self.state.recording.size()
+    }
+
+    pub(super) fn drop_optional(&mut self) {
+        self.pipeline.journal_mut().drop_all();
+        self.state.recording.drop_rows();
+    }
+
+    /// What can be made of its transaction, now that it is lost to `cause`. See [`super::loss::assess`].
+    pub(super) fn remains(&mut self, cause: &Cause, client: &mut Client) -> Result<Remains, Option<Hindrance>> {
+        if self.state.checkout.is_some() || self.pipeline.withheld().is_some() || self.is_streaming_to_client() {
+            return Err(None);
+        }
+        ReplyRouter::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state)
+            .prepare_for_replies();
+        Remains::new(cause, client, &mut self.pipeline, &self.dirty, &mut self.state)
+    }
+
+    /// The oldest request is known not to have committed.
+    pub(super) fn note_uncommitted(&mut self) {
+        if let Some(request) = self.pipeline.oldest_request().filter(|it| it.wrap.is_some() || it.commit_at.is_some()) {
+            (request.is_uncommitted, request.is_repeatable) = (true, false);
+        }
+    }
+
+    /// Answers the oldest request as its server would have, since its commit has succeeded.
+    pub(super) fn supply_commit(&mut self, client: &mut Client, now: Instant) {
+        let answer = remains::answer_to_commit(&self.pipeline);
+        self.reader = ServerReader::default();
+        let is_understood = self.receive(&answer, client, now).is_ok();
+        debug_assert!(is_understood);
+    }
+
     /// What was on the connection, which is lost, and what was known of its server.
-    pub(super) fn into_lost(mut self, client: &Client) -> (Snapshot, Box<[u8]>, Reported) {
+    pub(super) fn into_lost(mut self, client: &mut Client) -> (Snapshot, Journal, Box<[u8]>, Reported) {
+        if self.pipeline.withheld().is_some() && !self.state.committed_settings.is_empty() {
+            client.state.adopt(mem::take(&mut self.state.committed_settings));
+            self.dirty.synced(Pins::default(), client);
+        }
+        self.state.recording.end(client);
         self.state.survey.ran(false, true, &client.state.config.surveyor);
         let unseen = if self.state.survey.is_in_doubt() { &[Pin::UnknownSetting][..] } else { &[] };
+        let (mut requests, journal) = (self.pipeline.take_requests(), mem::take(self.pipeline.journal_mut()));
+        for request in &mut requests {
+            request.is_repeatable &= journal.since(request.start).is_some();
+            request.is_uncommitted |= request.wrap.is_some() && request.commit_at.is_none();
+        }
         let snapshot = Snapshot {
-            requests: self.pipeline.take_requests(),
+            requests,
             checkout: self.state.checkout.as_ref().map(|checkout| checkout.request),
             recovery: self.take_recovery(),
             has_unreported_doubt: client.reader.rejection().is_some_and(Fault::is_unknown),
@@ -304,8 +385,9 @@ impl ServerConnection {
             is_copying: self.pipeline.is_copying(),
             is_inside_reply: self.reader.is_streaming_to_client(),
             may_repeat_reads: client.state.config.replay_reads && self.pipeline.cancel() == Cancel::None,
+            hindrance: None,
         };
-        (snapshot, self.state.server_start, self.state.reported)
+        (snapshot, journal, self.state.server_start, self.state.reported)
     }
 
     #[inline]
@@ -313,7 +395,7 @@ impl ServerConnection {
         let (is_inside_reply, waits_for_client) = (self.reader.is_inside_reply(), self.waits_for_client(client));
         let is_unbounded = self.state.lifted_bounds.as_ref().is_some_and(|bounds| bounds.lifts_query_timeout());
         let activity = Activity { last: self.state.last_activity, is_inside_reply, waits_for_client, is_unbounded };
-        deadline::deadline(client, &self.pipeline, self.dirty.overrides(), activity)
+        deadline::deadline(client, &self.pipeline, &self.dirty, activity)
     }
 
     /// When [`Self::wake`] is due.

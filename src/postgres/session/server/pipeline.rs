@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::expected::{Expected, Purpose, Sent};
+use super::journal::Journal;
 use super::splice::Splice;
 use crate::net::Buffer;
-use crate::postgres::session::query::RunningQuery;
+use crate::postgres::session::query::{InternalQuery, RunningQuery};
 use crate::postgres::session::request::Request;
 use crate::postgres::signal::Fault;
 use crate::postgres::wire::backend::{READY, Status};
@@ -14,8 +15,6 @@ use crate::postgres::wire::frontend::{self, NO_PARAMETERS, NO_TYPES};
 
 /// How far a client may pipeline before it has to wait for replies.
 const MAX_EXPECTED: usize = 16_384;
-/// How many requests of a pipeline keep their messages, to be sent again after a loss.
-const MAX_JOURNALS: usize = 4;
 /// Fails in every state but an aborted transaction, where it gets the 25P02 that is due.
 const REFUSAL: &[u8] = b"SELECT refused_by_riprap";
 
@@ -30,6 +29,7 @@ pub struct Pipeline {
     /// The requests that the server has not finished, oldest first. Only the last can be open.
     requests: VecDeque<Request>,
     request_count: u64,
+    journal: Journal,
     /// A finished request, whose ReadyForQuery the client gets after the internal queries.
     withheld: Option<Box<Request>>,
     query: Option<Box<RunningQuery>>,
@@ -63,13 +63,11 @@ impl Pipeline {
         self.out.len()
     }
 
-    /// The memory that it holds.
+    /// The memory that it holds, apart from the journal.
     #[inline]
     pub fn size(&self) -> usize {
-        let requests = self.requests.iter().take(MAX_JOURNALS).chain(self.withheld());
-        let journals: usize = requests.flat_map(|request| &request.journal).map(|journal| journal.len()).sum();
         let queues = self.expected.len() * size_of::<Expected>() + self.requests.len() * size_of::<Request>();
-        self.out.len() + journals + queues + self.query.as_ref().map_or(0, |query| query.size())
+        self.out.len() + queues + self.query.as_ref().map_or(0, |query| query.size())
     }
 
     /// Expects a reply to a message, which the caller writes to the buffer.
@@ -95,7 +93,7 @@ impl Pipeline {
     /// transaction and skips what follows, just as if it had raised `error` itself.
     pub fn refuse(&mut self, error: Fault, stands_alone: bool) {
         let request = self.request();
-        (request.journal, request.is_exclusive) = (None, true);
+        (request.is_repeatable, request.is_exclusive) = (false, true);
         let purpose = Purpose::Refuse(Box::new(error));
         if stands_alone {
             frontend::query(self.send(Sent::Query, purpose), REFUSAL);
@@ -185,11 +183,44 @@ impl Pipeline {
     pub fn request(&mut self) -> &mut Request {
         if self.open_request().is_none() {
             self.request_count += 1;
-            let journal = (self.requests.len() < MAX_JOURNALS).then(Buffer::default);
-            self.requests.push_back(Request { number: self.request_count, journal, ..Request::default() });
+            let (number, start) = (self.request_count, self.journal.begin_request());
+            let writes = self.requests.back().map_or(0, |before| before.writes);
+            self.requests.push_back(Request { number, start, writes, is_repeatable: true, ..Request::default() });
         }
         let last = self.requests.len() - 1;
         &mut self.requests[last]
+    }
+
+    /// The latest request even if it is closed, or else a new one.
+    pub fn last_request(&mut self) -> &mut Request {
+        match self.requests.len() {
+            0 => self.request(),
+            count => &mut self.requests[count - 1],
+        }
+    }
+
+    /// The requests, oldest first.
+    pub fn request_list(&mut self) -> &[Request] {
+        self.requests.make_contiguous()
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn journal_mut(&mut self) -> &mut Journal {
+        &mut self.journal
+    }
+
+    /// Where the first unanswered request starts in the journal.
+    #[inline]
+    pub fn unanswered_from(&self) -> u64 {
+        self.requests.front().map_or(self.journal.end(), |request| request.start)
+    }
+
+    /// How many of the oldest request's messages await replies that only a server can give.
+    pub fn awaited_results(&self) -> usize {
+        self.expected.iter().take_while(|it| !it.ends_request()).filter(|it| !it.is_foregone()).take(2).count()
     }
 
     pub fn reopen_request(&mut self) {
@@ -227,13 +258,16 @@ impl Pipeline {
 
     /// Sends an internal query, and says whether it has SQL, which destroys the unnamed statement and portal.
     pub fn run(&mut self, query: Box<RunningQuery>) -> bool {
-        let sql = self.query.insert(query).query().sql();
-        if sql.is_empty() {
-            self.out.push(frontend::SYNC)
-        } else {
-            frontend::query(&mut self.out, sql.as_bytes())
+        let query = self.query.insert(query).query();
+        match (query, query.sql()) {
+            (InternalQuery::KeepValues(messages), _) => self.out.push(messages),
+            (_, sql) if sql.is_empty() => self.out.push(frontend::SYNC),
+            (_, sql) => {
+                frontend::query(&mut self.out, sql.as_bytes());
+                return true;
+            }
         }
-        !sql.is_empty()
+        false
     }
 
     pub fn is_running_query(&self) -> bool {

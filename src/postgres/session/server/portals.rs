@@ -12,6 +12,8 @@ const MAX_NAMED: usize = 10_000;
 #[derive(Clone)]
 pub struct Portal {
     pub facts: Facts,
+    /// Where its Bind is in the journal.
+    pub bound_at: u64,
     /// Statements of riprap's own, which follow each Execute.
     pub additions: Option<Arc<[String]>>,
 }

@@ -141,7 +141,7 @@ impl<'a> Prerequisites<'a> {
             // No reset undoes a random seed.
             self.server.residue.note_unreadable(texts.iter().any(|text| mentions(text, "setseed")));
             // Even a read-only transaction would not keep such code from having its effects twice.
-            self.pipeline.request().journal = None;
+            self.pipeline.request().is_repeatable = false;
         }
         self.client.events.extend(effects.exclusive_databases.iter().cloned().map(Event::CloseIdle));
     }

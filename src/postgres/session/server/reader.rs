@@ -17,7 +17,9 @@ pub trait ReplyHandler {
     fn forwards_rows(&self) -> bool;
     /// Takes in a reply, or the start of a large one, and says whether it goes to the client as it is.
     fn reply(&mut self, frame: Frame<'_>) -> Result<bool, Cause>;
+    /// Passes on a reply, the start of a large one, or a run of rows.
     fn forward(&mut self, bytes: &[u8]);
+    fn forward_rest(&mut self, bytes: &[u8]);
 }
 
 #[derive(Default)]
@@ -64,7 +66,8 @@ impl ServerReader {
     fn replies(&mut self, bytes: &[u8], handler: &mut impl ReplyHandler) -> Result<usize, Cause> {
         let mut rest = bytes;
         while !rest.is_empty() {
-            let taken = if self.left > 0 {
+            let is_rest = self.left > 0;
+            let taken = if is_rest {
                 let part = rest.get(..self.left).unwrap_or(rest);
                 self.left -= part.len();
                 part
@@ -79,7 +82,9 @@ impl ServerReader {
             } else {
                 break;
             };
-            if self.is_forwarding {
+            if self.is_forwarding && is_rest {
+                handler.forward_rest(taken);
+            } else if self.is_forwarding {
                 handler.forward(taken);
             }
             rest = rest.get(taken.len()..).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! Matches each of the server's replies to the message that caused it, and passes the client's on.
 
+use super::commits::Committer;
 use super::dirty::DirtyState;
 use super::expected::{Expected, Purpose, Sent};
 use super::pipeline::{Cancel, Pipeline};
@@ -7,6 +8,7 @@ use super::reader::ReplyHandler;
 use super::splice::Splice;
 use super::state::ServerState;
 use super::statements::ServerStatements;
+use crate::postgres::continuity::SynchronousCommit;
 use crate::postgres::notifications::Notification;
 use crate::postgres::session::client::Client;
 use crate::postgres::session::loss::Cause;
@@ -15,7 +17,7 @@ use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::sql::Begin;
 use crate::postgres::wire::backend::*;
 use crate::postgres::wire::frontend::SYNC;
-use crate::postgres::wire::{Frame, Malformed, Notice, SqlState, text};
+use crate::postgres::wire::{Frame, Malformed, Notice, SqlState, measure, text};
 
 pub struct ReplyRouter<'a> {
     client: &'a mut Client,
@@ -57,7 +59,14 @@ impl ReplyHandler for ReplyRouter<'_> {
         self.client.writer.forward(bytes);
         if let Some(request) = self.pipeline.oldest_request() {
             request.has_replies = true;
+            if request.may_write && matches!(measure(bytes), Ok(Some((DATA_ROW, length))) if length <= bytes.len()) {
+                self.keep(bytes, true);
+            }
         }
+    }
+
+    fn forward_rest(&mut self, bytes: &[u8]) {
+        self.client.writer.forward_rest(bytes);
     }
 }
 
@@ -81,6 +90,42 @@ impl<'a> ReplyRouter<'a> {
         self.client.transaction.update(status);
         self.client.report(&self.server.reported);
         self.client.writer.ready(self.client.transaction.status());
+        let (next, recording) = (self.pipeline.unanswered_from(), &mut self.server.recording);
+        if status == Status::Idle {
+            self.pipeline.journal_mut().drop_before(next);
+            recording.end(self.client);
+        } else {
+            recording.request_ended(request, next, self.pipeline.journal_mut(), self.client);
+        }
+    }
+
+    /// Readies the writer for the oldest request's replies. A read outside a block needs no record, unless its replies
+    /// come while it could still turn into more.
+    #[inline]
+    pub fn prepare_for_replies(&mut self) {
+        let Some(request) = self.pipeline.requests().front() else { return };
+        let (config, is_lone) =
+            (&self.client.state.config, self.client.transaction.is_none() && !request.flow.delimits);
+        if (!is_lone || request.may_write || !request.is_closed)
+            && (config.replay_transactions || config.resolve_commits)
+            && self.server.backend.is_some()
+        {
+            self.server.recording.begin(request, self.client);
+            if request.holds_replies {
+                self.client.writer.hold(is_lone);
+            }
+        }
+    }
+
+    /// Keeps a write's rows or command tag, in case a replay must give it the same generated values.
+    fn keep(&mut self, replies: &[u8], are_rows: bool) {
+        let Some(request) = self.pipeline.requests().front().filter(|request| request.wrap.is_none()) else { return };
+        let (position, precedes_more) = match self.pipeline.expected().front().map(|expected| &expected.purpose) {
+            Some(Purpose::Keep(position)) => (*position, are_rows),
+            _ if !request.is_extended => (request.start, are_rows || request.statements > 1),
+            _ => return,
+        };
+        self.server.recording.keep(position, replies, precedes_more, self.client.state.config.max_journal);
     }
 
     /// Whether the client gets this notification through the pool's listening connection.
@@ -95,7 +140,8 @@ impl<'a> ReplyRouter<'a> {
         let unexpected =
             || Cause::from(Malformed(format!("unexpected message \"{}\"", char::from(tag).escape_debug())));
         let expected = self.pipeline.expected().front().ok_or_else(unexpected)?;
-        let (is_clients, is_last) = (self.pipeline.is_clients_turn(), expected.sent.ends_with(tag));
+        let (mut is_clients, sent) = (self.pipeline.is_clients_turn(), expected.sent);
+        let (is_last, ends_wrap) = (sent.ends_with(tag), matches!(expected.purpose, Purpose::EndWrap));
         match tag {
             READY if !is_last || self.pipeline.is_copying() => return Err(unexpected()),
             COMMAND_COMPLETE if matches!(expected.purpose, Purpose::DiscardSequences) => {
@@ -104,11 +150,19 @@ impl<'a> ReplyRouter<'a> {
             COMMAND_COMPLETE if matches!(expected.purpose, Purpose::ConfirmRight) => {
                 self.client.process_ids.confirm(body)
             }
+            COMMAND_COMPLETE if ends_wrap => self.wrap_ended(body),
             COMMAND_COMPLETE => {
                 self.pipeline.splice().into_iter().for_each(Splice::statement_completed);
-                if is_clients {
-                    self.command_complete(body);
-                }
+                is_clients = is_clients && self.command_complete(frame);
+            }
+            DATA_ROW if matches!(expected.purpose, Purpose::Mark(_)) => {
+                let Purpose::Mark(question) = &expected.purpose else { return Err(unexpected()) };
+                let mark = self.server.marks.answered(question, body).ok_or_else(unexpected)?;
+                self.server.backend.iter().for_each(|backend| backend.run.observe(&mark));
+            }
+            DATA_ROW if matches!(expected.purpose, Purpose::ShowTimeout) => {
+                let value = row(body).and_then(|row| row.into_iter().next()?).ok_or_else(unexpected)?;
+                self.dirty.timeout_shown(&value, &self.client.state);
             }
             PARAMETER_DESCRIPTION => self.statements.parameters_described(body),
             // Had more been sent, there would be no telling which of its Syncs the server ignores.
@@ -118,20 +172,41 @@ impl<'a> ReplyRouter<'a> {
         }
         match is_last.then(|| self.pipeline.pop_expected()).flatten().map(|expected| expected.purpose) {
             None => return Ok(is_clients),
-            Some(Purpose::Forward) => {}
-            Some(Purpose::DiscardSequences | Purpose::ConfirmRight) => return Ok(false),
+            Some(Purpose::Forward | Purpose::NoRows | Purpose::Keep(_) | Purpose::EndWrap) => {}
+            Some(Purpose::DiscardSequences | Purpose::ShowTimeout | Purpose::ConfirmRight) => return Ok(false),
             Some(purpose) => self.statements.replied(self.pipeline, self.client, purpose, body),
         }
-        if tag == READY {
-            self.finish_request(Status::parse(body).ok_or_else(unexpected)?);
+        if tag == READY && sent != Sent::Statement {
+            let status = Status::parse(body).ok_or_else(unexpected)?;
+            let is_wrapped = !ends_wrap && self.pipeline.requests().front().is_some_and(|it| it.wrap.is_some());
+            if !(is_wrapped && self.committer().continue_wrap(status)) {
+                self.finish_request(status);
+            }
         }
         Ok(is_clients && tag != READY)
     }
 
-    /// Learns from a command tag what one of the client's statements has done.
+    fn committer(&mut self) -> Committer<'_> {
+        let Self { client, pipeline, statements, dirty, server } = self;
+        Committer { client, pipeline, statements, dirty, server }
+    }
+
+    fn wrap_ended(&mut self, tag: &[u8]) {
+        let Some(request) = self.pipeline.oldest_request().filter(|_| tag == b"COMMIT\0") else { return };
+        request.has_committed = true;
+        if let Some(tag) = request.wrap.as_mut().and_then(|wrap| wrap.take_last_tag()) {
+            self.client.writer.reply(COMMAND_COMPLETE, &[&tag]);
+        }
+    }
+
+    /// Learns from a command tag what one of the client's statements has done, and says whether the client gets it now.
     #[inline]
-    fn command_complete(&mut self, tag: &[u8]) {
-        let Some(request) = self.pipeline.oldest_request() else { return };
+    fn command_complete(&mut self, frame: Frame<'_>) -> bool {
+        if self.pipeline.requests().front().is_some_and(|request| request.may_write) {
+            self.keep(frame.raw, false);
+        }
+        let (Some(request), tag) = (self.pipeline.oldest_request(), frame.body()) else { return true };
+        let is_due = request.wrap.as_mut().is_none_or(|wrap| wrap.completed(tag));
         request.has_rolled_back = tag == b"ROLLBACK\0";
         match tag {
             b"COMMIT\0" | b"PREPARE TRANSACTION\0" => request.has_committed = true,
@@ -141,7 +216,7 @@ impl<'a> ReplyRouter<'a> {
             }
             b"DEALLOCATE\0" => {
                 // A second attempt would find the statement gone.
-                request.journal = None;
+                request.is_repeatable = false;
                 self.statements.deallocated(&mut self.client.state);
             }
             b"DEALLOCATE ALL\0" => self.statements.deallocated_all(&mut self.client.state),
@@ -156,6 +231,7 @@ impl<'a> ReplyRouter<'a> {
             }
             _ => {}
         }
+        is_due
     }
 
     /// The client's ReadyForQuery is withheld if internal queries must run before its next request.
@@ -168,6 +244,7 @@ impl<'a> ReplyRouter<'a> {
         let status = if is_read_only { Status::Idle } else { status };
         let surveyor = &self.client.state.config.surveyor;
         self.server.survey.ran(request.flow.uses_data(), status == Status::Idle || request.has_committed, surveyor);
+        self.note_commit(&request, status);
         let needs_query = match status {
             _ if !self.pipeline.requests().is_empty() => false,
             Status::Idle => {
@@ -183,6 +260,34 @@ impl<'a> ReplyRouter<'a> {
             self.pipeline.withhold(Request { final_status: Some(status), ..request });
         } else {
             self.send_ready(&request, status);
+            self.prepare_for_replies();
+        }
+    }
+
+    /// Tells the server's run of any commit that the client is about to hear of.
+    #[inline]
+    fn note_commit(&mut self, request: &Request, status: Status) {
+        let server = &mut *self.server;
+        if server.marks.unfinished() == 0 {
+            return server.marks.nothing_written(status);
+        }
+        let path = request.flow.path(!self.client.transaction.is_none());
+        let has_succeeded = status == Status::Idle && !request.has_failed && !request.has_rolled_back;
+        let written = if status == Status::Idle {
+            server.committed_settings =
+                if has_succeeded { server.marks.settings(request).to_vec() } else { Vec::new() };
+            server.marks.transaction_ended(request)
+        } else {
+            server.marks.request_ended(request, self.pipeline.requests().is_empty());
+            Some(None)
+        };
+        if let Some((mark, backend)) = written.zip(server.backend.as_ref())
+            && (has_succeeded || request.has_committed || path.commits_part_way)
+        {
+            if let Some(level) = self.client.state.settings.get(b"synchronous_commit").filter(|_| mark.is_none()) {
+                backend.run.uses(SynchronousCommit::parse(level));
+            }
+            backend.run.acknowledged(mark.as_ref());
         }
     }
 
@@ -197,7 +302,8 @@ impl<'a> ReplyRouter<'a> {
             self.client.events.extend(event);
             return Ok(false);
         }
-        let is_clients = |it: &Expected| it.purpose.is_clients() || matches!(it.purpose, Purpose::Define(_));
+        let is_clients =
+            |it: &Expected| it.purpose.is_clients() || matches!(it.purpose, Purpose::Define(_) | Purpose::EndWrap);
         match self.pipeline.running_query() {
             Some(query) if frame.tag == ERROR => query.fail(notice),
             Some(_) => {}
@@ -213,10 +319,39 @@ impl<'a> ReplyRouter<'a> {
             return Err(Malformed(format!("an error that no message caused: {error}")).into());
         };
         // The client's request goes on. It is left to a later `lastval()` to discard the values.
-        if expected.sent == Sent::Query && matches!(expected.purpose, Purpose::DiscardSequences | Purpose::ConfirmRight)
-        {
-            return Ok(false);
+        match (expected.sent, &expected.purpose) {
+            (Sent::Query, Purpose::DiscardSequences | Purpose::ConfirmRight) => return Ok(false),
+            // This error has aborted nothing, so the client's message is still answered as it would have been.
+            (Sent::Query, Purpose::ShowTimeout)
+                if error.code() == SqlState::IN_FAILED_TRANSACTION || self.client.transaction.is_none() =>
+            {
+                self.dirty.rolled_back();
+                self.dirty.timeout_not_shown();
+                return Ok(false);
+            }
+            // The Query before it has aborted the transaction, and the client has that error.
+            (_, Purpose::Mark(_) | Purpose::PrepareOwn(..))
+                if self.pipeline.requests().front().is_some_and(|request| request.has_failed) =>
+            {
+                self.skip();
+                return Ok(false);
+            }
+            // The server has changed since the login, so a new connection must find out what it allows.
+            (_, Purpose::Mark(_) | Purpose::PrepareOwn(..))
+                if !error.code().is_class(b"25") && !error.code().is_class(b"57") =>
+            {
+                self.statements.forget_own();
+                self.pipeline.taint();
+                return self.fail(error, is_whole);
+            }
+            _ => {}
         }
+        self.fail(error, is_whole)
+    }
+
+    /// Has the oldest request fail with `error`.
+    fn fail(&mut self, error: Notice, is_whole: bool) -> Result<bool, Cause> {
+        let Some(expected) = self.pipeline.expected().front() else { return Ok(false) };
         let (is_outside, request) = (self.client.transaction.is_none(), self.pipeline.requests().front());
         // The error that kept a transaction from beginning is repeated at its `COMMIT`.
         let fails_transaction = match &expected.purpose {
@@ -274,6 +409,10 @@ impl<'a> ReplyRouter<'a> {
         if let Some(denial) = self.client.process_ids.denial(error) {
             return Some(denial.into());
         }
+        // A replay cannot give back the values that the lost session had drawn.
+        if self.server.recording.losses() > 0 && matches!(error.field(Notice::ROUTINE), b"lastval" | b"currval_oid") {
+            return Some(Signal::transaction_lost().because(error).unknown_if(may_have_committed).into());
+        }
         if request.attempt == Attempt::ReadOnly && code == SqlState::READ_ONLY_TRANSACTION {
             return Some(Signal::outcome_unknown().because(error).into());
         }
@@ -290,6 +429,11 @@ impl<'a> ReplyRouter<'a> {
         while self.pipeline.expected().front().is_some_and(|expected| expected.sent != Sent::Sync)
             && let Some(Expected { sent, purpose }) = self.pipeline.pop_expected()
         {
+            if matches!(purpose, Purpose::ShowTimeout) {
+                self.dirty.timeout_not_shown();
+                has_failed = false;
+                continue;
+            }
             self.statements.skipped(&mut self.client.state, purpose, std::mem::take(&mut has_failed));
             if sent == Sent::Query {
                 // A Query behind a prefix that failed. Nothing was sent after it.

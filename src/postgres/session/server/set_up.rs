@@ -49,11 +49,7 @@ impl<'a> SetUp<'a> {
     pub fn next_task(mut self, now: Instant) -> Task {
         let is_idle = self.pipeline.status() == Status::Idle;
         if self.client.writer.is_closed() || self.client.reader.rejection().is_some() {
-            return match is_idle {
-                false => Task::Run(InternalQuery::Rollback),
-                true if self.dirty.is_clean() => Task::Exit(Exit::Release),
-                true => Task::Exit(Exit::Close(CloseReason::Unusable)),
-            };
+            return if is_idle { self.leave() } else { Task::Run(InternalQuery::Rollback) };
         }
         if is_idle && let Some(task) = self.remove_foreign_state(now).or_else(|| self.apply_state()) {
             return task;
@@ -71,9 +67,22 @@ impl<'a> SetUp<'a> {
             Some(Goal::RepeatRead) => Attempt::ReadOnly,
             Some(_) => Attempt::Second,
         };
+        if let Some(mut lost) = self.client.lost.take() {
+            let replays = lost.start(self.server.backend.as_ref(), self.client);
+            self.client.lost = Some(lost);
+            if !replays {
+                return self.leave();
+            }
+            // If its `BEGIN` failed, the requests behind it would commit one by one.
+            self.pipeline.request().is_exclusive = true;
+        }
         (self.server.checkout, self.server.last_activity, self.pipeline.request().attempt) = (None, now, attempt);
         self.begin(attempt, is_idle);
         Task::Stay
+    }
+
+    fn leave(&self) -> Task {
+        Task::Exit(if self.dirty.is_clean() { Exit::Release } else { Exit::Close(CloseReason::Unusable) })
     }
 
     #[inline]
@@ -132,6 +141,7 @@ impl<'a> SetUp<'a> {
         let discards = self.server.residue.foreign().sequences && is_idle && self.may_read_sequences();
         let is_deferred = self.client.transaction.is_deferred();
         if is_deferred {
+            self.pipeline.request().begins = Some(self.client.transaction.modes());
             self.client.transaction.update(Status::InBlock);
             self.prefix(&query::begin(self.client.transaction.modes()), Purpose::Begin);
         } else if attempt == Attempt::ReadOnly {

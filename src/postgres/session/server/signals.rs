@@ -74,7 +74,7 @@ impl<'a> SignalCalls<'a> {
         let rewritten = client.process_ids.rewrite(sql, calls, &client.state, backend, self.now)?;
         let request = self.pipeline.request();
         // Nobody is interrupted twice.
-        (request.journal, request.is_exclusive) = (None, true);
+        (request.is_repeatable, request.is_exclusive) = (false, true);
         let is_lone_query = parameters.is_none() && !request.binds && client.transaction.is_none();
         match &rewritten.confirmation {
             // Postgres 18 would leave the implicit transaction of a prefix open.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::bounds::LiftedBounds;
+use super::marks::{Marks, SettingValue};
 use super::owner::Owner;
+use super::recording::Recording;
 use super::residue::Residue;
 use super::survey::SurveyState;
 use crate::postgres::continuity::Backend;
@@ -21,6 +23,11 @@ pub struct ServerState {
     pub server_start: Box<[u8]>,
     /// `None` if the server cannot tell what became of a transaction, as a standby cannot.
     pub backend: Option<Backend>,
+    pub opened: Instant,
+    pub marks: Marks,
+    pub recording: Recording,
+    /// The settings that were read before a commit, until a state sync has read them after it.
+    pub committed_settings: Vec<SettingValue>,
     pub defaults: Arc<Defaults>,
     pub settings: Settings,
     pub reported: Reported,

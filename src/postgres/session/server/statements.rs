@@ -17,11 +17,13 @@ use crate::postgres::session::client::{Client, Obstacle};
 use crate::postgres::session::state::{NAME, ParseContext, SessionState, Statement};
 use crate::postgres::sql::{Effects, Facts, Kind, Verb};
 use crate::postgres::wire::backend::{PARSE_COMPLETE, Status};
-use crate::postgres::wire::frontend::{self, NO_TYPES, Object};
+use crate::postgres::wire::frontend::{self, BINARY_RESULTS, NO_TYPES, Object};
 use crate::postgres::wire::{Notice, SqlState};
 
 /// A connection in its pool forgets an unnamed statement that is larger. It is parsed again if it is needed.
 const MAX_IDLE_UNNAMED: usize = 16 * 1024;
+
+const MAX_OWN: usize = 8;
 
 /// A statement, if riprap knows it, and its name on the server, if that is not the client's.
 type Located = (Option<Arc<Statement>>, Option<ServerName>);
@@ -39,6 +41,8 @@ pub struct ServerStatements {
     copies: Vec<Box<[u8]>>,
     /// The names in the `DEALLOCATE` statements that are running.
     deallocating: VecDeque<Box<[u8]>>,
+    /// riprap's own statements, by their SQL.
+    own: Vec<(Box<str>, ServerName)>,
     /// The latest ParameterDescription.
     parameter_types: Vec<u8>,
 }
@@ -155,6 +159,30 @@ impl ServerStatements {
         let name = self.cache.new_name();
         self.cache.discard(&name);
         name
+    }
+
+    /// Runs a statement of riprap's own inside the client's request, and leaves the unnamed statement and portal alone.
+    /// Code that riprap cannot read `may_have_deallocated` an earlier copy.
+    pub fn run_own(&mut self, pipeline: &mut Pipeline, sql: &str, purpose: Purpose, may_have_deallocated: bool) {
+        if may_have_deallocated || self.own.len() > MAX_OWN {
+            self.forget_own();
+        }
+        let known = self.own.iter().find(|(own, _)| **own == *sql).map(|(_, name)| *name);
+        let name = known.unwrap_or_else(|| {
+            self.evict_stale(pipeline);
+            let name = self.cache.new_name();
+            let out = pipeline.send(Sent::Parse, Purpose::PrepareOwn(sql.into(), name));
+            frontend::parse(out, &name, sql.as_bytes(), NO_TYPES);
+            name
+        });
+        let out = pipeline.send(Sent::Close, purpose);
+        frontend::bind(out, &name, &name, BINARY_RESULTS, 0);
+        frontend::execute(out, &name);
+        frontend::close(out, Object::Portal(&name));
+    }
+
+    pub fn forget_own(&mut self) {
+        self.own.drain(..).for_each(|(_, name)| self.cache.discard(&name));
     }
 
     /// Finds the client's statement on this connection, or has it prepared there.
@@ -275,6 +303,7 @@ impl ServerStatements {
     pub fn discarded_all(&mut self) {
         self.cache.clear();
         self.copies.clear();
+        self.own.clear();
     }
 
     pub fn parameters_described(&mut self, types: &[u8]) {
@@ -300,11 +329,15 @@ impl ServerStatements {
                 match pipeline.oldest_request() {
                     Some(request) if name.is_empty() => request.replaces_unnamed = self.pending.latest(b"").is_some(),
                     // The client now has the name, so this request cannot be repeated.
-                    Some(request) if statement.is_some() => (request.has_replies, request.journal) = (true, None),
+                    Some(request) if statement.is_some() => {
+                        (request.has_replies, request.is_repeatable) = (true, false)
+                    }
                     _ => {}
                 }
                 state.statements.set(&name, statement);
             }
+            Purpose::PrepareOwn(sql, name) if self.own.iter().any(|(own, _)| *own == sql) => self.cache.discard(&name),
+            Purpose::PrepareOwn(sql, name) => self.own.push((sql, name)),
             Purpose::Learn(statement) => {
                 statement.shape.get_or_init(|| statement.described(&self.parameter_types, body));
                 state.statements.recount(&statement.name);
@@ -355,7 +388,7 @@ impl ServerStatements {
 
     /// The statement called `name`, as it will be if the request so far succeeds.
     #[inline]
-    fn look_up(&self, pipeline: &Pipeline, state: &SessionState, name: &[u8]) -> Result<Located, Obstacle> {
+    pub fn look_up(&self, pipeline: &Pipeline, state: &SessionState, name: &[u8]) -> Result<Located, Obstacle> {
         let open = pipeline.open_request().map(|request| request.number);
         match self.pending.latest(name) {
             None => Ok((state.statements.get(name).cloned(), None)),
@@ -382,10 +415,14 @@ impl ServerStatements {
     fn new_alias(&mut self, pipeline: &mut Pipeline, state: &SessionState) -> ServerName {
         pipeline.request();
         self.cache.shrink_to(state.config.max_prepared.saturating_sub(self.pending.aliases() + 1));
+        self.evict_stale(pipeline);
+        self.cache.new_name()
+    }
+
+    fn evict_stale(&mut self, pipeline: &mut Pipeline) {
         for name in self.cache.take_stale() {
             frontend::close(pipeline.send(Sent::Close, Purpose::Evict(name.clone())), Object::Statement(&name));
         }
-        self.cache.new_name()
     }
 }
 

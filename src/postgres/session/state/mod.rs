@@ -8,6 +8,7 @@ mod size;
 mod statement;
 mod statements;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use std::time::Duration;
 pub use literal::{identifier, literal};
 pub use parse_context::ParseContext;
 pub use reported::Reported;
-pub use settings::{NO_ROLE, ROLE, SESSION_AUTHORIZATION, Settings};
+pub use settings::{NO_ROLE, ROLE, SESSION_AUTHORIZATION, Settings, timeout};
 pub use size::{NAME, facts_size};
 pub use statement::{Statement, unreadable, user_types};
 pub use statements::Statements;
@@ -104,6 +105,20 @@ impl SessionState {
         })
     }
 
+    /// Takes these `values`, which a server has shown for settings that may have changed.
+    pub fn adopt(&mut self, values: Vec<(Box<[u8]>, Option<Box<[u8]>>)>) {
+        let mut settings: BTreeMap<_, _> = self.settings.iter().cloned().collect();
+        for (name, value) in values {
+            let is_default =
+                |value: &[u8]| value == self.unset_value(&name) && self.login.settings.get(&name).is_none();
+            match value.filter(|value| name.contains(&b'.') || value.is_empty() || !is_default(value)) {
+                Some(value) => settings.insert(name, value),
+                None => settings.remove(&name),
+            };
+        }
+        self.settings = Settings::new(settings);
+    }
+
     /// Keeps the defaults that the client logged in with, on a connection that has these `defaults`.
     pub fn rebase(&mut self, defaults: &Arc<Defaults>) {
         let kept = self.login.defaults.kept_on(defaults);
@@ -113,8 +128,18 @@ impl SessionState {
 
     #[inline]
     pub fn query_timeout(&self) -> Option<Duration> {
+        self.query_timeout_under(&self.settings)
+    }
+
+    /// The one that a `RESET` brings back.
+    pub fn startup_query_timeout(&self) -> Option<Duration> {
+        self.query_timeout_under(&self.login.settings)
+    }
+
+    #[inline]
+    fn query_timeout_under(&self, settings: &Settings) -> Option<Duration> {
         let default = || self.login.defaults.get(b"statement_timeout").map(settings::timeout);
-        self.settings.query_timeout().or_else(default).unwrap_or(self.config.query_timeout)
+        settings.query_timeout().or_else(default).unwrap_or(self.config.query_timeout)
     }
 
     pub fn idle_timeout(&self) -> Option<Duration> {
@@ -169,7 +194,7 @@ impl SessionState {
         has_changed
     }
 
-    fn rescan(&mut self) {
+    pub fn rescan(&mut self) {
         let SessionConfig { surveyor, pin_on, .. } = &*self.config;
         self.catalog_version = surveyor.version();
         self.statements.rescan(|sql, dialect| surveyor.with_catalog(|catalog| catalog.scan(sql, dialect, pin_on)));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::size::NAME;
 use super::statement::{Statement, unreadable};
 use crate::postgres::sql::{Dialect, Facts};
 use crate::postgres::wire::{Notice, SqlState};
@@ -12,19 +13,23 @@ const MAX_NAMED_BYTES: usize = 64 * 1024 * 1024;
 /// A table of this capacity is not worth shrinking.
 const SMALL_TABLE: usize = 32;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Statements {
     unnamed: Option<Arc<Statement>>,
     named: Option<Box<Named>>,
+    is_recording: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Named {
     /// Each with the size that is counted for it.
     by_name: HashMap<Box<[u8]>, (Arc<Statement>, usize)>,
     bytes: usize,
     size: usize,
     verbatim: usize,
+    /// While recording: what each changed name meant before, oldest change first, and the memory of that.
+    replaced: Vec<(Box<[u8]>, Option<Arc<Statement>>)>,
+    replaced_size: usize,
 }
 
 impl Statements {
@@ -37,6 +42,15 @@ impl Statements {
             self.unnamed = statement;
             return;
         }
+        if self.is_recording {
+            let (old, named) = (self.get(name).cloned(), self.named.get_or_insert_default());
+            named.replaced_size += NAME + old.as_deref().map_or(0, Statement::size);
+            named.replaced.push((name.into(), old));
+        }
+        self.set_named(name, statement);
+    }
+
+    fn set_named(&mut self, name: &[u8], statement: Option<Arc<Statement>>) {
         let named = self.named.get_or_insert_default();
         if let Some((old, size)) = named.by_name.remove(name) {
             named.bytes -= old.text_size();
@@ -57,14 +71,15 @@ impl Statements {
     /// The memory that they hold.
     #[inline]
     pub fn size(&self) -> usize {
-        self.unnamed.as_deref().map_or(0, Statement::size) + self.named.as_ref().map_or(0, |named| named.size)
+        self.unnamed.as_deref().map_or(0, Statement::size)
+            + self.named.as_ref().map_or(0, |named| named.size + named.replaced_size)
     }
 
     /// Counts a statement again, because it has got its shape.
     #[inline]
     pub fn recount(&mut self, name: &[u8]) {
         if !name.is_empty() {
-            self.set(name, self.get(name).cloned());
+            self.set_named(name, self.get(name).cloned());
         }
     }
 
@@ -87,7 +102,32 @@ impl Statements {
     }
 
     pub fn deallocate_all(&mut self) {
-        self.named = None;
+        let names: Vec<_> = self.named.iter().flat_map(|named| named.by_name.keys().cloned()).collect();
+        if self.is_recording { names.iter().for_each(|name| self.set(name, None)) } else { self.named = None }
+    }
+
+    /// Keeps track of changes from now on, so that they can be undone for a replay.
+    #[inline]
+    pub fn record(&mut self) {
+        self.is_recording = true;
+    }
+
+    #[inline]
+    pub fn stop_recording(&mut self) {
+        self.is_recording = false;
+        if let Some(named) = self.named.as_mut().filter(|named| !named.replaced.is_empty()) {
+            (named.replaced, named.replaced_size) = Default::default();
+        }
+    }
+
+    /// The statements as they were when the recording began, with this `unnamed` one.
+    pub fn rewound(&self, unnamed: Option<Arc<Statement>>) -> Self {
+        let mut earlier = Self { unnamed, ..self.clone() };
+        earlier.stop_recording();
+        for (name, statement) in self.named.iter().flat_map(|named| named.replaced.iter().rev()) {
+            earlier.set_named(name, statement.clone());
+        }
+        earlier
     }
 
     /// Whether a named statement is on a server under its own name, which no other client may find.

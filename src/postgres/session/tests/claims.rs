@@ -7,7 +7,7 @@ use std::mem::take;
 
 use super::model::number;
 use super::{Harness, Script, retry, summary};
-use crate::postgres::wire::{Notice, frames};
+use crate::postgres::wire::{Notice, frames, text};
 
 /// The codes that riprap gives its own errors, and after which a driver sends the work again.
 const RETRIED: [&[u8; 5]; 5] = [b"08001", b"08006", b"40001", b"53300", b"57P01"];
@@ -59,8 +59,18 @@ pub fn check(harness: &Harness, requests: &[Script]) {
     let committed = harness.committed();
     let times = |write: &u32| committed.iter().filter(|other| *other == write).count();
     assert!(committed.iter().all(|write| times(write) == 1), "{committed:?} after {heard}");
-    for write in &beliefs.committed {
+    let storage = &harness.database.borrow().storage;
+    for write in beliefs.committed.iter().filter(|write| !storage.vanished.contains(write)) {
         assert_eq!(times(write), 1, "{write} did not commit, yet: {heard}");
+    }
+    for (_, row) in replies.iter().filter(|(tag, _)| *tag == b'D') {
+        if let Some((number, seen)) = text(row.get(6..).unwrap_or_default()).split_once('=') {
+            let committed = storage.committed_value(number.parse().unwrap());
+            assert!(
+                committed.is_none_or(|value| value.to_string() == seen),
+                "{number} committed with another value: {heard}"
+            );
+        }
     }
     for write in &beliefs.undone {
         assert_eq!(times(write), 0, "{write} committed, yet: {heard}");

@@ -37,7 +37,7 @@ fn quiet_between_statements_is_not_silence() {
 }
 
 #[test]
-fn a_client_with_its_own_statement_timeout_is_exempt_from_silence() {
+fn a_statement_timeout_of_zero_is_no_deadline() {
     let (set, sleep) = ("SET statement_timeout = 0", "SELECT pg_sleep(1001)");
     for script in [query(set) + query(sleep), query(&format!("{set}; {sleep}"))] {
         let mut harness = Harness::new();
@@ -49,6 +49,33 @@ fn a_client_with_its_own_statement_timeout_is_exempt_from_silence() {
         next.ask(query("SELECT pg_sleep(2001)"));
         assert_eq!(next.time_left(), Some(seconds(QUERY_TIMEOUT + SLACK)));
     }
+}
+
+#[test]
+fn a_timeout_that_is_set_in_the_transaction_is_the_deadline() {
+    let (begin, sleep) = (|| query("BEGIN"), "SELECT pg_sleep(1001)");
+    for (value, limit) in [("2s", 2), ("5min", 300)] {
+        let set = format!("SET statement_timeout = {value}");
+        for (script, statements) in [
+            (begin() + query(&set) + query(sleep), 1),
+            (begin() + run(&set) + sync() + run(sleep) + sync(), 1),
+            (run(&set) + run(sleep) + sync(), 2),
+            (query(&format!("{set}; {sleep}")), 2),
+        ] {
+            let mut harness = Harness::new();
+            harness.ask(script);
+            assert_eq!((harness.ran(), harness.time_left()), (vec![1001], Some(seconds(statements * limit + SLACK))));
+        }
+    }
+}
+
+#[test]
+fn a_commit_gets_the_query_timeout_however_short_the_clients_own_is() {
+    let mut harness = Harness::new();
+    harness.ask(query("BEGIN") + query("SET statement_timeout = 2s") + query("INSERT INTO t VALUES (1001)"));
+    harness.down = 0;
+    harness.ask(query("COMMIT"));
+    assert_eq!(harness.time_left(), Some(seconds(QUERY_TIMEOUT + SLACK)));
 }
 
 #[test]

@@ -29,6 +29,7 @@ impl Generator {
             "ROLLBACK",
             "SELECT #",
             "SELECT # FROM t",
+            "SELECT #, total FROM t",
             "SELECT # FROM missing",
             "SELECT # FROM locked",
             "SELECT # FROM large",

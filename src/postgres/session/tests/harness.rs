@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 use super::model::{Database, Server};
 use super::{Script, seconds, summary};
 use crate::config::Mode;
+use crate::postgres::continuity::tests::model::Outage;
+use crate::postgres::continuity::{Evidence, Inquiry, Outcome, Verdict, judge};
 use crate::postgres::memory::{Account, Budget};
 use crate::postgres::notifications::{Feed, Hub};
 use crate::postgres::session::{
-    Action, CheckoutRequest, CloseReason, LoginInfo, PinLimit, PinSlots, Reported, ServerConnection, Session,
+    Action, CheckoutRequest, CloseReason, Event, LoginInfo, PinLimit, PinSlots, Reported, ServerConnection, Session,
     SessionConfig, Settings, Surveyor,
 };
 use crate::postgres::signal::Signal;
@@ -32,6 +34,9 @@ pub struct Harness {
     pub heard: Vec<u8>,
     shown: usize,
     pub waiting: Option<CheckoutRequest>,
+    pub inquiry: Option<Inquiry>,
+    /// What became of each lost transaction.
+    pub outcomes: Vec<Outcome>,
     pub is_cancelling: bool,
     pub closes: Vec<CloseReason>,
     /// How many more bytes the network will carry to the server, and from it.
@@ -61,6 +66,8 @@ pub struct Pool {
     pub memory: Arc<Budget>,
     /// Changes with each restart of the server.
     pub server_start: u8,
+    /// What decides a look-up. Without it the server counts as one that tells nothing of its transactions.
+    pub judge: Option<fn(&Inquiry, &Evidence) -> Verdict>,
 }
 
 impl Harness {
@@ -78,6 +85,12 @@ impl Harness {
         Self::with(mode, Surveyor::default())
     }
 
+    /// Its server tells what became of a transaction.
+    pub fn with_evidence(self) -> Self {
+        self.pool.borrow_mut().judge = Some(judge);
+        self
+    }
+
     fn with(mode: Mode, surveyor: Surveyor) -> Self {
         let session_config =
             Self::config(mode, PinSlots::new(2, PinLimit::of(usize::MAX)), Arc::new(surveyor), Arc::default());
@@ -89,6 +102,7 @@ impl Harness {
             clients: 0,
             memory: Budget::new(usize::MAX),
             server_start: 0,
+            judge: None,
         };
         Self::join(Rc::new(pool.into()), Rc::default(), Instant::now())
     }
@@ -107,6 +121,10 @@ impl Harness {
             idle_timeout: Some(seconds(IDLE_TIMEOUT)),
             connect_timeout: Some(seconds(CONNECT_TIMEOUT)),
             replay_reads: true,
+            resolve_commits: true,
+            replay_transactions: true,
+            max_journal: 1 << 20,
+            replays: Default::default(),
             max_prepared: 2,
             pin_on: Default::default(),
             codes: Default::default(),
@@ -146,6 +164,8 @@ impl Harness {
             heard: Vec::new(),
             shown: 0,
             waiting: None,
+            inquiry: None,
+            outcomes: Vec::new(),
             is_cancelling: false,
             closes: Vec::new(),
             up: usize::MAX,
@@ -173,6 +193,7 @@ impl Harness {
     pub fn settle(&mut self) {
         let mut moves = 0..100_000;
         while self.grant()
+            | self.look_up()
             | self.carry_up(usize::MAX)
             | self.carry_down(usize::MAX)
             | self.read(usize::MAX)
@@ -216,7 +237,7 @@ impl Harness {
     }
 
     pub fn committed(&self) -> Vec<u32> {
-        self.database.borrow().committed.clone()
+        self.database.borrow().storage.committed().into_iter().filter(|number| *number > 0).collect()
     }
 
     pub fn server(&mut self) -> &mut Server {
@@ -237,8 +258,11 @@ impl Harness {
     }
 
     pub fn dial(&self) -> (Box<ServerConnection>, Server) {
-        let connection =
+        let mut connection =
             ServerConnection::new(1, &[self.pool.borrow().server_start], defaults(), Arc::default(), self.now);
+        if self.pool.borrow().judge.is_some() {
+            connection.set_backend(self.database.borrow_mut().storage.log_in());
+        }
         (connection, Server::new(self.database.clone()))
     }
 
@@ -292,6 +316,25 @@ impl Harness {
         count > 0
     }
 
+    /// Answers the session's inquiry, and says whether it had one.
+    pub fn look_up(&mut self) -> bool {
+        let Some(inquiry) = self.inquiry.take().filter(|_| self.session.is_looking_up()) else { return false };
+        let evidence = self.database.borrow_mut().storage.evidence(&inquiry);
+        let Verdict::Found(finding) = self.pool.borrow().judge.unwrap()(&inquiry, &evidence) else {
+            panic!("the model's backends end at once, and it has no synchronous standby");
+        };
+        self.tell(|session, now| session.looked_up(finding, now));
+        true
+    }
+
+    /// Ends every connection. The session has yet to notice.
+    pub fn suffer(&mut self, outage: Outage) {
+        self.database.borrow_mut().storage.suffer(outage);
+        let mut pool = self.pool.borrow_mut();
+        pool.idle.clear();
+        pool.server_start = pool.server_start.wrapping_add(1);
+    }
+
     /// The link to the server breaks, if there is one.
     pub fn cut(&mut self) {
         if self.server.is_some() {
@@ -328,6 +371,8 @@ impl Harness {
                     self.closes.push(closing);
                 }
                 Action::Cancel => self.is_cancelling = true,
+                Action::LookUp(inquiry) => self.inquiry = Some(*inquiry),
+                Action::Notify(Event::Recovered(outcome)) => self.outcomes.push(outcome),
                 Action::Notify(_) => {}
             }
         }

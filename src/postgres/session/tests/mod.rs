@@ -2,6 +2,7 @@
 
 mod cancels;
 pub mod claims;
+mod continuity;
 mod deadlines;
 mod generator;
 mod hang_ups;

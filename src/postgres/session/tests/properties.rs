@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::config::Mode;
+use crate::postgres::continuity::tests::model::Outage;
 use crate::postgres::session::Session;
 
 /// Sends `bytes` in random pieces while random things happen, and then lets all be answered.
@@ -30,6 +31,19 @@ fn run_with_faults(harness: &mut Harness, mut bytes: &[u8], rng: &mut Rng) {
             }
             6 => harness.database.borrow_mut().is_standby = rng.bool(),
             7 => harness.database.borrow_mut().has_late_function = true,
+            9 => suffer(harness, rng),
+            10 => harness.database.borrow_mut().storage.stranger(rng.bool()),
+            // The server hangs, and its host keeps the sockets open.
+            11 if rng.u8(..4) == 0 && harness.server.is_some() => {
+                let closes = harness.closes.len();
+                harness.down = 0;
+                while let Some(time_left) = harness.time_left().filter(|_| harness.closes.len() == closes) {
+                    harness.carry_up(usize::MAX);
+                    harness.now += time_left;
+                    harness.tell(Session::tick);
+                }
+                harness.down = usize::MAX;
+            }
             8 if rng.u8(..4) == 0 => harness.pool.borrow().feed.disconnected("it was cut"),
             _ => {}
         }
@@ -39,7 +53,7 @@ fn run_with_faults(harness: &mut Harness, mut bytes: &[u8], rng: &mut Rng) {
             0 | 1 if harness.session.wants_client_bytes() => {
                 harness.send(bytes.split_off(..most.min(bytes.len())).unwrap())
             }
-            2 => _ = harness.grant(),
+            2 => _ = harness.grant() || harness.look_up(),
             3 | 4 => _ = harness.carry_up(most),
             5..=7 => _ = harness.carry_down(most),
             8 | 9 => _ = harness.read(most),
@@ -51,6 +65,19 @@ fn run_with_faults(harness: &mut Harness, mut bytes: &[u8], rng: &mut Rng) {
     finish(harness);
     assert!(bytes.is_empty() || harness.session.is_over(), "the client is no longer read");
     assert!(!harness.session.client.reader.is_held() || harness.session.is_over(), "a message waits for ever");
+}
+
+/// An outage that may lose the end of the WAL, after which strangers take the ids that it had.
+pub fn suffer(harness: &mut Harness, rng: &mut Rng) {
+    harness.database.borrow_mut().storage.wal.ship(rng.choice([0, 1, 3, usize::MAX, usize::MAX]).unwrap());
+    harness.suffer(rng.choice([Outage::Crash, Outage::BackendCrash, Outage::Restart, Outage::Promotion]).unwrap());
+    for _ in 0..rng.u8(..4) {
+        harness.database.borrow_mut().storage.stranger(false);
+    }
+    if rng.bool() {
+        harness.carry_down(usize::MAX);
+    }
+    harness.cut();
 }
 
 fn finish(harness: &mut Harness) {
@@ -68,6 +95,9 @@ fn for_each_seed(test: impl Fn(&mut Harness, &mut Generator)) {
     crate::seeds::each(500, |seed| {
         let mut generator = Generator { rng: Rng::with_seed(seed), number: 1000 };
         let mut harness = Harness::surveying(if seed % 8 == 0 { Mode::Session } else { Mode::Auto });
+        if seed % 5 > 0 {
+            harness = harness.with_evidence();
+        }
         test(&mut harness, &mut generator);
         harness.tell(Session::client_left);
         finish(&mut harness);
@@ -124,7 +154,8 @@ fn junk_from_a_server_leaves_no_client_waiting() {
         }
         harness.server.iter_mut().for_each(|server| server.send_garbage(&junk));
         wait_out_deadlines(harness);
-        assert!(!harness.session.client.reader.is_held() || harness.session.is_over(), "a message waits for ever");
+        let is_waiting = harness.session.client.reader.is_held() && !harness.session.is_over();
+        assert!(!is_waiting, "a message waits for ever after {junk:?}: {}", summary(&harness.heard));
         harness.cut();
         wait_out_deadlines(harness);
     });

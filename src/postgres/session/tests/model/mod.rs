@@ -2,8 +2,10 @@
 
 mod protocol;
 mod sql;
+mod storage;
 
 pub use protocol::Server;
+use storage::Storage;
 
 use crate::postgres::catalog::tests::{Function, answer_with_tables};
 use crate::postgres::wire::backend::Row;
@@ -27,7 +29,7 @@ pub fn number(sql: &str) -> Option<u32> {
 #[derive(Default)]
 pub struct Database {
     pub ran: Vec<u32>,
-    pub committed: Vec<u32>,
+    pub storage: Storage,
     /// `BEGIN READ WRITE` fails.
     pub is_standby: bool,
     /// The catalog does not admit that `f()` writes.

@@ -28,6 +28,8 @@ pub struct Server {
     /// Postgres 18 does not recover from a Query in an Execute's implicit transaction.
     is_confused: bool,
     has_sent_garbage: bool,
+    /// How many outages there had been when it was opened.
+    outages: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -43,11 +45,20 @@ enum State {
 impl Server {
     pub fn new(database: Rc<RefCell<Database>>) -> Self {
         let mut server = Self::default();
+        server.outages = database.borrow().storage.outages;
         server.engine.database = database;
         server
     }
 
+    /// Whether an outage has ended it.
+    pub fn is_gone(&self) -> bool {
+        self.outages != self.engine.database.borrow().storage.outages
+    }
+
     pub fn receive(&mut self, bytes: &[u8]) {
+        if self.is_gone() {
+            self.state = State::Dead;
+        }
         self.inbox.push(bytes);
         while !matches!(self.state, State::Sleeping | State::Dead)
             && let Some(frame) = { frames(&self.inbox).next() }.map(|frame| frame.raw.to_vec())
@@ -59,7 +70,7 @@ impl Server {
 
     /// Ends a `pg_sleep`, and says whether there was one.
     pub fn wake(&mut self) -> bool {
-        let sleeps = self.state == State::Sleeping;
+        let sleeps = self.state == State::Sleeping && !self.is_gone();
         if sleeps {
             self.resume(Ok("SELECT 1"));
             self.receive(&[]);
@@ -72,7 +83,7 @@ impl Server {
     }
 
     pub fn interrupt(&mut self, message: &str) {
-        if self.state == State::Sleeping {
+        if self.state == State::Sleeping && !self.is_gone() {
             let cancelled = error("57014", message);
             self.resume(Err(cancelled.with(Notice::ROUTINE, "ProcessInterrupts")));
             self.receive(&[]);
@@ -95,7 +106,7 @@ impl Server {
     }
 
     pub fn is_dead(&self) -> bool {
-        self.state == State::Dead
+        self.state == State::Dead || self.is_gone()
     }
 
     /// Panics unless any client could have it next.

@@ -4,15 +4,17 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::storage::Work;
 use super::{Database, number};
 use crate::net::Buffer;
 use crate::postgres::session::tests::LARGE;
 use crate::postgres::wire::backend::Status;
-use crate::postgres::wire::{Notice, SqlState, text, write};
+use crate::postgres::wire::{Notice, SqlState, write};
 
 const STRINGS: &str = "standard_conforming_strings";
 const LISTED: [&str; 3] = ["statement_timeout", "idle_in_transaction_session_timeout", STRINGS];
 const TENANT: &str = "app.tenant";
+const NULL: &[Option<&str>] = &[None];
 const HIDDEN: &str = "app.hidden";
 
 #[derive(Default)]
@@ -28,7 +30,7 @@ pub struct Engine {
     drawn: Option<(u32, bool)>,
     /// What a rollback goes back to.
     before: State,
-    written: Vec<u32>,
+    work: Work,
     is_read_only: bool,
     reported_strings: Option<String>,
 }
@@ -108,11 +110,17 @@ impl Engine {
                 "COPY 2"
             }
             ["SELECT", "pg_sleep", ..] => return Ok(Outcome::Sleeps),
+            ["SELECT", _, "total", ..] => {
+                let (number, total) = (number.unwrap(), self.database.borrow().storage.total());
+                self.work.values.push((number, total));
+                row(out, &[Some(format!("{number}={total}"))])
+            }
             ["SELECT", .., "locked"] => return Err(error("55P03", "lock timeout")),
             ["SELECT", .., "large"] => row(out, &[Some("x".repeat(LARGE))]),
-            ["SELECT", "f", ..] => self.insert(number.unwrap()).map(|()| row(out, &[None]))?,
-            ["SELECT", function, ..] => self.call(function, number).map(|()| row(out, &[None]))?,
-            ["SELECT", ..] => row(out, &[None]),
+            ["SELECT", "f", ..] => self.insert(number.unwrap()).map(|()| row(out, NULL))?,
+            ["SELECT", function, ..] => self.call(function, number).map(|()| row(out, NULL))?,
+            ["SELECT", ..] => row(out, NULL),
+            ["SHOW", name] => row(out, &[Some(self.state.settings.get(name).map_or("30s", |it| it))]),
             ["SET", name, "=", value] => {
                 self.state.settings.insert(name.into(), value.into());
                 "SET"
@@ -178,7 +186,7 @@ impl Engine {
             return Err(error("42501", "permission denied for table pg_proc"));
         }
         for columns in rows {
-            row(out, &columns.iter().map(|column| column.as_deref().map(|it| text(it).into())).collect::<Vec<_>>());
+            row(out, &columns.iter().map(|column| column.as_deref().map(<[u8]>::to_vec)).collect::<Vec<_>>());
         }
         Ok(true)
     }
@@ -187,9 +195,14 @@ impl Engine {
     fn answer_riprap(&mut self, sql: &str, out: &mut Buffer) -> bool {
         let settings = &mut self.state.settings;
         let mut tell = |kind: &str, name: &str, value: Option<&String>| {
-            row(out, &[Some(kind.into()), Some(hex::encode(name)), value.map(hex::encode)]);
+            row(out, &[Some(kind.to_owned()), Some(hex::encode(name)), value.map(hex::encode)]);
         };
-        if sql.contains("'riprap.") {
+        if sql.contains("pg_current_xact_id_if_assigned") {
+            let names = sql.split("current_setting(E'").skip(1).map(|rest| rest.split_once('\'').unwrap().0);
+            let values = names.map(|name| settings.get(name).map(|value| value.clone().into_bytes()));
+            let mark = self.database.borrow_mut().storage.mark(&self.work);
+            row(out, &mark.into_iter().chain(values).collect::<Vec<_>>());
+        } else if sql.contains("'riprap.") {
             // The settings for one Parse, which change nothing here.
         } else if sql.starts_with("SELECT ARRAY[") {
             for call in sql.split("set_config(E'").skip(1) {
@@ -213,7 +226,7 @@ impl Engine {
             self.drawn.take_if(|(_, is_in_transaction)| !*is_in_transaction);
         } else if sql.contains("WITH RECURSIVE") {
             let writes = sql.contains("decode('66'") && !self.database.borrow().hides_writes;
-            row(out, &[Some(if writes { "t" } else { "f" }.into())]);
+            row(out, &[Some(if writes { "t" } else { "f" })]);
         } else {
             return sql.starts_with("SET LOCAL");
         }
@@ -232,18 +245,18 @@ impl Engine {
         if self.is_read_only {
             return Err(error("25006", "cannot write in a read-only transaction"));
         }
-        self.written.push(number);
+        self.database.borrow_mut().storage.write(&mut self.work, number);
         Ok(())
     }
 
     pub fn commit(&mut self) {
-        self.database.borrow_mut().committed.append(&mut self.written);
+        self.database.borrow_mut().storage.commit(std::mem::take(&mut self.work));
         self.drawn = self.drawn.map(|(client, _)| (client, false));
         (self.before, self.status, self.is_read_only) = (self.state.clone(), Status::Idle, false);
     }
 
     pub fn fail(&mut self) {
-        self.written.clear();
+        self.work = Work::default();
         self.state = self.before.clone();
         if self.status == Status::InBlock {
             self.status = Status::Failed;
@@ -262,11 +275,11 @@ impl Engine {
 }
 
 /// Sends a row, and gives the tag of a statement that has only that one.
-fn row(out: &mut Buffer, columns: &[Option<String>]) -> &'static str {
+fn row(out: &mut Buffer, columns: &[Option<impl AsRef<[u8]>>]) -> &'static str {
     let mut body = (columns.len() as u16).to_be_bytes().to_vec();
     for column in columns {
-        body.extend(column.as_ref().map_or(-1, |text| text.len() as i32).to_be_bytes());
-        body.extend(column.iter().flat_map(|text| text.bytes()));
+        body.extend(column.as_ref().map_or(-1, |text| text.as_ref().len() as i32).to_be_bytes());
+        body.extend(column.iter().flat_map(|text| text.as_ref()));
     }
     write(out, b'D', &[&body]);
     "SELECT 1"

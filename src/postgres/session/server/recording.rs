@@ -1,0 +1,138 @@
+//! What a replay needs besides the journal: how the oldest unfinished transaction began, and the rows of its writes.
+
+use std::sync::Arc;
+
+use super::journal::Journal;
+use crate::postgres::continuity::Mark;
+use crate::postgres::session::client::{Client, Transaction};
+use crate::postgres::session::request::Request;
+use crate::postgres::session::state::{Reported, Statement};
+
+#[derive(Default)]
+pub struct Recording {
+    start: Option<Start>,
+    /// The journal does not begin where the transaction does.
+    is_partial: bool,
+    /// The DataRow and CommandComplete messages of each Query or Bind that wrote and gave rows, by its position.
+    rows: Vec<(u64, Vec<u8>)>,
+    row_bytes: usize,
+    is_full: bool,
+    /// How often the transaction has been lost before.
+    losses: u8,
+}
+
+/// The session at the start of a transaction. Its settings change only afterwards.
+#[derive(Clone)]
+pub struct Start {
+    pub position: u64,
+    pub transaction: Transaction,
+    pub unnamed: Option<Arc<Statement>>,
+    pub reported: Reported,
+}
+
+/// All that a lost transaction has left.
+pub struct Record {
+    pub start: Start,
+    pub messages: Vec<u8>,
+    pub rows: Vec<(u64, Vec<u8>)>,
+}
+
+/// How far a lost transaction's commit had got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Commit {
+    /// It was never sent, or is known to have failed.
+    NotSent,
+    /// Only its ReadyForQuery is missing.
+    Confirmed,
+    /// The server had written nothing `until` this position in the journal, and no statement after that looks like a write.
+    Unwritten {
+        until: Option<u64>,
+    },
+    Marked {
+        mark: Mark,
+        only_notified: bool,
+    },
+}
+
+impl Recording {
+    pub fn size(&self) -> usize {
+        self.row_bytes
+    }
+
+    /// Begins at `request`, before its first reply, unless the transaction is being recorded already.
+    #[inline]
+    pub fn begin(&mut self, request: &Request, client: &mut Client) {
+        if self.start.is_some() {
+            return;
+        }
+        let mut transaction = Transaction::default();
+        if let Some(modes) = request.begins {
+            transaction.set_modes(modes);
+            transaction.defer();
+        }
+        self.is_partial = request.has_replies || transaction.is_none() != client.transaction.is_none();
+        let (unnamed, reported) = (client.state.statements.get(b"").cloned(), client.state.reported.clone());
+        self.start = Some(Start { position: request.start, transaction, unnamed, reported });
+        client.state.statements.record();
+        client.writer.record();
+    }
+
+    /// Keeps `replies` to the message at `position`. A command tag alone starts no entry, unless it `precedes_more`.
+    pub fn keep(&mut self, position: u64, replies: &[u8], precedes_more: bool, limit: usize) {
+        const ENTRY: usize = 64;
+        self.is_full |= self.row_bytes + replies.len() > limit;
+        if self.is_full || self.start.is_none() {
+            return;
+        }
+        match self.rows.last_mut().filter(|(latest, _)| *latest == position) {
+            Some((_, kept)) => kept.extend(replies),
+            None if precedes_more => self.rows.push((position, replies.to_vec())),
+            None => return,
+        }
+        self.row_bytes += replies.len() + ENTRY;
+    }
+
+    /// The client is getting the ReadyForQuery of `request`, inside a block. `next` is where the next request starts.
+    #[inline]
+    pub fn request_ended(&mut self, request: &Request, next: u64, journal: &mut Journal, client: &mut Client) {
+        self.is_partial |= request.flow.ends;
+        if self.is_partial || self.start.as_ref().is_none_or(|start| journal.since(start.position).is_none()) {
+            journal.drop_before(next);
+            client.state.statements.stop_recording();
+            self.drop_rows();
+        }
+    }
+
+    #[inline]
+    pub fn end(&mut self, client: &mut Client) {
+        if self.start.is_some() || self.losses > 0 {
+            *self = Self::default();
+            client.state.statements.stop_recording();
+            client.writer.stop_recording();
+        }
+    }
+
+    pub fn drop_rows(&mut self) {
+        (self.rows, self.row_bytes, self.is_full) = (Vec::new(), 0, self.start.is_some());
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
+    }
+
+    pub fn losses(&self) -> u8 {
+        self.losses
+    }
+
+    /// The transaction goes on here after so many `losses`.
+    pub fn replayed(&mut self, losses: u8) {
+        self.losses = losses;
+    }
+
+    pub fn take_record(&mut self, journal: &Journal) -> Option<Record> {
+        let start = self.start.clone().filter(|_| !self.is_partial)?;
+        let messages = journal.since(start.position)?.to_vec();
+        self.rows.sort_by_key(|(position, _)| *position);
+        Some(Record { start, messages, rows: std::mem::take(&mut self.rows) })
+    }
+}

@@ -188,7 +188,7 @@ impl Function {
     }
 
     pub fn is_external(self) -> bool {
-        matches!(self, Self::External | Self::SetsSequence | Self::EndsReplication)
+        matches!(self, Self::External | Self::SignalsBackend | Self::SetsSequence | Self::EndsReplication)
             || matches!(self, Self::MakesSlot { .. } | Self::Pins(Pin::Replication))
     }
 
@@ -245,7 +245,7 @@ impl Function {
             b"pg_replication_origin_create" | b"pg_replication_origin_drop" => Some(Self::Writes),
             b"pg_restore_relation_stats" | b"pg_restore_attribute_stats" => Some(Self::Writes),
             b"pg_clear_relation_stats" | b"pg_clear_attribute_stats" => Some(Self::Writes),
-            b"lo_export" | b"pg_cancel_backend" | b"pg_terminate_backend" | b"pg_reload_conf" => Some(Self::External),
+            b"lo_export" | b"pg_reload_conf" => Some(Self::External),
             b"pg_rotate_logfile" | b"pg_promote" | b"pg_switch_wal" | b"pg_export_snapshot" => Some(Self::External),
             b"pg_create_restore_point" | b"pg_wal_replay_pause" | b"pg_wal_replay_resume" => Some(Self::External),
             b"pg_log_backend_memory_contexts" | b"pg_log_standby_snapshot" => Some(Self::External),

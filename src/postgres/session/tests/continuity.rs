@@ -27,7 +27,7 @@ fn shapes(number: u32) -> Vec<Vec<Script>> {
         vec![synced(&first)],
         vec![run(&read) + run(&first) + run(&second) + sync()],
         vec![run(&first) + flush(), sync()],
-        vec![parse(&name, &first) + describe(&name) + sync(), bind(&name) + execute(&first) + sync()],
+        vec![parse(&name, &first) + describe(&name) + bind(&name) + execute(&first) + sync()],
         vec![query(&format!("SELECT f({number})"))],
         vec![query("BEGIN"), query(&read), query(&first), query(&second), query("COMMIT")],
         vec![query("BEGIN"), query(&read), query("COMMIT")],

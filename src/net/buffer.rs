@@ -7,10 +7,34 @@ use std::ops::Deref;
 /// Each thread keeps this many emptied buffers, so that busy connections do not allocate.
 const SPARE_COUNT: usize = 128;
 const SPARE_CAPACITY: usize = 256 * 1024;
+/// The capacity of all a thread's spare buffers together.
+const SPARE_BYTES: usize = 8 * 1024 * 1024;
+/// Unused capacity that is not worth giving back.
 const MAX_SLACK: usize = 2 * 1024;
 
 thread_local! {
-    static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static SPARES: RefCell<Spares> = const { RefCell::new(Spares { buffers: Vec::new(), capacity: 0 }) };
+}
+
+struct Spares {
+    buffers: Vec<Vec<u8>>,
+    capacity: usize,
+}
+
+impl Spares {
+    #[inline]
+    fn take(&mut self) -> Vec<u8> {
+        self.buffers.pop().inspect(|bytes| self.capacity -= bytes.capacity()).unwrap_or_default()
+    }
+
+    #[inline]
+    fn offer(&mut self, bytes: Vec<u8>) {
+        let capacity = self.capacity + bytes.capacity();
+        if self.buffers.len() < SPARE_COUNT && bytes.capacity() <= SPARE_CAPACITY && capacity <= SPARE_BYTES {
+            self.capacity = capacity;
+            self.buffers.push(bytes);
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +60,7 @@ impl Buffer {
 
     fn make_room(&mut self) {
         if self.bytes.capacity() == 0 {
-            self.bytes = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();
+            self.bytes = SPARES.with_borrow_mut(Spares::take);
         } else if self.start >= self.len() {
             self.bytes.drain(..mem::take(&mut self.start));
         }
@@ -75,12 +99,7 @@ impl Buffer {
         let mut bytes = mem::take(&mut self.bytes);
         bytes.clear();
         // This fails only while the thread ends.
-        let _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            if spares.len() < SPARE_COUNT && bytes.capacity() <= SPARE_CAPACITY {
-                spares.push(bytes);
-            }
-        });
+        let _ = SPARES.try_with(|spares| spares.borrow_mut().offer(bytes));
     }
 }
 
@@ -115,5 +134,18 @@ mod tests {
         assert!(buffer.bytes.capacity() < 64);
         buffer.consume(1);
         assert_eq!(buffer.bytes.capacity(), 0);
+    }
+
+    #[test]
+    fn neither_the_spares_nor_a_trimmed_buffer_keep_the_memory_of_a_burst() {
+        let mut buffers: Vec<Buffer> = (0..SPARE_COUNT).map(|_| Buffer::default()).collect();
+        buffers.iter_mut().for_each(|buffer| buffer.push(&vec![0; SPARE_CAPACITY]));
+        drop(buffers);
+        assert_eq!(SPARES.with_borrow(|spares| spares.buffers.len()), SPARE_BYTES / SPARE_CAPACITY);
+        let mut buffer = Buffer::default();
+        buffer.push(b"x");
+        assert_eq!(buffer.capacity(), SPARE_CAPACITY);
+        buffer.trim();
+        assert_eq!((&*buffer, buffer.capacity()), (&b"x"[..], 1));
     }
 }

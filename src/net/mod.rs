@@ -12,6 +12,6 @@ pub mod tls;
 pub use accept::{PendingLogin, accept};
 pub use buffer::Buffer;
 pub use mailbox::Mailbox;
-pub use socket::{listen, resolve, retune, tune, tune_for_stalls};
+pub use socket::{has_hung_up, listen, resolve, retune, tune, tune_for_stalls};
 pub use stream::Stream;
 pub use timer::{Timer, until, within};

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{Interest, Ready};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::config::Address;
@@ -24,6 +26,13 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 pub async fn resolve(server: Address) -> io::Result<Vec<SocketAddr>> {
     Ok(tokio::net::lookup_host((server.host, server.port)).await?.collect())
+}
+
+/// Whether the peer is known to have closed or reset the connection, even if its last bytes have not been read.
+pub fn has_hung_up(stream: &TcpStream) -> bool {
+    let readiness = stream.ready(Interest::READABLE).now_or_never();
+    // A reset that has only just come is not in the readiness yet.
+    readiness.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed)) || stream.peer_addr().is_err()
 }
 
 /// Sends small writes at once, and gives up on a dead peer after twice `keepalive`: one period of

@@ -6,8 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf, Ready};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsStream};
 
@@ -51,13 +50,6 @@ impl Stream {
             Self::Plain(stream) => stream,
             Self::Tls(stream) => stream.get_ref().0,
         }
-    }
-
-    /// Whether the peer is known to have closed or reset the connection, even if its last bytes have not been read.
-    pub fn has_hung_up(&self) -> bool {
-        let readiness = self.tcp().ready(Interest::READABLE).now_or_never();
-        // A reset that has only just come is not in the readiness yet.
-        readiness.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed)) || self.tcp().peer_addr().is_err()
     }
 
     /// At most how many bytes have been written, and wait in the TLS layer.

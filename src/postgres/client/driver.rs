@@ -166,7 +166,7 @@ impl Driver {
     #[cold]
     fn check_hang_up(&mut self, cx: &mut Context<'_>, now: Instant) {
         self.write_client(cx, now);
-        if self.client.has_hung_up() {
+        if net::has_hung_up(self.client.tcp()) {
             self.session.client_left(now);
             self.run_actions(now);
         }

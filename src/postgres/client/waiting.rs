@@ -1,13 +1,13 @@
 //! A login's wait for a server, which a pause or an outage can make long.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use super::shared::Shared;
+use crate::net::has_hung_up;
 use crate::postgres::pool::Pool;
 use crate::postgres::signal::Fault;
 use crate::postgres::wire::{Notice, SqlState};
@@ -23,14 +23,17 @@ pub(super) async fn run<Response: Future>(
     pool: &mut Arc<Pool>,
     request: impl Fn(Arc<Pool>) -> Response,
 ) -> Result<Response::Output, Fault> {
+    let began = Instant::now();
+    let gone = || Notice::fatal(SqlState::CONNECTION_FAILURE, "the client hung up while it waited").into();
     loop {
         *pool = tokio::select! {
             biased;
-            answer = request(pool.clone()) => return Ok(answer),
-            successor = moved(shared, pool) => successor,
-            () = hung_up(client) => {
-                return Err(Notice::fatal(SqlState::CONNECTION_FAILURE, "the client hung up while it waited").into());
+            answer = request(pool.clone()) => {
+                // The requests that it sent behind its login must not run either.
+                return if began.elapsed() >= POLL_INTERVAL && has_hung_up(client) { Err(gone()) } else { Ok(answer) };
             }
+            successor = moved(shared, pool) => successor,
+            () = hung_up(client) => return Err(gone()),
         };
     }
 }
@@ -48,7 +51,7 @@ async fn moved(shared: &Shared, pool: &Pool) -> Arc<Pool> {
 
 async fn hung_up(client: &TcpStream) {
     sleep(POLL_INTERVAL).await;
-    while client.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+    while !has_hung_up(client) {
         sleep(POLL_INTERVAL).await;
     }
 }

@@ -58,6 +58,11 @@ impl Account {
         self.budget.used().saturating_add(bytes) <= self.budget.limit() / 8
     }
 
+    /// How many bytes the client may add to a buffer in one go, and keep the budget half empty. A buffer grows by doubling.
+    pub fn burst(&self) -> usize {
+        (self.budget.limit() / 2).saturating_sub(self.budget.used()) / 2
+    }
+
     /// Notes what the client holds now. `waker` is woken if a later report will have another verdict than `Keep`.
     #[inline]
     pub fn report(&mut self, held: Held, waker: &Waker) -> Verdict {

@@ -100,3 +100,20 @@ async fn a_client_that_is_probed_and_stays_gets_its_answer() {
     fixture.holder.run("COMMIT").await;
     assert_eq!(client.request([&bytes[MIB + 1000..]]).await.commands(), ["INSERT 0 1"]);
 }
+
+#[tokio::test]
+async fn a_request_behind_a_login_that_waits_does_not_run() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int)").await;
+    let riprap = Riprap::start(&db, "connect_timeout = '10m'\nauth.login_cache = 0").await;
+    let mut other = db.via(&riprap).wire().await;
+    other.assert_usable().await;
+    riprap.command("/pause").await;
+    let client = db.via(&riprap).pipeline(&[insert(2000)]).await;
+    riprap.wait_out(Duration::from_secs(1)).await;
+    drop(client);
+    riprap.command("/resume").await;
+    riprap.wait_for_metric("riprap_postgres_clients", &[], 1.0).await;
+    riprap.wait_until_idle().await;
+    assert_eq!(other.value("SELECT count(*) FROM t").await, "0");
+}

@@ -167,6 +167,29 @@ async fn a_listener_that_does_not_read_is_ended_and_one_that_reads_hears_everyth
 }
 
 #[tokio::test]
+async fn listeners_that_end_their_transactions_together_do_not_each_get_a_copy_of_the_backlog() {
+    let (db, riprap, mut reader) = start("16MiB", "").await;
+    let mut listeners = db.via(&riprap).wires(6).await;
+    reader.run("LISTEN c").await;
+    for listener in &mut listeners {
+        listener.run("LISTEN c").await;
+        listener.hold_connection().await;
+    }
+    db.run("SELECT pg_notify('c', n || repeat('x', 7000)) FROM generate_series(1, 1000) n").await;
+    let hear_all = async |listener: &mut Wire| {
+        for _ in 0..1000 {
+            listener.until('A').await;
+        }
+    };
+    hear_all(&mut reader).await;
+    wait_for_use(&riprap, 7_000_000..=8_000_000).await;
+    join_all(listeners.iter_mut().map(|listener| listener.start("COMMIT"))).await;
+    riprap.wait_until_idle().await;
+    assert!(riprap.events("error").is_empty());
+    join_all(listeners.iter_mut().map(hear_all)).await;
+}
+
+#[tokio::test]
 async fn unread_replies_count() {
     let (db, riprap, mut other_client) = start("8MiB", "").await;
     let mut client = db.via(&riprap).wire().await;

@@ -286,10 +286,10 @@ impl Client {
         self.listening.iter_mut().for_each(|listening| listening.roll_back());
     }
 
-    /// Writes the notifications that are due, or with `all` even those that the client has no room for.
+    /// Writes the notifications that are due, or with `all` as many as the memory budget allows.
     /// Fails if the client may have missed one.
     pub fn deliver(&mut self, all: bool) -> Result<(), Signal> {
-        let most = if all { usize::MAX } else { WRITE_AHEAD };
+        let most = if all { self.state.login.memory.burst().max(WRITE_AHEAD) } else { WRITE_AHEAD };
         let outcome = self.listening.as_mut().map(|listening| listening.deliver(&mut self.writer, &self.state, most));
         self.listening.take_if(|listening| listening.is_empty());
         outcome.unwrap_or(Ok(())).map_err(|gap| Signal::session_lost().because(gap))

@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::client::Client;
 use super::{READ_AHEAD, ServerConnection, Session};
 
 const MAX_WAITING_BYTES: usize = 4 * 1024 * 1024;
@@ -35,14 +36,19 @@ impl Session {
     /// Whether the client has sent as much as riprap takes behind a held message.
     #[inline]
     pub(super) fn has_read_ahead(&self) -> bool {
-        let (reader, memory) = (&self.client.reader, &self.client.state.login.memory);
-        // The inbox grows by doubling.
+        let reader = &self.client.reader;
         reader.is_held()
             && reader.inbox().len() >= READ_AHEAD
             && reader.bytes_past_first() >= READ_AHEAD
-            && !(self.is_kept_waiting()
-                && reader.inbox().len() < MAX_WAITING_BYTES
-                && memory.has_plenty_for(reader.size()))
+            && !self.reads_on()
+    }
+
+    /// A client that leaves replies unread needs none of this: its socket is reset when it closes.
+    fn reads_on(&self) -> bool {
+        let Client { reader, writer, state, .. } = &self.client;
+        // The inbox grows by doubling.
+        let has_room = reader.inbox().len() < MAX_WAITING_BYTES && state.login.memory.has_plenty_for(reader.size());
+        has_room && writer.backlog() == 0 && self.is_kept_waiting()
     }
 
     /// Comes before the session takes in more of the client's bytes.

@@ -7,6 +7,8 @@ use super::token::Sink;
 use super::token::Token::{self, Name, Number, Parameter, Symbol, Word};
 use super::tokenizer::Tokenizer;
 
+/// How many tokens are read in one message.
+const MAX_TOKENS: usize = 100_000;
 /// How many calls are read in one message.
 const MAX_CALLS: usize = 64;
 /// How many tokens the arguments of one call may have.
@@ -80,7 +82,7 @@ pub fn reveals_backend_pid(sql: &[u8], dialect: Dialect) -> bool {
             Word(b"pg_backend_pid") => {
                 let (before, after) = tokens.split_at(index);
                 if let [_, Symbol(b'('), Symbol(b')'), after @ ..] = after
-                    && !is_consumed(before, after, assignments == Some(depth))
+                    && !is_consumed(before, after, assignments.and_then(|at| depth.checked_sub(at)))
                 {
                     return true;
                 }
@@ -88,18 +90,30 @@ pub fn reveals_backend_pid(sql: &[u8], dialect: Dialect) -> bool {
             _ => {}
         }
     }
-    false
+    tokens.len() == MAX_TOKENS
 }
 
 /// Whether the call between `before` and `after` is an operand of a comparison, or the argument of a look-up.
-fn is_consumed(before: &[Token<'_>], after: &[Token<'_>], is_in_set: bool) -> bool {
+/// `in_set` counts the parentheses between it and a `SET` list that it is in.
+fn is_consumed(mut before: &[Token<'_>], mut after: &[Token<'_>], mut in_set: Option<usize>) -> bool {
+    loop {
+        (before, after) = match (before, after) {
+            ([.., Word(b"in"), Symbol(b'(')], [Symbol(b')' | b','), ..]) => return true,
+            ([.., Word(name), Symbol(b'(')], _) if is_among(name, PID_FUNCTIONS) => return true,
+            ([before @ .., Word(b"pg_catalog"), Symbol(b'.')], after)
+            | (before, [Symbol(b':'), Symbol(b':'), Word(_), after @ ..]) => (before, after),
+            ([before @ .., Symbol(b'('), Word(b"select")], [Symbol(b')'), after @ ..])
+            | ([before @ .., Word(b"cast"), Symbol(b'(')], [Word(b"as"), Word(_), Symbol(b')'), after @ ..]) => {
+                in_set = in_set.and_then(|nesting| nesting.checked_sub(1));
+                (before, after)
+            }
+            _ => return is_compared(before, after, in_set == Some(0)),
+        };
+    }
+}
+
+fn is_compared(before: &[Token<'_>], after: &[Token<'_>], is_in_set: bool) -> bool {
     match (before, after) {
-        ([before @ .., Word(b"pg_catalog"), Symbol(b'.')], _) => is_consumed(before, after, is_in_set),
-        ([.., Word(b"in"), Symbol(b'(')], [Symbol(b')' | b','), ..]) => true,
-        ([.., Word(name), Symbol(b'(')], _) if is_among(name, PID_FUNCTIONS) => true,
-        (_, [Symbol(b':'), Symbol(b':'), Word(_), after @ ..]) if !after.starts_with(&[Symbol(b':')]) => {
-            is_consumed(before, after, is_in_set)
-        }
         // These are a named argument, and shifts.
         ([.., Symbol(b'='), Symbol(b'>')] | [.., Symbol(b':'), Symbol(b'=')], _) => false,
         (_, [Symbol(b'<'), Symbol(b'<'), ..] | [Symbol(b'>'), Symbol(b'>'), ..]) => false,
@@ -235,7 +249,9 @@ impl Sink for Lexer<'_> {
             Parameter(number) => (Parameter(number), None),
             Symbol(symbol) => (Symbol(symbol), None),
         };
-        self.lexemes.push(Lexeme { token, integer, at: self.at });
+        if self.lexemes.len() < MAX_TOKENS {
+            self.lexemes.push(Lexeme { token, integer, at: self.at });
+        }
     }
 }
 
@@ -285,6 +301,9 @@ mod tests {
             "SELECT #::text, 1 WHERE pid = #",
             "SELECT f(pid => #), 1",
             "INSERT INTO t VALUES (#)",
+            "UPDATE t SET pid = (SELECT #)",
+            &format!("SELECT {}#", "pg_catalog.".repeat(40_000)),
+            &format!("SELECT {}#", "1, ".repeat(MAX_TOKENS)),
             "UPDATE t SET a = (SELECT 1 WHERE true), pid = # WHERE id = 1",
         ] {
             assert!(reveals(sql), "{sql}");
@@ -292,7 +311,8 @@ mod tests {
         for sql in [
             "SELECT 1 WHERE pid = # OR pid<>pg_catalog.# OR pid != # OR #::text = '1' OR pid NOT IN (#)",
             "SELECT pid IS DISTINCT FROM #, # IN (1, 2), pg_blocking_pids(#), pg_backend_pid",
-            "UPDATE t SET is_mine = (pid = #) WHERE pid = #",
+            "UPDATE t SET n = 1 WHERE pid = (SELECT #) OR CAST(# AS text) = $1 OR #::int8::text = $1",
+            "UPDATE t SET is_mine = (pid = #), n = (SELECT 1 FROM u WHERE pid = #)",
             "SET work_mem = '1MB'; SELECT pid = #",
         ] {
             assert!(!reveals(sql), "{sql}");

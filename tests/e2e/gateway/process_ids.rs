@@ -312,7 +312,11 @@ async fn a_backend_whose_id_a_client_has_read_or_stored_serves_nobody_else() {
     db.run("CREATE TABLE workers AS SELECT 0 AS pid").await;
     for (settings, first) in [("", ""), ("", "SELECT pg_advisory_lock(1)"), ("mode = 'session'", "")] {
         let riprap = Riprap::start(&db, &format!("max_connections = 2\n{settings}")).await;
-        for sql in ["SELECT pg_backend_pid()", "UPDATE workers SET pid = pg_backend_pid(); TABLE workers"] {
+        for sql in [
+            "SELECT pg_backend_pid()",
+            "UPDATE workers SET pid = pg_backend_pid(); TABLE workers",
+            "DROP TABLE workers; CREATE TABLE workers AS SELECT pg_backend_pid() AS pid; TABLE workers",
+        ] {
             let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
             a.run(first).await;
             let pid = a.value(sql).await;

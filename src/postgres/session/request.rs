@@ -122,6 +122,11 @@ impl Request {
         self.is_repeatable &= !self.flow.writes && frame.rest == 0;
     }
 
+    /// Whether it is known to change nothing but the session, although it has a query, such as `SELECT set_config(…)`.
+    pub fn only_sets(&self) -> bool {
+        self.holds_replies && !self.may_write && self.flow.is_plain && self.flow.reads
+    }
+
     /// Whether it is just one statement that begins or ends a transaction.
     pub fn only_delimits(&self) -> bool {
         self.statements == 1 && self.flow.delimits

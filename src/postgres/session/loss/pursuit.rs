@@ -30,7 +30,12 @@ pub fn assess(cause: &Cause, transaction: &Transaction, lost: &InFlight<'_>) -> 
     let (flow, path) = (first.flow, first.flow.path(inside));
     let is_lone = !inside && !flow.delimits;
     let has_ended = first.has_failed && (is_lone || flow.delimits);
-    if (is_lone && !first.may_write) || has_ended || (flow.ends && !path.commits) || first.attempt == Attempt::ReadOnly
+    if is_lone && first.only_sets() && !has_ended && later.is_empty() && first.attempt == Attempt::First {
+        return Ok(Commit::Irrelevant);
+    } else if (is_lone && !first.may_write)
+        || has_ended
+        || (flow.ends && !path.commits)
+        || first.attempt == Attempt::ReadOnly
     {
         return Err(None);
     } else if cause.is_idle_timeout() {

@@ -158,6 +158,10 @@ impl LostTransaction {
                 }
                 Err(hindrance) => Next::GiveUp(hindrance),
             },
+            Commit::Irrelevant => {
+                state.config.surveyor.invalidate();
+                self.look_up(state)
+            }
             Commit::NotSent | Commit::Marked { .. } => {
                 self.hindrance = self.hindrance.or_else(|| self.objection(state));
                 match self.hindrance.filter(|_| self.commit == Commit::NotSent) {
@@ -194,12 +198,13 @@ impl LostTransaction {
             Commit::Marked { only_notified: true, .. } if found.may_have_lost_wal => {
                 return Next::GiveUp(Hindrance::Notified);
             }
-            _ => self.commit = Commit::NotSent,
+            Commit::Marked { .. } => self.commit = Commit::NotSent,
+            _ => {}
         }
         let objections = [
             (self.attempt.was_stopped && Arc::ptr_eq(&self.attempt.backend.run, &found.run), Hindrance::Terminated),
             (self.attempt.died_working && found.is_after_backend_crash, Hindrance::Crashes),
-            (!found.keeps_commits, Hindrance::CommitsGone),
+            (!found.keeps_commits && self.commit == Commit::NotSent, Hindrance::CommitsGone),
         ];
         found.may_have_lost_wal |= self.finding.as_ref().is_some_and(|earlier| earlier.may_have_lost_wal);
         self.finding = Some(found);
@@ -217,6 +222,9 @@ impl LostTransaction {
                 Some(Next::GiveUp(Hindrance::ExternalEffects))
             }
             (Commit::Unwritten { until }, Ok(review)) if review.may_write_from(self.offset(until)) => {
+                Some(Next::GiveUp(Hindrance::NoTransactionId))
+            }
+            (Commit::Irrelevant, Ok(review)) if review.may_write_from(0) => {
                 Some(Next::GiveUp(Hindrance::NoTransactionId))
             }
             (Commit::Unwritten { .. }, _) => Some(Next::Committed),

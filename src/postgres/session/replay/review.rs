@@ -7,7 +7,7 @@ use crate::postgres::session::server::Record;
 use crate::postgres::session::state::SessionState;
 use crate::postgres::sql::{Facts, Isolation, Kind, Verb, mentions};
 use crate::postgres::wire::frames;
-use crate::postgres::wire::frontend::Message;
+use crate::postgres::wire::frontend::{Message, values};
 
 /// What a transaction's statements are, each with its offset in the journal.
 pub struct Review(Vec<Reviewed>);
@@ -43,7 +43,10 @@ impl Review {
                 _ => None,
             };
             if let Some(sql) = sql {
-                let own = Reviewed::new(offset, sql, state);
+                let mut own = Reviewed::new(offset, sql, state);
+                if let Message::Bind { parameters, .. } = message {
+                    values(parameters).into_iter().flatten().flatten().for_each(|value| own.facts.add_hints(value));
+                }
                 for (_, name) in own.facts.effects.iter().flat_map(|it| &it.prepared).filter(|it| it.0 == Verb::Execute)
                 {
                     statements.push(Reviewed::new(offset, text_of(&parsed, name)?, state));

@@ -121,6 +121,8 @@ impl<'a> Forwarder<'a> {
         request.add_message(message, frame);
         request.writes = self.server.marks.sent();
         if request.is_closed && request.is_exclusive {
+            // The client must not hear of a change that is lost before the state sync.
+            request.holds_replies |= request.flow.reads && self.dirty.needs_sync();
             self.pipeline.drain();
         }
         self.pipeline.journal_mut().push(frame.raw, &self.client.state);
@@ -411,6 +413,9 @@ impl<'a> Forwarder<'a> {
             && statement.as_ref().is_some_and(|it| user_types(&it.types).count() > 0)
         {
             facts = unreadable(facts);
+        }
+        if facts.effects.is_some() {
+            frontend::values(parameters).into_iter().flatten().flatten().for_each(|value| facts.add_hints(value));
         }
         self.statements.portals().admit(portal)?;
         let text = statement.as_ref().and_then(|statement| statement.sql.as_deref());

@@ -337,7 +337,11 @@ impl ServerConnection {
 
     /// What can be made of its transaction, now that it is lost to `cause`. See [`super::loss::assess`].
     pub(super) fn remains(&mut self, cause: &Cause, client: &mut Client) -> Result<Remains, Option<Hindrance>> {
-        if self.state.checkout.is_some() || self.pipeline.withheld().is_some() || self.is_streaming_to_client() {
+        if self.pipeline.withheld().is_some_and(|request| request.only_sets()) && client.transaction.is_none() {
+            self.pipeline.reopen_withheld();
+        }
+        let is_finished = self.pipeline.withheld().is_some();
+        if self.state.checkout.is_some() || is_finished || self.is_streaming_to_client() {
             return Err(None);
         }
         ReplyRouter::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state)

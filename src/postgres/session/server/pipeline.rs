@@ -251,6 +251,12 @@ impl Pipeline {
         self.withheld.take()
     }
 
+    /// Counts the withheld request as unanswered, on a connection that is lost.
+    pub fn reopen_withheld(&mut self) {
+        self.query = None;
+        self.withheld.take().into_iter().for_each(|request| self.requests.push_front(*request));
+    }
+
     /// Every request that has not had its ReadyForQuery.
     pub fn take_requests(&mut self) -> Vec<Request> {
         self.withheld.take().map(|request| *request).into_iter().chain(self.requests.drain(..)).collect()

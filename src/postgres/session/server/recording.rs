@@ -42,6 +42,8 @@ pub struct Record {
 pub enum Commit {
     /// It was never sent, or is known to have failed.
     NotSent,
+    /// It is a query outside a block that changes only the session, so the commit makes no difference.
+    Irrelevant,
     /// Only its ReadyForQuery is missing.
     Confirmed,
     /// The server had written nothing `until` this position in the journal, and no statement after that looks like a write.

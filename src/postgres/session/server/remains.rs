@@ -48,7 +48,8 @@ impl Remains {
             Hindrance::NoTransactionId if is_external => Some(Hindrance::ExternalEffects),
             hindrance => Some(hindrance),
         })?;
-        let backend = server.backend.clone().ok_or(Hindrance::Unsupported)?;
+        let is_read = commit == Commit::Irrelevant;
+        let backend = server.backend.clone().ok_or((!is_read).then_some(Hindrance::Unsupported))?;
 
         let (requests, seen, losses) = (pipeline.requests(), client.writer.seen(), server.recording.losses());
         let next_start = requests.get(1).map_or(pipeline.journal().end(), |next| next.start);
@@ -68,11 +69,15 @@ impl Remains {
             (record.is_none() || client.reader.is_inside_large(), Hindrance::TooLarge),
         ];
         let hindrance = hindrances.into_iter().find_map(|(applies, hindrance)| applies.then_some(hindrance));
+        let hindrance = hindrance.or(loss::hindrance(cause, losses, has_own_timeout));
+        if is_read && (hindrance.is_some() || is_external || !config.replay_reads) {
+            return Err(None);
+        }
         Ok(Self {
             backend,
             commit,
             is_external,
-            hindrance: hindrance.or(loss::hindrance(cause, losses, has_own_timeout)),
+            hindrance,
             answered: record.as_ref().map_or(0, |record| (answered_until - record.start.position) as usize),
             record,
             seen,

@@ -106,7 +106,7 @@ impl<'a> ReplyRouter<'a> {
         let Some(request) = self.pipeline.requests().front() else { return };
         let (config, is_lone) =
             (&self.client.state.config, self.client.transaction.is_none() && !request.flow.delimits);
-        if (!is_lone || request.may_write || !request.is_closed)
+        if (!is_lone || request.may_write || request.holds_replies || !request.is_closed)
             && (config.replay_transactions || config.resolve_commits)
             && self.server.backend.is_some()
         {

@@ -31,6 +31,8 @@ fn shapes(number: u32) -> Vec<Vec<Script>> {
         vec![query(&format!("SELECT f({number})"))],
         vec![query("BEGIN"), query(&read), query(&first), query(&second), query("COMMIT")],
         vec![query("BEGIN"), query(&read), query("COMMIT")],
+        vec![query(&format!("SELECT set_tenant({number})")), query(&first)],
+        vec![synced(&format!("SELECT set_tenant({number})")), synced(&first)],
         vec![query(&format!("BEGIN; {first}")), query(&read), query("COMMIT")],
         vec![run("BEGIN") + synced(&first), synced(&read), synced(&second), synced("COMMIT")],
         vec![run("BEGIN") + run(&first) + run(&second) + synced("COMMIT")],

@@ -8,6 +8,7 @@ mod amqp;
 mod cli;
 mod drift;
 mod drivers;
+mod evidence;
 mod gateway;
 mod harness;
 mod limits;

@@ -4,9 +4,11 @@ use axum::Router;
 use axum::response::Html;
 use axum::routing::get;
 use nix::sys::signal::Signal;
+use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::browser::{Browser, OTHER_SITE};
+use super::command::at;
 use super::http::ask;
 use super::{BEARER, Fixture, TOKEN, WITH_TOKEN, all_else_down, assert_has, command, serverless, status};
 use crate::harness::{Port, frontend};
@@ -51,6 +53,30 @@ async fn it_and_the_status_command_show_how_much_memory_clients_hold() {
     browser.sees("#verdict", &["near their memory limit", "postgres.max_memory", "2 MiB of 2.5 MiB"]).await;
     let printed = command::at(fixture.riprap.admin, &["status"]).exits(0).await;
     assert_has(&printed, &["Postgres memory: 2.0 of 2.5 MiB"]);
+}
+
+#[tokio::test]
+async fn it_and_the_status_tell_how_many_transactions_were_carried_through_the_last_outage() {
+    let (mut fixture, mut browser) = tokio::join!(Fixture::new(""), Browser::start());
+    let (admin, mut locker) = (fixture.riprap.admin, fixture.db.via(&fixture.riprap).wire().await);
+    fixture.db.run("CREATE TABLE t (n int)").await;
+    for (client, sql) in [(&mut fixture.client, "INSERT INTO t VALUES (1)"), (&mut locker, "LOCK t IN ROW SHARE MODE")]
+    {
+        client.run("BEGIN").await;
+        client.run(sql).await;
+    }
+    fixture.relay.cut();
+    fixture.client.run("COMMIT").await;
+    locker.query("SELECT 1").await.assert_error("40001");
+
+    let mut outage = status(admin).await["postgres"]["clusters"][0]["last_outage"].take();
+    assert!(outage["at"].take().is_string());
+    let reasons = json!({"lock": 1});
+    assert_eq!(outage, json!({"at": null, "committed": 0, "replayed": 1, "lost": 1, "unknown": 0, "reasons": reasons}));
+    assert_has(&at(admin, &["status"]).exits(0).await, &["1 carried through, 1 not (lock: 1)"]);
+    browser.open(&format!("http://{admin}/")).await;
+    browser.sees("#tables", &["Transactions in the last outage", "lock"]).await;
+    browser.sees("#timeline", &["0 had committed, 1 replayed", "1 rolled back, 0 of unknown outcome (lock: 1)"]).await;
 }
 
 #[tokio::test]

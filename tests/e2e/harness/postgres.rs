@@ -200,6 +200,12 @@ impl Postgres {
         wait_until("Postgres to recover", async || recoveries() > before).await;
     }
 
+    /// Freezes the process that puts asynchronous commits on disk, until the next crash.
+    pub async fn stop_wal_writer(&self) {
+        let pid = self.admin().await.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'").await;
+        kill(Pid::from_raw(pid.parse().unwrap()), Signal::SIGSTOP).unwrap();
+    }
+
     pub async fn promote(&self) {
         assert_eq!(self.admin().await.value("SELECT pg_promote()").await, "t");
     }
@@ -210,6 +216,11 @@ impl Postgres {
         let source = format!("primary_conninfo = 'host={host} port={port} user=postgres'\n");
         self.write("postgresql.auto.conf", &source);
         self.write("standby.signal", "");
+    }
+
+    /// Makes this stopped standby a writable copy, on the same timeline, from its next start.
+    pub fn stop_following(&self) {
+        fs::remove_file(self.data().join("standby.signal")).unwrap();
     }
 
     /// Adds lines to `postgresql.conf`, for the next start or reload.

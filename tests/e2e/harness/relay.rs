@@ -17,6 +17,7 @@ struct Network {
     silent: bool,
     holding_new: bool,
     refusing: bool,
+    delaying: bool,
     /// How many times all connections have been cut.
     cuts: u32,
     trigger: Option<Trigger>,
@@ -34,6 +35,7 @@ enum Fault {
     LoseRequest,
     LoseAnswer,
     Stall,
+    Delay,
 }
 
 pub struct Relay {
@@ -50,6 +52,7 @@ impl Relay {
             silent: false,
             holding_new: false,
             refusing: false,
+            delaying: false,
             cuts: 0,
             trigger: None,
             arrivals: Vec::new(),
@@ -105,6 +108,17 @@ impl Relay {
     /// The relay goes silent just before the next request that holds `marker`.
     pub fn go_silent_at(&self, marker: &str) {
         self.set_trigger(marker, Fault::Stall);
+    }
+
+    /// At the next request that holds `marker`, only the client's side closes. The server gets the request at
+    /// [`Relay::deliver_delayed`].
+    pub fn delay_request(&self, marker: &str) {
+        self.network.send_modify(|network| network.delaying = true);
+        self.set_trigger(marker, Fault::Delay);
+    }
+
+    pub fn deliver_delayed(&self) {
+        self.network.send_modify(|network| network.delaying = false);
     }
 
     /// Waits until a request has met the fault that was set for it.
@@ -170,6 +184,10 @@ async fn forward(mut client: TcpStream, network: &watch::Sender<Network>) -> io:
             until(network, |network| !network.silent).await;
             if length == 0 || fault == Some(Fault::LoseRequest) {
                 return Ok(());
+            }
+            if fault == Some(Fault::Delay) {
+                socket2::SockRef::from(from_client.as_ref()).shutdown(std::net::Shutdown::Write)?;
+                until(network, |network| !network.delaying).await;
             }
             if fault == Some(Fault::LoseAnswer) {
                 lose_answer.send_replace(true);

@@ -62,9 +62,9 @@ def start_pgbouncer(context: RowContext, rig: Rig, config: ProxyConfig) -> PgBou
     return pgbouncer
 
 
-def start_riprap(context: RowContext, rig: Rig, config: ProxyConfig) -> Riprap:
+def start_riprap(context: RowContext, rig: Rig, config: ProxyConfig, **extra: str | int) -> Riprap:
     postgres = shared_postgres(context.shared)
-    settings: dict[str, str | int] = {"max_connections": POOL_SIZE}
+    settings: dict[str, str | int] = {"max_connections": POOL_SIZE, **extra}
     if config.scram:
         settings |= {"auth.method": "scram", "auth.users_file": users_file(rig, postgres, config)}
     if config.tls:

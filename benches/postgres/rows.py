@@ -10,7 +10,7 @@ from operator import sub
 from common.row import Goal, Row
 from rig import PgBouncer
 
-from . import scale, survey
+from . import continuity, scale, survey
 from .copying import copy_in, copy_out
 from .outage import outage
 from .pgbench import pgbench
@@ -48,6 +48,10 @@ FIRST_WAIT = Goal(
 )
 UPKEEP = Goal("Share of a server core for the survey", "server_percent", None, at_most=2, unit=" %")
 UNUSED = Goal("Queries to an unused database", "queries", None, at_most=0, unit="")
+SWITCHED_CPU = partial(
+    Goal, "CPU per transaction, against both switches off", "cpu_us", continuity.OFF
+)
+SWITCHED_RATE = partial(Goal, "Throughput, against both switches off", "per_second", continuity.OFF)
 
 POSTGRES = ["postgres", "openssl"]
 POSTGRES_AND_STUB = [*POSTGRES, "stub"]
@@ -69,6 +73,11 @@ def row(name: str, workload: Workload, config: ProxyConfig, *goals: Goal) -> Row
 def bench(clients: int, options: str) -> Workload:
     """pgbench runs in this folder, so `options` can name the SQL files here."""
     return partial(pgbench, clients, options)
+
+
+def switched(name: str, workload: Workload, scale: int, *goals: Goal) -> Row:
+    set_up = partial(continuity.contenders, workload, ProxyConfig(scale=scale))
+    return Row(f"continuity-{name}", set_up, goals, POSTGRES)
 
 
 WITH_DIRECT = ProxyConfig(direct=True)
@@ -101,6 +110,13 @@ ROWS = [
     Row("survey-reads", partial(survey.upkeep, False), [UPKEEP], POSTGRES, max_rounds=3),
     Row("survey-writes", partial(survey.upkeep, True), [UPKEEP], POSTGRES, max_rounds=3),
     Row("survey-unused", survey.unused, [UNUSED], POSTGRES, max_rounds=1),
+    switched("select-64", bench(64, "-n -S"), 1, SWITCHED_CPU(at_most=1.03), SWITCHED_RATE()),
+    switched(
+        "tpcb-64", bench(64, "-b tpcb-like"), 16, SWITCHED_CPU(), SWITCHED_RATE(at_least=0.95)
+    ),
+    switched("write-64", bench(64, "-n -f lone_write.sql"), 1, SWITCHED_CPU(), SWITCHED_RATE()),
+    # One more round trip to the server at most doubles the time that one client waits.
+    switched("write-1", bench(1, "-n -f lone_write.sql"), 1, SWITCHED_RATE(at_least=0.5)),
     row("1mb-4", bench(4, "-n -f megabyte.sql"), WITH_DIRECT, BULK),
     row("copy-in", copy_in, ProxyConfig(), BULK),
     row("copy-out", copy_out, ProxyConfig(), BULK),

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from .results import Results
-from .summary import MAIN_ROWS, SURVEY_ROWS, Summary
+from .summary import CONTINUITY_ROWS, MAIN_ROWS, SURVEY_ROWS, Summary
 
 PAGE = Path("docs/benchmarks.md")
 END = "<!-- to here -->\n"
@@ -12,6 +12,11 @@ END = "<!-- to here -->\n"
 PARTS = [
     ("<!-- benches/run --publish writes from here -->\n", MAIN_ROWS, Summary.main),
     ("<!-- benches/run --publish writes the survey from here -->\n", SURVEY_ROWS, Summary.survey),
+    (
+        "<!-- benches/run --publish writes continuity from here -->\n",
+        CONTINUITY_ROWS,
+        Summary.continuity,
+    ),
 ]
 
 

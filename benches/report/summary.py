@@ -49,12 +49,21 @@ SURVEY = [
     ("survey-writes", "server_percent", "Share of a server core, while a client writes"),
     ("survey-unused", "queries", "Queries to a database that no client is using"),
 ]
+CONTINUITY = [
+    ("continuity-select-64", "cpu_us", "CPU per `SELECT`"),
+    ("continuity-tpcb-64", "per_second", "TPC-B-like transactions per second"),
+    ("continuity-tpcb-64", "cpu_us", "CPU per TPC-B-like transaction"),
+    ("continuity-write-64", "per_second", "Lone inserts per second"),
+    ("continuity-write-64", "cpu_us", "CPU per lone insert"),
+    ("continuity-write-1", "per_second", "Lone inserts per second, from one client"),
+]
 MAIN_ROWS = {*POSTGRES, *AMQP, *(name for name, _, _ in OTHERS)}
 SURVEY_ROWS = {name for name, _, _ in SURVEY}
+CONTINUITY_ROWS = {name for name, _, _ in CONTINUITY}
 
 
 class Summary:
-    """`main` needs the results of `MAIN_ROWS`, and `survey` those of `SURVEY_ROWS`."""
+    """Each part needs the results of its own rows: `main` those of `MAIN_ROWS`, and so on."""
 
     def __init__(self, results: Results) -> None:
         self._results = results
@@ -70,9 +79,15 @@ class Summary:
         return self._with_notes(self._postgres(), self._amqp(), self._others())
 
     def survey(self) -> str:
+        return self._against_targets(SURVEY)
+
+    def continuity(self) -> str:
+        return self._against_targets(CONTINUITY)
+
+    def _against_targets(self, measures: list[tuple[str, str, str]]) -> str:
         lines = [
             [row, measure, self._score(row, figure), self._scores[row, figure].target]
-            for row, figure, measure in SURVEY
+            for row, figure, measure in measures
         ]
         return self._with_notes(self._table(["Measure", "Result", "Target"], lines))
 

@@ -1,5 +1,7 @@
-"""Private servers on loopback, for the demo and the benchmark."""
+"""Private servers on loopback, for the demo, the drills and the benchmark."""
 
+from .ledger import Ledger, Write
+from .link import Link
 from .postgres import Endpoint, Postgres, pg_program
 from .process import TIMEOUT, Command, Rig, RigError, Server, open_rig, output_of, wait_until
 from .proxies import HaProxy, PgBouncer, Riprap, Runtime
@@ -10,6 +12,8 @@ __all__ = [
     "Command",
     "Endpoint",
     "HaProxy",
+    "Ledger",
+    "Link",
     "PgBouncer",
     "Postgres",
     "RabbitMq",
@@ -18,6 +22,7 @@ __all__ = [
     "Riprap",
     "Runtime",
     "Server",
+    "Write",
     "open_rig",
     "output_of",
     "pg_program",

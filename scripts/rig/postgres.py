@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,13 +56,22 @@ class Postgres(Server):
         options = [f"--{name}={value}" for name, value in self.settings.items()]
         self.launch([pg_program("postgres"), "-D", self.data, *options], SERVER_USER)
 
+    def follow(self, primary: "Postgres") -> None:
+        """Starts this server, which is not running, as a new standby of `primary`."""
+        shutil.rmtree(self.data)
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        options += primary._superuser()
+        output_of([pg_program("pg_basebackup"), *options, "-D", self.data], SERVER_USER)
+        self.password = primary.password
+        self.start()
+
     def ready(self) -> bool:
         probe = [str(pg_program("pg_isready")), "-q", *self._superuser()]
         return subprocess.call(probe) == 0
 
-    def sql(self, *statements: str) -> str:
+    def sql(self, *statements: str, database: str = "postgres") -> str:
         commands = [f"--command={statement}" for statement in statements]
-        return output_of([pg_program("psql"), "-XqAt", *self._superuser(), *commands])
+        return output_of([pg_program("psql"), "-XqAt", *self._superuser(), *commands, database])
 
     def create_database(self, name: str) -> Endpoint:
         self.sql(f"CREATE DATABASE {name} OWNER {USER}")

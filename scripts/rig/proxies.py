@@ -23,7 +23,12 @@ class Riprap(Server):
     """`settings` are keys of [postgres] or [amqp], whichever `server` speaks."""
 
     def __init__(
-        self, rig: Rig, server: Server, runtime: Runtime = PLAIN_RUNTIME, /, **settings: str | int
+        self,
+        rig: Rig,
+        server: Server,
+        runtime: Runtime = PLAIN_RUNTIME,
+        /,
+        **settings: str | int | list[str],
     ) -> None:
         super().__init__(rig, "riprap")
         table = "amqp" if isinstance(server, RabbitMq) else "postgres"

@@ -1,4 +1,4 @@
-"""Shows seven kinds of trouble on a private Postgres and RabbitMQ, direct beside riprap."""
+"""Shows eight kinds of trouble on a private Postgres and RabbitMQ, direct beside riprap."""
 
 import argparse
 import signal
@@ -13,12 +13,14 @@ from .client import Client
 from .common import Demo, Side
 from .crash import crash
 from .many_clients import many_clients
+from .orders import orders
 from .payments import payments
 from .poison import SCHEDULE, poison
 from .waits import abandoned_transaction, runaway_query, stuck_lock
 
 # Each one's docstring is its heading.
 SCENARIOS = [
+    orders,
     stuck_lock,
     runaway_query,
     abandoned_transaction,
@@ -33,7 +35,6 @@ BOUNDS = {"lock_timeout": "1s", "query_timeout": "2s", "idle_in_transaction_time
 SCHEMA = """
     CREATE TABLE accounts (id int PRIMARY KEY, balance int);
     INSERT INTO accounts VALUES (1, 0);
-    CREATE TABLE orders (number int);
 """
 
 
@@ -56,7 +57,7 @@ def main() -> None:
     with open_rig() as rig:
         # It boots while the first scenarios run.
         broker = RabbitMq(rig)
-        postgres = Postgres(rig, "password", max_connections=100)
+        postgres = Postgres(rig, "password", max_connections=100, timezone="UTC")
         riprap = Riprap(rig, postgres, **BOUNDS)
         demo = Demo(postgres, make_sides(postgres, riprap), broker, Riprap(rig, broker, **SCHEDULE))
         print(f"Postgres {postgres.version()}, and riprap {riprap.version()} with short bounds:")

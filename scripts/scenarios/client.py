@@ -37,6 +37,9 @@ class Client:
 
     def query(self, sql: str) -> list[str]:
         """The first column of each row."""
+        return [row[0] for row in self.rows(sql)]
+
+    def rows(self, sql: str) -> list[list[str]]:
         self._send(b"Q", sql.encode() + b"\0")
         return self._read_until_ready()
 
@@ -53,16 +56,15 @@ class Client:
             raise ConnectionError("the connection was closed")
         return data
 
-    def _read_until_ready(self) -> list[str]:
-        values, error = [], None
+    def _read_until_ready(self) -> list[list[str]]:
+        rows, error = [], None
         while True:
             tag, length = struct.unpack("!ci", self._read(5))
             body = self._read(length - 4)
             if tag == b"R" and body == CLEARTEXT_PASSWORD:
                 self._send(b"p", self._endpoint.password.encode() + b"\0")
             elif tag == b"D":
-                (size,) = struct.unpack_from("!i", body, 2)
-                values.append(body[6 : 6 + size].decode())
+                rows.append(columns(body))
             elif tag == b"E":
                 error = SqlError(body)
                 if error.fatal:
@@ -70,4 +72,14 @@ class Client:
             elif tag == b"Z":
                 if error:
                     raise error
-                return values
+                return rows
+
+
+def columns(data_row: bytes) -> list[str]:
+    """A null is read as empty."""
+    values, rest = [], data_row[2:]
+    while rest:
+        end = 4 + max(0, struct.unpack_from("!i", rest)[0])
+        values.append(rest[4:end].decode())
+        rest = rest[end:]
+    return values

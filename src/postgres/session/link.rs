@@ -1,12 +1,22 @@
 //! Whether a client has a server connection, and what the session asks its driver to do about that.
 
+use std::collections::VecDeque;
+use std::time::Instant;
+
 use super::checkout::{CheckoutRequest, CloseReason};
-use super::client::Event;
+use super::client::{Client, Event};
 use super::loss::{Checkout, Recovery};
 use super::server::ServerConnection;
+use super::state::SessionState;
 use crate::postgres::continuity::Inquiry;
 use crate::postgres::signal::Signal;
 use crate::postgres::sql::Pins;
+
+#[derive(Default)]
+pub struct Link {
+    state: ServerLink,
+    actions: VecDeque<Action>,
+}
 
 #[derive(Default)]
 pub enum ServerLink {
@@ -24,51 +34,127 @@ pub enum ServerLink {
     Broken(Pins, Box<Signal>),
 }
 
-impl ServerLink {
+impl Link {
+    #[inline]
+    pub fn state(&self) -> &ServerLink {
+        &self.state
+    }
+
+    #[inline]
+    pub fn state_mut(&mut self) -> &mut ServerLink {
+        &mut self.state
+    }
+
+    #[inline]
+    pub fn set(&mut self, state: ServerLink) {
+        self.state = state;
+    }
+
+    #[inline]
+    pub fn push(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    #[inline]
+    pub fn has_actions(&self) -> bool {
+        !self.actions.is_empty()
+    }
+
+    #[inline]
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// Queues for a connection. After a loss, it must be one that was opened since.
+    #[inline]
+    pub fn acquire(
+        &mut self,
+        client: &SessionState,
+        recovery: Option<Box<Recovery>>,
+        lost_at: Option<Instant>,
+        now: Instant,
+    ) {
+        let opened_after = recovery.as_ref().map(|recovery| recovery.lost_at()).or(lost_at);
+        let (client, settings) = (client.login.id, client.settings.fingerprint());
+        self.wait(Checkout { request: CheckoutRequest { since: now, opened_after, client, settings }, recovery });
+    }
+
+    #[inline]
+    pub fn wait(&mut self, checkout: Checkout) {
+        self.push(Action::Acquire(checkout.request));
+        self.state = ServerLink::Waiting(checkout);
+    }
+
+    /// Gives the server connection back to the pool, or closes it if there is no room for what the client left on it.
+    #[inline]
+    pub fn release(&mut self, client: &mut Client) {
+        let Some(mut connection) = self.take_connection() else { return };
+        if connection.reserve_for_pool(&client.state.login.memory) {
+            self.push(Action::Release(connection));
+        } else {
+            self.close_taken(&connection, Some(CloseReason::Unusable), client);
+        }
+    }
+
+    pub fn close(&mut self, reason: CloseReason, client: &mut Client) {
+        if let Some(connection) = self.take_connection() {
+            self.close_taken(&connection, Some(reason), client);
+        }
+    }
+
+    /// Closes a `connection` that has been taken. Without a `reason`, that depends on whether its server is busy.
+    pub fn close_taken(&mut self, connection: &ServerConnection, reason: Option<CloseReason>, client: &mut Client) {
+        self.push(Action::Close(reason.unwrap_or_else(|| connection.close_reason(client))));
+        client.roll_back_channels();
+    }
+
     #[inline]
     pub fn connection(&self) -> Option<&ServerConnection> {
-        match self {
-            Self::Attached(connection) => Some(connection),
+        match &self.state {
+            ServerLink::Attached(connection) => Some(connection),
             _ => None,
         }
     }
 
     #[inline]
     pub fn connection_mut(&mut self) -> Option<&mut ServerConnection> {
-        match self {
-            Self::Attached(connection) => Some(connection),
+        match &mut self.state {
+            ServerLink::Attached(connection) => Some(connection),
             _ => None,
         }
     }
 
     #[inline]
     pub fn take_connection(&mut self) -> Option<Box<ServerConnection>> {
-        match self.take_if(matches!(self, Self::Attached(_))) {
-            Self::Attached(connection) => Some(connection),
+        match self.take_if(matches!(self.state, ServerLink::Attached(_))) {
+            ServerLink::Attached(connection) => Some(connection),
             _ => None,
         }
     }
 
     #[inline]
     pub fn take_checkout(&mut self) -> Option<Checkout> {
-        match self.take_if(matches!(self, Self::Waiting(_))) {
-            Self::Waiting(checkout) => Some(checkout),
+        match self.take_if(matches!(self.state, ServerLink::Waiting(_))) {
+            ServerLink::Waiting(checkout) => Some(checkout),
             _ => None,
         }
     }
 
-    /// Takes the recovery from wherever it is, and ends a wait.
+    /// Ends any wait for a server connection, and takes the recovery from wherever it is.
     #[inline]
-    pub fn take_recovery(&mut self) -> Option<Box<Recovery>> {
-        match self.take_if(matches!(self, Self::Waiting(_) | Self::Recovering(_))) {
-            Self::Waiting(checkout) => checkout.recovery,
-            Self::Recovering(recovery) => Some(recovery),
+    pub fn stop_waiting(&mut self) -> Option<Box<Recovery>> {
+        if matches!(self.state, ServerLink::Waiting(_)) {
+            self.push(Action::Withdraw);
+        }
+        match self.take_if(matches!(self.state, ServerLink::Waiting(_) | ServerLink::Recovering(_))) {
+            ServerLink::Waiting(checkout) => checkout.recovery,
+            ServerLink::Recovering(recovery) => Some(recovery),
             _ => self.connection_mut()?.take_recovery(),
         }
     }
 
-    fn take_if(&mut self, condition: bool) -> Self {
-        if condition { std::mem::take(self) } else { Self::Idle }
+    fn take_if(&mut self, condition: bool) -> ServerLink {
+        if condition { std::mem::take(&mut self.state) } else { ServerLink::Idle }
     }
 }
 

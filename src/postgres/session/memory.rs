@@ -2,83 +2,49 @@
 
 use std::time::{Duration, Instant};
 
-use super::link::ServerLink;
-use super::loss::Cause;
-use super::{Action, CloseReason, Event, ServerConnection, Session};
+use super::client::{Client, Event};
+use super::link::{Link, ServerLink};
+use super::loss::{Cause, LossHandler};
+use super::server::ServerConnection;
 use crate::postgres::memory::{Held, Verdict};
 use crate::postgres::signal::Signal;
 
 /// How long a client that must end may wait for the server's answers, so that no outcome is left unknown.
 const ANSWER_GRACE: Duration = Duration::from_secs(1);
 
-impl Session {
-    /// Reports what the session holds, along with the `socket_bytes` of its driver, and does what the budget asks.
-    /// Says whether that may have left something to do.
-    #[inline]
-    pub fn check_memory(&mut self, socket_bytes: usize, now: Instant) -> bool {
-        self.client.reader.trim();
-        let held = Held { required: self.required_bytes() + socket_bytes, optional: self.optional_bytes() };
-        let login = &mut self.client.state.login;
-        match login.memory.report(held, &login.waker) {
-            Verdict::Keep => false,
-            Verdict::DropOptional => {
-                self.drop_optional();
-                true
-            }
-            verdict => self.end_for_memory(verdict == Verdict::End, now),
+/// Reports what the session and its socket hold, and does what the budget asks. Says whether that may have left something to do.
+#[inline]
+pub fn check(client: &mut Client, link: &mut Link, socket_bytes: usize, now: Instant) -> bool {
+    client.reader.trim();
+    let (size, optional) = link.connection().map_or((0, 0), |it| (it.size(), it.optional_size()));
+    let held = Held { required: client.size() + size + socket_bytes, optional };
+    let login = &mut client.state.login;
+    match login.memory.report(held, &login.waker) {
+        Verdict::Keep => false,
+        Verdict::DropOptional => {
+            link.connection_mut().into_iter().for_each(ServerConnection::drop_optional);
+            true
         }
+        verdict => end(client, link, verdict == Verdict::End, now),
     }
+}
 
-    #[inline]
-    fn required_bytes(&self) -> usize {
-        self.client.size() + self.link.connection().map_or(0, ServerConnection::size)
+#[cold]
+pub fn end(client: &mut Client, link: &mut Link, may_wait: bool, now: Instant) -> bool {
+    if may_wait && link.connection().is_some_and(ServerConnection::is_answer_due) && !client.writer.is_closed() {
+        client.ends_at.get_or_insert(now + ANSWER_GRACE);
+        return false;
     }
-
-    /// What the session can give up without its client noticing.
-    #[inline]
-    fn optional_bytes(&self) -> usize {
-        self.link.connection().map_or(0, ServerConnection::optional_size)
+    let (size, was_over) = (client.state.login.memory.size(), client.writer.is_closed() && link.connection().is_none());
+    client.ends_at = None;
+    LossHandler::new(client, link, now).lose(Cause::OutOfMemory);
+    // Only a client that needs nothing of riprap until its next request can get the error then.
+    if matches!(link.state(), ServerLink::Broken(..)) && !client.is_quiet() {
+        LossHandler::new(client, link, now).end(Some(Signal::out_of_memory().into()));
     }
-
-    fn drop_optional(&mut self) {
-        self.link.connection_mut().into_iter().for_each(ServerConnection::drop_optional);
+    client.state.free();
+    if !was_over {
+        client.events.push_back(Event::OutOfMemory(size));
     }
-
-    /// Gives the server connection back to the pool, or closes it if there is no room for what the client left on it.
-    #[inline]
-    pub(super) fn release(&mut self) {
-        let Some(mut connection) = self.link.take_connection() else { return };
-        if connection.reserve_for_pool(&self.client.state.login.memory) {
-            self.actions.push_back(Action::Release(connection));
-        } else {
-            self.close_connection(CloseReason::Unusable);
-        }
-    }
-
-    /// Whether the session must end, and only waits for the answers to what it has sent.
-    #[inline]
-    pub(super) fn is_out_of_memory(&self) -> bool {
-        self.ends_at.is_some() && self.client.state.login.memory.must_end()
-    }
-
-    #[cold]
-    pub(super) fn end_for_memory(&mut self, may_wait: bool, now: Instant) -> bool {
-        let is_answer_due = self.link.connection().is_some_and(ServerConnection::is_answer_due);
-        if may_wait && is_answer_due && !self.client.writer.is_closed() {
-            self.ends_at.get_or_insert(now + ANSWER_GRACE);
-            return false;
-        }
-        let (size, was_over) = (self.client.state.login.memory.size(), self.is_over());
-        self.ends_at = None;
-        self.lose(Cause::OutOfMemory, now);
-        // Only a client that needs nothing of riprap until its next request can get the error then.
-        if matches!(self.link, ServerLink::Broken(..)) && !self.client.is_quiet() {
-            self.end(Some(Signal::out_of_memory().into()), now);
-        }
-        self.client.state.free();
-        if !was_over {
-            self.client.events.push_back(Event::OutOfMemory(size));
-        }
-        !was_over
-    }
+    !was_over
 }

@@ -38,6 +38,8 @@ pub struct Client {
     pub run_state: RunState,
     /// When the client last sent or read any bytes.
     pub last_activity: Instant,
+    /// It has hung up after a Terminate that is still in the inbox, or holds too much memory. Its requests may run until then.
+    pub ends_at: Option<Instant>,
     pub events: VecDeque<Event>,
     pub listening: Option<Box<Listening>>,
     pub process_ids: ProcessIds,
@@ -116,6 +118,7 @@ impl Client {
             transaction: Transaction::default(),
             run_state: RunState::Running,
             last_activity: now,
+            ends_at: None,
             events: VecDeque::new(),
             listening: None,
             process_ids: ProcessIds::default(),
@@ -134,6 +137,25 @@ impl Client {
             + self.writer.size()
             + self.listening.as_ref().map_or(0, |it| it.size())
             + self.lost.as_ref().map_or(0, |it| it.size())
+    }
+
+    #[inline]
+    pub fn is_connected(&self) -> bool {
+        !self.writer.is_closed() && self.ends_at.is_none()
+    }
+
+    /// Whether it must end, and only waits for the answers to what it has sent.
+    #[inline]
+    pub fn is_out_of_memory(&self) -> bool {
+        self.ends_at.is_some() && self.state.login.memory.must_end()
+    }
+
+    /// Takes nothing more from it, and gives it nothing beyond what has been written.
+    pub fn close(&mut self) {
+        self.writer.close();
+        self.reader.take_inbox();
+        self.stop_waits();
+        (self.ends_at, self.listening) = (None, None);
     }
 
     /// Whether it has sent no more, has read everything, and awaits no notification.

@@ -12,7 +12,7 @@ use crate::postgres::wire::backend::Status;
 pub const MAX_LOSSES: u8 = 6;
 
 /// What was on the connection.
-pub struct InFlight<'a> {
+pub struct Unanswered<'a> {
     /// Oldest first.
     pub requests: &'a [Request],
     pub is_copying: bool,
@@ -22,7 +22,7 @@ pub struct InFlight<'a> {
 
 /// How far the transaction had got with its commit. Otherwise the loss is reported at once: for this reason if a
 /// transaction is lost, and for none if [`super::classify`] needs no help.
-pub fn assess(cause: &Cause, transaction: &Transaction, lost: &InFlight<'_>) -> Result<Commit, Option<Hindrance>> {
+pub fn assess(cause: &Cause, transaction: &Transaction, lost: &Unanswered<'_>) -> Result<Commit, Option<Hindrance>> {
     let inside = !transaction.is_none();
     let Some((first, later)) = lost.requests.split_first().filter(|_| !transaction.is_failed()) else {
         return if inside && !transaction.is_failed() { Ok(Commit::NotSent) } else { Err(None) };

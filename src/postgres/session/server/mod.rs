@@ -28,7 +28,6 @@ mod replies;
 mod residue;
 mod set_up;
 mod signals;
-mod size;
 mod splice;
 mod state;
 mod statements;
@@ -61,7 +60,7 @@ use super::state::{Reported, Settings};
 use crate::net::Buffer;
 use crate::postgres::continuity::{Backend, Hindrance};
 use crate::postgres::defaults::Defaults;
-use crate::postgres::memory::Reservation;
+use crate::postgres::memory::{Account, Reservation, Use};
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Interrupt, Pin, Pins};
 use crate::postgres::wire::backend::{ERROR, NOTICE, READY};
@@ -70,6 +69,9 @@ use crate::postgres::wire::{Frame, Malformed, Notice, frames};
 
 /// A client whose pipeline never runs dry goes to the back of the queue after this long.
 const MAX_TURN: Duration = Duration::from_secs(1);
+
+/// What any connection in a pool may hold without counting. The pools' caps bound the sum.
+const FREE_WHILE_IDLE: usize = 64 * 1024;
 
 /// It travels with its socket, so the memory for a transaction is reused, and an idle client has none of it.
 pub struct ServerConnection {
@@ -322,6 +324,26 @@ impl ServerConnection {
     /// A transaction that has been lost so many times has been replayed on it.
     pub(super) fn replayed(&mut self, losses: u8) {
         self.state.recording.replayed(losses);
+    }
+
+    /// The memory that it holds. Its settings are left out, since they are its client's.
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.pipeline.size() + self.reader.size() + self.statements.size() + self.dirty.size()
+    }
+
+    /// Counts what the client leaves on it, which may outlive that client. Says whether there is room to keep it.
+    #[inline]
+    pub(super) fn reserve_for_pool(&mut self, account: &Account) -> bool {
+        let size = self.state.settings.size() + self.state.reported.frames().len() + self.statements.idle_size();
+        size <= FREE_WHILE_IDLE
+            || self.reservation.insert(Reservation::new(account.budget(), Use::IdleConnection)).grow(size)
+    }
+
+    /// Whether the server will finish something for the client without hearing from it again.
+    pub(super) fn is_answer_due(&self) -> bool {
+        let has_request = self.pipeline.requests().front().is_some_and(|request| request.is_closed);
+        (has_request && !self.is_copying()) || self.pipeline.withheld().is_some() || self.is_streaming_to_client()
     }
 
     /// What the journal and the kept rows take up.

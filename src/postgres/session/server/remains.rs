@@ -8,7 +8,7 @@ use super::state::ServerState;
 use crate::net::Buffer;
 use crate::postgres::continuity::{Backend, Hindrance};
 use crate::postgres::session::client::{Client, Digest};
-use crate::postgres::session::loss::{self, Cause, InFlight};
+use crate::postgres::session::loss::{self, Cause, Unanswered};
 use crate::postgres::wire::backend::{self, BIND_COMPLETE, CLOSE_COMPLETE, NO_DATA, PARSE_COMPLETE, Status};
 use crate::postgres::wire::write;
 
@@ -41,7 +41,7 @@ impl Remains {
             request.is_closed && pipeline.awaited_results() == usize::from(awaits_execute)
         });
         let (commit, is_copying) = (commit.and_then(|request| server.marks.commit(request)), pipeline.is_copying());
-        let lost = InFlight { requests: pipeline.request_list(), is_copying, commit };
+        let lost = Unanswered { requests: pipeline.request_list(), is_copying, commit };
         let commit = loss::assess(cause, &client.transaction, &lost).map_err(|hindrance| match hindrance? {
             _ if server.backend.is_none() => Some(Hindrance::Unsupported),
             Hindrance::NoTransactionId if !config.resolve_commits => Some(Hindrance::Disabled),

@@ -87,7 +87,8 @@ impl SessionState {
 
     /// Drops the state of a session that will run no more statements.
     pub fn free(&mut self) {
-        (self.settings, self.login.settings, self.reported, self.login.reported, self.statements) = Default::default();
+        (self.settings, self.reported, self.statements) = Default::default();
+        (self.login.settings, self.login.reported) = Default::default();
         self.login.memory.clear();
     }
 

@@ -13,6 +13,9 @@ const MAX_NAMED_BYTES: usize = 64 * 1024 * 1024;
 /// A table of this capacity is not worth shrinking.
 const SMALL_TABLE: usize = 32;
 
+/// A statement, and the size that is counted for it.
+type Counted = (Arc<Statement>, usize);
+
 #[derive(Clone, Default)]
 pub struct Statements {
     unnamed: Option<Arc<Statement>>,
@@ -22,8 +25,7 @@ pub struct Statements {
 
 #[derive(Clone, Default)]
 struct Named {
-    /// Each with the size that is counted for it.
-    by_name: HashMap<Box<[u8]>, (Arc<Statement>, usize)>,
+    by_name: HashMap<Box<[u8]>, Counted>,
     bytes: usize,
     size: usize,
     verbatim: usize,

@@ -30,8 +30,8 @@ pub enum ServerLink {
     /// The connection was lost, and riprap is asking a server what became of the transaction.
     LookingUp,
     /// The connection was lost with this state, which the client relies on. Unless the client drops
-    /// the state with a reset, its next request gets this fatal error.
-    Broken(Pins, Box<Signal>),
+    /// the state with a reset, its next request gets this fatal error. So does the client unasked, at the time given.
+    Broken(Pins, Box<Signal>, Option<Instant>),
 }
 
 impl Link {

@@ -57,8 +57,8 @@ const READ_AHEAD: usize = 64 * 1024;
 const HANG_UP_GRACE: Duration = Duration::from_secs(1);
 /// How long a Parse that could be deferred waits for a server.
 const PARSE_WAIT: Duration = Duration::from_millis(25);
-/// A shutdown closes a client only when it has been idle this long. asyncpg fails a commit that a FATAL follows at once.
-const DRAIN_DELAY: Duration = Duration::from_millis(250);
+/// A client is closed unasked only this long after its last answer. asyncpg fails a commit that a FATAL follows at once.
+const CLOSE_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Session {
     client: Client,
@@ -241,6 +241,7 @@ impl Session {
         let client = &self.client;
         self.client.ends_at.or_else(|| self.drain_deadline()).or_else(|| match self.link.state() {
             ServerLink::Attached(connection) => connection.deadline(client).map(|(deadline, _)| deadline),
+            ServerLink::Broken(.., Some(time)) => Some(*time),
             ServerLink::Waiting(_) if client.lost.is_some() => None,
             ServerLink::Waiting(checkout) if checkout.recovery.as_ref().is_some_and(|it| it.goal() == Goal::Close) => {
                 None
@@ -268,6 +269,7 @@ impl Session {
                     self.lose_connection(cause, now);
                 }
             }
+            ServerLink::Broken(_, signal, Some(_)) => self.end(Some((**signal).clone().into()), now),
             ServerLink::Waiting(_) => {
                 self.link.stop_waiting();
                 local::defer_parse(&mut self.client);
@@ -410,7 +412,7 @@ impl Session {
     /// A drained client is closed after its last answer: at its next request, or when it has been idle for a moment.
     #[inline]
     fn drain_deadline(&self) -> Option<Instant> {
-        let delay = if self.client.reader.is_held() { Duration::ZERO } else { DRAIN_DELAY };
+        let delay = if self.client.reader.is_held() { Duration::ZERO } else { CLOSE_DELAY };
         (self.is_drained() && self.client.writer.backlog() == 0).then(|| self.client.last_activity + delay)
     }
 
@@ -573,7 +575,7 @@ impl Session {
                 Ok(Step::Took(0))
             }
             ServerLink::Waiting(_) | ServerLink::LookingUp => Ok(Step::Hold),
-            ServerLink::Broken(state, signal) => {
+            ServerLink::Broken(state, signal, _) => {
                 if let Some(ended) =
                     self.client.cleanup_in(message, frame).filter(|_| self.client.transaction.is_none())
                     && let Some(step) = local::answer(&mut self.client, message, frame, bytes)?

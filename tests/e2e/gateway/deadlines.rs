@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Database, Postgres, Relay, Riprap};
+use crate::harness::{Database, Postgres, REPORTING, Relay, Riprap};
 
 const ROW: &str = "CREATE TABLE t AS SELECT 0 AS n";
 
@@ -106,7 +106,7 @@ async fn a_silent_network_gives_an_answer_after_the_query_deadline_and_its_grace
     let db = Database::shared().await;
     db.run(ROW).await;
     let relay = Relay::to(&db).await;
-    let riprap = Riprap::start(&relay, "query_timeout = '1s'").await;
+    let riprap = Riprap::start(&relay, &format!("{REPORTING}\nquery_timeout = '1s'")).await;
     let mut client = db.via(&riprap).wire().await;
     client.hold_connection().await;
 
@@ -149,7 +149,7 @@ async fn a_commit_that_awaits_a_standby_is_never_cancelled_into_a_success() {
     let db = server.database().await;
     db.run(ROW).await;
     db.alter_role("SET synchronous_commit = on").await;
-    let riprap = Riprap::start(&db, "query_timeout = '1s'").await;
+    let riprap = Riprap::start(&db, "query_timeout = '1s'\noutage_timeout = '1s'").await;
     let mut client = db.via(&riprap).wire().await;
     client.run("BEGIN; UPDATE t SET n = 1").await;
 
@@ -162,7 +162,7 @@ async fn the_silence_rule_returns_with_a_reset() {
     let db = Database::shared().await;
     db.run(ROW).await;
     let relay = Relay::to(&db).await;
-    let riprap = Riprap::start(&relay, "query_timeout = '1s'").await;
+    let riprap = Riprap::start(&relay, &format!("{REPORTING}\nquery_timeout = '1s'")).await;
     let mut client = db.via(&riprap).wire().await;
     client.run("SET statement_timeout = 0").await;
     client.run("RESET statement_timeout").await;

@@ -139,7 +139,7 @@ async fn any_code_can_be_changed_by_reason() {
     reply.assert_signal("40001", "transaction", "query_timeout");
     assert!(reply.error().detail().contains("57014"), "{reply:?}");
     relay.lose_answer_to("INSERT");
-    client.query("INSERT INTO t VALUES (1)").await.assert_signal("08007", "unknown", "outcome_unknown");
+    client.query("BEGIN; INSERT INTO t VALUES (1); COMMIT").await.assert_signal("08007", "unknown", "outcome_unknown");
     let _holder = db.lock("t").await;
     client.query("TABLE t").await.assert_signal("40P01", "transaction", "lock_not_available");
 }

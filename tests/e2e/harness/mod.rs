@@ -41,3 +41,6 @@ pub use riprap::Riprap;
 pub use service::{Post, Service};
 pub use wait::{PROGRAM_TIMEOUT, TIMEOUT, eventually, wait_for_backlog, wait_until, within, within_limit};
 pub use wire::{BACKEND, Wire};
+
+/// With these settings riprap reports every lost transaction at once, as it does one that it cannot look up or replay.
+pub const REPORTING: &str = "resolve_commits = false\nreplay_transactions = false";

@@ -66,7 +66,8 @@ async fn a_warm_pool_whose_network_goes_silent_answers_within_the_bound() {
     relay.go_silent();
     reader.start("SELECT 1").await;
     writer.start("INSERT INTO t VALUES (1)").await;
-    writer.reply().await.assert_signal("08R07", "unknown", "outcome_unknown");
+    // Its commit was never sent.
+    writer.reply().await.assert_signal("40001", "transaction", "transaction_lost");
     // The read is safe to run again, and finds no server for that.
     reader.reply().await.assert_signal("08001", "statement", "unavailable").assert_status('I');
     riprap.reload(settings).await;

@@ -44,11 +44,29 @@ async fn readers_see_no_error_at_all() {
 }
 
 #[tokio::test]
-async fn writers_are_told_the_truth_and_stay_connected() {
+async fn writers_see_no_error_at_all() {
     let mut server = Postgres::new().await;
     let db = server.database().await;
     writers::create_table(&db).await;
     let riprap = Riprap::start(&db, SETTINGS).await;
+    let mut load = writers::start(db.via(&riprap).wires(16).await);
+    for _ in 0..2 {
+        load.wait_for_progress().await;
+        server.crash().await;
+        server.start().await;
+    }
+    load.wait_for_progress().await;
+    let outcomes = load.finish().await.concat();
+    assert_eq!(writers::verify(&db, &outcomes).await, 0, "{}", riprap.status().await);
+    assert!(riprap.metrics().await.sum("riprap_postgres_recoveries_total", &[("outcome", "replayed")]) > 0.0);
+}
+
+#[tokio::test]
+async fn writers_that_are_not_replayed_are_told_the_truth_and_stay_connected() {
+    let mut server = Postgres::new().await;
+    let db = server.database().await;
+    writers::create_table(&db).await;
+    let riprap = Riprap::start(&db, &format!("{SETTINGS}\nreplay_transactions = false")).await;
     let load = writers::start(db.via(&riprap).wires(16).await);
     let outcomes = crash_and_restart(&mut server, load).await.concat();
     assert_ne!(writers::verify(&db, &outcomes).await, 0, "the crashes hit no write");

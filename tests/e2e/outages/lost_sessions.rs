@@ -55,7 +55,7 @@ async fn a_request_that_may_have_committed_is_unknown_though_the_session_ends() 
         for (before, lost) in
             [("BEGIN; INSERT INTO t VALUES (1)", "COMMIT"), ("", "INSERT INTO t VALUES (1)"), ("", "SELECT writes()")]
         {
-            let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::new(settings).await;
+            let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::reporting(settings).await;
             db.run("CREATE FUNCTION writes() RETURNS void LANGUAGE sql AS 'INSERT INTO t VALUES (1)'").await;
             client.run(pin).await;
             client.run(before).await;

@@ -1,7 +1,7 @@
 //! After a lost transaction, riprap acts as Postgres does in a failed one.
 
 use crate::harness::frontend::*;
-use crate::harness::{Postgres, Reply, Riprap, wait_until};
+use crate::harness::{Postgres, REPORTING, Reply, Riprap, wait_until};
 
 use super::Fixture;
 
@@ -122,7 +122,7 @@ async fn it_rolls_back_in_all_the_ways_that_a_failed_transaction_does() {
 
 #[tokio::test]
 async fn a_pipeline_gets_one_ready_for_each_sync_and_commits_nothing() {
-    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::reporting("").await;
     client.hold_connection().await;
     relay.lose_answer_to("INSERT");
     let group = [statement("INSERT INTO t VALUES (1)"), statement("SELECT 1"), sync()].concat();
@@ -135,7 +135,7 @@ async fn a_pipeline_gets_one_ready_for_each_sync_and_commits_nothing() {
 
 #[tokio::test]
 async fn a_request_that_opened_the_transaction_is_not_reported_idle() {
-    let mut fixture = Fixture::new("").await;
+    let mut fixture = Fixture::reporting("").await;
     fixture.relay.lose_answer_to("INSERT");
     assert_lost(&fixture.client.query("BEGIN; INSERT INTO t VALUES (1)").await, 'E');
     fixture.client.run("ROLLBACK").await;
@@ -158,7 +158,7 @@ async fn a_setting_made_in_it_is_undone() {
 
 #[tokio::test]
 async fn a_copy_in_it_is_lost_too() {
-    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::reporting("").await;
     client.run("BEGIN").await;
     client.send([query("COPY t FROM STDIN"), copy_data("1\n")]).await;
     client.until('G').await;
@@ -172,7 +172,7 @@ async fn a_copy_in_it_is_lost_too() {
 async fn it_can_be_rolled_back_while_the_server_is_still_down() {
     let mut server = Postgres::new().await;
     let db = server.database().await;
-    let riprap = Riprap::start(&db, "connect_timeout = '5m'").await;
+    let riprap = Riprap::start(&db, &format!("{REPORTING}\nconnect_timeout = '5m'")).await;
     let mut client = db.via(&riprap).wire().await;
     client.run("BEGIN").await;
     client.start("SELECT pg_sleep(600)").await;
@@ -189,7 +189,7 @@ async fn it_can_be_rolled_back_while_the_server_is_still_down() {
 async fn another_backends_crash_is_a_lost_transaction_with_no_alarming_notice() {
     let server = Postgres::new().await;
     let db = server.database().await;
-    let riprap = Riprap::start(&db, "").await;
+    let riprap = Riprap::start(&db, REPORTING).await;
     let mut client = db.via(&riprap).wire().await;
     client.hold_connection().await;
     server.crash_a_backend().await;

@@ -11,7 +11,7 @@ mod replay;
 mod resets;
 mod unknown_outcomes;
 
-use crate::harness::{Database, Relay, Riprap, Wire};
+use crate::harness::{Database, REPORTING, Relay, Riprap, Wire};
 
 /// A client of riprap, whose way to a database with a table `t` leads through a relay.
 struct Fixture {
@@ -30,5 +30,9 @@ impl Fixture {
         let mut client = db.via(&riprap).wire().await;
         client.assert_usable().await;
         Self { client, riprap, relay, db }
+    }
+
+    async fn reporting(settings: &str) -> Self {
+        Self::new(&format!("{REPORTING}\n{settings}")).await
     }
 }

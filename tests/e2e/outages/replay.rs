@@ -48,7 +48,7 @@ async fn a_prepared_read_is_replayed_with_its_parameters_and_settings() {
 
 #[tokio::test]
 async fn a_read_that_may_have_written_is_unknown_and_ran_once() {
-    let mut fixture = Fixture::new("").await;
+    let mut fixture = Fixture::reporting("").await;
     fixture
         .db
         .run(
@@ -109,7 +109,7 @@ const HIDDEN: &str = "
 
 #[tokio::test]
 async fn a_function_that_is_not_named_as_one_runs_once() {
-    let mut fixture = Fixture::new("").await;
+    let mut fixture = Fixture::reporting("").await;
     fixture.db.run(HIDDEN).await;
     let mut listener = fixture.db.direct().wire().await;
     listener.run("LISTEN c").await;
@@ -151,7 +151,7 @@ async fn a_function_that_is_not_named_as_one_runs_once() {
 
 #[tokio::test]
 async fn a_parameter_of_a_domain_with_a_volatile_check_is_not_bound_twice() {
-    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::reporting("").await;
     db.run(HIDDEN).await;
     let domain: u32 = db.value("SELECT 'loud'::regtype::oid").await.parse().unwrap();
     let parse = frame(b'P', [&b"\0SELECT $1\0\0\x01"[..], &domain.to_be_bytes()].concat());
@@ -244,7 +244,7 @@ async fn a_read_that_a_restart_terminated_is_replayed() {
 
 #[tokio::test]
 async fn a_select_with_a_built_in_side_effect_is_unknown() {
-    let mut fixture = Fixture::new("").await;
+    let mut fixture = Fixture::reporting("").await;
     fixture.db.run("CREATE SEQUENCE s").await;
     for sql in ["SELECT nextval('s')", "SELECT pg_notify('news', '')", "SELECT 1 AS n INTO copy", "SELECT lo_create(0)"]
     {

@@ -39,7 +39,7 @@ async fn each_cleanup_has_the_servers_own_answer_while_no_server_is_there() {
 
 #[tokio::test]
 async fn psycopgs_rollback_succeeds_during_an_outage() {
-    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::new("connect_timeout = '10m'").await;
+    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::reporting("connect_timeout = '10m'").await;
     client.request([parse("_pg3_0", "SELECT 1"), sync()]).await.ok();
     client.hold_connection().await;
     relay.go_down();

@@ -1,7 +1,7 @@
 //! What may have committed is never called a failure, and never runs twice.
 
 use crate::harness::frontend::*;
-use crate::harness::{Postgres, Reply, Riprap};
+use crate::harness::{Postgres, REPORTING, Reply, Riprap};
 
 use super::Fixture;
 
@@ -14,7 +14,7 @@ fn assert_unknown(reply: &Reply) {
 
 #[tokio::test]
 async fn lost_commit_is_reported_as_unknown() {
-    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::reporting("").await;
     for (commit, rows) in [(query("COMMIT"), "1"), ([statement("COMMIT"), sync()].concat(), "2")] {
         client.run("BEGIN").await;
         client.run(INSERT).await;
@@ -26,7 +26,7 @@ async fn lost_commit_is_reported_as_unknown() {
 
 #[tokio::test]
 async fn a_lone_write_whose_answer_is_lost_ran_once() {
-    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::reporting("").await;
     db.run("CREATE PROCEDURE p() LANGUAGE sql AS 'INSERT INTO t VALUES (1)'").await;
     for (marker, request) in [
         ("INSERT", query(INSERT)),
@@ -46,7 +46,7 @@ async fn a_lone_write_whose_answer_is_lost_ran_once() {
 
 #[tokio::test]
 async fn a_write_that_was_sent_but_never_arrived_is_unknown_too() {
-    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::reporting("").await;
     relay.lose_request("INSERT");
     assert_unknown(&client.query(INSERT).await);
     assert_eq!(client.value("SELECT count(*) FROM t").await, "0");
@@ -76,7 +76,7 @@ async fn a_terminated_block_that_had_committed_is_unknown() {
 
 #[tokio::test]
 async fn each_group_of_a_pipeline_is_told_its_own_outcome() {
-    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::reporting("").await;
     let group = |sql| [statement(sql), sync()].concat();
     client
         .send([group(INSERT), group("INSERT INTO t SELECT 2 FROM pg_sleep(600)"), group("INSERT INTO t VALUES (3)")])
@@ -91,7 +91,7 @@ async fn each_group_of_a_pipeline_is_told_its_own_outcome() {
 
 #[tokio::test]
 async fn a_write_whose_sync_was_not_yet_sent_is_known_to_be_lost() {
-    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::reporting("").await;
     client.send([statement(INSERT), flush()]).await;
     client.until('C').await;
     relay.cut();
@@ -117,7 +117,7 @@ async fn a_commit_terminated_while_it_awaits_a_standby_is_unknown() {
     let db = server.database().await;
     db.run("CREATE TABLE t (n int)").await;
     db.alter_role("SET synchronous_commit = on").await;
-    let riprap = Riprap::start(&db, "").await;
+    let riprap = Riprap::start(&db, REPORTING).await;
     let mut client = db.via(&riprap).wire().await;
     for (request, rows) in [(query(INSERT), "1"), ([statement(INSERT), sync()].concat(), "2")] {
         client.send([request]).await;
@@ -142,7 +142,7 @@ async fn a_commit_inside_a_pipeline_is_unknown_even_before_its_sync() {
 #[tokio::test]
 async fn a_function_call_and_an_ended_copy_are_writes() {
     const LO_CREATE: u32 = 715;
-    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::new("").await;
+    let Fixture { mut client, riprap: _riprap, relay, .. } = Fixture::reporting("").await;
     relay.lose_answer_to("424242");
     assert_unknown(&client.request([function_call(LO_CREATE, &["424242"])]).await);
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::{Cause, Checkout, Goal, Next, Recovery, Snapshot, classify};
 use crate::net::Buffer;
 use crate::postgres::continuity::{Hindrance, Outcome};
+use crate::postgres::session::CLOSE_DELAY;
 use crate::postgres::session::client::{Client, Event};
 use crate::postgres::session::link::{Action, Link, ServerLink};
 use crate::postgres::session::process_ids;
@@ -48,7 +49,7 @@ impl<'a> LossHandler<'a> {
                     let next = lost.begin(&client.state);
                     (lost, next)
                 }
-                Err(hindrance) => return self.report_loss(Some(connection), cause, hindrance),
+                Err(hindrance) => return self.report_loss(Some(connection), cause, hindrance.map(Err)),
             }
         };
         client.lost = Some(lost);
@@ -56,8 +57,13 @@ impl<'a> LossHandler<'a> {
         self.recover(next);
     }
 
-    /// Carries out what [`classify`] decides for a `connection` that has been closed.
-    fn report_loss(&mut self, connection: Option<Box<ServerConnection>>, cause: Cause, hindrance: Option<Hindrance>) {
+    /// Carries out what [`classify`] decides for a `connection` that has been closed. riprap may have `recovered` its commit, or failed to.
+    fn report_loss(
+        &mut self,
+        connection: Option<Box<ServerConnection>>,
+        cause: Cause,
+        recovered: Option<Result<(), Hindrance>>,
+    ) {
         let (mut lost, journal, server_start, reported) = match connection {
             Some(connection) => connection.into_lost(self.client),
             None => {
@@ -72,9 +78,11 @@ impl<'a> LossHandler<'a> {
         if client.process_ids.is_terminated_by(&cause, now) {
             return self.end((!lost.is_inside_reply).then(|| process_ids::termination().into()));
         }
-        lost.hindrance = hindrance;
+        let has_committed = recovered == Some(Ok(()));
+        lost.hindrance = recovered.and_then(Result::err);
         let plan = classify(&cause, &client.transaction, &lost, now);
-        let outcome = hindrance.map(if plan.is_in_doubt { Outcome::Unknown } else { Outcome::Lost });
+        let failure = if plan.is_in_doubt { Outcome::Unknown } else { Outcome::Lost };
+        let outcome = recovered.map(|recovered| recovered.map_or_else(failure, |()| Outcome::Committed));
         client.events.extend(outcome.map(Event::Recovered));
         let (answered, unanswered) = lost.requests.split_at(plan.answers.len());
         (client.transaction, client.last_activity) = (plan.transaction, now);
@@ -120,7 +128,10 @@ impl<'a> LossHandler<'a> {
                     None => self.reject(Some(recovery), Signal::session_lost().into(), None),
                 }
             }
-            Next::CloseAtNextRequest(state, signal) => self.link.set(ServerLink::Broken(state, Box::new(signal))),
+            Next::CloseAtNextRequest(state, signal) => self.link.set(ServerLink::Broken(state, Box::new(signal), None)),
+            Next::Close(Some(signal)) if has_committed && lost.requests.is_empty() => {
+                self.link.set(ServerLink::Broken(lost.state, Box::new(signal), Some(now + CLOSE_DELAY)));
+            }
             Next::Close(signal) => self.end(signal.map(Fault::from)),
         }
     }
@@ -168,12 +179,11 @@ impl<'a> LossHandler<'a> {
             replay::Next::Committed => {
                 let Some((mut connection, cause)) = self.abandon_recovery() else { return };
                 connection.supply_commit(self.client, self.now);
-                self.client.events.push_back(Event::Recovered(Outcome::Committed));
-                self.report_loss(Some(connection), cause, None);
+                self.report_loss(Some(connection), cause, Some(Ok(())));
             }
             replay::Next::GiveUp(hindrance) => {
                 let Some((connection, cause)) = self.abandon_recovery() else { return };
-                self.report_loss(Some(connection), cause, Some(hindrance));
+                self.report_loss(Some(connection), cause, Some(Err(hindrance)));
             }
         }
     }
@@ -207,6 +217,9 @@ impl<'a> LossHandler<'a> {
             client.send_error(error);
         }
         self.link.stop_waiting();
+        if self.link.connection().is_none() {
+            self.link.set(ServerLink::Idle);
+        }
         // What the client left running is not waited for.
         busy.into_iter().for_each(|reason| self.link.close(reason, client));
         client.close();

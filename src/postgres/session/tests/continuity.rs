@@ -264,6 +264,18 @@ fn a_commit_whose_server_stays_silent_is_looked_up_and_never_cancelled() {
 }
 
 #[test]
+fn a_pinned_client_has_time_to_hear_of_its_commit_before_it_is_closed() {
+    let mut harness = harness();
+    harness.ask(query(LOCK) + query("BEGIN") + query(INSERT));
+    harness.down = 0;
+    harness.ask(query("COMMIT"));
+    harness.cut();
+    assert_eq!(harness.hear(), "C ZI");
+    assert_eq!(harness.wait(seconds(1)), "08006/connection");
+    assert!(harness.session.is_over() && harness.time_left().is_none());
+}
+
+#[test]
 fn new_work_waits_for_replays_but_not_for_ever() {
     let mut harness = harness();
     harness.ask(query("BEGIN") + query(INSERT));

@@ -9,6 +9,8 @@ use super::client::Client;
 use super::{READ_AHEAD, ServerConnection};
 
 const MAX_WAITING_BYTES: usize = 4 * 1024 * 1024;
+/// A client whose wait is shorter gets no probe, and so sees nothing that a server would not send.
+const FIRST_PROBE: Duration = Duration::from_millis(500);
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// A server may report a parameter at any time, and every server reports this one.
 const PROBED_PARAMETER: &[u8] = b"standard_conforming_strings";
@@ -25,6 +27,7 @@ pub fn probe(client: &mut Client, now: Instant) {
     let value = client.state.reported.get(PROBED_PARAMETER);
     value.into_iter().for_each(|value| client.writer.repeat_parameter(PROBED_PARAMETER, value));
     client.last_activity = now;
+    client.reader.set_probed();
 }
 
 impl<'a> Waiter<'a> {
@@ -35,7 +38,8 @@ impl<'a> Waiter<'a> {
 
     #[inline]
     pub fn probe_time(&self) -> Option<Instant> {
-        (self.is_unread() && self.may_probe()).then(|| self.client.last_activity + PROBE_INTERVAL)
+        let delay = || if self.client.reader.is_probed() { PROBE_INTERVAL } else { FIRST_PROBE };
+        (self.is_unread() && self.may_probe()).then(|| self.client.last_activity + delay())
     }
 
     /// Whether the client has sent as much as riprap takes behind a held message.

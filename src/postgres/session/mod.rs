@@ -297,7 +297,7 @@ impl Session {
     #[inline]
     pub fn probe_client(&mut self, now: Instant) -> bool {
         let is_unread = self.waiter().is_unread();
-        if is_unread && self.waiter().probe_time().is_some() {
+        if is_unread && self.waiter().probe_time().is_some_and(|time| time <= now || self.client.reader.is_probed()) {
             hang_up::probe(&mut self.client, now);
         }
         is_unread

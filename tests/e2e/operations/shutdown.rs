@@ -57,7 +57,7 @@ async fn at_shutdown_timeout_each_client_is_told_what_is_known() {
     let (db, mut riprap) = start("[runtime]\nshutdown_timeout = '200ms'").await;
     let [mut open, mut running] = db.via(&riprap).wires(2).await.try_into().ok().unwrap();
     open.run("BEGIN; INSERT INTO t VALUES (1)").await;
-    running.start("INSERT INTO t SELECT 2 FROM pg_sleep(600)").await;
+    running.start("BEGIN; INSERT INTO t SELECT 2 FROM pg_sleep(600); COMMIT").await;
     db.wait_for_sleeper().await;
     riprap.terminate().await;
     open.until_closed().await.assert_signal("57P01", "connection", "shutdown");

@@ -41,7 +41,11 @@ async fn ordinary_triggers_add_no_query_and_no_pin() {
     let log = server.log().split_off(start);
     let queries = log.lines().filter(|line| line.contains("LOG:  statement: ") || line.contains("LOG:  execute "));
     // The survey is renewed as time passes, whatever the clients run.
-    let queries: Vec<_> = queries.filter(|line| !line.contains("SELECT 'version'")).collect();
+    let queries = queries.filter(|line| !line.contains("SELECT 'version'"));
+    // Every lone write gets these, with or without a trigger.
+    let wraps =
+        |line: &str| [": BEGIN", ": COMMIT", "pg_current_xact_id_if_assigned"].iter().any(|it| line.contains(it));
+    let queries: Vec<_> = queries.filter(|line| !wraps(line)).collect();
     assert!(queries.iter().all(|line| line.contains("UPDATE accounts")) && queries.len() == 20, "{queries:#?}");
     assert_eq!(fixture.db.value("SELECT n FROM totals").await, "22");
 }

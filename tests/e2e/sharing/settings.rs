@@ -287,7 +287,7 @@ async fn a_reset_goes_back_to_the_roles_own_default() {
 async fn a_session_that_cannot_be_asked_about_is_lost_rather_than_guessed() {
     let db = Database::shared().await;
     let relay = Relay::to(&db).await;
-    let riprap = Riprap::start(&relay, "max_connections = 1").await;
+    let riprap = Riprap::start(&relay, "max_connections = 1\nreplay_transactions = false").await;
     let mut a = db.via(&riprap).wire().await;
     a.run("SELECT 1").await;
     relay.lose_request("current_setting");

@@ -20,6 +20,8 @@ pub struct ClientReader {
     inbox: Buffer,
     /// The message at the front of the inbox is whole, and waits for something other than the client.
     is_held: bool,
+    /// The client has been probed since a message was last handled.
+    is_probed: bool,
     /// The latest bytes came a while after that message.
     is_late: bool,
     /// The facts of the held message, so that it is scanned only once.
@@ -141,6 +143,14 @@ impl ClientReader {
         self.is_late = is_late;
     }
 
+    pub fn is_probed(&self) -> bool {
+        self.is_probed
+    }
+
+    pub fn set_probed(&mut self) {
+        self.is_probed = true;
+    }
+
     pub fn is_held(&self) -> bool {
         self.is_held
     }
@@ -216,7 +226,7 @@ impl ClientReader {
 
     #[inline]
     fn advance(&mut self, frame: Frame<'_>, is_streaming: bool) -> Step {
-        self.facts = None;
+        (self.facts, self.is_probed) = (None, false);
         if frame.rest > 0 {
             self.large = Some(Box::new(LargeMessage { left: frame.rest, is_streaming, sql: None }));
         }

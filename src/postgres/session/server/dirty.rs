@@ -48,6 +48,7 @@ pub struct DirtyState {
     is_unknown_undone: bool,
     overrides: Overrides,
     own_timeout: Option<OwnTimeout>,
+    is_timeout_unshown: bool,
 }
 
 /// What the transaction may have set, even if only locally.
@@ -236,9 +237,10 @@ impl DirtyState {
         self.own_timeout = Some(OwnTimeout::after(self.own_timeout, value, state));
     }
 
-    /// An error has kept the server from showing it.
+    /// An error has kept the server from showing it. It is asked again in the next request.
     pub fn timeout_not_shown(&mut self) {
-        self.overrides.query_timeout = true;
+        self.own_timeout.iter_mut().for_each(OwnTimeout::undo);
+        self.is_timeout_unshown = true;
     }
 
     /// Says whether that has ended a pin whose state riprap cannot see.
@@ -251,6 +253,7 @@ impl DirtyState {
     #[inline]
     pub fn answered(&mut self, has_committed: bool) {
         self.is_exposed |= self.needs_sync && (has_committed || !self.possible_pins.without(TRANSACTIONAL).is_empty());
+        self.overrides.query_timeout |= mem::take(&mut self.is_timeout_unshown);
         if has_committed {
             self.undo_timeout();
         }

@@ -325,7 +325,6 @@ impl<'a> ReplyRouter<'a> {
             (Sent::Query, Purpose::ShowTimeout)
                 if error.code() == SqlState::IN_FAILED_TRANSACTION || self.client.transaction.is_none() =>
             {
-                self.dirty.rolled_back();
                 self.dirty.timeout_not_shown();
                 return Ok(false);
             }

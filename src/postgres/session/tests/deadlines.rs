@@ -70,6 +70,13 @@ fn a_timeout_that_is_set_in_the_transaction_is_the_deadline() {
 }
 
 #[test]
+fn an_aborted_transaction_is_asked_for_its_timeout_only_once() {
+    let mut harness = Harness::new();
+    harness.ask(query("BEGIN; SET statement_timeout = 2s; SELECT 1001 FROM missing"));
+    assert_eq!(harness.ask(query("DEALLOCATE ALL; SELECT 1002")), "25P02 ZE");
+}
+
+#[test]
 fn a_commit_gets_the_query_timeout_however_short_the_clients_own_is() {
     let mut harness = Harness::new();
     harness.ask(query("BEGIN") + query("SET statement_timeout = 2s") + query("INSERT INTO t VALUES (1001)"));

@@ -110,7 +110,7 @@ impl Driver {
         }
         self.would_block = WouldBlock::default();
         // This comes before anything that could end the client's wait.
-        if self.session.probe_client(now) {
+        if self.session.probe_client(|| self.pool.is_full(), now) {
             self.check_hang_up(cx, now);
         }
         self.check_control(now);

@@ -165,6 +165,11 @@ impl Pool {
         }
     }
 
+    /// Whether clients hold all the connections that it may have.
+    pub fn is_full(&self) -> bool {
+        self.pools.update(|scheduler, _| scheduler.pool_counts(self.id)).0.active >= self.limits().connections
+    }
+
     /// Takes a client out of the queue. If this returns false, its answer is already on the way.
     pub fn withdraw(&self, grants: &GrantMailbox) -> bool {
         self.pools.update(|scheduler, _| scheduler.withdraw(self.id, |waiter| Arc::ptr_eq(waiter, grants)))

@@ -9,7 +9,7 @@ use super::client::Client;
 use super::{READ_AHEAD, ServerConnection};
 
 const MAX_WAITING_BYTES: usize = 4 * 1024 * 1024;
-/// A client whose wait is shorter gets no probe, and so sees nothing that a server would not send.
+/// A client that waits only for a connection to be opened and set up sees nothing that a server would not send.
 const FIRST_PROBE: Duration = Duration::from_millis(500);
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// A server may report a parameter at any time, and every server reports this one.

@@ -254,7 +254,7 @@ impl Session {
     }
 
     pub fn tick(&mut self, now: Instant) {
-        self.probe_client(now);
+        self.probe_client(|| false, now);
         self.client.expire_pin_claim(now);
         self.link.connection_mut().into_iter().for_each(|connection| connection.wake(&mut self.client, now));
         if self.close_if_drained(now) {
@@ -295,9 +295,10 @@ impl Session {
 
     /// Sends a probe to a client that waits and is not being read. If it is one, its socket must be checked.
     #[inline]
-    pub fn probe_client(&mut self, now: Instant) -> bool {
+    pub fn probe_client(&mut self, is_pool_full: impl FnOnce() -> bool, now: Instant) -> bool {
         let is_unread = self.waiter().is_unread();
-        if is_unread && self.waiter().probe_time().is_some_and(|time| time <= now || self.client.reader.is_probed()) {
+        let is_due = |time| time <= now || self.client.reader.is_probed() || (self.is_waiting() && is_pool_full());
+        if is_unread && self.waiter().probe_time().is_some_and(is_due) {
             hang_up::probe(&mut self.client, now);
         }
         is_unread

@@ -7,7 +7,7 @@ use crate::config::Mode;
 use crate::postgres::session::{RunState, Session};
 
 const MIB: usize = 1024 * 1024;
-const MOMENT: Duration = Duration::from_millis(100);
+const MOMENT: Duration = Duration::from_millis(500);
 
 /// Makes up to `count` random moves, in which the client sends some of `bytes`.
 pub(super) fn make_moves(harness: &mut Harness, bytes: &mut &[u8], count: u32, rng: &mut Rng) {

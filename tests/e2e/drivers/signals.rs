@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::driver::{Driver, Kind};
 use super::{DOCS, signals_sent};
-use crate::harness::{Database, Relay, Riprap, Wire, wait_until};
+use crate::harness::{Database, REPORTING, Relay, Riprap, Wire, wait_until};
 
 const SETTINGS: &str = "max_connections = 1\noutage_timeout = '100ms'";
 
@@ -74,7 +74,7 @@ impl Fixture {
         let db = Database::shared().await;
         db.run(SCHEMA).await;
         let back = Relay::to(&db).await;
-        let riprap = Riprap::start(&back, SETTINGS).await;
+        let riprap = Riprap::start(&back, &format!("{SETTINGS}\n{REPORTING}")).await;
         let front = Relay::to(riprap.address).await;
         let mut driver = Driver::start(kind, db.at(front.address)).await;
         driver.tell("transact SELECT 1").await;
@@ -95,12 +95,7 @@ impl Fixture {
         let sent = signals_sent(&self.riprap, reason).await - sent;
         let kind = self.kind;
         // A retry would either succeed or draw another signal.
-        let requests = match (kind, code) {
-            // The other closes the statement, in the same write as the COMMIT.
-            (Kind::TokioPostgres, "08R07") => 1.0..=2.0,
-            _ => 1.0..=1.0,
-        };
-        assert!(answer != "ok" && requests.contains(&sent), "{kind:?} retried {code}: {answer}, {sent} signals");
+        assert!(answer != "ok" && sent == 1.0, "{kind:?} retried {code}: {answer}, {sent} signals");
 
         drop(blocker);
         self.back.heal();

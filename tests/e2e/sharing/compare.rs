@@ -15,8 +15,11 @@ impl ComparedClient {
     /// Sends `parts` in one write, and reads up to the first message with the tag `last`.
     pub async fn exchange(&mut self, parts: &[Vec<u8>], last: char) -> Reply {
         tokio::join!(self.direct.send(parts), self.pooled.send(parts));
-        let (direct, pooled) = tokio::join!(self.direct.until(last), self.pooled.until(last));
+        let (direct, mut pooled) = tokio::join!(self.direct.until(last), self.pooled.until(last));
         let sent = parts.concat();
+        // A client that waits with more than riprap reads is probed with a ParameterStatus.
+        let probes = pooled.0.iter().take_while(|message| message.tag == 'S' && sent.len() > 4 << 20).count();
+        pooled.0.drain(..probes);
         assert!(
             comparable(&direct) == comparable(&pooled),
             "  sent: {:.600}\ndirect: {direct:?}\npooled: {pooled:?}",

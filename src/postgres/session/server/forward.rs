@@ -24,7 +24,7 @@ use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::state::{ParseContext, Statement, unreadable, user_types};
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Begin, Dialect, Facts, Flow, Kind, Verb};
-use crate::postgres::wire::backend::Status;
+use crate::postgres::wire::backend::{CLOSE_COMPLETE, Status};
 use crate::postgres::wire::frontend::{self, Message, NO_TYPES, Object};
 use crate::postgres::wire::{Frame, Malformed};
 
@@ -86,6 +86,9 @@ impl<'a> Forwarder<'a> {
             Message::Describe(Object::Portal(name)) => {
                 let commits = self.statements.portals().get(name).is_some_and(|portal| portal.facts.is_lone_commit());
                 self.send(frame, Sent::Describe, if commits { Purpose::NoRows } else { Purpose::Forward })
+            }
+            Message::Close(Object::Statement(name)) if self.closes_locally(name, following) => {
+                return self.close_locally(name, frame);
             }
             Message::Close(Object::Statement(name)) => {
                 self.statements.close(self.pipeline, name);
@@ -211,6 +214,25 @@ impl<'a> Forwarder<'a> {
             _ => {}
         }
         step
+    }
+
+    /// Whether a request inside a block only closes a statement that the server knows by an alias. tokio-postgres sends
+    /// one ahead of its `COMMIT`, which would otherwise wait for the answer.
+    fn closes_locally(&self, name: &[u8], following: &[u8]) -> bool {
+        following.starts_with(frontend::SYNC)
+            && self.pipeline.is_idle()
+            && !(self.client.transaction.is_none() || self.statements.has_copies())
+            && self.client.state.statements.get(name).is_some_and(|statement| !(statement.verbatim || name.is_empty()))
+    }
+
+    fn close_locally(&mut self, name: &[u8], frame: Frame<'_>) -> Step {
+        let Client { state, writer, transaction, reader, .. } = &mut *self.client;
+        state.statements.set(name, None);
+        writer.reply(CLOSE_COMPLETE, &[]);
+        writer.ready(transaction.status());
+        [frame.raw, frontend::SYNC].iter().for_each(|message| self.pipeline.journal_mut().push(message, state));
+        reader.forget_facts();
+        Step::Took(frame.raw.len() + frontend::SYNC.len())
     }
 
     #[inline]

@@ -41,6 +41,7 @@ fn shapes(number: u32) -> Vec<Vec<Script>> {
             parse(&name, &first) + bind(&name) + execute(&first) + sync(),
             close(&name) + parse(&name, &second) + sync(),
             bind(&name) + execute(&second) + sync(),
+            close(&name) + sync(),
             query("COMMIT"),
         ],
         vec![query("BEGIN"), query(&format!("SET app.tenant = {number}")), query(&first), query("COMMIT")],

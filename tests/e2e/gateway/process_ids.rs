@@ -319,7 +319,11 @@ async fn a_backend_whose_id_a_client_has_read_or_stored_serves_nobody_else() {
         ] {
             let (mut a, mut b) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
             a.run(first).await;
+            // B has a connection to go back to. It would take A's place if its own login were slow.
+            b.hold_connection().await;
             let pid = a.value(sql).await;
+            b.run("COMMIT").await;
+            assert_eq!(a.backend().await, pid);
             assert_ne!(b.backend().await, pid);
             sleep(&db, &mut a).await;
             assert_eq!(db.value(&format!("SELECT pg_cancel_backend({pid})")).await, "t");

@@ -9,7 +9,10 @@ MAX_CONNECTIONS = 300
 
 
 def start_postgres(rig: Rig) -> Postgres:
-    return Postgres(rig, "scram-sha-256", max_connections=MAX_CONNECTIONS)
+    # A new standby would have to wait for the slow checkpoint that follows a promotion.
+    return Postgres(
+        rig, "scram-sha-256", max_connections=MAX_CONNECTIONS, checkpoint_completion_target=0
+    )
 
 
 class Fault(ABC):

@@ -74,7 +74,8 @@ pub(super) async fn log_in(
             Depth::Nothing => Default::default(),
             Depth::Fingerprint | Depth::Defaults => Profile::queries(queries.version()),
         };
-        let is_pooled = login.depth == Depth::Fingerprint && !is_standby;
+        // A standby may be promoted during this login.
+        let is_pooled = login.depth == Depth::Fingerprint && (needs.primary || !is_standby);
         let run = if is_pooled { continuity::Reading::query(queries.version()) } else { String::new() };
         let [state, backend, catalog, run] = queries.run([STATE, &backend, &catalog, &run]).await?;
         let mut state = values(state?);

@@ -16,6 +16,8 @@ pub(super) struct Acknowledged {
     synchronous: Marked,
     asynchronous: Marked,
     unmarked: Unmarked,
+    /// The commits of earlier runs lie before this.
+    inherited: u64,
     /// The least that any commit of the run has waited for.
     weakest: SynchronousCommit,
     lacks_synchronous_standbys: bool,
@@ -42,6 +44,10 @@ enum Unmarked {
 }
 
 impl Acknowledged {
+    pub fn inherit(&mut self, lsn: u64) {
+        self.inherited = lsn;
+    }
+
     pub fn uses(&mut self, level: SynchronousCommit) {
         self.weakest = self.weakest.min(level);
     }
@@ -84,7 +90,7 @@ impl Acknowledged {
             ids.extend(synchronous.ids_if(overlap.reaches_flushed(synchronous.insert_lsn), overlap)?);
         }
         ids.extend(asynchronous.ids_if(overlap.reaches(asynchronous.insert_lsn, asynchronous.time), overlap)?);
-        self.keeps_unmarked(overlap).then_some(ids)
+        (overlap.reaches_flushed(self.inherited) && self.keeps_unmarked(overlap)).then_some(ids)
     }
 
     fn keeps_unmarked(&self, overlap: &Overlap) -> bool {

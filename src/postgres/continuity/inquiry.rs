@@ -43,6 +43,6 @@ pub struct NotCommitted {
     pub may_have_lost_wal: bool,
     /// The server recovered from the crash of one of its processes, and was not itself restarted.
     pub is_after_backend_crash: bool,
-    /// Every commit that riprap has acknowledged in the lost run is still there.
+    /// Every acknowledged commit that the lost run had is still there.
     pub keeps_commits: bool,
 }

@@ -55,7 +55,7 @@ impl Run {
         self.start.is_same_run(&other.start)
     }
 
-    /// The ids that must be committed in `later`, for it to have every commit that was acknowledged in this run.
+    /// The ids that must be committed in `later`, for it to have every acknowledged commit that this run has.
     /// `None` if it may lack one anyway.
     ///
     /// Commits that vanished before this run do not count. A transaction of this run has met their absence already, and
@@ -67,6 +67,11 @@ impl Run {
 
     pub(super) fn start(&self) -> &Start {
         &self.start
+    }
+
+    /// riprap may have acknowledged commits in an earlier run, and a standby may lag behind those too.
+    pub(super) fn note_earlier_run(&self) {
+        self.seen.lock().acknowledged.inherit(self.start.recovered_to.unwrap_or(self.start.flush_lsn));
     }
 
     pub(super) fn note_login(&self, reading: &Reading) {

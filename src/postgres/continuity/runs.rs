@@ -22,6 +22,9 @@ impl Runs {
         let run = known.unwrap_or_else(|| {
             runs.iter().for_each(|run| run.note_other_run(&reading.start));
             let run = Arc::new(Run::new(reading.start));
+            if runs.iter().any(|earlier| earlier.start().system == reading.start.system) {
+                run.note_earlier_run();
+            }
             runs.truncate(REMEMBERED - 1);
             runs.push_front(run.clone());
             run

@@ -65,7 +65,10 @@ fn case(seed: u64) -> Case {
     let outages: Vec<_> = (0..rng.u8(1..=3)).map(|_| OUTAGES[rng.usize(..OUTAGES.len())]).collect();
     let mut it = History { rng, server: Server::new(), level, acknowledged: Vec::new(), highest_acknowledged: 0 };
     if it.rng.bool() {
+        let earlier = runs.backend(&it.server.log_in(level)).run;
+        it.work(10, Some(&earlier));
         it.server.suffer(OUTAGES[it.rng.usize(..OUTAGES.len())]);
+        it.acknowledged.retain(|transaction| it.server.has_committed(*transaction));
     }
     let backend = runs.backend(&it.server.log_in(level));
     it.work(20, Some(&backend.run));

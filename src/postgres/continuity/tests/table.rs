@@ -150,6 +150,14 @@ fn a_replay_is_told_what_lies_between_the_runs() {
 }
 
 #[test]
+fn a_standby_must_have_the_commits_of_earlier_runs_too() {
+    let runs = Runs::default();
+    let [_, second] = [FIRST, crashed(1100, 0)].map(|start| runs.backend(&Reading { start, ..Reading::default() }).run);
+    let keeps = |recovered_to| second.commits_to_check(&Run::new(promoted(recovered_to, 0))).is_some();
+    assert_eq!([keeps(1099), keeps(1100)], [false, true]);
+}
+
+#[test]
 fn acknowledged_commits_are_trusted_only_as_far_as_the_server_promised() {
     let (trusted, checked) = (Some(&[][..]), Some(&[7][..]));
     // Whether the commit had a mark, and whether another mark followed it.

@@ -41,7 +41,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new() -> Self {
+    pub fn initdb() -> Self {
         let start = Start { timeline: 1, stats_reset: Some(0), ..Start::default() };
         let next = Transaction { serial: 0, id: 100 };
         let mut server = Self { wal: Vec::new(), flushed: 0, shipped: 1, start, now: 1, next };

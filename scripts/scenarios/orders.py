@@ -129,7 +129,6 @@ def report(side: Side, ledger: Ledger) -> list[str]:
         f"{ledger.count()} writes succeeded, {errors.total()} failed{kinds and ': '}{kinds}",
         *(faults or ["each success is stored once, with the ids and the time that its writer saw"]),
     ]
-    if errors:
-        stored = ledger.stored_despite_error(writes)
-        lines.append(f"{stored} of the failed writes are stored too, so a retry would double them")
+    if stored := ledger.stored_despite_error(writes):
+        lines.append(f"{stored} of the failed writes are stored too, and no writer can tell which")
     return lines

@@ -13,6 +13,7 @@ import shutil
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -70,18 +71,23 @@ def run(rig: Rig, fault: Fault, commands: dict[str, Command], options: argparse.
         program.finish()
     verdicts = [report(program, fault.primary) for program in programs]
     with build_opener(ProxyHandler({})).open(riprap.metrics_url) as metrics:
-        for name, count in OUTCOMES.findall(metrics.read().decode()):
-            print(f"   {count:>6} {name}")
-    return all(verdicts)
+        outcomes = OUTCOMES.findall(metrics.read().decode())
+    for name, count in outcomes:
+        print(f"   {count:>6} {name}")
+    if not outcomes:
+        print("   No transaction was interrupted, so this shows nothing. Use more --rounds.")
+    return all(verdicts) and bool(outcomes)
 
 
 def wait_for_writes(programs: list[Program], count: int) -> None:
     targets = {program: program.ledger.count() + count for program in programs}
     try:
-        wait_until("the stacks to write", lambda: all(p.has_written(n) for p, n in targets.items()))
+        for program, target in targets.items():
+            while (written := program.ledger.count()) < target:
+                wait_until(f"{program.name} to write", partial(program.has_written, written + 1))
     except RigError:
         for program in programs:
-            print(f"   {program.name}")
+            print(f"   {program.name:13}{program.ledger.count():6} writes")
             print_errors(program)
         raise
 

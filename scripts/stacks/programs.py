@@ -97,6 +97,8 @@ class Program:
     def _read(self) -> None:
         for line in self._process.stdout or ():
             match line.split(maxsplit=3):
+                case _ if not line.endswith("\n"):
+                    return  # The program was killed.
                 case ["ok", *fields]:
                     self.ledger.written(Write.parse(" ".join(fields)))
                 case ["error", key, sqlstate, message]:

@@ -40,8 +40,14 @@ pub struct Server {
     next: Transaction,
 }
 
+impl Default for Server {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Server {
-    pub fn initdb() -> Self {
+    pub fn new() -> Self {
         let start = Start { timeline: 1, stats_reset: Some(0), ..Start::default() };
         let next = Transaction { serial: 0, id: 100 };
         let mut server = Self { wal: Vec::new(), flushed: 0, shipped: 1, start, now: 1, next };

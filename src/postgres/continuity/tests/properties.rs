@@ -63,7 +63,7 @@ fn case(seed: u64) -> Case {
     let (mut rng, runs) = (Rng::with_seed(seed), Runs::default());
     let level = if rng.bool() { SynchronousCommit::On } else { SynchronousCommit::Off };
     let outages: Vec<_> = (0..rng.u8(1..=3)).map(|_| OUTAGES[rng.usize(..OUTAGES.len())]).collect();
-    let mut it = History { rng, server: Server::initdb(), level, acknowledged: Vec::new(), highest_acknowledged: 0 };
+    let mut it = History { rng, server: Server::new(), level, acknowledged: Vec::new(), highest_acknowledged: 0 };
     if it.rng.bool() {
         let earlier = runs.backend(&it.server.log_in(level)).run;
         it.work(10, Some(&earlier));

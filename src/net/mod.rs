@@ -14,4 +14,4 @@ pub use buffer::Buffer;
 pub use mailbox::Mailbox;
 pub use socket::{has_hung_up, listen, resolve, retune, tune, tune_for_stalls};
 pub use stream::Stream;
-pub use timer::{Timer, until, within};
+pub use timer::{Timer, holding, until, within};

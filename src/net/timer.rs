@@ -43,3 +43,16 @@ pub async fn until<T>(deadline: Option<Instant>, future: impl Future<Output = T>
 pub async fn within<T>(limit: Option<Duration>, future: impl Future<Output = T>) -> Option<T> {
     until(limit.map(|limit| Instant::now() + limit), future).await
 }
+
+/// Runs `work` to its end, and holds `guard` for no more than `limit` of that time.
+pub fn holding<T>(guard: impl Sized, limit: Duration, work: impl Future<Output = T>) -> impl Future<Output = T> {
+    // An `async fn` would have room for `work` twice, at each level of nesting.
+    let mut work = Box::pin(work);
+    async move {
+        if let Ok(outcome) = tokio::time::timeout(limit, &mut work).await {
+            return outcome;
+        }
+        drop(guard);
+        work.await
+    }
+}

@@ -330,9 +330,9 @@ impl Driver {
                     self.pool.release(Lease { socket, connection }, now);
                 }
             }
-            Action::Close(reason) => {
+            Action::Close(reason, in_flight) => {
                 if let Some(socket) = self.take_server(now) {
-                    socket.close(reason);
+                    socket.close_with(reason, in_flight);
                 }
             }
             Action::Cancel => self.cancelling = self.server.as_ref().map(|socket| Box::pin(socket.cancel()) as _),

@@ -1,7 +1,14 @@
 //! Which server to use, among those that answer.
 
 use std::cmp::{Ordering, Reverse};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+/// How long an older timeline must be all that answers in place of the server in use, to count as a restored backup.
+const RESTORED_AFTER: Duration = Duration::from_secs(20);
+/// How many former primaries are remembered.
+const MAX_FORMER: usize = 16;
 
 /// The server that answered a dial.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,7 +18,7 @@ pub struct Identity {
     pub address: SocketAddr,
     /// When it started. A replication connection cannot ask.
     pub started: Option<Box<[u8]>>,
-    /// Known only for a primary that is one of several servers.
+    /// Known only for a primary, and only if the server allows the query.
     pub timeline: Option<Timeline>,
 }
 
@@ -35,8 +42,16 @@ impl Identity {
     pub fn is_same_server(&self, other: &Self) -> bool {
         match (&self.started, &other.started) {
             (Some(own), Some(other)) => own == other,
-            _ => self.address == other.address,
+            _ => self.address == other.address && !self.is_other_history(other),
         }
+    }
+
+    /// Whether both are known to have different systems or timelines.
+    fn is_other_history(&self, other: &Self) -> bool {
+        self.timeline.as_ref().zip(other.timeline.as_ref()).is_some_and(|(own, other)| {
+            // A replication connection is told the system even where the query for it is denied.
+            own.id != other.id || (own.system != other.system && !own.system.is_empty() && !other.system.is_empty())
+        })
     }
 
     /// How its timeline compares, if both are copies of one database system.
@@ -47,24 +62,27 @@ impl Identity {
 }
 
 #[derive(Default)]
-pub struct Choice(Option<Identity>);
+pub struct Choice {
+    current: Option<Identity>,
+    /// The servers that were in use before, oldest first.
+    former: VecDeque<Identity>,
+    /// A server with an older timeline, and since when nothing else has answered.
+    older: Option<(Identity, Instant)>,
+}
 
 impl Choice {
-    pub fn current(&self) -> Option<usize> {
-        self.0.as_ref().map(|current| current.index)
-    }
-
     pub fn identity(&self) -> Option<&Identity> {
-        self.0.as_ref()
+        self.current.as_ref()
     }
 
-    pub fn address(&self) -> Option<SocketAddr> {
-        self.0.as_ref().map(|current| current.address)
+    /// The index and the address at which the server in use was reached.
+    pub fn place(&self) -> Option<(usize, SocketAddr)> {
+        self.current.as_ref().map(|current| (current.index, current.address))
     }
 
     /// Whether this is the server in use, with no restart since.
     pub fn is_current(&self, found: &Identity) -> bool {
-        self.0.as_ref().is_some_and(|current| found.started.is_none() || current.started == found.started)
+        self.current.as_ref().is_some_and(|current| current.is_same_server(found))
     }
 
     /// Whether it was promoted after the server in use, so that no other need be waited for.
@@ -79,25 +97,48 @@ impl Choice {
             self.compare(it) == Some(Ordering::Less)
                 || found.clone().any(|other| it.compare(other) == Some(Ordering::Less))
         };
-        let rank = |it: &Identity| (self.compare(it).is_some(), self.current() == Some(it.index), Reverse(it.index));
+        let rank = |it: &Identity| {
+            let is_in_place = self.place() == Some((it.index, it.address));
+            let is_same_system = self.compare(it).is_some();
+            (it.timeline.is_some(), is_same_system, self.is_current(it), is_in_place, Reverse((it.index, it.address)))
+        };
         let eligible = found.clone().enumerate().filter(|(_, it)| !is_deposed(it));
-        eligible.max_by_key(|(_, it)| (it.timeline.is_some(), rank(it))).map(|(position, _)| position)
+        eligible.max_by_key(|(_, it)| rank(it)).map(|(position, _)| position)
+    }
+
+    /// Takes a search that found no usable server, and says whether `older`, which answered in place of the server in
+    /// use, is that server restored from a backup. A former primary that has not even restarted is none.
+    pub fn is_restored(&mut self, older: Option<&Identity>, now: Instant) -> bool {
+        let is_candidate = |it: &&Identity| {
+            self.place().is_some_and(|(index, _)| index == it.index)
+                && it.started.is_some()
+                && !self.former.iter().any(|former| former.is_same_server(it))
+        };
+        let Some(older) = older.filter(is_candidate) else {
+            self.older = None;
+            return false;
+        };
+        self.older.take_if(|(known, _)| !known.is_same_server(older));
+        self.older.get_or_insert_with(|| (older.clone(), now)).1 + RESTORED_AFTER <= now
     }
 
     pub fn adopt(&mut self, found: &Identity) -> Change {
-        if found.started.is_none() {
+        self.older = None;
+        if found.started.is_none() && self.current.as_ref().is_some_and(|current| !found.is_other_history(current)) {
             return Change::None;
         }
-        match self.0.replace(found.clone()) {
-            Some(before) if before.started == found.started => Change::None,
-            Some(before) if before.address == found.address => Change::Restarted,
-            Some(before) => Change::Moved { from: before.address },
-            None => Change::None,
-        }
+        let Some(before) = self.current.replace(found.clone()).filter(|before| !before.is_same_server(found)) else {
+            return Change::None;
+        };
+        let is_restart = before.address == found.address && !before.is_other_history(found);
+        let change = if is_restart { Change::Restarted } else { Change::Moved { from: before.address } };
+        self.former.drain(..self.former.len().saturating_sub(MAX_FORMER - 1));
+        self.former.push_back(before);
+        change
     }
 
     fn compare(&self, found: &Identity) -> Option<Ordering> {
-        found.compare(self.0.as_ref()?)
+        found.compare(self.current.as_ref()?)
     }
 }
 
@@ -124,6 +165,21 @@ mod tests {
         assert_eq!(choice.adopt(&promoted), Change::Moved { from: old.address });
         assert_eq!(choice.best([&restarted].into_iter()), None);
         assert_eq!(choice.best([&server(0, 4, 2, 1)].into_iter()), Some(0), "a rebuilt cluster starts afresh");
+    }
+
+    #[test]
+    fn an_older_timeline_is_a_restored_backup_only_if_it_has_restarted_and_stays_in_the_primarys_place() {
+        let (deposed, promoted, restored) = (server(0, 1, 1, 1), server(0, 2, 1, 2), server(0, 3, 1, 1));
+        let (mut choice, start) = (Choice::default(), Instant::now());
+        choice.adopt(&deposed);
+        assert_eq!(choice.adopt(&promoted), Change::Moved { from: deposed.address });
+        let mut is_restored = |older, seconds| choice.is_restored(older, start + Duration::from_secs(seconds));
+        let elsewhere = server(1, 4, 1, 1);
+        for never in [&deposed, &elsewhere] {
+            assert!(!is_restored(Some(never), 0) && !is_restored(Some(never), 100));
+        }
+        assert!(!is_restored(Some(&restored), 100) && !is_restored(None, 110) && !is_restored(Some(&restored), 120));
+        assert!(!is_restored(Some(&restored), 139) && is_restored(Some(&restored), 140));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use rustls::pki_types::ServerName;
 
+use super::activity::Process;
 use super::choice::Identity;
 use super::profile::Profile;
 use super::sockets::SocketHandle;
@@ -28,6 +29,9 @@ pub struct Connection {
     /// The server asked for no password.
     pub trusted: bool,
     pub identity: Identity,
+    /// `None` for a replication connection, and behind another proxy that gives out process ids of its own.
+    pub process: Option<Process>,
+    pub is_standby: bool,
     /// When the dial began.
     pub opened: Instant,
     pub profile: Box<Profile>,
@@ -50,18 +54,14 @@ pub enum DialError {
 impl Connection {
     /// Logs out, and waits until the server has hung up and so no longer counts the connection.
     pub async fn close(self) {
-        terminate(self.stream).await;
+        let mut out = Buffer::default();
+        out.push(frontend::TERMINATE);
+        self.stream.close(out).await;
     }
 
     pub fn spawn_close(self) {
         tokio::spawn(self.close());
     }
-}
-
-pub async fn terminate(stream: Stream) {
-    let mut out = Buffer::default();
-    out.push(frontend::TERMINATE);
-    stream.close(out).await;
 }
 
 /// An exchange of small messages.

@@ -1,12 +1,13 @@
-//! Connects to one server: name look-up, socket and TLS.
+//! Connects to one address: socket, TLS and login.
 
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
+use hashlink::LinkedHashSet;
 use rustls::pki_types::ServerName;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -14,13 +15,14 @@ use tokio_rustls::TlsConnector;
 use super::connection::{Connection, DialError, Peer};
 use super::handshake::{self, Login, Needs};
 use crate::config::Address;
-use crate::net::{self, Buffer, Stream, within};
+use crate::net::{self, Buffer, Stream};
 use crate::postgres::wire::backend::CancelKey;
 use crate::postgres::wire::{SqlState, startup};
 
 const MIN_STEP_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_STEP_TIMEOUT: Duration = Duration::from_secs(5);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const NO_ANSWER: &str = "it did not answer";
 
 type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
 
@@ -31,37 +33,56 @@ pub struct Dialler {
     resolve: Box<dyn Fn(Address) -> Lookup + Send + Sync>,
 }
 
+/// A socket on which nothing of a login has been sent.
+pub(super) struct Opened {
+    stream: Stream,
+    peer: Peer,
+    at: Instant,
+}
+
 impl Dialler {
     pub fn new(tls: Option<TlsConnector>, allows_plain: bool) -> Self {
         Self { tls, allows_plain, resolve: Box::new(|server| Box::pin(net::resolve(server))) }
     }
 
-    pub(super) async fn dial(&self, server: &Address, login: &Login, needs: Needs) -> Result<Connection, DialError> {
-        let dial = async {
-            let mut failure = DialError::unreachable("its name has no address");
-            let lookup = timeout(step_timeout(login), (self.resolve)(server.clone())).await;
-            for address in lookup.map_err(|_| DialError::unreachable("looking up its name timed out"))?? {
-                let name = self.tls.as_ref().map(|_| ServerName::try_from(server.host.clone())).transpose();
-                let peer = Peer { address, tls_name: name.map_err(DialError::unreachable)? };
-                match self.dial_peer(peer, login, needs).await {
-                    Err(error @ DialError::Unreachable { .. }) => failure = error,
-                    outcome => return outcome,
-                }
-            }
-            Err(failure)
-        };
-        let outcome = within(login.route.connect_timeout.get(), dial).await;
-        outcome.unwrap_or_else(|| Err(DialError::unreachable("logging in timed out"))).map_err(|error| error.at(server))
+    #[cfg(test)]
+    pub(super) fn resolving(resolve: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
+        Self { resolve: Box::new(move |_| Box::pin(std::future::ready(Ok(resolve())))), ..Self::new(None, true) }
     }
 
-    async fn dial_peer(&self, mut peer: Peer, login: &Login, needs: Needs) -> Result<Connection, DialError> {
-        // As in libpq, `prefer` tries again in the clear where pg_hba.conf refuses TLS.
-        match self.open(&mut peer, login, needs).await {
-            Err(DialError::Refused(error))
-                if self.allows_plain && peer.tls_name.is_some() && error.code() == SqlState::INVALID_AUTHORIZATION =>
-            {
-                peer.tls_name = None;
-                self.open(&mut peer, login, needs).await.map_err(|second| match second {
+    /// At least one address, and none twice.
+    pub(super) async fn resolve(&self, server: &Address, login: &Login) -> Result<Vec<SocketAddr>, DialError> {
+        let lookup = timeout(step_timeout(login), (self.resolve)(server.clone())).await;
+        let addresses = lookup.map_err(|_| DialError::unreachable("looking up its name timed out"))??;
+        let addresses: LinkedHashSet<_> = addresses.into_iter().collect();
+        match addresses.is_empty() {
+            true => Err(DialError::unreachable("its name has no address")),
+            false => Ok(addresses.into_iter().collect()),
+        }
+    }
+
+    pub(super) async fn open(&self, server: &Address, address: SocketAddr, login: &Login) -> Result<Opened, DialError> {
+        let name = self.tls.as_ref().map(|_| ServerName::try_from(server.host.clone())).transpose();
+        self.open_peer(Peer { address, tls_name: name.map_err(DialError::unreachable)? }, login).await
+    }
+
+    async fn open_peer(&self, mut peer: Peer, login: &Login) -> Result<Opened, DialError> {
+        let at = Instant::now();
+        let stream = timeout(step_timeout(login), self.connect(&mut peer)).await;
+        let stream = stream.map_err(|_| DialError::unreachable(NO_ANSWER))??;
+        net::tune(stream.tcp(), login.route.keepalive.get())?;
+        Ok(Opened { stream, peer, at })
+    }
+
+    /// This has no timeout, since a login may wait for a lock on a server that is well.
+    pub(super) async fn log_in(&self, opened: Opened, login: &Login, needs: Needs) -> Result<Connection, DialError> {
+        let log_in = async |Opened { stream, peer, at }| handshake::log_in(stream, peer, at, login, needs).await;
+        let plain = Peer { address: opened.peer.address, tls_name: None };
+        let may_fall_back = self.allows_plain && opened.peer.tls_name.is_some();
+        match log_in(opened).await {
+            // As in libpq, `prefer` tries again in the clear where pg_hba.conf refuses TLS.
+            Err(DialError::Refused(error)) if may_fall_back && error.code() == SqlState::INVALID_AUTHORIZATION => {
+                log_in(self.open_peer(plain, login).await?).await.map_err(|second| match second {
                     DialError::Refused(second) if second.code() == error.code() => DialError::Refused(error),
                     other => other,
                 })
@@ -70,36 +91,13 @@ impl Dialler {
         }
     }
 
-    async fn open(&self, peer: &mut Peer, login: &Login, needs: Needs) -> Result<Connection, DialError> {
-        let opened = Instant::now();
-        let start = async {
-            let mut stream = self.connect(peer).await?;
-            net::tune(stream.tcp(), login.route.keepalive.get())?;
-            let mut packet = Buffer::default();
-            login.startup.write(&mut packet);
-            stream.send(&mut packet).await?;
-            // A server that has answered the TLS request is alive. Without TLS, wait for its first byte.
-            if self.tls.is_none() {
-                stream.tcp().peek(&mut [0]).await?;
-            }
-            Ok::<_, DialError>(stream)
-        };
-        let stream = timeout(step_timeout(login), start).await;
-        let stream = stream.map_err(|_| DialError::unreachable("it did not answer"))??;
-        handshake::log_in(stream, peer.clone(), opened, login, needs).await
-    }
-
     /// Opens a socket, with TLS if `peer` asks for it. If that falls back to plain TCP, `peer` is updated.
     async fn connect(&self, peer: &mut Peer) -> Result<Stream, DialError> {
         let mut tcp = TcpStream::connect(peer.address).await?;
         let (Some(connector), Some(name)) = (&self.tls, peer.tls_name.take()) else {
             return Ok(Stream::Plain(tcp));
         };
-        let mut request = Buffer::default();
-        startup::ssl_request(&mut request);
-        tokio::io::AsyncWriteExt::write_all(&mut tcp, &request).await?;
-        // Exactly one byte: anything more that came in the clear must not be taken as encrypted.
-        match tcp.read_u8().await? {
+        match request_tls(&mut tcp).await? {
             b'S' => match connector.connect(name.clone(), tcp).await {
                 Ok(stream) => {
                     peer.tls_name = Some(name);
@@ -127,9 +125,23 @@ impl Dialler {
     }
 }
 
-/// A name look-up and each address's first answer get a third of `connect_timeout`, within limits, so that one that
+/// Whether the server starts a process for a new connection. It answers a request for TLS before it takes any lock.
+pub(super) async fn is_answering(address: SocketAddr, login: &Login) -> bool {
+    let ask = async { request_tls(&mut TcpStream::connect(address).await?).await };
+    matches!(timeout(step_timeout(login), ask).await, Ok(Ok(_)))
+}
+
+/// Reads exactly one byte: anything more that came in the clear must not be taken as encrypted.
+async fn request_tls(tcp: &mut TcpStream) -> io::Result<u8> {
+    let mut request = Buffer::default();
+    startup::ssl_request(&mut request);
+    tcp.write_all(&request).await?;
+    tcp.read_u8().await
+}
+
+/// A name look-up and an address's first answer get a third of `connect_timeout`, within limits, so that one that
 /// hangs leaves time for the next.
-fn step_timeout(login: &Login) -> Duration {
+pub(super) fn step_timeout(login: &Login) -> Duration {
     let third = |limit: Duration| (limit / 3).clamp(MIN_STEP_TIMEOUT, MAX_STEP_TIMEOUT).min(limit);
     login.route.connect_timeout.get().map_or(MAX_STEP_TIMEOUT, third)
 }
@@ -146,29 +158,21 @@ mod tests {
 
     #[tokio::test]
     async fn a_name_look_up_that_never_returns_times_out_and_the_next_is_used() {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
+        let address = SocketAddr::from(([127, 0, 0, 1], 1));
         let has_hung = AtomicBool::new(false);
         let resolve = move |_| -> Lookup {
             match has_hung.swap(true, Ordering::Relaxed) {
                 false => Box::pin(std::future::pending()),
-                true => Box::pin(async move { Ok(vec![address]) }),
+                true => Box::pin(async move { Ok(vec![address, address]) }),
             }
         };
         let dialler = Dialler { resolve: Box::new(resolve), ..Dialler::new(None, true) };
         let route = Route { connect_timeout: Duration::from_secs(3).into(), ..Route::default() };
         let login = Login { startup: Startup::default(), credential: Credential::None, route, depth: Depth::Nothing };
         let server = Address { host: "db".into(), port: 1 };
-        let dial = || dialler.dial(&server, &login, Needs { index: 0, primary: true, timeline: false });
 
-        let first = dial().await.err().unwrap();
-        assert!(
-            matches!(&first, DialError::Unreachable { why, .. } if why == "db:1: looking up its name timed out"),
-            "{first:?}"
-        );
-        tokio::select! {
-            accepted = listener.accept() => assert!(accepted.is_ok()),
-            outcome = dial() => panic!("the second dial never arrived: {:?}", outcome.err()),
-        }
+        let first = dialler.resolve(&server, &login).await.unwrap_err();
+        assert!(matches!(&first, DialError::Unreachable { why, .. } if why == "looking up its name timed out"));
+        assert_eq!(dialler.resolve(&server, &login).await.unwrap(), [address]);
     }
 }

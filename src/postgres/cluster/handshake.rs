@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use postgres_protocol::authentication::md5_hash;
 
+use super::activity::Process;
 use super::choice::{Identity, Timeline};
 use super::connection::{Connection, DialError, Exchange, NOT_POSTGRES, Peer};
 use super::profile::{Depth, Profile, SYSTEM};
-use super::queries::{Queries, values};
+use super::queries::{Answer, Queries, values};
 use super::sockets::SocketHandle;
 use crate::config::Route;
 use crate::net::Stream;
@@ -20,9 +21,10 @@ use crate::postgres::wire::frontend::{self, PASSWORD};
 use crate::postgres::wire::startup::Startup;
 use crate::postgres::wire::{Notice, Reader, SqlState, text, write};
 
-const STATE: &str = "SELECT pg_is_in_recovery(), encode(timestamptz_send(pg_postmaster_start_time()), 'hex')";
+const STATE: &str = "SELECT pg_is_in_recovery(), encode(timestamptz_send(pg_postmaster_start_time()), 'hex'), \
+    pg_backend_pid(), (extract(epoch FROM now()) * 1e6)::int8";
 /// The control file's timeline lags behind a promotion, and the WAL file's name does not.
-const TIMELINE: &str = "SELECT pg_walfile_name(pg_current_wal_lsn())";
+const TIMELINE: &str = "SELECT pg_walfile_name(pg_current_wal_lsn()) WHERE NOT pg_is_in_recovery()";
 const ROLE: &[u8] = b"role";
 const SESSION_AUTHORIZATION: &[u8] = b"session_authorization";
 
@@ -38,10 +40,15 @@ pub(super) struct Needs {
     /// The server's index in `servers`.
     pub index: usize,
     pub primary: bool,
-    pub timeline: bool,
 }
 
-/// Continues after the startup packet until the session is ready.
+impl Login {
+    /// Whether both are of one user to one database.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.startup.user, &self.startup.database) == (&other.startup.user, &other.startup.database)
+    }
+}
+
 pub(super) async fn log_in(
     mut stream: Stream,
     peer: Peer,
@@ -50,6 +57,7 @@ pub(super) async fn log_in(
     needs: Needs,
 ) -> Result<Connection, DialError> {
     let mut exchange = Exchange::new(&mut stream);
+    login.startup.write(&mut exchange.out);
     let trusted = authenticate(&mut exchange, login).await?;
     let (mut reported, mut key) = (Reported::default(), CancelKey::default());
     loop {
@@ -63,7 +71,7 @@ pub(super) async fn log_in(
     }
     let mut identity = Identity { index: needs.index, address: peer.address, started: None, timeline: None };
     let mut is_standby = reported.get(b"in_hot_standby") == Some(b"on");
-    let mut profile = Box::<Profile>::default();
+    let (mut profile, mut process) = (Box::<Profile>::default(), None);
     if login.startup.replication.is_none() {
         let mut queries = Queries::new(&mut exchange, &reported);
         let (reading, system) = match login.depth {
@@ -77,17 +85,23 @@ pub(super) async fn log_in(
         // A standby may be promoted during this login.
         let is_pooled = login.depth == Depth::Fingerprint && (needs.primary || !is_standby);
         let run = if is_pooled { continuity::Reading::query(queries.version()) } else { String::new() };
-        let [state, backend, catalog, run] = queries.run([STATE, &backend, &catalog, &run]).await?;
+        let [file, id] = if needs.primary { [TIMELINE, SYSTEM] } else { [""; 2] };
+        let [state, file, id, backend, catalog, run] = queries.run([STATE, file, id, &backend, &catalog, &run]).await?;
         let mut state = values(state?);
         is_standby = state.next().is_some_and(|recovering| *recovering == *b"t");
-        identity.started = state.next();
+        (identity.started, identity.timeline) = (state.next(), timeline(file, id));
+        let mut number = || text(&state.next()?).parse::<i64>().ok();
+        let alive_at = number().filter(|pid| *pid == i64::from(key.pid)).and_then(|_| number());
+        process = alive_at.map(|alive_at| Process { pid: key.pid, alive_at });
         let has_chosen_role =
             login.startup.settings.iter().any(|(name, _)| [ROLE, SESSION_AUTHORIZATION].contains(&&**name));
         *profile = Profile { reading, system, ..Profile::new([backend, catalog], key.pid, has_chosen_role)? };
         profile.run = run.ok().and_then(|rows| continuity::Reading::parse(rows.first()?, key.pid));
-        if needs.primary && needs.timeline && !is_standby {
-            identity.timeline = timeline(&mut queries).await?;
-        }
+    } else if needs.primary && !is_standby {
+        frontend::query(&mut exchange.out, b"IDENTIFY_SYSTEM");
+        let mut row = values(exchange.answer().await?.unwrap_or_default());
+        let (system, id) = (row.next(), row.next().and_then(|id| text(&id).parse().ok()));
+        identity.timeline = system.zip(id).map(|(system, id)| Timeline { system, id });
     }
     if needs.primary && is_standby {
         exchange.out.push(frontend::TERMINATE);
@@ -96,15 +110,14 @@ pub(super) async fn log_in(
     }
     exchange.end()?;
     let handle = SocketHandle::new(&stream, identity.clone())?;
-    Ok(Connection { stream, handle, peer, key, reported, trusted, identity, opened, profile })
+    Ok(Connection { stream, handle, peer, key, reported, trusted, identity, process, is_standby, opened, profile })
 }
 
 /// Some hosted servers deny these functions. Servers with no system identifier count as one system.
-async fn timeline(queries: &mut Queries<'_, '_>) -> Result<Option<Timeline>, DialError> {
-    let answers = queries.run([TIMELINE, SYSTEM]).await?;
-    let [file, system] = answers.map(|answer| values(answer.unwrap_or_default()).next().unwrap_or_default());
+fn timeline(file: Answer, system: Answer) -> Option<Timeline> {
+    let [file, system] = [file, system].map(|answer| values(answer.unwrap_or_default()).next().unwrap_or_default());
     let id = file.get(..8).and_then(|digits| u32::from_str_radix(&text(digits), 16).ok());
-    Ok(id.map(|id| Timeline { system, id }))
+    id.map(|id| Timeline { system, id })
 }
 
 /// Says whether the server asked for no password.

@@ -19,12 +19,20 @@ impl SocketHandle {
     pub(super) fn new(stream: &Stream, server: Identity) -> io::Result<Self> {
         Ok(Self(Arc::new((SockRef::from(stream.tcp()).try_clone()?, server))))
     }
+
+    pub fn server(&self) -> &Identity {
+        &self.0.1
+    }
 }
 
 impl Sockets {
     pub fn add(&mut self, handle: &SocketHandle) {
         self.0.retain(|socket| socket.strong_count() > 0);
         self.0.push(Arc::downgrade(&handle.0));
+    }
+
+    pub fn has_any_to(&self, server: &Identity) -> bool {
+        self.0.iter().filter_map(Weak::upgrade).any(|open| open.1.is_same_server(server))
     }
 
     /// Whoever holds a connection to another server can send nothing more, and finds the connection lost.

@@ -118,7 +118,7 @@ impl Inner {
         if self.is_paused {
             cluster.monitor.set_paused(true, Instant::now());
         }
-        let pools = Pools::start(cluster, self.settings.max_total_connections);
+        let pools = Pools::start(cluster, route.servers.len(), self.settings.max_total_connections);
         self.configured.push(pools.clone());
         pools
     }

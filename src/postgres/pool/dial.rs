@@ -1,10 +1,13 @@
 //! How a pool logs in to the server, and what it does when the login is refused or finds other defaults.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout;
 
 use super::Pool;
 use crate::health::EventKind;
+use crate::net::holding;
 use crate::postgres::auth::Credential;
 use crate::postgres::cluster::{Connection, Depth, DialError, Fingerprint, Login};
 use crate::postgres::defaults::Defaults;
@@ -13,11 +16,27 @@ use crate::postgres::wire::{Notice, SqlState};
 
 /// How many times in a row the defaults are read, if they change meanwhile.
 const MAX_READINGS: usize = 4;
+/// How long a short-lived connection waits for the one before it, and makes the next one wait.
+const MAX_TURN: Duration = Duration::from_secs(1);
 
 impl Pool {
     /// The login for a connection of riprap's own, with the cached credential.
     pub(super) fn login(&self) -> Arc<Login> {
         self.login_under(&self.account.defaults(&self.route).0)
+    }
+
+    /// The login for a short-lived connection that only asks the server something.
+    pub fn probe_login(&self) -> Arc<Login> {
+        let mut settings = self.account.defaults(&self.route).0.startup_parameters();
+        settings.push((b"application_name"[..].into(), b"riprap probe"[..].into()));
+        let credential = self.account.logins().credential();
+        self.login_with(credential, settings, Depth::Nothing)
+    }
+
+    /// Runs `work`, which opens a short-lived connection, in turn with login checks and others of its kind. So the pool
+    /// exceeds its cap by one connection at most, unless one of them hangs.
+    pub async fn beyond_cap<T>(&self, work: impl Future<Output = T>) -> T {
+        holding(timeout(MAX_TURN, self.account.checking.lock()).await, MAX_TURN, work).await
     }
 
     fn login_under(&self, defaults: &Defaults) -> Arc<Login> {
@@ -41,7 +60,7 @@ impl Pool {
         let (defaults, expected) = self.account.defaults(&self.route);
         let login = self.login_under(&defaults);
         let dial = async {
-            let connection = self.pools.cluster.connect(&login).await?;
+            let connection = self.pools.cluster.connect_patiently(&login).await?;
             self.account.note_dial(&login.credential, &connection);
             let found = connection.profile.fingerprint.clone();
             if self.key.is_for_auth || expected.is_some_and(|expected| found.starts_like(&expected)) {

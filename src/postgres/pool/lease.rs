@@ -5,38 +5,27 @@ use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use tokio::io::Interest;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use super::abandoned::{AbandonedBackend, Cancel};
 use super::revocation::{Backend, Revocations};
-use super::scheduler::{PoolId, Pooled};
-use super::{Account, Pool};
+use super::scheduler::{PoolId, Pooled, Scheduler};
+use super::{Account, Pool, Pools};
 use crate::net::{Buffer, Stream};
-use crate::postgres::cluster::{Connection, Dialler, Peer, SocketHandle, terminate};
+use crate::postgres::cluster::{Connection, Peer, Process, SocketHandle};
 use crate::postgres::defaults::Defaults;
-use crate::postgres::session::{CheckoutRequest, CloseReason, ServerConnection};
+use crate::postgres::session::{CheckoutRequest, CloseReason, InFlight, ServerConnection};
 use crate::postgres::wire::backend::{CancelKey, ERROR, NOTICE};
 use crate::postgres::wire::frontend::TERMINATE;
 use crate::postgres::wire::{Notice, SqlState, frames};
 use crate::resilience::jitter;
 
-/// A closing connection counts against the cap until the server hangs up, for up to this long and this much output.
-/// Closing the socket then stops the server at its next write.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an idle backend gets to hang up, before it counts as abandoned.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How much output of an abandoned backend is discarded. Closing the socket then stops the server at its next write.
 const MAX_CLOSE_BYTES: usize = 4 * 1024 * 1024;
-/// A cancel stops one statement, and a pipeline may hold more.
-const CANCEL_AGAIN: Duration = Duration::from_millis(250);
 /// Jitter that spreads lifetimes and idle timeouts over their last fifth.
 const JITTER: f64 = 0.1;
-
-/// The pools that a connection counts against.
-pub(super) trait Owner: Send + Sync {
-    fn dialler(&self) -> Arc<Dialler>;
-    fn hung_up(&self, last_error: Option<&Notice>);
-    fn went_silent(&self);
-    fn backend_ended(self: Arc<Self>, pool: PoolId, account: &Account);
-    fn closing(&self, pool: PoolId);
-    fn closed(self: Arc<Self>, pool: PoolId);
-}
 
 /// While a client has a lease, its driver holds the socket and its session holds the connection.
 pub struct Lease {
@@ -49,6 +38,8 @@ pub struct ServerSocket {
     handle: SocketHandle,
     peer: Peer,
     key: CancelKey,
+    process: Option<Process>,
+    is_standby: bool,
     opened: Instant,
     expires: Option<Instant>,
     idle_timeout: Option<Duration>,
@@ -56,20 +47,22 @@ pub struct ServerSocket {
 }
 
 /// A connection's share of the caps. Dropping it frees the share, however the connection ends.
-struct Slot {
-    owner: Arc<dyn Owner>,
+pub(super) struct Slot {
+    owner: Arc<Pools>,
     pool: PoolId,
     account: Arc<Account>,
     /// Until the account has been told how it ended.
     backend: Option<Backend>,
     /// When riprap began to close it. Its backend ended no later, even if the server's error is read after another dial.
     closing_since: Option<Instant>,
+    is_abandoned: bool,
 }
 
 impl Lease {
     pub(super) fn new(connection: Connection, defaults: Arc<Defaults>, pool: &Pool) -> Self {
         let config = &pool.settings;
-        let Connection { stream, handle, peer, key, reported, identity, opened, profile, .. } = connection;
+        let Connection { stream, handle, peer, key, reported, identity, process, is_standby, opened, profile, .. } =
+            connection;
         let spread =
             |longest: Duration| jitter(longest.mul_f64(1.0 / (1.0 + JITTER)), JITTER, &mut fastrand::Rng::new());
         let expires = config.server_lifetime.get().map(|lifetime| opened + spread(lifetime));
@@ -78,12 +71,24 @@ impl Lease {
         let backend = Backend { pid: key.pid, server: server.clone(), since: Instant::now() };
         pool.account.revocations().opened(backend.clone());
         let (owner, account) = (pool.pools.clone(), pool.account.clone());
-        let slot = Slot { owner, pool: pool.id, account, backend: Some(backend), closing_since: None };
+        let slot =
+            Slot { owner, pool: pool.id, account, backend: Some(backend), closing_since: None, is_abandoned: false };
         let mut connection = ServerConnection::new(key.pid, &server, reported, defaults, opened);
         profile.run.inspect(|reading| connection.set_backend(pool.pools.runs.backend(reading)));
         Self {
             connection,
-            socket: Box::new(ServerSocket { stream, handle, peer, key, opened, expires, idle_timeout, slot }),
+            socket: Box::new(ServerSocket {
+                stream,
+                handle,
+                peer,
+                key,
+                process,
+                is_standby,
+                opened,
+                expires,
+                idle_timeout,
+                slot,
+            }),
         }
     }
 
@@ -127,7 +132,7 @@ impl ServerSocket {
 
     /// Says whether the server has acted on the cancel.
     pub fn cancel(&self) -> impl Future<Output = bool> + use<> {
-        let (dialler, peer, key) = (self.slot.owner.dialler(), self.peer.clone(), self.key);
+        let (dialler, peer, key) = (self.slot.owner.cluster.dialler(), self.peer.clone(), self.key);
         async move { dialler.cancel(peer, key).await }
     }
 
@@ -137,6 +142,7 @@ impl ServerSocket {
         mem::swap(&mut self.handle, &mut other.handle);
         mem::swap(&mut self.peer, &mut other.peer);
         mem::swap(&mut self.key, &mut other.key);
+        mem::swap(&mut self.process, &mut other.process);
         let server = other.identity.started.clone().unwrap_or_default();
         let backend = Backend { pid: self.key.pid, server, since: other.opened };
         self.slot.account.revocations().opened(backend.clone());
@@ -155,53 +161,89 @@ impl ServerSocket {
         }
     }
 
-    pub fn close(mut self: Box<Self>, reason: CloseReason) {
+    /// For a connection on which no client has anything in flight.
+    pub fn close(self: Box<Self>, reason: CloseReason) {
+        self.close_with(reason, InFlight::Nothing);
+    }
+
+    pub fn close_with(mut self: Box<Self>, reason: CloseReason, in_flight: InFlight) {
         self.slot.begin_closing();
-        // The server has said something, which will tell how the backend ended.
-        let has_last_words = matches!(reason, CloseReason::Unusable) && !self.is_quiet();
+        let cancel = Cancel::of(&reason, in_flight, self.is_standby);
         match reason {
-            CloseReason::Lost(last_error) => self.slot.hung_up(last_error.as_ref()),
-            CloseReason::Silent => self.slot.owner.went_silent(),
-            _ if has_last_words => drop(tokio::spawn(timeout(CLOSE_TIMEOUT, self.read_last_words()))),
-            reason => {
+            CloseReason::Lost(Some(last_error)) => self.slot.hung_up(Some(&last_error)),
+            CloseReason::Lost(None) => {
+                self.slot.hung_up(None);
+                self.abandon(cancel, false);
+            }
+            CloseReason::Silent => {
+                self.slot.owner.went_silent();
+                self.abandon(cancel, false);
+            }
+            _ if in_flight != InFlight::Nothing => self.abandon(cancel, true),
+            // The server has said something, which will tell how the backend ended.
+            CloseReason::Unusable if !self.is_quiet() => drop(tokio::spawn(self.read_last_words())),
+            CloseReason::Unusable | CloseReason::Abandoned | CloseReason::Stalled => {
                 self.slot.end_backend(false);
-                tokio::spawn(timeout(CLOSE_TIMEOUT, self.close_gracefully(reason)));
+                tokio::spawn(self.close_idle());
             }
         }
     }
 
     async fn read_last_words(mut self: Box<Self>) {
         let mut received = Buffer::default();
-        let _ = self.stream.receive(&mut received).await;
+        let outcome = timeout(CLOSE_TIMEOUT, self.stream.receive(&mut received)).await;
         let last_error = frames(&received).filter(|frame| matches!(frame.tag, ERROR | NOTICE)).last();
         if last_error.is_none() && !received.is_empty() {
             self.slot.end_backend(false);
         }
         self.slot.hung_up(last_error.map(|frame| Notice::parse(frame.body())).as_ref());
+        // If keep-alive or a middlebox ended the connection, the backend has heard nothing of it.
+        if !matches!(outcome, Ok(Ok(()))) {
+            self.abandon(Cancel::Never, false);
+        }
     }
 
-    async fn close_gracefully(mut self: Box<Self>, reason: CloseReason) {
-        match reason {
-            CloseReason::Unusable => terminate(self.stream).await,
-            CloseReason::Abandoned => {
-                let (dialler, peer, key) = (self.slot.owner.dialler(), self.peer.clone(), self.key);
-                let cancel = async {
-                    while dialler.cancel(peer.clone(), key).await {
-                        sleep(CANCEL_AGAIN).await;
-                    }
-                    std::future::pending().await
-                };
-                tokio::select! {
-                    () = self.stream.linger(MAX_CLOSE_BYTES) => {}
-                    () = cancel => {}
-                }
+    async fn close_idle(mut self: Box<Self>) {
+        let mut buffer = Buffer::default();
+        buffer.push(TERMINATE);
+        let close = async {
+            if self.stream.send(&mut buffer).await.is_ok() {
+                self.stream.linger(MAX_CLOSE_BYTES).await;
             }
-            _ => self.stream.linger(MAX_CLOSE_BYTES).await,
+        };
+        if timeout(CLOSE_TIMEOUT, close).await.is_err() {
+            self.abandon(Cancel::Never, false);
         }
+    }
+
+    /// Says that nothing more will be sent, and keeps the share of the caps until the backend has ended.
+    fn abandon(mut self: Box<Self>, cancel: Cancel, is_finishing: bool) {
+        if cancel == Cancel::Always && is_finishing {
+            tokio::spawn(self.cancel());
+        }
+        self.slot.end_backend(false);
+        self.slot.is_abandoned = true;
+        let Self { mut stream, handle, peer, key, process, slot, .. } = *self;
+        let (pools, server) = (slot.owner.clone(), handle.server().clone());
+        pools.update(|scheduler, _| scheduler.abandoned(slot.pool));
+        let backend = AbandonedBackend { slot, server, process, peer, key, cancel, is_finishing };
+        pools.abandoned.add(backend, |id| {
+            let pools = pools.clone();
+            async move {
+                stream.linger(MAX_CLOSE_BYTES).await;
+                pools.abandoned.socket_closed(id);
+                pools.wake();
+            }
+        });
+        pools.wake();
     }
 }
 
 impl Slot {
+    pub fn pool(&self) -> PoolId {
+        self.pool
+    }
+
     fn hung_up(&mut self, last_error: Option<&Notice>) {
         // A backend that is terminated while it writes sends no error.
         let codes = [SqlState::ADMIN_SHUTDOWN, SqlState::CRASH_SHUTDOWN];
@@ -213,13 +255,13 @@ impl Slot {
         let Some(backend) = self.backend.take() else { return };
         let end = if was_terminated { Revocations::terminated } else { Revocations::closed };
         end(&mut self.account.revocations(), &backend, self.closing_since.unwrap_or_else(Instant::now));
-        self.owner.clone().backend_ended(self.pool, &self.account);
+        self.owner.enforce_revocation(self.pool, &self.account);
     }
 
     fn begin_closing(&mut self) {
         if self.closing_since.is_none() {
             self.closing_since = Some(Instant::now());
-            self.owner.closing(self.pool);
+            self.owner.update(|scheduler, _| scheduler.closing(self.pool));
         }
     }
 }
@@ -228,6 +270,7 @@ impl Drop for Slot {
     fn drop(&mut self) {
         self.begin_closing();
         self.end_backend(false);
-        self.owner.clone().closed(self.pool);
+        let end = if self.is_abandoned { Scheduler::abandoned_ended } else { Scheduler::closed };
+        self.owner.update(|scheduler, commands| end(scheduler, self.pool, Instant::now(), commands));
     }
 }

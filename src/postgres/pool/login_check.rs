@@ -11,6 +11,7 @@ use super::lease_request::LeaseRequest;
 use super::revocation::next_client_id;
 use super::scheduler::{FULL_SERVER_BACKOFF, Refusal};
 use super::{Admitted, Lease, Pool, ServerSocket};
+use crate::net::holding;
 use crate::postgres::auth::Credential;
 use crate::postgres::cluster::{Connection, Depth, DialError, Fingerprint, Login};
 use crate::postgres::session::Settings;
@@ -22,6 +23,8 @@ use crate::postgres::wire::{Notice, SqlState};
 const RENEW_AFTER: f64 = 0.9;
 /// How long a check that found the server full waits for one of the pool's connections, and then for its end.
 const WAIT_FOR_ROOM: Duration = Duration::from_millis(250);
+/// A check of an unknown password that takes longer, as in a locked database, lets another begin.
+const MAX_GUESS: Duration = Duration::from_secs(2);
 /// The server's routines that count connections after the password has been accepted.
 const AFTER_PASSWORD: [&[u8]; 3] = [b"InitializeSessionUserId", b"CheckMyDatabase", b"InitPostgres"];
 
@@ -73,13 +76,13 @@ impl<'a> LoginCheck<'a> {
                 if full.is_some() {
                     sleep(FULL_SERVER_BACKOFF).await;
                 }
-                let _permit = OptionFuture::from(is_guess.then(|| pools.guesses.acquire())).await;
+                let permit = OptionFuture::from(is_guess.then(|| pools.guesses.acquire())).await;
                 let _checking = account.checking.lock().await;
                 if let Some(known) = self.look_up(self.max_age()) {
                     return known;
                 }
                 let expected = account.fingerprint();
-                let (outcome, _room) = self.connect(&login).await;
+                let (outcome, _room) = holding(permit, MAX_GUESS, self.connect(&login)).await;
                 match self.record(outcome, expected).await {
                     Err(DialError::Unreachable { .. }) => full = None,
                     Err(DialError::Refused(error)) if error.code().is_class(b"53") => {

@@ -14,6 +14,7 @@ pub struct PoolMetrics {
     idle: Gauge,
     active: Gauge,
     waiters: Gauge,
+    abandoned: Gauge,
 }
 
 /// A histogram that is updated in batches, which is cheaper: each system call leaves its code out of the CPU's cache.
@@ -33,6 +34,7 @@ impl PoolMetrics {
             idle: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "idle"),
             active: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "active"),
             waiters: gauge!("riprap_postgres_waiters", "cluster" => name()),
+            abandoned: gauge!("riprap_postgres_abandoned_backends", "cluster" => name()),
         }
     }
 
@@ -40,6 +42,7 @@ impl PoolMetrics {
         self.idle.set(counts.idle as f64);
         self.active.set(counts.active as f64);
         self.waiters.set(counts.waiters as f64);
+        self.abandoned.set(counts.abandoned as f64);
     }
 
     pub(super) fn publish_timings(&self) {

@@ -1,6 +1,7 @@
 //! Pools of server connections. A [`Pool`] serves one user and database, [`Pools`] are all the pools of one cluster,
 //! and [`Clusters`] finds the pool for a client.
 
+mod abandoned;
 mod account;
 mod clusters;
 mod dial;
@@ -10,6 +11,7 @@ mod listener;
 mod login_cache;
 mod login_check;
 mod look_up;
+mod maintenance;
 mod metrics;
 mod overflow;
 mod pinned;
@@ -37,7 +39,7 @@ use scheduler::{Counts, Limits, PoolId};
 use serde::Serialize;
 
 use super::auth::Credential;
-use super::cluster::ClusterState;
+use super::cluster::{ClusterState, Login};
 use super::session::{CheckoutRequest, CloseReason, PinSlots, SessionConfig};
 use super::signal::{Codes, Fault};
 use super::sql::{Pin, PinOn, Pins};
@@ -155,9 +157,13 @@ impl Pool {
     #[inline]
     pub fn acquire(&self, checkout: CheckoutRequest, grants: &GrantMailbox, now: Instant) -> Option<Lease> {
         loop {
-            let lease = self
+            let idle = self
                 .pools
-                .update(|scheduler, commands| scheduler.acquire(self.id, checkout, || grants.clone(), now, commands))?;
+                .update(|scheduler, commands| scheduler.acquire(self.id, checkout, || grants.clone(), now, commands));
+            let Some(lease) = idle else {
+                self.pools.note_waiter();
+                return None;
+            };
             if lease.socket.is_quiet() {
                 return Some(lease);
             }
@@ -236,6 +242,12 @@ fn size(route: &Route, settings: &config::Postgres) -> usize {
 /// In the settings, 0 is no cap.
 fn cap(setting: usize) -> usize {
     if setting == 0 { usize::MAX } else { setting }
+}
+
+impl PoolKey {
+    fn is_of(&self, login: &Login) -> bool {
+        (&self.user, &self.database) == (&login.startup.user, &login.startup.database)
+    }
 }
 
 impl std::fmt::Display for PoolKey {

@@ -1,21 +1,22 @@
-//! All pools of one cluster: executes their scheduler's commands, and runs their background task.
+//! All pools of one cluster: executes their scheduler's commands, and keeps their directory.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
-use tokio::task::JoinSet;
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
-use super::lease::Owner;
+use super::abandoned::Abandoned;
+use super::maintenance::Maintenance;
 use super::metrics::PoolMetrics;
 use super::recoveries::Recoveries;
 use super::scheduler::{Command, Commands, Counts, Limits, PoolId, Refusal, Scheduler};
 use super::{Account, ClusterStatus, GrantMailbox, Lease, Pool, PoolKey, cap};
 use crate::config::{self, Route};
-use crate::postgres::cluster::{Cluster, DialError, Dialler};
+use crate::postgres::cluster::{Cluster, DialError};
 use crate::postgres::continuity::Runs;
 use crate::postgres::session::{PinLimit, Surveyor};
 use crate::postgres::signal::{Fault, Signal};
@@ -25,8 +26,6 @@ use crate::postgres::wire::Notice;
 const MAX_GUESSES: usize = 8;
 /// How long a cached login is kept for use in an outage, once its pool has no client and no connection.
 const KEEP_UNUSED: Duration = Duration::from_secs(3600);
-/// How often timeouts are checked. A waiter may be refused this much late, but needs no timer of its own.
-const TICK: Duration = Duration::from_millis(50);
 
 pub struct Pools {
     pub cluster: Cluster,
@@ -36,6 +35,9 @@ pub struct Pools {
     surveyors: Mutex<HashMap<Box<[u8]>, Weak<Surveyor>>>,
     pub(super) guesses: Semaphore,
     pub(super) pin_limit: PinLimit,
+    pub(super) abandoned: Abandoned,
+    /// Idle connections wait for a check for a promotion.
+    is_held: AtomicBool,
     /// Counts the tokens from [`Self::idle_guard`].
     idle_guards: TaskTracker,
     /// Wakes the background task before its next tick.
@@ -55,10 +57,10 @@ struct Directory {
 
 impl Pools {
     /// Also starts the background task, for timeouts, idle connections, probes and gauges.
-    pub(super) fn start(cluster: Cluster, max_total: usize) -> Arc<Self> {
+    pub(super) fn start(cluster: Cluster, servers: usize, max_total: usize) -> Arc<Self> {
         let metrics = PoolMetrics::new(&cluster.monitor.name);
         let scheduler = Mutex::new(Scheduler::new(cap(max_total), cluster.monitor.availability()));
-        let (directory, surveyors, idle_guards, wake, runs, recoveries) = Default::default();
+        let (directory, surveyors, abandoned, is_held, idle_guards, wake, runs, recoveries) = Default::default();
         let (guesses, pin_limit) = (Semaphore::new(MAX_GUESSES), PinLimit::of(cap(max_total)));
         let pools = Arc::new(Self {
             cluster,
@@ -67,13 +69,15 @@ impl Pools {
             surveyors,
             guesses,
             pin_limit,
+            abandoned,
+            is_held,
             idle_guards,
             wake,
             metrics,
             runs,
             recoveries,
         });
-        tokio::spawn(pools.clone().maintain());
+        tokio::spawn(Maintenance::run(pools.clone(), servers));
         pools
     }
 
@@ -148,6 +152,14 @@ impl Pools {
         directory.ids.values().filter_map(|id| directory.pools.get(id).cloned()).collect()
     }
 
+    pub(super) fn by_id(&self, id: PoolId) -> Option<Arc<Pool>> {
+        self.directory.lock().pools.get(&id).cloned()
+    }
+
+    pub(super) fn has_accepted_login(&self) -> bool {
+        self.directory.lock().pools.values().any(|pool| pool.account.logins().accepted_at().is_some())
+    }
+
     /// The latest version of `pool`, unless it has moved to another cluster.
     pub(super) fn successor(&self, pool: &Pool) -> Option<Arc<Pool>> {
         let directory = self.directory.lock();
@@ -162,7 +174,7 @@ impl Pools {
     }
 
     /// Removes the pools that nobody uses, and says whether any pool is left.
-    fn remove_unused(&self, now: Instant) -> bool {
+    pub(super) fn remove_unused(&self, now: Instant) -> bool {
         let monitor = &self.cluster.monitor;
         let (is_unavailable, is_retired) = (monitor.availability().is_unavailable(), monitor.is_retired());
         let Directory { ids, pools, .. } = &mut *self.directory.lock();
@@ -199,74 +211,60 @@ impl Pools {
     }
 
     pub(super) fn are_quiet(&self) -> bool {
-        let is_dialling = self.cluster.monitor.is_dialling();
+        let is_working = self.cluster.monitor.is_dialling() || self.abandoned.is_any_finishing();
         let scheduler = self.scheduler.lock();
-        !is_dialling && scheduler.busy() <= self.idle_guards.len()
+        !is_working && scheduler.busy() <= self.idle_guards.len()
     }
 
-    async fn maintain(self: Arc<Self>) {
-        let (mut availability, mut probe) = (self.cluster.monitor.watch(), JoinSet::new());
-        let mut watch = JoinSet::new();
-        loop {
-            tokio::select! {
-                () = tokio::time::sleep(TICK) => {}
-                () = self.wake.notified() => {}
-                _ = availability.changed() => {}
-                Some(_) = probe.join_next() => {}
-                Some(_) = watch.join_next() => {}
+    /// Makes the background task run before its next tick.
+    pub(super) fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    pub(super) async fn woken(&self) {
+        self.wake.notified().await;
+    }
+
+    /// Ends the waits and the idle connections whose time is up, and publishes the metrics.
+    pub(super) fn tick(self: &Arc<Self>, now: Instant) -> Counts {
+        self.metrics.publish_timings();
+        self.update(|scheduler, commands| {
+            let is_retired = self.cluster.monitor.is_retired();
+            scheduler.tick(|lease| !is_retired && lease.socket.is_quiet(), now, commands);
+            // A later cluster of the same name would have the same gauges.
+            let counts = scheduler.counts();
+            if !is_retired {
+                self.metrics.publish_counts(counts);
             }
-            let now = Instant::now();
+            counts
+        })
+    }
+
+    /// Keeps idle connections from clients, or gives them out again.
+    pub(super) fn set_held(self: &Arc<Self>, is_held: bool, now: Instant) {
+        if self.is_held.swap(is_held, Ordering::Relaxed) != is_held {
+            // A check may just have found them stale.
             self.sync_availability();
-            let (is_retired, counts) = self.update(|scheduler, commands| {
-                let is_retired = self.cluster.monitor.is_retired();
-                scheduler.tick(|lease| !is_retired && lease.socket.is_quiet(), now, commands);
-                // A later cluster of the same name would have the same gauges.
-                let counts = scheduler.counts();
-                if !is_retired {
-                    self.metrics.publish_counts(counts);
-                }
-                (is_retired, counts)
-            });
-            self.metrics.publish_timings();
-            if !self.remove_unused(now) && is_retired {
-                return;
-            }
-            if probe.is_empty() && self.cluster.monitor.needs_probe() {
-                probe.spawn(self.clone().probe());
-            }
-            if watch.is_empty()
-                && counts.idle + counts.active > 0
-                && self.cluster.may_have_missed_promotion(now)
-                && let Some(login) = self.last_accepted().map(|pool| pool.login())
-            {
-                let pools = self.clone();
-                watch.spawn(async move { pools.cluster.look_for_promotion(&login).await });
-            }
+            self.update(|scheduler, commands| scheduler.set_held(is_held, now, commands));
         }
     }
 
-    /// The pool whose login the server accepted last.
-    fn last_accepted(&self) -> Option<Arc<Pool>> {
-        let accepted_at = |pool: &Pool| pool.account.logins().accepted_at();
-        let accepted = self.current().into_iter().filter_map(|pool| Some((accepted_at(&pool)?, pool)));
-        accepted.max_by_key(|(at, _)| *at).map(|(_, pool)| pool)
+    /// Starts the check that a new waiter may be waiting for.
+    pub(super) fn note_waiter(&self) {
+        if self.is_held.load(Ordering::Relaxed) {
+            self.wake();
+        }
     }
 
-    /// Dials once with the login that was accepted last, so that the cluster learns whether a server is there.
-    async fn probe(self: Arc<Self>) {
-        let Some(pool) = self.last_accepted() else {
-            return self.cluster.probe_with_failed_login().await;
-        };
-        let login = pool.login();
-        match self.cluster.connect(&login).await {
-            Ok(connection) => {
-                // The credential stays unconfirmed: the transaction that terminated the backends may be changing it.
-                pool.account.note_backends(&connection);
-                self.enforce_revocation(pool.id, &pool.account);
-                connection.close().await;
-            }
-            Err(error) => pool.note_refusal(&login.credential, &error),
-        }
+    pub(super) fn hung_up(&self, last_error: Option<&Notice>) {
+        self.cluster.monitor.note_hang_up(last_error);
+        self.wake();
+    }
+
+    pub(super) fn went_silent(&self) {
+        self.cluster.monitor.note_unresponsive();
+        self.sync_availability();
+        self.wake();
     }
 
     /// `None` for a retired cluster on which no client has a connection.
@@ -329,12 +327,11 @@ impl Pools {
     }
 
     async fn dial(self: Arc<Self>, id: PoolId) {
-        let find = || self.directory.lock().pools.get(&id).cloned();
-        let Some(pool) = find() else { return };
+        let Some(pool) = self.by_id(id) else { return };
         let (credential, outcome) = pool.dial().await;
         let outcome = match outcome {
             // The settings were reloaded while it waited to dial.
-            Ok(Some((connection, _))) if find().is_some_and(|successor| !successor.dials_like(&pool)) => {
+            Ok(Some((connection, _))) if self.by_id(id).is_some_and(|successor| !successor.dials_like(&pool)) => {
                 connection.close().await;
                 Err(None)
             }
@@ -349,34 +346,5 @@ impl Pools {
         self.sync_availability();
         self.enforce_revocation(id, &pool.account);
         self.update(|scheduler, commands| scheduler.dialled(id, outcome, Instant::now(), commands));
-    }
-}
-
-impl Owner for Pools {
-    fn dialler(&self) -> Arc<Dialler> {
-        self.cluster.dialler()
-    }
-
-    fn hung_up(&self, last_error: Option<&Notice>) {
-        self.cluster.monitor.note_hang_up(last_error);
-        self.wake.notify_one();
-    }
-
-    fn went_silent(&self) {
-        self.cluster.monitor.note_unresponsive();
-        self.sync_availability();
-        self.wake.notify_one();
-    }
-
-    fn backend_ended(self: Arc<Self>, pool: PoolId, account: &Account) {
-        self.enforce_revocation(pool, account);
-    }
-
-    fn closing(&self, pool: PoolId) {
-        self.scheduler.lock().closing(pool);
-    }
-
-    fn closed(self: Arc<Self>, pool: PoolId) {
-        self.update(|scheduler, commands| scheduler.closed(pool, Instant::now(), commands));
     }
 }

@@ -16,12 +16,26 @@ pub struct CheckoutRequest {
     pub settings: u64,
 }
 
+/// What the backend of a connection that is being closed may still be doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InFlight {
+    Nothing,
+    /// Statements in a transaction block, and nothing that could commit it.
+    Uncommitted,
+    /// Statements that may commit, but that write only if a function does.
+    Read,
+    /// A write that may be committing.
+    Commit,
+    /// A `CONCURRENTLY` statement, which a cancel would leave half done.
+    Unbreakable,
+}
+
 /// Why a server connection must not be used again.
 #[derive(Debug)]
 pub enum CloseReason {
     /// It is idle, in a state that cannot be reset.
     Unusable,
-    /// Its client is gone, so its statement is to be cancelled.
+    /// Its client is gone, so its statement is cancelled where that is safe.
     Abandoned,
     /// Its client stalled. A deadline never cancels.
     Stalled,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::checkout::{CheckoutRequest, CloseReason};
+use super::checkout::{CheckoutRequest, CloseReason, InFlight};
 use super::client::{Client, Event};
 use super::loss::{Checkout, Recovery};
 use super::server::ServerConnection;
@@ -104,7 +104,10 @@ impl Link {
 
     /// Closes a `connection` that has been taken. Without a `reason`, that depends on whether its server is busy.
     pub fn close_taken(&mut self, connection: &ServerConnection, reason: Option<CloseReason>, client: &mut Client) {
-        self.push(Action::Close(reason.unwrap_or_else(|| connection.close_reason(client))));
+        self.push(Action::Close(
+            reason.unwrap_or_else(|| connection.close_reason(client)),
+            connection.in_flight(client),
+        ));
         client.roll_back_channels();
     }
 
@@ -165,7 +168,7 @@ pub enum Action {
     Withdraw,
     /// The server connection is ready for any other client.
     Release(Box<ServerConnection>),
-    Close(CloseReason),
+    Close(CloseReason, InFlight),
     /// Send a cancel for the server connection, and answer with `Session::cancel_ended`.
     Cancel,
     /// Find out what became of a transaction, and answer with `Session::looked_up` if it `is_looking_up` still.

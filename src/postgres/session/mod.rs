@@ -28,7 +28,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use checkout::{CheckoutRequest, CloseReason};
+pub use checkout::{CheckoutRequest, CloseReason, InFlight};
 use client::{Client, Input, Obstacle, Step};
 pub use client::{Event, RunState};
 pub use config::SessionConfig;

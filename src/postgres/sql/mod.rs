@@ -58,7 +58,7 @@ pub use code::Code;
 pub use dialect::{Dialect, Encoding};
 pub use dotted::{dotted_names, mentions};
 pub use facts::*;
-pub use flow::Flow;
+pub use flow::{Flow, Path};
 pub use index::Index;
 pub use kind::{Begin, Isolation, Kind};
 pub use name::{Name, Use};

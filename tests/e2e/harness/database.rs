@@ -70,13 +70,13 @@ impl Database {
 
     /// Waits until exactly `count` of the owner's backends match `condition` on `pg_stat_activity`.
     pub async fn wait_for_backends(&self, count: usize, condition: &str) {
-        let sql = format!("SELECT count(*) FROM pg_stat_activity WHERE usename = '{}' AND ({condition})", self.user);
+        let sql = format!("SELECT count(*) FROM pg_stat_activity WHERE {} AND ({condition})", self.is_own());
         self.admin().await.wait_for(&sql, &count.to_string()).await;
     }
 
     /// How many backends the owner has now.
     pub async fn backends(&self) -> usize {
-        let sql = format!("SELECT count(*) FROM pg_stat_activity WHERE usename = '{}'", self.user);
+        let sql = format!("SELECT count(*) FROM pg_stat_activity WHERE {}", self.is_own());
         self.admin().await.value(sql).await.parse().unwrap()
     }
 
@@ -110,6 +110,11 @@ impl Database {
         let pids = format!("'{}'::int[]", admin.value(list).await);
         admin.run(format!("SELECT pg_terminate_backend(unnest({pids}))")).await;
         self.wait_for_backends(0, &format!("pid = ANY({pids})")).await;
+    }
+
+    /// Leaves out riprap's short-lived checks, which come at times that no test controls.
+    fn is_own(&self) -> String {
+        format!("usename = '{}' AND application_name <> 'riprap probe'", self.user)
     }
 
     /// Logs in as the superuser, so that the owner's backends are only those that a test opened.

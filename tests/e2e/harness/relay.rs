@@ -1,6 +1,7 @@
 //! A TCP relay that makes the network between riprap and a server fail on demand.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,6 +21,8 @@ struct Network {
     delaying: bool,
     /// How many times all connections have been cut.
     cuts: u32,
+    /// The connections that arrived before this many pass nothing any more.
+    black_holed: usize,
     trigger: Option<Trigger>,
     arrivals: Vec<Instant>,
 }
@@ -54,6 +57,7 @@ impl Relay {
             refusing: false,
             delaying: false,
             cuts: 0,
+            black_holed: 0,
             trigger: None,
             arrivals: Vec::new(),
         }));
@@ -75,6 +79,11 @@ impl Relay {
     /// Closes every open connection. New ones work.
     pub fn cut(&self) {
         self.network.send_modify(|network| network.cuts += 1);
+    }
+
+    /// Nothing passes on the open connections ever again, not even a close. New ones work.
+    pub fn drop_open_connections_silently(&self) {
+        self.network.send_modify(|network| network.black_holed = network.arrivals.len());
     }
 
     /// Closes every open connection, and each new one until [`Relay::heal`].
@@ -158,11 +167,14 @@ async fn accept(listener: TcpListener, network: Arc<watch::Sender<Network>>) {
             continue;
         }
         let (network, cuts) = (network.clone(), network.borrow().cuts);
+        let number = network.borrow().arrivals.len();
         links.spawn(async move {
+            let mut link = pin!(forward(client, &network));
             tokio::select! {
                 biased;
                 () = until(&network, |network| network.cuts != cuts) => {}
-                _ = forward(client, &network) => {}
+                () = until(&network, |network| number <= network.black_holed) => std::future::pending().await,
+                _ = &mut link => {}
             }
         });
     }

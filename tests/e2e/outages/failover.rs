@@ -7,10 +7,10 @@ use crate::harness::{Database, Port, Postgres, Relay, Riprap, Wire, wait_until};
 
 use crate::harness::Load;
 
-const LONG_WAIT: &str = "connect_timeout = '1m'";
+pub const LONG_WAIT: &str = "connect_timeout = '1m'";
 
 /// A primary, its standby, and their database with a table `t`.
-async fn pair() -> (Postgres, Postgres, Database) {
+pub async fn pair() -> (Postgres, Postgres, Database) {
     let primary = Postgres::new().await;
     let db = primary.database().await;
     db.run("CREATE TABLE t (tenant text)").await;
@@ -19,13 +19,13 @@ async fn pair() -> (Postgres, Postgres, Database) {
 }
 
 /// Waits until riprap has tried its servers, and turned them down for a reason that holds `words`.
-async fn wait_for_last_error(riprap: &Riprap, words: &str) {
+pub async fn wait_for_last_error(riprap: &Riprap, words: &str) {
     let last_error = async || riprap.status().await["postgres"]["clusters"][0]["last_error"].to_string();
     wait_until(words, async || last_error().await.contains(words)).await;
 }
 
 /// Asserts that several new server connections all write to `server`.
-async fn assert_writes_reach(server: SocketAddr, db: &Database, riprap: &Riprap) {
+pub async fn assert_writes_reach(server: SocketAddr, db: &Database, riprap: &Riprap) {
     let mut clients = Vec::new();
     for _ in 0..4 {
         let mut client = db.via(riprap).wire().await;
@@ -113,7 +113,8 @@ async fn an_old_primary_that_comes_back_as_a_standby_gets_no_writes() {
 #[tokio::test]
 async fn a_promotion_ends_every_connection_to_an_old_primary_that_still_works() {
     let (old, new, db) = pair().await;
-    let riprap = Riprap::cluster(&[old.address(), new.address()], LONG_WAIT).await;
+    let settings = format!("{LONG_WAIT}\nreplay_transactions = false");
+    let riprap = Riprap::cluster(&[old.address(), new.address()], &settings).await;
     let (mut pinned, mut in_transaction) = (db.via(&riprap).wire().await, db.via(&riprap).wire().await);
     pinned.run("SELECT pg_advisory_lock(1)").await;
     in_transaction.run("BEGIN; INSERT INTO t VALUES ('lost')").await;

@@ -1,12 +1,15 @@
 //! What riprap promises while its servers crash, restart and fail over.
 
+mod abandoned;
 mod breaker;
 mod crashes;
 mod failover;
 mod holding;
+mod hung_logins;
 mod lost_sessions;
 mod lost_syncs;
 mod lost_transactions;
+mod moving_address;
 mod replay;
 mod resets;
 mod unknown_outcomes;

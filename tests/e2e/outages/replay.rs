@@ -193,10 +193,11 @@ async fn a_read_is_not_replayed_with_replay_reads_off() {
 async fn a_read_is_replayed_only_once() {
     let Fixture { mut client, riprap: _riprap, relay, db } = Fixture::new("").await;
     client.start("SELECT pg_sleep(600)").await;
-    for runs in [1, 2] {
-        db.wait_for_backends(runs, "wait_event = 'PgSleep'").await;
-        relay.cut();
-    }
+    db.wait_for_sleeper().await;
+    let since = db.value("SELECT now()").await;
+    relay.cut();
+    db.wait_for_backends(1, &format!("wait_event = 'PgSleep' AND backend_start > '{since}'")).await;
+    relay.cut();
     let reply = client.reply().await;
     reply.assert_signal("08R07", "unknown", "outcome_unknown");
     client.assert_usable().await;

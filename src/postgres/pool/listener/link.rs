@@ -6,7 +6,6 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::net::{Stream, within};
 use crate::postgres::cluster::{Connection, DialError, Exchange};
-use crate::postgres::pool::lease::Owner;
 use crate::postgres::pool::lease_request::LeaseRequest;
 use crate::postgres::pool::scheduler::Pooled;
 use crate::postgres::pool::{Lease, Pool, ServerSocket};

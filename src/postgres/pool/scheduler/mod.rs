@@ -1,6 +1,7 @@
 //! Decides, without I/O, which client gets which connection of a cluster's pools, and when to dial or close one.
 //!
-//! A connection counts against the caps from [`Command::Dial`] until [`Scheduler::closed`].
+//! A connection counts against the caps from [`Command::Dial`] until [`Scheduler::closed`] or
+//! [`Scheduler::abandoned_ended`].
 
 mod pool_state;
 #[cfg(test)]
@@ -21,6 +22,8 @@ use crate::postgres::wire::Notice;
 
 /// The most dials at once, so that a server that has just come back is not flooded with logins.
 const DIALS_PER_CLUSTER: usize = 12;
+/// Dials that have taken this long are no flood, and do not keep others from starting.
+const SLOW_DIAL: Duration = Duration::from_secs(1);
 
 /// Under `max_total_connections`, how long a pool that has its fair share goes without a connection before it gets one more.
 const MAX_STALL: Duration = Duration::from_millis(250);
@@ -34,8 +37,14 @@ pub struct Scheduler<C, W> {
     yielded_to: Option<PoolId>,
     max_total: usize,
     total: usize,
-    dialling: usize,
+    /// The dials that count against [`DIALS_PER_CLUSTER`], and when the latest began.
+    recent_dials: usize,
+    last_dial: Option<Instant>,
+    /// The dials of pools whose logins hang.
+    hung: usize,
     closing: usize,
+    /// Idle connections may lead to a former primary, and are not given out.
+    is_held: bool,
     availability: Availability,
     /// Connections opened before this may lead to a server that is gone.
     stale_before: Option<Instant>,
@@ -43,8 +52,22 @@ pub struct Scheduler<C, W> {
 
 impl<C: Pooled, W> Scheduler<C, W> {
     pub fn new(max_total: usize, availability: Availability) -> Self {
-        let (pools, needs_dial, yielded_to, stale_before) = Default::default();
-        Self { pools, needs_dial, yielded_to, max_total, total: 0, dialling: 0, closing: 0, availability, stale_before }
+        let (pools, needs_dial, yielded_to, last_dial, is_held, stale_before) = Default::default();
+        let [total, recent_dials, hung, closing] = [0; 4];
+        Self {
+            pools,
+            needs_dial,
+            yielded_to,
+            max_total,
+            total,
+            recent_dials,
+            last_dial,
+            hung,
+            closing,
+            is_held,
+            availability,
+            stale_before,
+        }
     }
 
     /// Forgets a pool if it has no connection and no waiter, and says whether it did.
@@ -71,7 +94,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
             commands.push(Command::Refuse(waiter(), Refusal::Denied(revocation.error())));
             return None;
         }
-        while !self.availability.is_paused()
+        while !(self.availability.is_paused() || self.is_held)
             && let Some(connection) = state.take_idle(&checkout)
         {
             if state.is_reusable(&connection, Some(&checkout), self.stale_before, now) {
@@ -92,7 +115,9 @@ impl<C: Pooled, W> Scheduler<C, W> {
         if self.availability.breaker.is_down() {
             state.expire(&self.availability, now, commands);
         }
-        self.dial_if_needed(pool, now, commands);
+        if !self.is_held || state.idle.is_empty() {
+            self.dial_if_needed(pool, now, commands);
+        }
         None
     }
 
@@ -105,12 +130,13 @@ impl<C: Pooled, W> Scheduler<C, W> {
 
     pub fn release(&mut self, pool: PoolId, connection: C, now: Instant, commands: &mut Commands<C, W>) {
         let should_yield = !self.needs_dial.is_empty() && self.yields(pool, now);
+        let is_over_total = self.shared_total() > self.max_total.saturating_add(self.closing);
         let Some(state) = self.pools.get_mut(&pool) else { return };
         state.last_release = Some(now);
         let next = state.waiters.front().map(|(_, checkout)| checkout);
         let is_paused = self.availability.is_paused();
         // The caps may have been lowered since it was opened.
-        let is_excess = state.is_over_cap() || self.total - self.closing > self.max_total;
+        let is_excess = state.is_over_cap() || is_over_total;
         let is_unwanted = should_yield || is_excess || (is_paused && !state.is_denied());
         if is_unwanted || !state.is_reusable(&connection, next, self.stale_before, now) {
             state.close(connection, &mut self.closing, commands);
@@ -132,7 +158,8 @@ impl<C: Pooled, W> Scheduler<C, W> {
     ) {
         let Some(state) = self.pools.get_mut(&pool) else { return };
         state.dialling -= 1;
-        self.dialling -= 1;
+        self.recent_dials = self.recent_dials.saturating_sub(1);
+        self.hung -= usize::from(state.is_hung);
         match outcome {
             Ok(connection) => {
                 state.refused = None;
@@ -211,6 +238,44 @@ impl<C: Pooled, W> Scheduler<C, W> {
         self.dial_if_needed(pool, now, commands);
     }
 
+    /// A connection that was being closed has a backend that may run for long.
+    pub fn abandoned(&mut self, pool: PoolId) {
+        if let Some(state) = self.pools.get_mut(&pool) {
+            (state.closing, state.abandoned) = (state.closing - 1, state.abandoned + 1);
+            self.closing -= 1;
+        }
+    }
+
+    pub fn abandoned_ended(&mut self, pool: PoolId, now: Instant, commands: &mut Commands<C, W>) {
+        self.pools.entry(pool).and_modify(|state| state.abandoned -= 1);
+        self.closing(pool);
+        self.closed(pool, now, commands);
+    }
+
+    /// Records whether logins of a pool's user to its database hang, although the server answers.
+    pub fn set_hung(&mut self, pool: PoolId, is_hung: bool) {
+        if let Some(state) = self.pools.get_mut(&pool).filter(|state| state.is_hung != is_hung) {
+            state.is_hung = is_hung;
+            self.hung = if is_hung { self.hung + state.dialling } else { self.hung - state.dialling };
+        }
+    }
+
+    /// While they are held, clients wait instead of taking idle connections.
+    pub fn set_held(&mut self, is_held: bool, now: Instant, commands: &mut Commands<C, W>)
+    where
+        W: Clone,
+    {
+        self.is_held = is_held;
+        for pool in self.pool_ids().into_iter().filter(|_| !is_held) {
+            // Each waiter asks again, so that it gets the connection that suits it.
+            let state = self.pools.get_mut(&pool).filter(|state| !state.idle.is_empty());
+            for (waiter, checkout) in state.map(|state| std::mem::take(&mut state.waiters)).unwrap_or_default() {
+                let idle = self.acquire(pool, checkout, || waiter.clone(), now, commands);
+                commands.extend(idle.map(|connection| Command::Grant(waiter, connection)));
+            }
+        }
+    }
+
     /// Records that the server refuses a pool's login, or with `None` that it accepts the login again.
     pub fn set_denial(&mut self, pool: PoolId, denial: Option<Notice>, now: Instant, commands: &mut Commands<C, W>) {
         if let Some(state) = self.pools.get_mut(&pool) {
@@ -280,7 +345,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
     pub fn resume(&mut self, now: Instant, commands: &mut Commands<C, W>) {
         for pool in self.pool_ids() {
             let waits = |state: &&mut PoolState<C, W>| !state.waiters.is_empty();
-            while !self.availability.is_paused()
+            while !(self.availability.is_paused() || self.is_held)
                 && let Some((connection, _)) = self.pools.get_mut(&pool).filter(waits).and_then(|it| it.idle.pop_back())
             {
                 self.release(pool, connection, now, commands);
@@ -296,19 +361,24 @@ impl<C: Pooled, W> Scheduler<C, W> {
     /// Refuses waiters that have timed out, and closes idle connections that are old or fail `is_quiet`.
     pub fn tick(&mut self, is_quiet: impl Fn(&C) -> bool, now: Instant, commands: &mut Commands<C, W>) {
         for (pool, state) in &mut self.pools {
-            state.expire(&self.availability, now, commands);
             let is_done = |state: &PoolState<C, W>, connection: &C, since: Instant| {
                 let is_stale =
                     !state.is_denied() && connection.idle_timeout().is_some_and(|timeout| since + timeout <= now);
                 is_stale || !is_quiet(connection) || !state.is_reusable(connection, None, self.stale_before, now)
             };
             state.close_idle_if(is_done, &mut self.closing, commands);
-            if !self.availability.is_paused() {
+            let is_held = self.is_held && !state.idle.is_empty() && !state.is_running_out_of_time(now);
+            if !(self.availability.is_paused() || is_held) {
                 state.grant_reserved(now, commands);
             }
-            if state.wanted_dials(now) > 0 {
+            state.expire(&self.availability, now, commands);
+            if !is_held && state.wanted_dials(now) > 0 {
                 self.needs_dial.insert(*pool);
             }
+        }
+        // During an outage dials take turns, and would all go ahead at its end.
+        if !self.availability.breaker.is_down() && self.last_dial.take_if(|at| *at + SLOW_DIAL <= now).is_some() {
+            self.recent_dials = 0;
         }
         self.start_dials(now, commands);
     }
@@ -318,6 +388,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
             idle: sum.idle + counts.idle,
             active: sum.active + counts.active,
             waiters: sum.waiters + counts.waiters,
+            abandoned: sum.abandoned + counts.abandoned,
         })
     }
 
@@ -325,6 +396,24 @@ impl<C: Pooled, W> Scheduler<C, W> {
     pub fn pool_counts(&self, pool: PoolId) -> (Counts, Option<Instant>) {
         let Some(state) = self.pools.get(&pool) else { return Default::default() };
         (state.counts(), state.waiters.front().map(|(_, checkout)| checkout.since))
+    }
+
+    /// When a client last had or wanted a connection of `pool`, or else of any pool.
+    pub fn last_use(&self, pool: Option<PoolId>, now: Instant) -> Option<Instant> {
+        let last_use = |state: &PoolState<C, W>| {
+            let Counts { active, waiters, .. } = state.counts();
+            if active + waiters > 0 { Some(now) } else { state.last_release }
+        };
+        match pool {
+            Some(pool) => self.pools.get(&pool).and_then(last_use),
+            None => self.pools.values().filter_map(last_use).max(),
+        }
+    }
+
+    /// What counts against `max_total`. Logins that hang get no more than half of it, or they would starve other pools.
+    #[inline]
+    fn shared_total(&self) -> usize {
+        self.total - self.hung.saturating_sub(self.max_total / 2)
     }
 
     /// How many connections are in use, or may be finishing something while they close.
@@ -342,15 +431,17 @@ impl<C: Pooled, W> Scheduler<C, W> {
     /// Dials for the pools that have the fewest connections, closing other pools' idle connections for room.
     #[inline]
     fn start_dials(&mut self, now: Instant, commands: &mut Commands<C, W>) {
-        while !self.needs_dial.is_empty() && self.dialling < DIALS_PER_CLUSTER && !self.availability.is_paused() {
+        while !self.needs_dial.is_empty() && self.recent_dials < DIALS_PER_CLUSTER && !self.availability.is_paused() {
             let wanted = |pool: &PoolId| self.pools.get(pool).map_or(0, |state| state.wanted_dials(now));
             self.needs_dial.retain(|pool| wanted(pool) > 0);
             let wanted: usize = self.needs_dial.iter().map(wanted).sum();
             let Some(pool) = self.next_to_dial(now) else { return };
-            if self.total < self.max_total {
+            if self.shared_total() < self.max_total {
                 let Some(state) = self.pools.get_mut(&pool) else { return };
                 (state.total, state.dialling) = (state.total + 1, state.dialling + 1);
-                (self.total, self.dialling) = (self.total + 1, self.dialling + 1);
+                self.total += 1;
+                (self.recent_dials, self.last_dial) = (self.recent_dials + 1, Some(now));
+                self.hung += usize::from(state.is_hung);
                 commands.push(Command::Dial(pool));
                 self.yielded_to = None;
                 continue;
@@ -383,7 +474,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
     /// Whether `pool` closes a released connection to make room for another pool. That costs a login, so the other
     /// must have at least two connections fewer, or have had none to give its waiters for a while.
     fn yields(&mut self, pool: PoolId, now: Instant) -> bool {
-        let is_full = self.total >= self.max_total && self.closing == 0;
+        let is_full = self.shared_total() >= self.max_total && self.closing == 0;
         let Some(own) = self.pools.get(&pool).filter(|own| is_full && !own.waiters.is_empty()) else { return false };
         let claim = |id: &PoolId| {
             let other = self.pools.get(id).filter(|other| *id != pool && other.wanted_dials(now) > 0)?;

@@ -13,6 +13,8 @@ use crate::resilience::Breaker;
 
 /// The most dials at once, so that a pool whose logins hang leaves dials for the others.
 const DIALS_PER_POOL: usize = 4;
+/// One login that never ends does not keep a pool from dialling.
+const DIALS_PER_HUNG_POOL: usize = 2;
 /// How long to wait before dialling a server again that had no room.
 pub const FULL_SERVER_BACKOFF: Duration = Duration::from_millis(250);
 /// How long a client waits for a new connection, before it takes one that is reserved for another client.
@@ -66,6 +68,7 @@ pub struct Counts {
     pub idle: usize,
     pub active: usize,
     pub waiters: usize,
+    pub abandoned: usize,
 }
 
 pub(super) struct PoolState<C, W> {
@@ -73,10 +76,13 @@ pub(super) struct PoolState<C, W> {
     /// Each with the time at which it became idle, oldest first.
     pub idle: VecDeque<(C, Instant)>,
     pub waiters: VecDeque<(W, CheckoutRequest)>,
-    /// Includes those that are being dialled or closed.
+    /// Includes those that are being dialled or closed, and abandoned backends.
     pub total: usize,
     pub dialling: usize,
     pub closing: usize,
+    pub abandoned: usize,
+    /// Some login of its user to its database hangs, although the server answers.
+    pub is_hung: bool,
     pub last_release: Option<Instant>,
     /// Connections opened before this must close: they have old settings, or block a `DROP DATABASE`.
     pub invalid_before: Option<Instant>,
@@ -95,6 +101,8 @@ impl<C: Pooled, W> PoolState<C, W> {
             total: 0,
             dialling: 0,
             closing: 0,
+            abandoned: 0,
+            is_hung: false,
             last_release,
             invalid_before,
             refused,
@@ -104,7 +112,7 @@ impl<C: Pooled, W> PoolState<C, W> {
 
     /// Connections that are idle or in use.
     pub fn open(&self) -> usize {
-        self.total - self.dialling - self.closing
+        self.total - self.dialling - self.closing - self.abandoned
     }
 
     #[inline]
@@ -113,7 +121,8 @@ impl<C: Pooled, W> PoolState<C, W> {
     }
 
     pub fn counts(&self) -> Counts {
-        Counts { idle: self.idle.len(), active: self.open() - self.idle.len(), waiters: self.waiters.len() }
+        let (idle, waiters) = (self.idle.len(), self.waiters.len());
+        Counts { idle, active: self.open() - idle, waiters, abandoned: self.abandoned }
     }
 
     pub fn is_denied(&self) -> bool {
@@ -122,11 +131,12 @@ impl<C: Pooled, W> PoolState<C, W> {
 
     #[inline]
     pub fn wanted_dials(&self, now: Instant) -> usize {
-        let room = self.limits.connections.saturating_sub(self.total).min(DIALS_PER_POOL - self.dialling);
+        let most = if self.is_hung { DIALS_PER_HUNG_POOL } else { DIALS_PER_POOL };
+        let room = self.limits.connections.saturating_sub(self.total).min(most.saturating_sub(self.dialling));
         let wanted = self.waiters.len().saturating_sub(self.dialling).min(room);
         match self.refused {
             None => wanted,
-            Some((Refusal::Denied(_), _)) if self.total > 0 => 0,
+            Some((Refusal::Denied(_), _)) if self.total > self.abandoned => 0,
             Some((Refusal::ServerFull(_), at)) if self.dialling > 0 || now < at + FULL_SERVER_BACKOFF => 0,
             Some(_) => wanted.min(1),
         }
@@ -149,6 +159,12 @@ impl<C: Pooled, W> PoolState<C, W> {
             }
         }
         self.idle.remove(best?.1).map(|idle| idle.0)
+    }
+
+    /// Whether the first waiter has used half of its time.
+    pub fn is_running_out_of_time(&self, now: Instant) -> bool {
+        let first = self.waiters.front().zip(self.limits.connect_timeout);
+        first.is_some_and(|((_, checkout), timeout)| checkout.since + timeout / 2 <= now)
     }
 
     /// Gives reserved connections to the waiters that no new one has come for.
@@ -201,7 +217,7 @@ impl<C: Pooled, W> PoolState<C, W> {
     /// If the login is denied and no connection is left, the waiters have nothing to wait for.
     pub fn refuse_if_denied(&mut self, commands: &mut Commands<C, W>) {
         if let Some((denial @ Refusal::Denied(_), _)) = &self.refused
-            && self.total == self.closing
+            && self.total == self.closing + self.abandoned
         {
             commands.extend(self.waiters.drain(..).map(|(waiter, _)| Command::Refuse(waiter, denial.clone())));
         }

@@ -119,6 +119,7 @@ impl World {
             idle: total - self.dialling.len() - active - self.closing.len(),
             active,
             waiters: self.waiting.len(),
+            abandoned: 0,
         };
         assert_eq!(self.scheduler.counts(), counts);
     }
@@ -267,8 +268,8 @@ fn caps_order_and_deadlines_hold_and_no_slot_or_waiter_is_forgotten() {
         world.apply(|scheduler, now, commands| scheduler.tick(|_| false, now, commands));
         world.finish_all();
         assert!(world.pools().all(|pool| world.scheduler.remove(pool)));
-        let Scheduler { total, dialling, closing, .. } = world.scheduler;
-        assert_eq!([total, dialling, closing], [0; 3]);
+        let Scheduler { total, recent_dials, hung, closing, .. } = world.scheduler;
+        assert_eq!([total, recent_dials, hung, closing], [0; 4]);
     }
 }
 
@@ -322,4 +323,33 @@ fn a_pool_with_few_waiters_gets_its_share_beside_one_with_many() {
         world.end_dial(Ok(Duration::from_secs(3600)));
     }
     assert_eq!(world.alive, [5, 5]);
+}
+
+#[test]
+fn a_hold_keeps_idle_connections_back_but_times_nobody_out() {
+    let mut world = World::with_caps(vec![5], 5, Rng::with_seed(0));
+    world.acquire(0, false);
+    world.end_dial(Ok(Duration::from_secs(3600)));
+    for is_lifted in [true, false] {
+        world.release();
+        world.apply(|scheduler, now, commands| scheduler.set_held(true, now, commands));
+        world.acquire(0, false);
+        world.tick(Duration::from_secs(1));
+        assert!(world.held.is_empty() && world.dialling.is_empty());
+        match is_lifted {
+            true => world.apply(|scheduler, now, commands| scheduler.set_held(false, now, commands)),
+            false => world.tick(CONNECT_TIMEOUT),
+        }
+        assert_eq!((world.held.len(), world.refused), (1, 0));
+    }
+}
+
+#[test]
+fn dials_that_hang_do_not_keep_another_pool_from_dialling() {
+    let mut world = World::with_caps(vec![4; 4], 100, Rng::with_seed(0));
+    (0..12).for_each(|client| world.acquire(client % 3, false));
+    world.acquire(3, false);
+    assert_eq!(world.alive, [4, 4, 4, 0]);
+    world.tick(SLOW_DIAL);
+    assert_eq!(world.alive, [4, 4, 4, 1]);
 }

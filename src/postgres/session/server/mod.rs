@@ -53,16 +53,17 @@ use state::ServerState;
 use statements::ServerStatements;
 pub use task::Exit;
 
-use super::checkout::{CheckoutRequest, CloseReason};
+use super::checkout::{CheckoutRequest, CloseReason, InFlight};
 use super::client::{Client, Event, LargeSql, Step};
 use super::loss::{Cause, Checkout, Recovery, Snapshot};
+use super::request::Request;
 use super::state::{Reported, Settings};
 use crate::net::Buffer;
 use crate::postgres::continuity::{Backend, Hindrance};
 use crate::postgres::defaults::Defaults;
 use crate::postgres::memory::{Account, Reservation, Use};
 use crate::postgres::signal::Fault;
-use crate::postgres::sql::{Interrupt, Pin, Pins};
+use crate::postgres::sql::{Interrupt, Path, Pin, Pins};
 use crate::postgres::wire::backend::{ERROR, NOTICE, READY};
 use crate::postgres::wire::frontend::Message;
 use crate::postgres::wire::{Frame, Malformed, Notice, frames};
@@ -452,6 +453,31 @@ impl ServerConnection {
             CloseReason::Abandoned
         } else {
             CloseReason::Unusable
+        }
+    }
+
+    pub(super) fn in_flight(&self, client: &Client) -> InFlight {
+        let requests = self.pipeline.requests();
+        // Once a request that begins or ends a block may have failed, the server may be in either state.
+        let is_in_block = !client.transaction.is_none() && requests.iter().rev().skip(1).all(|it| !it.flow.delimits);
+        let may_commit = |request: &Request| {
+            let lacks_sync = !request.is_closed && request.flow.is_plain;
+            let commits = |path: Path| path.commits || (path.commits_at_end && !lacks_sync);
+            match request.wrap {
+                Some(_) => request.commit_at.is_some(),
+                None => commits(request.flow.path(true)) || (!is_in_block && commits(request.flow.path(false))),
+            }
+        };
+        if !self.is_busy(client) && !self.pipeline.is_running_query() {
+            InFlight::Nothing
+        } else if self.state.lifted_bounds.is_some() {
+            InFlight::Unbreakable
+        } else if !requests.iter().any(may_commit) {
+            InFlight::Uncommitted
+        } else if requests.iter().any(|it| it.flow.writes || it.may_write) {
+            InFlight::Commit
+        } else {
+            InFlight::Read
         }
     }
 

@@ -363,7 +363,7 @@ impl Harness {
                 }
                 Action::Withdraw => assert!(self.waiting.take().is_some()),
                 Action::Release(connection) => self.release(connection),
-                Action::Close(closing) => {
+                Action::Close(closing, _) => {
                     // The server goes on with whatever it has been sent.
                     while self.server().wake() {}
                     (self.server, self.is_cancelling) = (None, false);

@@ -1,0 +1,126 @@
+//! Logs in at every address of some servers at once, and says what the failures amount to.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+
+use super::connection::{Connection, DialError};
+use super::dial::Dialler;
+use super::handshake::{Login, Needs};
+use super::logins::Logins;
+use crate::config::Address;
+
+/// The dials to one server.
+#[derive(Clone)]
+pub(super) struct ServerDial {
+    pub dialler: Arc<Dialler>,
+    pub logins: Logins,
+    pub server: Address,
+    pub login: Arc<Login>,
+    pub needs: Needs,
+}
+
+pub(super) struct Failure {
+    /// The server's index in `servers`.
+    pub index: usize,
+    /// `None` if its name could not be looked up.
+    pub address: Option<SocketAddr>,
+    pub error: DialError,
+}
+
+pub(super) type Outcome = Result<Connection, Failure>;
+
+/// What finding no usable server means.
+pub(super) enum Verdict {
+    /// Only this login is refused. If every server answered, the right one is among them, and so is up.
+    Refused {
+        error: DialError,
+        have_all_answered: bool,
+    },
+    Outage {
+        reasons: Vec<String>,
+        is_shutting_down: bool,
+    },
+}
+
+impl ServerDial {
+    /// The outcome at each address that `select` leaves, as it arrives. Any address may lead to the newest primary, so
+    /// all are tried. If any server will do, they are tried in order until one answers.
+    pub fn run(self, select: impl FnOnce(&mut Vec<SocketAddr>) + Send + 'static) -> BoxStream<'static, Outcome> {
+        let outcomes = async move {
+            let mut addresses = match self.dialler.resolve(&self.server, &self.login).await {
+                Ok(addresses) => addresses,
+                Err(error) => return stream::iter([Err(self.failure(None, error))]).boxed(),
+            };
+            select(&mut addresses);
+            if self.needs.primary {
+                return addresses.into_iter().map(|at| self.clone().dial(at)).collect::<FuturesUnordered<_>>().boxed();
+            }
+            let mut outcomes = Vec::new();
+            for address in addresses {
+                outcomes.push(self.clone().dial(address).await);
+                if !outcomes.last().is_some_and(|last| last.as_ref().is_err_and(Failure::is_unreachable)) {
+                    break;
+                }
+            }
+            stream::iter(outcomes).boxed()
+        };
+        outcomes.flatten_stream().boxed()
+    }
+
+    async fn dial(self, address: SocketAddr) -> Outcome {
+        let dial = self.logins.dial(self.dialler.clone(), (&self.server, address), self.login.clone(), self.needs);
+        dial.await.map_err(|error| self.failure(Some(address), error))
+    }
+
+    fn failure(&self, address: Option<SocketAddr>, error: DialError) -> Failure {
+        Failure { index: self.needs.index, address, error: error.at(&self.server) }
+    }
+}
+
+impl Failure {
+    pub fn is_unreachable(&self) -> bool {
+        matches!(self.error, DialError::Unreachable { .. })
+    }
+
+    /// Whether it is the failure of the server with this index, at this address.
+    pub fn is_at(&self, place: Option<(usize, SocketAddr)>) -> bool {
+        place.is_some_and(|(index, address)| self.index == index && self.address.is_none_or(|own| own == address))
+    }
+}
+
+impl Verdict {
+    /// `current` is where the server in use was reached. `reasons` are against the servers that did let riprap in.
+    pub fn of(
+        mut failures: Vec<Failure>,
+        mut reasons: Vec<String>,
+        current: Option<(usize, SocketAddr)>,
+        servers: &[Address],
+    ) -> Self {
+        // A name may have an address at which nothing listens, as `localhost` often has.
+        let answered: Vec<_> = failures.iter().filter(|it| !it.is_unreachable()).map(|it| it.index).collect();
+        failures.retain(|it| !it.is_unreachable() || it.is_at(current) || !answered.contains(&it.index));
+        failures.sort_by_key(|it| (!it.is_at(current), it.index));
+        // A server refuses a login before it says whether it is a standby. So while the current server is down,
+        // another server's refusal is not final.
+        let current_is_down = failures.first().is_some_and(|it| it.is_at(current) && it.is_unreachable());
+        let (mut refusal, mut is_shutting_down) = (None, false);
+        for Failure { index, error, .. } in failures {
+            match error {
+                DialError::NeedsPassword => return Self::Refused { error, have_all_answered: false },
+                DialError::Refused(error) if current_is_down => reasons.push(format!("{}: {error}", servers[index])),
+                DialError::Refused(_) => refusal = refusal.or(Some(error)),
+                DialError::Unreachable { why, shutting_down } => {
+                    reasons.push(why);
+                    is_shutting_down |= shutting_down;
+                }
+            }
+        }
+        match refusal {
+            Some(error) => Self::Refused { error, have_all_answered: reasons.is_empty() },
+            None => Self::Outage { reasons, is_shutting_down },
+        }
+    }
+}

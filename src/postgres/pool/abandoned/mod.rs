@@ -1,0 +1,123 @@
+//! Backends that riprap has given up on. Each counts toward the caps until its server shows that it has ended, has
+//! restarted, or is no longer the one in use.
+
+mod backends;
+#[cfg(test)]
+mod simulation;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(super) use backends::{AbandonedBackends, BackendId, Cancel};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Pool;
+use super::lease::Slot;
+use super::scheduler::PoolId;
+use crate::postgres::cluster::{Activity, Connection, DialError, Identity, Peer, Process};
+use crate::postgres::wire::backend::CancelKey;
+
+/// A backend that has been signalled is asked about again on the same connection, after these pauses.
+const FOLLOW_UPS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(40)];
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A backend as it is handed over.
+pub(super) struct AbandonedBackend {
+    pub slot: Slot,
+    pub server: Identity,
+    pub process: Option<Process>,
+    pub peer: Peer,
+    pub key: CancelKey,
+    pub cancel: Cancel,
+    pub is_finishing: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Abandoned(Mutex<AbandonedBackends<Share>>);
+
+struct Share {
+    backend: AbandonedBackend,
+    /// Owns the socket.
+    _reader: AbortOnDropHandle<()>,
+}
+
+impl Abandoned {
+    /// `read_to_end` makes the task that reports the end of the socket to [`Self::socket_closed`].
+    pub fn add<F>(&self, backend: AbandonedBackend, read_to_end: impl FnOnce(BackendId) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let AbandonedBackend { process, cancel, is_finishing, .. } = backend;
+        self.0.lock().add((backend.slot.pool(), process), cancel, is_finishing, Instant::now(), |id| Share {
+            backend,
+            _reader: AbortOnDropHandle::new(tokio::spawn(read_to_end(id))),
+        });
+    }
+
+    pub fn socket_closed(&self, id: BackendId) {
+        self.0.lock().socket_closed(id, Instant::now());
+    }
+
+    pub fn is_any_finishing(&self) -> bool {
+        self.0.lock().is_any_finishing(Instant::now())
+    }
+
+    /// Frees the shares of the backends that have ended, or whose server `is_elsewhere`.
+    pub fn free_ended(&self, is_elsewhere: impl Fn(&Identity) -> bool) {
+        let ended = self.0.lock().take_ended(|share| is_elsewhere(&share.backend.server));
+        drop(ended);
+    }
+
+    /// The pools for which [`Self::inspect`] must now be called.
+    pub fn begin_inspections(&self, is_paused: bool, now: Instant) -> Vec<PoolId> {
+        self.0.lock().begin_inspections(is_paused, now)
+    }
+
+    /// Asks the server about a pool's backends, on a short-lived connection beyond the cap.
+    pub async fn inspect(&self, pool: Arc<Pool>) {
+        let began = Instant::now();
+        let inspect = async {
+            match pool.pools.cluster.connect_despite_pause(&pool.probe_login()).await {
+                Ok(mut connection) => {
+                    let _ = timeout(ANSWER_TIMEOUT, self.ask(&pool, &mut connection)).await;
+                    connection.close().await;
+                }
+                Err(DialError::Unreachable { .. }) => {}
+                Err(DialError::Refused(error)) if error.code().is_class(b"53") => {}
+                // The pool cannot replace them while its login is refused, so their sockets are evidence enough.
+                Err(DialError::Refused(_) | DialError::NeedsPassword) => {
+                    let mut backends = self.0.lock();
+                    let inquiry = backends.inquiry(pool.id, began, began);
+                    backends.answered(&inquiry, &Activity::default(), Instant::now());
+                }
+            }
+        };
+        pool.beyond_cap(inspect).await;
+        self.0.lock().end_inspection(pool.id, began, Instant::now());
+    }
+
+    async fn ask(&self, pool: &Pool, connection: &mut Connection) -> Result<(), DialError> {
+        let (cluster, mut follow_ups, began) = (&pool.pools.cluster, FOLLOW_UPS.into_iter(), Instant::now());
+        // What is left after this is on the server that answers, as long as that is the one in use.
+        self.free_ended(|server| !cluster.finder.is_in_use(server));
+        while cluster.finder.is_in_use(&connection.identity) {
+            let inquiry = self.0.lock().inquiry(pool.id, began, Instant::now());
+            if inquiry.is_empty() {
+                break;
+            }
+            let activity = connection.activity(&inquiry.backends).await?;
+            let cancels: Vec<_> = (self.0.lock().answered(&inquiry, &activity, Instant::now()).iter())
+                .map(|share| (share.backend.peer.clone(), share.backend.key))
+                .collect();
+            let has_signalled = !cancels.is_empty() || inquiry.backends.iter().any(|(_, signal)| signal.is_some());
+            let dialler = cluster.dialler();
+            join_all(cancels.into_iter().map(|(peer, key)| dialler.cancel(peer, key))).await;
+            let Some(pause) = follow_ups.next().filter(|_| has_signalled) else { break };
+            sleep(pause).await;
+        }
+        Ok(())
+    }
+}

@@ -19,12 +19,13 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
 }
 
+# install_without_service PACKAGE [SERVICE]
 install_without_service() {
     install_packages "$1"
     say "Only its programs are wanted, so the service that it came with is stopped and disabled"
     # Where the package could not start it, as in a container, stopping it may fail.
-    as_root service "$1" stop || true
-    as_root update-rc.d "$1" disable || as_root systemctl disable "$1"
+    as_root service "${2:-$1}" stop || true
+    as_root update-rc.d "${2:-$1}" disable || as_root systemctl disable "${2:-$1}"
 }
 
 # need PROGRAM PACKAGE...
@@ -77,6 +78,33 @@ need_haproxy() {
         HAPROXY=/usr/sbin/haproxy
     fi
     export HAPROXY
+}
+
+# Sets ETCD, unless the caller has.
+need_etcd() {
+    ETCD=${ETCD:-$(command -v etcd || true)}
+    if [[ -z $ETCD ]]; then
+        install_without_service etcd-server etcd
+        ETCD=etcd
+    fi
+    export ETCD
+}
+
+# Sets PATRONI, unless the caller has. As root, the user postgres must be able to run it.
+need_patroni() {
+    if [[ -z ${PATRONI:-} ]]; then
+        local folder=${CARGO_TARGET_DIR:-target}/patroni requirements=scripts/failover/requirements.txt
+        if ! cmp -s "$requirements" "$folder/installed.txt"; then
+            # The system's Python, since the user postgres may be unable to read another.
+            /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+            say "Installing Patroni in $folder"
+            /usr/bin/python3 -m venv --clear "$folder"
+            "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$requirements"
+            cp "$requirements" "$folder/installed.txt"
+        fi
+        PATRONI=$folder/bin/patroni
+    fi
+    export PATRONI
 }
 
 need_openssl() { need openssl openssl; }

@@ -5,6 +5,7 @@ use crate::postgres::continuity::{Backend, Evidence, Inquiry, Process, Runs, Sta
 
 const LEVEL: SynchronousCommit = SynchronousCommit::On;
 
+#[derive(Default)]
 pub struct Storage {
     pub wal: Wal,
     runs: Runs,
@@ -27,12 +28,6 @@ pub struct Work {
     written: Vec<u32>,
     /// The values that its statements gave, by their numbers.
     pub values: Vec<(u32, usize)>,
-}
-
-impl Default for Storage {
-    fn default() -> Self {
-        Self { wal: Wal::new(), runs: Runs::default(), outages: 0, commits: Vec::new(), vanished: Vec::new() }
-    }
 }
 
 impl Storage {

@@ -182,13 +182,18 @@ impl Pipeline {
     #[inline]
     pub fn request(&mut self) -> &mut Request {
         if self.open_request().is_none() {
-            self.request_count += 1;
-            let (number, start) = (self.request_count, self.journal.begin_request());
-            let writes = self.requests.back().map_or(0, |before| before.writes);
-            self.requests.push_back(Request { number, start, writes, is_repeatable: true, ..Request::default() });
+            self.open_new_request();
         }
         let last = self.requests.len() - 1;
         &mut self.requests[last]
+    }
+
+    #[inline(never)]
+    fn open_new_request(&mut self) {
+        self.request_count += 1;
+        let (number, start) = (self.request_count, self.journal.begin_request());
+        let writes = self.requests.back().map_or(0, |before| before.writes);
+        self.requests.push_back(Request { number, start, writes, is_repeatable: true, ..Request::default() });
     }
 
     /// The latest request even if it is closed, or else a new one.

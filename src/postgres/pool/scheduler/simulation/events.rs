@@ -4,11 +4,12 @@ use std::mem;
 use std::time::Duration;
 
 use super::{CONNECT_TIMEOUT, Connection, OUTAGE_TIMEOUT, POOL, World};
+use crate::postgres::continuity::tests::model::Outage;
 use crate::postgres::session::Session;
 use crate::postgres::session::tests::claims;
 
 /// How many kinds of step [`World::advance`] knows.
-pub const MOVES: u8 = 7;
+pub const MOVES: u8 = 8;
 
 impl World {
     /// One step in `calm` is of each kind of trouble.
@@ -50,7 +51,7 @@ impl World {
 
     /// Moves up to `most` bytes one way, or lets the server go on. Says whether anything happened.
     pub fn advance(&mut self, index: usize, which: u8, most: usize) -> bool {
-        let (mut has_moved, is_delivered) = (false, self.rng.u8(..4) > 0);
+        let (mut has_moved, is_delivered, is_server_up) = (false, self.rng.u8(..4) > 0, self.is_server_up);
         self.client(index, |client| {
             let harness = &mut client.harness;
             has_moved = match which {
@@ -64,6 +65,7 @@ impl World {
                 3 => harness.read(most),
                 4 => harness.server.as_mut().is_some_and(|server| server.wake()),
                 5 => harness.resume(),
+                6 => is_server_up && harness.look_up(),
                 _ => {
                     let was_cancelling = harness.is_cancelling;
                     harness.end_cancel(is_delivered);
@@ -107,7 +109,8 @@ impl World {
 
     fn restart(&mut self, is_crash: bool) {
         (self.is_server_up, self.restarted) = (false, Some(self.now));
-        self.shared.pool.borrow_mut().server_start += 1;
+        self.shared.suffer(if is_crash { Outage::Crash } else { Outage::Restart });
+        self.shared.database.borrow_mut().storage.stranger(self.rng.bool());
         for index in 0..self.clients.len() {
             self.client(index, |client| {
                 client.harness.server.iter_mut().for_each(|server| server.die("57P01"));

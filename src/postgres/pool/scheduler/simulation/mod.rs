@@ -89,6 +89,7 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let shared = Harness::surveying(if seed.is_multiple_of(8) { Mode::Session } else { Mode::Auto });
+        let shared = if seed.is_multiple_of(3) { shared } else { shared.with_evidence() };
         let availability = Availability::from(Breaker::Up { since: shared.now });
         let (cap, clients) = (rng.usize(1..4), rng.usize(2..7));
         let mut world = Self {

@@ -6,6 +6,7 @@
 mod admin;
 mod amqp;
 mod cli;
+mod continuity;
 mod drift;
 mod drivers;
 mod evidence;

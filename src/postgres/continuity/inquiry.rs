@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::overlap::Overlap;
 use super::{Hindrance, Mark, Run};
 
 /// A server process, in a way that no later process with its id matches.
@@ -45,4 +46,18 @@ pub struct NotCommitted {
     pub is_after_backend_crash: bool,
     /// Every acknowledged commit that the lost run had is still there.
     pub keeps_commits: bool,
+    pub(super) overlap: Option<Overlap>,
+}
+
+impl NotCommitted {
+    /// Whether the run that was asked surely has the WAL up to a `mark` of the lost transaction.
+    pub fn has_wal_up_to(&self, mark: &Mark) -> bool {
+        self.overlap.is_some_and(|overlap| overlap.reaches(mark.insert_lsn, mark.time))
+    }
+
+    /// Counts what the `earlier` loss of the same transaction may have lost too.
+    pub fn add(&mut self, earlier: &Self) {
+        self.overlap = earlier.overlap.filter(|_| !self.may_have_lost_wal);
+        self.may_have_lost_wal |= earlier.may_have_lost_wal;
+    }
 }

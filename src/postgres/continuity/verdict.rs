@@ -85,5 +85,6 @@ fn describe(inquiry: &Inquiry, evidence: &Evidence, overlap: Option<Overlap>) ->
         may_have_lost_wal: overlap != Some(Overlap::ALL),
         is_after_backend_crash: before.started == after.started && !before.is_same_run(after),
         keeps_commits: evidence.keeps_commits,
+        overlap,
     }
 }

@@ -52,13 +52,18 @@ pub struct CatchUp {
 
 impl CatchUp {
     /// `None` if there is no way to draw, or the values are not the sequence's own.
-    pub fn new(kept: &Kept, repetition: Option<Repetition>, may_have_lost_wal: bool, redrawn: Redrawn) -> Option<Self> {
+    pub fn new(
+        kept: &Kept,
+        repetition: Option<Repetition>,
+        may_have_gone_back: bool,
+        redrawn: Redrawn,
+    ) -> Option<Self> {
         let (sequence, missing): (_, HashSet<_>) = (kept.sequence()?, kept.numbers()?);
         Some(Self {
             sequence,
             repetition: if sequence.may_draw { None } else { Some(repetition?) },
             is_unique: kept.column().is_unique,
-            may_have_gone_back: may_have_lost_wal,
+            may_have_gone_back,
             furthest: *if sequence.increment > 0 { missing.iter().max() } else { missing.iter().min() }?,
             missing,
             gap: None,

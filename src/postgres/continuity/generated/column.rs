@@ -21,6 +21,8 @@ pub struct Sequence {
     pub increment: i64,
     /// Each backend takes several values at a time.
     pub is_cached: bool,
+    /// An unlogged sequence starts again after any crash.
+    pub is_logged: bool,
     /// The client may call `nextval`. An identity column needs no such right.
     pub may_draw: bool,
 }
@@ -55,14 +57,27 @@ impl Column {
 
     /// Reads a row of [`Self::query`].
     pub fn read(row: Row, dialect: Dialect) -> Option<Self> {
-        let [name, relation, type_oid, type_name, default, is_unique, database, oid, increment, cache, may_draw] =
-            row.try_into().ok()?;
+        let [
+            name,
+            relation,
+            type_oid,
+            type_name,
+            default,
+            is_unique,
+            database,
+            oid,
+            increment,
+            cache,
+            may_draw,
+            is_logged,
+        ] = row.try_into().ok()?;
         let is_true = |value: Option<Vec<u8>>| value.is_some_and(|value| value == b"t");
         let sequence = || {
             Some(Sequence {
                 id: SequenceId::new(number(&database?)?, number(&oid?)?),
                 increment: number(&increment?)?,
                 is_cached: cache? != b"1",
+                is_logged: is_true(is_logged),
                 may_draw: is_true(may_draw),
             })
         };

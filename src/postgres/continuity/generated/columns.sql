@@ -28,7 +28,8 @@ SELECT attname, attrelid, atttypid, pg_catalog.format_type(atttypid, atttypmod),
             AND indnkeyatts = 1 AND indkey[0] = attnum
     ),
     (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()),
-    seqrelid, seqincrement, seqcache, pg_catalog.has_sequence_privilege(seqrelid, 'USAGE, UPDATE')
+    seqrelid, seqincrement, seqcache, pg_catalog.has_sequence_privilege(seqrelid, 'USAGE, UPDATE'),
+    (SELECT relpersistence = 'p' FROM pg_catalog.pg_class WHERE oid = seqrelid)
 FROM target
 JOIN pg_catalog.pg_class ON pg_class.oid = target.oid
 JOIN pg_catalog.pg_attribute AS attribute ON attrelid = pg_class.oid AND pg_catalog.int2gt(attnum, '0') AND NOT attisdropped

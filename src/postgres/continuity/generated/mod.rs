@@ -48,6 +48,8 @@ pub struct Seen<'a> {
     /// Its DataRow and CommandComplete frames, which may be cut short.
     pub replies: &'a [u8],
     pub may_have_lost_wal: bool,
+    /// Whatever was lost, the server has the WAL up to the end of this statement.
+    pub has_its_wal: bool,
     /// The run in which it is replayed.
     pub run: Arc<Run>,
 }
@@ -66,6 +68,7 @@ pub struct Keeper {
     dialect: Dialect,
     binding: Binding,
     may_have_lost_wal: bool,
+    has_its_wal: bool,
     redrawn: Redrawn,
     /// The text mentions `currval` or `lastval`.
     reads_sequences: bool,
@@ -96,6 +99,7 @@ impl Keeper {
             dialect: seen.dialect,
             binding: Binding::new(seen.types, seen.parameters)?,
             may_have_lost_wal: seen.may_have_lost_wal,
+            has_its_wal: seen.has_its_wal,
             redrawn: seen.run.redrawn().clone(),
             reads_sequences: tokens.iter().any(|token| token.names("currval lastval")),
             statements: statements.into(),
@@ -173,7 +177,8 @@ impl Keeper {
         statement.rewrite(columns, kept, &mut self.edits)?;
         let sequences = kept.iter().filter(|kept| kept.sequence().is_some()).map(|kept| {
             let repetition = statement.repetition(columns, kept.column(), &self.sql);
-            CatchUp::new(kept, repetition, self.may_have_lost_wal, self.redrawn.clone())
+            let has_survived = !self.may_have_lost_wal || self.has_its_wal && kept.sequence()?.is_logged;
+            CatchUp::new(kept, repetition, !has_survived, self.redrawn.clone())
         });
         let sequences: VecDeque<_> = sequences.collect::<Option<_>>()?;
         self.keeps_sequence_value |= !sequences.is_empty();

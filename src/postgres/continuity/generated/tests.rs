@@ -55,7 +55,16 @@ impl Server {
             }
         }
         let (may_have_lost_wal, run) = (self.may_have_lost_wal, self.run.clone());
-        Keeper::new(Seen { sql, dialect, types: NO_TYPES, parameters: None, replies: &replies, may_have_lost_wal, run })
+        Keeper::new(Seen {
+            sql,
+            dialect,
+            types: NO_TYPES,
+            parameters: None,
+            replies: &replies,
+            may_have_lost_wal,
+            has_its_wal: false,
+            run,
+        })
     }
 
     fn start(&self, sql: &str, seen: &str) -> Keeper {
@@ -79,9 +88,9 @@ impl Server {
                 let flag = |flag| if flag { 't' } else { 'f' };
                 let (is_unique, may_draw) = (flag(self.is_unique), flag(self.may_draw));
                 rows.extend([
-                    format!("id|9|20|int8|nextval('s')|{is_unique}|1|2|{}|{}|{may_draw}", self.increment, self.cache),
-                    "name|9|25|text||f|1||||".into(),
-                    format!("at|9|1082|date|{}|f|1||||", self.at_default),
+                    format!("id|9|20|int8|nextval('s')|{is_unique}|1|2|{}|{}|{may_draw}|t", self.increment, self.cache),
+                    "name|9|25|text||f|1|||||".into(),
+                    format!("at|9|1082|date|{}|f|1|||||", self.at_default),
                 ]);
             }
             self.statements.push(sql);

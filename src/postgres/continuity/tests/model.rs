@@ -131,6 +131,10 @@ impl Server {
         Reading { start: Start { flush_lsn: mark.flush_lsn, ..self.start }, mark, ..Reading::default() }
     }
 
+    pub fn recovered_to(&self) -> Option<u64> {
+        self.start.recovered_to
+    }
+
     pub fn status(&self, id: u64) -> Status {
         match self.commits().any(|it| it.id == id) {
             true => Status::Committed,

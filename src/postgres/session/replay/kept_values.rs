@@ -9,6 +9,7 @@ pub struct KeptValues {
     /// The position in the journal of the statement that `state` is about.
     position: Option<u64>,
     state: KeepState,
+    has_kept_id: bool,
 }
 
 #[derive(Default)]
@@ -26,7 +27,11 @@ impl KeptValues {
             self.state = Keeper::new(seen).map_or(KeepState::Unchanged, |keeper| KeepState::Running(Box::new(keeper)));
         }
         let step = match &mut self.state {
-            KeepState::Running(keeper) => keeper.next(),
+            KeepState::Running(keeper) => {
+                let step = keeper.next();
+                self.has_kept_id |= keeper.keeps_sequence_value();
+                step
+            }
             KeepState::Rewritten(sql) => Step::Send(Some(sql.clone())),
             KeepState::Unchanged => Step::Send(None),
         };
@@ -34,6 +39,11 @@ impl KeptValues {
             self.state = sql.clone().map_or(KeepState::Unchanged, KeepState::Rewritten);
         }
         step
+    }
+
+    /// Whether some statement has been given a value from a sequence.
+    pub fn has_kept_id(&self) -> bool {
+        self.has_kept_id
     }
 
     pub fn answered(&mut self, answer: Result<Vec<Row>, Notice>) {

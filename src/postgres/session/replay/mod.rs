@@ -120,8 +120,7 @@ impl LostTransaction {
     }
 
     pub fn size(&self) -> usize {
-        let rows = |record: &Record| record.rows.iter().map(|(_, rows)| rows.len()).sum::<usize>();
-        let record = self.record.as_ref().map_or(0, |record| record.messages.len() + rows(record));
+        let record = self.record.as_ref().map_or(0, |record| record.messages.len() + record.rows.size());
         let saved = self.saved.as_ref().map_or(0, |saved| saved.reader.size());
         record + saved + self.connection.size() + self.transcript.as_ref().map_or(0, |it| it.size())
     }
@@ -206,7 +205,7 @@ impl LostTransaction {
             (self.attempt.died_working && found.is_after_backend_crash, Hindrance::Crashes),
             (!found.keeps_commits && self.commit == Commit::NotSent, Hindrance::CommitsGone),
         ];
-        found.may_have_lost_wal |= self.finding.as_ref().is_some_and(|earlier| earlier.may_have_lost_wal);
+        self.finding.iter().for_each(|earlier| found.add(earlier));
         self.finding = Some(found);
         let objection = objections.into_iter().find_map(|(applies, hindrance)| applies.then_some(hindrance));
         self.hindrance.or(objection).map_or(Next::Acquire(self.lost_at), Next::GiveUp)
@@ -248,17 +247,14 @@ impl LostTransaction {
         true
     }
 
-    /// The position in the journal of the replayed message from which `remaining` bytes are left, and the rows that
-    /// the client saw of it, if it was a write that gave any.
-    fn rows(record: &Record, answered: usize, remaining: usize) -> Option<(u64, &[u8])> {
-        let position = record.start.position + answered.checked_sub(remaining)? as u64;
-        let index = record.rows.binary_search_by_key(&position, |(position, _)| *position).ok()?;
-        Some((position, &record.rows.get(index)?.1))
+    /// The position in the journal of the replayed message from which `remaining` bytes are left.
+    fn position(&self, remaining: usize) -> Option<u64> {
+        Some(self.record.as_ref()?.start.position + self.answered.checked_sub(remaining)? as u64)
     }
 
     /// Whether that message may have generated values to keep.
     pub fn has_rows(&self, remaining: usize) -> bool {
-        self.record.as_ref().and_then(|record| Self::rows(record, self.answered, remaining)).is_some()
+        self.record.as_ref().zip(self.position(remaining)).is_some_and(|(record, at)| record.rows.get(at).is_some())
     }
 
     /// The next step toward keeping them. The `parameters` of a Bind come with the types of its statement.
@@ -268,15 +264,27 @@ impl LostTransaction {
         (sql, dialect): (&[u8], Dialect),
         (types, parameters): (&[u8], Option<&[u8]>),
     ) -> Step {
-        let rows = self.record.as_ref().and_then(|record| Self::rows(record, self.answered, remaining));
-        let Some(((position, replies), found)) = rows.zip(self.finding.as_ref()) else { return Step::Send(None) };
+        let (Some(position), Some(record), Some(found)) = (self.position(remaining), &self.record, &self.finding)
+        else {
+            return Step::Send(None);
+        };
+        let Some(rows) = record.rows.get(position) else { return Step::Send(None) };
+        let (replies, has_its_wal) = (rows.replies(), rows.mark().is_some_and(|mark| found.has_wal_up_to(mark)));
         let (may_have_lost_wal, run) = (found.may_have_lost_wal, found.run.clone());
-        let step =
-            self.kept_values.step(position, Seen { sql, dialect, types, parameters, replies, may_have_lost_wal, run });
+        let seen = Seen { sql, dialect, types, parameters, replies, may_have_lost_wal, has_its_wal, run };
+        let step = self.kept_values.step(position, seen);
         if let Step::GiveUp(hindrance) = step {
             self.decision = Some(Next::GiveUp(hindrance));
         }
         step
+    }
+
+    /// Whether the next replayed statement may call `currval` or `lastval`. If not, the replay ends.
+    pub fn allows_reading_sequences(&mut self) -> bool {
+        if self.kept_values.has_kept_id() {
+            self.decision = Some(Next::GiveUp(Hindrance::GeneratedValue));
+        }
+        !self.kept_values.has_kept_id()
     }
 
     pub fn keeper_answered(&mut self, answer: Result<Vec<Row>, Notice>) {
@@ -323,7 +331,9 @@ impl LostTransaction {
         if !self.seen.is_empty() {
             client.state.reported = saved.reported;
         }
-        connection.into_iter().for_each(|connection| connection.replayed(self.losses + 1));
+        connection
+            .into_iter()
+            .for_each(|connection| connection.replayed(self.losses + 1, self.kept_values.has_kept_id()));
     }
 
     /// Puts the client back as it was at the loss, and gives the connection that it had then.

@@ -26,6 +26,7 @@ mod recording;
 mod remains;
 mod replies;
 mod residue;
+mod seen_rows;
 mod set_up;
 mod signals;
 mod splice;
@@ -323,8 +324,8 @@ impl ServerConnection {
     }
 
     /// A transaction that has been lost so many times has been replayed on it.
-    pub(super) fn replayed(&mut self, losses: u8) {
-        self.state.recording.replayed(losses);
+    pub(super) fn replayed(&mut self, losses: u8, has_kept_id: bool) {
+        self.state.recording.replayed(losses, has_kept_id);
     }
 
     /// The memory that it holds. Its settings are left out, since they are its client's.

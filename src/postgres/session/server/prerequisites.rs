@@ -75,6 +75,9 @@ impl<'a> Prerequisites<'a> {
         let Sql { facts, text, parameters } = sql;
         let mut pins = self.dirty.pins_of(facts, parameters.unwrap_or_default(), &self.client.state);
         if let Some(effects) = &facts.effects {
+            if effects.reads_sequences {
+                self.require_own_draws()?;
+            }
             if effects.changes_channels && !self.share_channels(text, pins)? {
                 pins.insert(Pin::Listen);
             }
@@ -100,6 +103,15 @@ impl<'a> Prerequisites<'a> {
             self.discard_foreign_sequences(parameters.is_none())?;
         }
         Ok(pins)
+    }
+
+    /// After a replay has supplied an id, `currval` and `lastval` would give another, or an error that code may catch.
+    fn require_own_draws(&mut self) -> Result<(), Obstacle> {
+        if self.client.lost.as_mut().is_some_and(|lost| lost.is_replaying() && !lost.allows_reading_sequences()) {
+            return Err(Obstacle::Wait);
+        }
+        let cause = "riprap replayed it, and currval and lastval do not know the ids that it kept (generated_value)";
+        if self.server.recording.has_kept_id() { Err(Signal::transaction_lost().because(cause).into()) } else { Ok(()) }
     }
 
     /// [`Self::meet`] and [`Self::note`] for a Query that cannot wait, because a server has most of it already.

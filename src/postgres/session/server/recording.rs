@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::journal::Journal;
+use super::seen_rows::SeenRows;
 use crate::postgres::continuity::Mark;
 use crate::postgres::session::client::{Client, Transaction};
 use crate::postgres::session::request::Request;
@@ -13,12 +14,11 @@ pub struct Recording {
     start: Option<Start>,
     /// The journal does not begin where the transaction does.
     is_partial: bool,
-    /// The DataRow and CommandComplete messages of each Query or Bind that wrote and gave rows, by its position.
-    rows: Vec<(u64, Vec<u8>)>,
-    row_bytes: usize,
-    is_full: bool,
+    rows: SeenRows,
     /// How often the transaction has been lost before.
     losses: u8,
+    /// Its replay supplied a value from a sequence, of which `currval` and `lastval` know nothing.
+    has_kept_id: bool,
 }
 
 /// The session at the start of a transaction. Its settings change only afterwards.
@@ -34,7 +34,7 @@ pub struct Start {
 pub struct Record {
     pub start: Start,
     pub messages: Vec<u8>,
-    pub rows: Vec<(u64, Vec<u8>)>,
+    pub rows: SeenRows,
 }
 
 /// How far a lost transaction's commit had got.
@@ -58,7 +58,7 @@ pub enum Commit {
 
 impl Recording {
     pub fn size(&self) -> usize {
-        self.row_bytes
+        self.rows.size()
     }
 
     /// Begins at `request`, before its first reply, unless the transaction is being recorded already.
@@ -79,19 +79,10 @@ impl Recording {
         client.writer.record();
     }
 
-    /// Keeps `replies` to the message at `position`. A command tag alone starts no entry, unless it `precedes_more`.
-    pub fn keep(&mut self, position: u64, replies: &[u8], precedes_more: bool, limit: usize) {
-        const ENTRY: usize = 64;
-        self.is_full |= self.row_bytes + replies.len() > limit;
-        if self.is_full || self.start.is_none() {
-            return;
-        }
-        match self.rows.last_mut().filter(|(latest, _)| *latest == position) {
-            Some((_, kept)) => kept.extend(replies),
-            None if precedes_more => self.rows.push((position, replies.to_vec())),
-            None => return,
-        }
-        self.row_bytes += replies.len() + ENTRY;
+    /// `None` unless a transaction is being recorded.
+    #[inline]
+    pub fn rows(&mut self) -> Option<&mut SeenRows> {
+        self.start.is_some().then_some(&mut self.rows)
     }
 
     /// The client is getting the ReadyForQuery of `request`, inside a block. `next` is where the next request starts.
@@ -115,7 +106,7 @@ impl Recording {
     }
 
     pub fn drop_rows(&mut self) {
-        (self.rows, self.row_bytes, self.is_full) = (Vec::new(), 0, self.start.is_some());
+        self.rows = if self.start.is_some() { SeenRows::full() } else { SeenRows::default() };
     }
 
     pub fn is_partial(&self) -> bool {
@@ -127,14 +118,17 @@ impl Recording {
     }
 
     /// The transaction goes on here after so many `losses`.
-    pub fn replayed(&mut self, losses: u8) {
-        self.losses = losses;
+    pub fn replayed(&mut self, losses: u8, has_kept_id: bool) {
+        (self.losses, self.has_kept_id) = (losses, has_kept_id);
+    }
+
+    pub fn has_kept_id(&self) -> bool {
+        self.has_kept_id
     }
 
     pub fn take_record(&mut self, journal: &Journal) -> Option<Record> {
         let start = self.start.clone().filter(|_| !self.is_partial)?;
         let messages = journal.since(start.position)?.to_vec();
-        self.rows.sort_by_key(|(position, _)| *position);
         Some(Record { start, messages, rows: std::mem::take(&mut self.rows) })
     }
 }

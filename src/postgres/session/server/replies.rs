@@ -17,7 +17,7 @@ use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::sql::Begin;
 use crate::postgres::wire::backend::*;
 use crate::postgres::wire::frontend::SYNC;
-use crate::postgres::wire::{Frame, Malformed, Notice, SqlState, measure, text};
+use crate::postgres::wire::{Frame, Malformed, Notice, SqlState, text};
 
 pub struct ReplyRouter<'a> {
     client: &'a mut Client,
@@ -59,7 +59,7 @@ impl ReplyHandler for ReplyRouter<'_> {
         self.client.writer.forward(bytes);
         if let Some(request) = self.pipeline.oldest_request() {
             request.has_replies = true;
-            if request.may_write && matches!(measure(bytes), Ok(Some((DATA_ROW, length))) if length <= bytes.len()) {
+            if request.may_write && bytes.first() == Some(&DATA_ROW) {
                 self.keep(bytes, true);
             }
         }
@@ -67,6 +67,9 @@ impl ReplyHandler for ReplyRouter<'_> {
 
     fn forward_rest(&mut self, bytes: &[u8]) {
         self.client.writer.forward_rest(bytes);
+        if let Some(rows) = self.server.recording.rows() {
+            rows.keep_rest(bytes, self.client.state.config.max_journal);
+        }
     }
 }
 
@@ -125,7 +128,9 @@ impl<'a> ReplyRouter<'a> {
             _ if !request.is_extended => (request.start, are_rows || request.statements > 1),
             _ => return,
         };
-        self.server.recording.keep(position, replies, precedes_more, self.client.state.config.max_journal);
+        if let Some(rows) = self.server.recording.rows() {
+            rows.keep(position, replies, precedes_more, self.client.state.config.max_journal);
+        }
     }
 
     /// Whether the client gets this notification through the pool's listening connection.
@@ -159,6 +164,7 @@ impl<'a> ReplyRouter<'a> {
                 let Purpose::Mark(question) = &expected.purpose else { return Err(unexpected()) };
                 let mark = self.server.marks.answered(question, body).ok_or_else(unexpected)?;
                 self.server.backend.iter().for_each(|backend| backend.run.observe(&mark));
+                self.server.recording.rows().into_iter().for_each(|rows| rows.marked(mark));
             }
             DATA_ROW if matches!(expected.purpose, Purpose::ShowTimeout) => {
                 let value = row(body).and_then(|row| row.into_iter().next()?).ok_or_else(unexpected)?;

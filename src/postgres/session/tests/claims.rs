@@ -3,11 +3,12 @@
 //! Drivers do not read riprap's hints. Npgsql and EF Core run a request again if its SQLSTATE is on
 //! their list, and PDO ignores some errors and takes any command tag of a `COMMIT` for success.
 
+use std::collections::HashSet;
 use std::mem::take;
 
 use super::model::number;
 use super::{Harness, Script, retry, summary};
-use crate::postgres::wire::{Notice, frames, text};
+use crate::postgres::wire::{Notice, backend, frames, text};
 
 /// The codes that riprap gives its own errors, and after which a driver sends the work again.
 const RETRIED: [&[u8; 5]; 5] = [b"08001", b"08006", b"40001", b"53300", b"57P01"];
@@ -63,8 +64,12 @@ pub fn check(harness: &Harness, requests: &[Script]) {
     for write in beliefs.committed.iter().filter(|write| !storage.vanished.contains(write)) {
         assert_eq!(times(write), 1, "{write} did not commit, yet: {heard}");
     }
-    for (_, row) in replies.iter().filter(|(tag, _)| *tag == b'D') {
-        if let Some((number, seen)) = text(row.get(6..).unwrap_or_default()).split_once('=') {
+    let ids = storage.committed_ids();
+    assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len(), "two rows have one id after {heard}");
+    assert!(!heard.contains("23505"), "a generated id was taken: {heard}");
+    for row in replies.iter().filter(|(tag, _)| *tag == b'D').filter_map(|(_, body)| backend::row(body)) {
+        let fields: Vec<_> = row.iter().flatten().map(|field| text(field)).collect();
+        if let Some((number, seen)) = fields.join("=").split_once('=') {
             let committed = storage.committed_value(number.parse().unwrap());
             assert!(
                 committed.is_none_or(|value| value.to_string() == seen),

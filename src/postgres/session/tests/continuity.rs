@@ -21,7 +21,12 @@ fn shapes(number: u32) -> Vec<Vec<Script>> {
     let [first, second] = [number, number + 1].map(|number| format!("INSERT INTO t VALUES ({number})"));
     let (read, name) = (format!("SELECT {}, total FROM t", number + 2), format!("s{number}"));
     let synced = |sql: &str| run(sql) + sync();
+    let [order, line] = [number, number + 1].map(|n| format!("INSERT INTO numbered (n) VALUES ({n}) RETURNING n, id"));
     vec![
+        vec![query(&order)],
+        vec![query("BEGIN"), query(&order), query(&read), query(&line), query("COMMIT")],
+        vec![query(&format!("BEGIN; {order}; {line}")), query("COMMIT")],
+        vec![run("BEGIN") + parse(&name, &order) + bind(&name) + execute(&order) + synced(&line), synced("COMMIT")],
         vec![query(&first)],
         vec![query(&format!("{first}; {second}"))],
         vec![synced(&first)],
@@ -124,6 +129,7 @@ fn simulate(seed: u64, judge: fn(&Inquiry, &Evidence) -> Verdict) -> Vec<Outcome
     let (mut harness, mut rng, mut sent) = (harness(), Rng::with_seed(seed), Vec::new());
     harness.pool.borrow_mut().judge = Some(judge);
     let calm = rng.choice([15, 40, 120]).unwrap();
+    harness.database.borrow_mut().allows_duplicate_ids = rng.bool();
     for number in (1001..1060).step_by(3) {
         let mut request = Script::default();
         for part in rng.choice(shapes(number)).unwrap() {
@@ -131,8 +137,12 @@ fn simulate(seed: u64, judge: fn(&Inquiry, &Evidence) -> Verdict) -> Vec<Outcome
             while step(&mut harness, rng.choice([9, 60, usize::MAX]).unwrap()) {
                 match rng.u32(..calm) {
                     0 => harness.cut(),
-                    1 => properties::suffer(&mut harness, &mut rng),
+                    1 => {
+                        properties::suffer(&mut harness, &mut rng);
+                        (0..rng.u8(..3)).for_each(|_| harness.database.borrow_mut().storage.stranger_takes_id());
+                    }
                     2 => harness.database.borrow_mut().storage.stranger(rng.u8(..4) == 0),
+                    3 => harness.database.borrow_mut().storage.stranger_takes_id(),
                     _ => {}
                 }
             }
@@ -157,7 +167,9 @@ fn no_write_is_lost_or_doubled_and_no_value_changes() {
     let (lost, unknown) = (Outcome::Lost, Outcome::Unknown);
     let all = [Outcome::Committed, Outcome::Replayed, unknown(Hindrance::NoEvidence), lost(Hindrance::Diverged)];
     let is_quick_set = std::env::var("SEEDS").is_err();
-    for outcome in all.into_iter().chain([lost(Hindrance::CommitsGone)]).filter(|_| is_quick_set) {
+    for outcome in
+        all.into_iter().chain([Hindrance::CommitsGone, Hindrance::GeneratedValue].map(lost)).filter(|_| is_quick_set)
+    {
         assert!(outcomes.borrow().contains(&outcome), "{outcome:?} never happened");
     }
 }
@@ -170,7 +182,14 @@ fn the_simulation_catches_planted_bugs() {
     };
     let replays_every_commit =
         |inquiry: &Inquiry, evidence: &Evidence| judge(&Inquiry { commit: None, ..inquiry.clone() }, evidence);
-    for bug in [trusts_the_status, replays_every_commit] {
+    let trusts_sequences = |inquiry: &Inquiry, evidence: &Evidence| {
+        let mut verdict = judge(inquiry, evidence);
+        if let Verdict::Found(Finding::NotCommitted(found)) = &mut verdict {
+            found.may_have_lost_wal = false;
+        }
+        verdict
+    };
+    for bug in [trusts_the_status, replays_every_commit, trusts_sequences] {
         assert!((0..300).any(|seed| catch_unwind(|| simulate(seed, bug)).is_err()));
     }
 }

@@ -1,5 +1,6 @@
 //! A small Postgres: the protocol's rules, and a record of what really ran and committed.
 
+mod numbered;
 mod protocol;
 mod sql;
 mod storage;
@@ -34,6 +35,8 @@ pub struct Database {
     pub is_standby: bool,
     /// The catalog does not admit that `f()` writes.
     pub hides_writes: bool,
+    /// No unique index covers `numbered.id`.
+    pub allows_duplicate_ids: bool,
     pub has_late_function: bool,
     /// The queries of surveys fail.
     pub hides_catalog: bool,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::storage::Work;
-use super::{Database, number};
+use super::{Database, number, numbered};
 use crate::net::Buffer;
 use crate::postgres::session::tests::LARGE;
 use crate::postgres::wire::backend::Status;
@@ -92,6 +92,7 @@ impl Engine {
                 self.commit();
                 "ROLLBACK"
             }
+            ["INSERT", _, "numbered", .., "RETURNING", "n,", "id"] => self.insert_returning(sql, out)?,
             ["INSERT", _, "numbered", ..] => {
                 self.drawn = Some((self.client, true));
                 self.insert(number.unwrap()).map(|()| "INSERT 0 1")?
@@ -224,6 +225,19 @@ impl Engine {
             (self.has_lock && sql.contains("pg_locks")).then(|| tell("pin", "advisory_lock", None));
         } else if sql.starts_with("DO $$") {
             self.drawn.take_if(|(_, is_in_transaction)| !*is_in_transaction);
+        } else if sql.starts_with("WITH target") {
+            numbered::columns(!self.database.borrow().allows_duplicate_ids)
+                .iter()
+                .for_each(|column| _ = row(out, column));
+        } else if sql.starts_with("WITH RECURSIVE drawn") {
+            let after = |text| number(sql.rsplit_once(text).unwrap().1).unwrap() as usize;
+            for _ in 0..after("LIMIT") {
+                let value = self.database.borrow_mut().storage.draw();
+                row(out, &[Some(value.to_string())]);
+                if value >= after("(value, ") {
+                    break;
+                }
+            }
         } else if sql.contains("WITH RECURSIVE") {
             let writes = sql.contains("decode('66'") && !self.database.borrow().hides_writes;
             row(out, &[Some(if writes { "t" } else { "f" })]);
@@ -247,6 +261,22 @@ impl Engine {
         }
         self.database.borrow_mut().storage.write(&mut self.work, number);
         Ok(())
+    }
+
+    /// The row's id is the last string in `sql`, if it has one.
+    fn insert_returning(&mut self, sql: &str, out: &mut Buffer) -> Result<&'static str, Notice> {
+        let number = number(sql).unwrap();
+        self.insert(number)?;
+        let mut database = self.database.borrow_mut();
+        let id = sql.rsplit('\'').nth(1).map_or_else(|| database.storage.draw(), |id| id.parse().unwrap());
+        let is_taken = self.work.ids.contains(&id) || database.storage.committed_ids().contains(&id);
+        if is_taken && !database.allows_duplicate_ids {
+            return Err(error("23505", "duplicate key"));
+        }
+        self.work.ids.push(id);
+        self.work.values.push((number, id));
+        row(out, &[Some(number.to_string()), Some(id.to_string())]);
+        Ok("INSERT 0 1")
     }
 
     pub fn commit(&mut self) {

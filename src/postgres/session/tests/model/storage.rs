@@ -1,5 +1,6 @@
 //! What outlives a connection: the WAL, and what each transaction in it wrote and read.
 
+use super::numbered::Sequence;
 use crate::postgres::continuity::tests::model::{Outage, Server as Wal, Transaction};
 use crate::postgres::continuity::{Backend, Evidence, Inquiry, Process, Runs, Status, SynchronousCommit};
 
@@ -9,6 +10,7 @@ const LEVEL: SynchronousCommit = SynchronousCommit::On;
 pub struct Storage {
     pub wal: Wal,
     runs: Runs,
+    sequence: Sequence,
     /// How many outages there have been. A connection from before the latest is dead.
     pub outages: u32,
     commits: Vec<Committed>,
@@ -28,6 +30,8 @@ pub struct Work {
     written: Vec<u32>,
     /// The values that its statements gave, by their numbers.
     pub values: Vec<(u32, usize)>,
+    /// The ids of its rows in `numbered`.
+    pub ids: Vec<usize>,
 }
 
 impl Storage {
@@ -78,8 +82,23 @@ impl Storage {
         self.commit(work);
     }
 
+    pub fn draw(&mut self) -> usize {
+        self.sequence.draw(&mut self.wal)
+    }
+
+    /// Such a client adds a row to `numbered`.
+    pub fn stranger_takes_id(&mut self) {
+        let work = Work { ids: vec![self.draw()], transaction: Some(self.wal.begin(1)), ..Work::default() };
+        self.commit(work);
+    }
+
+    pub fn committed_ids(&self) -> Vec<usize> {
+        self.commits.iter().flat_map(|commit| commit.work.ids.clone()).collect()
+    }
+
     pub fn suffer(&mut self, outage: Outage) {
         self.wal.suffer(outage);
+        self.wal.recovered_to().into_iter().for_each(|end| self.sequence.recover(end));
         self.outages += 1;
         let (kept, lost) = self.commits.drain(..).partition(|commit| self.wal.has_committed(commit.transaction));
         self.commits = kept;

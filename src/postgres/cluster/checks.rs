@@ -54,7 +54,9 @@ impl Checks {
             CheckEnd::Refused => AFTER_REFUSAL,
             CheckEnd::WrongPassword => AFTER_WRONG_PASSWORD,
         };
-        self.0[index] = Check::Due(now + pause);
+        // The pause counts from the start, so that a check that met a silent server does not delay the next.
+        let began = if let Check::Running { since, .. } = self.0[index] { since } else { now };
+        self.0[index] = Check::Due(now.max(began + pause));
     }
 
     /// A dial has compared all the servers, which is as good as a check of each.
@@ -100,7 +102,8 @@ mod tests {
         assert!(!checks.holds(0, at(2500)) && !checks.holds(0, at(9000)), "a check that began in time");
 
         checks.end(0, CheckEnd::Done, at(9000));
-        assert!(!checks.holds(0, at(12_999)) && checks.holds(0, at(13_000)));
+        assert!(checks.is_due(0, at(9000)));
+        assert!(!checks.holds(0, at(10_999)) && checks.holds(0, at(11_000)));
         checks.begin(0, at(60_000));
         assert!(checks.holds(0, at(60_999)) && !checks.holds(0, at(61_000)));
         assert!(!checks.are_current(at(61_000)));

@@ -26,6 +26,7 @@ use crate::postgres::wire::SqlState;
 
 /// Once a usable server has answered, how long a client waits for a better one.
 const WAIT_FOR_BETTER: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a dial that takes long looks whether riprap has moved on.
 const POLL: Duration = Duration::from_millis(250);
 
@@ -211,6 +212,7 @@ impl Finder {
         let change = state.choice.adopt(server);
         if change != Change::None {
             state.aliases.clear();
+            self.logins.outdate(began);
         }
         if self.target == Target::Primary && change != Change::None {
             self.monitor.primary_changed(began);
@@ -273,9 +275,9 @@ impl Finder {
             self.state.lock().checks.end(index, CheckEnd::Refused, Instant::now());
             return CheckEnd::Refused;
         };
-        let (began, limit) = (Instant::now(), step_timeout(login));
-        let dials = self.dial_every_address(index, login).take_until(sleep(limit * 2)).boxed();
-        let (found, failures) = self.gather(dials, limit).await;
+        let began = Instant::now();
+        let dials = self.dial_every_address(index, login).take_until(sleep(CHECK_TIMEOUT)).boxed();
+        let (found, failures) = self.gather(dials, CHECK_TIMEOUT).await;
         let is_wrong_password = |it: &Failure| match &it.error {
             DialError::Refused(error) => error.code() == SqlState::INVALID_PASSWORD,
             _ => false,

@@ -29,6 +29,8 @@ struct Pending {
     began: Instant,
     /// It is overdue, although its server answers.
     is_hung: bool,
+    /// riprap has since moved to another server, which may be what now answers at `address`.
+    is_outdated: bool,
     /// When its caller stopped waiting.
     abandoned: Option<Instant>,
 }
@@ -74,14 +76,20 @@ impl Logins {
 
     /// The logins that hang at `address`, or at any if that is `None`, each with when it began.
     pub fn hung(&self, address: Option<SocketAddr>) -> Vec<(Arc<Login>, Instant)> {
-        let is_hung = |it: &&Pending| it.is_hung && address.is_none_or(|address| address == it.address);
+        let is_hung =
+            |it: &&Pending| it.is_hung && !it.is_outdated && address.is_none_or(|address| address == it.address);
         self.0.lock().iter().filter(is_hung).map(|it| (it.login.clone(), it.began)).collect()
+    }
+
+    /// Stops counting the logins that began before the dial which has found another server.
+    pub fn outdate(&self, before: Instant) {
+        self.0.lock().iter_mut().for_each(|it| it.is_outdated |= it.began < before);
     }
 
     /// When another login may start, unless it need not wait.
     fn next_turn(&self, address: SocketAddr, login: &Login) -> Option<Instant> {
         let all = self.0.lock();
-        let alike = all.iter().filter(|it| it.address == address && it.login.is_like(login));
+        let alike = all.iter().filter(|it| !it.is_outdated && it.address == address && it.login.is_like(login));
         let abandoned = alike.filter_map(|it| it.abandoned);
         let doublings = abandoned.clone().count().checked_sub(2)?;
         Some(abandoned.max()? + FIRST_PAUSE * (1 << doublings.min(16)))
@@ -90,7 +98,15 @@ impl Logins {
     fn add(&self, address: SocketAddr, login: Arc<Login>) -> Entry {
         let mut all = self.0.lock();
         let id = all.last().map_or(0, |last| last.id + 1);
-        all.push(Pending { login, address, id, began: Instant::now(), is_hung: false, abandoned: None });
+        all.push(Pending {
+            login,
+            address,
+            id,
+            began: Instant::now(),
+            is_hung: false,
+            is_outdated: false,
+            abandoned: None,
+        });
         Entry { logins: self.clone(), id }
     }
 }
@@ -102,7 +118,8 @@ impl Entry {
 
     async fn until_server_is_silent(&self, address: SocketAddr, login: &Login) {
         sleep(step_timeout(login) / 2).await;
-        while is_answering(address, login).await {
+        let is_unwanted = |it: &Pending| it.id == self.id && it.is_outdated && it.abandoned.is_some();
+        while !self.logins.0.lock().iter().any(is_unwanted) && is_answering(address, login).await {
             self.update(|pending| pending.is_hung = true);
             sleep(step_timeout(login)).await;
         }

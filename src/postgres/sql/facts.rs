@@ -21,6 +21,8 @@ pub struct Facts {
     pub draws: Draws,
     /// Some statement may send a notification.
     pub notifies: bool,
+    /// Some statement is a `NOTIFY`, the only write that takes no snapshot.
+    pub has_notify: bool,
     /// Some statement calls `pg_backend_pid()` itself.
     pub names_backend: bool,
     /// Some statement may use a temporary table, even one that is dropped at commit.

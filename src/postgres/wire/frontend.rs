@@ -6,6 +6,7 @@ use crate::net::Buffer;
 
 pub const PASSWORD: u8 = b'p';
 pub const FLUSH: &[u8] = b"H\0\0\0\x04";
+pub const COPY_FAIL: &[u8] = b"f\0\0\0\x05\0";
 pub const SYNC: &[u8] = b"S\0\0\0\x04";
 pub const TERMINATE: &[u8] = b"X\0\0\0\x04";
 

@@ -46,7 +46,9 @@ pub fn assess(cause: &Cause, transaction: &Transaction, lost: &Unanswered<'_>) -
     if commits {
         return match lost.commit.filter(|_| first.commit_at.is_some() && !path.commits_part_way) {
             Some(_) if first.has_committed => Ok(Commit::Confirmed),
-            _ if transaction.status() == Status::Failed && first.only_delimits() && later.is_empty() => Err(None),
+            _ if transaction.status() == Status::Failed && first.only_delimits() => {
+                Err((!later.is_empty()).then_some(Hindrance::Pipelined))
+            }
             commit => commit.ok_or(Some(Hindrance::NoTransactionId)),
         };
     }

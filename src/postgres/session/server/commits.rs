@@ -69,7 +69,8 @@ impl Committer<'_> {
         } else if !facts.may_write {
             return Ok(Guard::None);
         } else if facts.flow.path(inside).inside {
-            let marks = !facts.copies_in && self.may_be_last(self.server.marks.unfinished() + 1);
+            let has_snapshot = !facts.has_notify || self.server.marks.has_snapshot();
+            let marks = has_snapshot && !facts.copies_in && self.may_be_last(self.server.marks.unfinished() + 1);
             return Ok(if marks { Guard::Mark } else { Guard::None });
         }
         let requests = self.pipeline.requests();
@@ -113,7 +114,7 @@ impl Committer<'_> {
     pub fn before_sync(&mut self, has_more: bool) -> Result<(), Obstacle> {
         let Some(inside) = self.is_inside().filter(|_| !self.pipeline.request().has_failed) else { return Ok(()) };
         let (position, flow, marks) = (self.pipeline.journal().end(), self.pipeline.request().flow, &self.server.marks);
-        if inside && marks.is_due() && self.may_be_last(marks.unfinished()) {
+        if inside && marks.is_due() && marks.has_snapshot() && self.may_be_last(marks.unfinished()) {
             self.ask(position);
         } else if !inside && flow.is_plain && !marks.is_external() {
             if marks.is_due() {
@@ -136,6 +137,9 @@ impl Committer<'_> {
         {
             return Ok(false);
         }
+        if self.is_alone() && !self.dirty.readable_settings(&self.client.state).is_empty() {
+            self.server.marks.require();
+        }
         // A question that fails would have the server skip the commit, which must end an aborted transaction.
         if self.is_alone() && self.pipeline.status() != Status::Failed && self.server.marks.is_due() {
             self.ask(self.pipeline.journal().end());
@@ -154,7 +158,7 @@ impl Committer<'_> {
     }
 
     fn ask(&mut self, position: u64) {
-        let question = self.server.marks.ask(position, self.dirty.readable_settings());
+        let question = self.server.marks.ask(position, self.dirty.readable_settings(&self.client.state));
         self.pipeline.last_request().holds_replies = true;
         let sql = question.sql();
         self.statements.run_own(self.pipeline, &sql, Purpose::Mark(Box::new(question)), self.dirty.ran_unreadable());

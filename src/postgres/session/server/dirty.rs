@@ -277,9 +277,11 @@ impl DirtyState {
 
     /// The settings that may have changed, if their values are all there is to know of the session. Otherwise none.
     #[inline]
-    pub fn readable_settings(&self) -> Vec<Box<[u8]>> {
+    pub fn readable_settings(&self, state: &SessionState) -> Vec<Box<[u8]>> {
         let is_simple = self.needs_sync && self.guesses.is_none() && self.pins.with(self.possible_pins).is_empty();
-        let is_simple = is_simple && self.settings.len() <= 32 && self.settings.values().all(|it| !it.is_unrestored);
+        let lacks_startup_value =
+            self.settings.iter().any(|(name, it)| it.is_unrestored && state.login.settings.get(name).is_some());
+        let is_simple = is_simple && self.settings.len() <= 32 && !lacks_startup_value;
         if is_simple { self.settings.keys().cloned().collect() } else { Vec::new() }
     }
 

@@ -142,6 +142,13 @@ impl<'a> Forwarder<'a> {
                 self.pipeline.output().push(frontend::FLUSH);
                 self.pipeline.set_copying(false);
             }
+            // The journal has no end for a COPY that failed. If the server has no such error this time, it gets another.
+            _ if self.client.lost.is_some() => {
+                self.pipeline.output().push(frontend::COPY_FAIL);
+                self.pipeline.output().push(frontend::FLUSH);
+                self.pipeline.set_copying(false);
+                return Ok(Step::Hold);
+            }
             Message::Sync | Message::Flush => {}
             Message::Terminate => return Ok(Step::Terminate),
             _ => return Err(Malformed(format!("unexpected message type 0x{:02X} during COPY from stdin", frame.tag))),
@@ -630,7 +637,7 @@ impl<'a> Forwarder<'a> {
     fn note_statements(&mut self, facts: &Facts) {
         let request = self.pipeline.request();
         request.add_statements(facts);
-        request.may_write |= self.server.marks.note(facts, facts.effects.is_some() && self.dirty.needs_sync());
+        request.may_write |= self.server.marks.note(facts, self.dirty.needs_sync());
         if let Kind::Begin(modes) = facts.first {
             self.client.transaction.set_modes(modes);
         }

@@ -34,6 +34,7 @@ struct Traits {
     notifies: bool,
     is_external: bool,
     sets_locally: bool,
+    has_snapshot: bool,
     /// The transaction had no id until riprap gave it one.
     only_notified: bool,
 }
@@ -70,16 +71,34 @@ impl Question {
 }
 
 impl Marks {
-    /// Notes a statement that is being sent, and says whether it outdates the mark. Once the transaction has written,
-    /// a statement that `changes_session` does too.
+    /// Notes a statement that is being sent, and says whether it outdates the mark. Once the transaction may have written,
+    /// so does a statement that may change a session that `is_dirty`, or may be the first to really write.
     #[inline]
-    pub fn note(&mut self, facts: &Facts, changes_session: bool) -> bool {
+    pub fn note(&mut self, facts: &Facts, is_dirty: bool) -> bool {
         self.traits.notifies |= facts.notifies;
         self.traits.is_external |= facts.is_external;
         self.traits.sets_locally |= facts.sets_locally;
-        let outdates = facts.may_write || (changes_session && self.unfinished() > 0);
+        self.traits.has_snapshot |= facts.may_write && !facts.has_notify;
+        let outdates = facts.may_write || (self.unfinished() > 0 && self.is_outdated_by(facts, is_dirty));
         self.sent += u64::from(outdates);
         outdates
+    }
+
+    fn is_outdated_by(&self, facts: &Facts, is_dirty: bool) -> bool {
+        // `ROLLBACK TO` undoes settings, and `FETCH` runs a query that was declared earlier.
+        let may_revisit = !facts.flow.is_plain && !facts.flow.delimits;
+        let has_id = self.latest.as_ref().is_some_and(|marked| marked.mark.xid.is_some());
+        (is_dirty && facts.effects.is_some()) || (may_revisit && (is_dirty || !has_id))
+    }
+
+    /// Has a mark read although nothing was written, for the settings that come with it.
+    pub fn require(&mut self) {
+        self.sent += u64::from(self.unfinished() == 0);
+    }
+
+    /// Whether a write has taken the transaction's snapshot. Otherwise the question would, and too early.
+    pub fn has_snapshot(&self) -> bool {
+        self.traits.has_snapshot
     }
 
     pub fn sent(&self) -> u64 {

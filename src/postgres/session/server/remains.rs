@@ -59,7 +59,9 @@ impl Remains {
             if has_replies { first.commit_at.unwrap_or(next_start) } else { first.start }
         });
         let record = server.recording.take_record(pipeline.journal());
-        let has_own_timeout = dirty.own_timeout().is_some() || client.state.settings.query_timeout().is_some();
+        let has_own_timeout = dirty.own_timeout().is_some()
+            || client.state.settings.query_timeout().is_some()
+            || requests.iter().any(|request| request.timeout.is_some());
         let may_have_run_more = commit != Commit::NotSent && requests.iter().skip(1).any(|it| it.flow.uses_data());
         let hindrances = [
             (!config.replay_transactions, Hindrance::Disabled),

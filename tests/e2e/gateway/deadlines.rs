@@ -2,6 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
+
+use crate::harness::frontend::*;
 use crate::harness::{Database, Postgres, REPORTING, Relay, Riprap};
 
 const ROW: &str = "CREATE TABLE t AS SELECT 0 AS n";
@@ -169,4 +172,73 @@ async fn the_silence_rule_returns_with_a_reset() {
     client.run("BEGIN; SET LOCAL statement_timeout = 0; COMMIT").await;
     relay.go_silent_at("UPDATE");
     client.query("UPDATE t SET n = 1").await.assert_signal("08R07", "unknown", "outcome_unknown");
+}
+
+#[tokio::test]
+async fn a_hung_server_is_given_up_after_the_clients_own_timeout_and_the_grace() {
+    let db = Database::shared().await;
+    let relay = Relay::to(&db).await;
+    // Only the client's own timeout can end a wait before the test's patience does.
+    let riprap = Riprap::start(&relay, "query_timeout = '10m'\noutage_timeout = '10m'").await;
+    let cases = [
+        (&["SET statement_timeout = '2s'", "BEGIN", "SELECT 1"][..], "SELECT 2"),
+        (&["BEGIN", "SET LOCAL statement_timeout = '2s'", "SELECT 1"], "SELECT 2"),
+        (&["BEGIN", "SELECT set_config('statement_timeout', '2s', true)", "SELECT 1"], "SELECT 2"),
+        (&["BEGIN", "SELECT 1"], "SET LOCAL statement_timeout = '2s'; SELECT 2"),
+        (&["BEGIN", "SELECT 1"], "SET statement_timeout = 2000; SELECT 2"),
+    ];
+    let mut clients = db.via(&riprap).wires(cases.len()).await;
+    for (client, (before, _)) in clients.iter_mut().zip(cases) {
+        for sql in before {
+            client.run(sql).await;
+        }
+    }
+
+    relay.go_silent();
+    let sent = Instant::now();
+    let waits = clients.iter_mut().zip(cases).map(async |(client, (_, sql))| {
+        let reply = client.query(sql).await;
+        reply.assert_signal("40001", "transaction", "transaction_lost").assert_status('E');
+        assert!(reply.error().detail().ends_with("(timed_out)"), "{reply:?}");
+        assert!(sent.elapsed() >= Duration::from_secs(7), "{sql} was given up after {:?}", sent.elapsed());
+    });
+    join_all(waits).await;
+}
+
+#[tokio::test]
+async fn a_commit_gets_the_query_deadline_even_if_the_clients_own_is_shorter() {
+    let db = Database::shared().await;
+    db.run(
+        "CREATE TABLE t (n int);
+         CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(7); RETURN NULL; END';
+         CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION slow()",
+    )
+    .await;
+    let riprap = Riprap::start(&db, REPORTING).await;
+    let mut client = db.via(&riprap).wire().await;
+    client.run("BEGIN; INSERT INTO t VALUES (1); SET statement_timeout = '1s'").await;
+    assert_eq!(client.run("COMMIT").await.commands(), ["COMMIT"]);
+}
+
+#[tokio::test]
+async fn a_timeout_that_is_raised_by_bound_parameters_is_kept() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "query_timeout = '1s'").await;
+    let raise =
+        [parse("", "SELECT set_config($1, $2, true)"), bind("", "", &["statement_timeout", "5min"]), execute("")];
+    let (raise, sleep) = (raise.concat(), statement("SELECT pg_sleep(7)"));
+    let mut clients = db.via(&riprap).wires(3).await;
+    for client in &mut clients {
+        client.run("BEGIN").await;
+    }
+    for client in &mut clients[..2] {
+        client.request([&raise, &sync()]).await.ok();
+    }
+    clients[0].start("SELECT pg_sleep(7)").await;
+    clients[1].send([&sleep, &sync()]).await;
+    clients[2].send([&raise, &sleep, &sync()]).await;
+    for client in &mut clients {
+        client.reply().await.ok().assert_status('T');
+    }
+    assert!(!riprap.log().contains("connection_failed"));
 }

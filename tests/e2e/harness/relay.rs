@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use memchr::memmem;
@@ -25,6 +26,7 @@ struct Network {
     black_holed: usize,
     trigger: Option<Trigger>,
     arrivals: Vec<Instant>,
+    round_trips: AtomicUsize,
 }
 
 /// What happens to the next request that holds `marker`.
@@ -60,6 +62,7 @@ impl Relay {
             black_holed: 0,
             trigger: None,
             arrivals: Vec::new(),
+            round_trips: AtomicUsize::new(0),
         }));
         let address = listener.local_addr().unwrap();
         let task = tokio::spawn(accept(listener, network.clone()));
@@ -141,6 +144,11 @@ impl Relay {
         self.network.borrow().arrivals.clone()
     }
 
+    /// How often a request has followed an answer, on all connections together.
+    pub fn round_trips(&self) -> usize {
+        self.network.borrow().round_trips.load(Ordering::Relaxed)
+    }
+
     fn set_trigger(&self, marker: &str, fault: Fault) {
         let trigger = Trigger { marker: marker.into(), fault };
         self.network.send_modify(|network| network.trigger = Some(trigger));
@@ -188,6 +196,7 @@ async fn forward(mut client: TcpStream, network: &watch::Sender<Network>) -> io:
     server.set_nodelay(true)?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
     let lose_answer = watch::Sender::new(false);
+    let is_answered = AtomicBool::new(false);
     let requests = async {
         let mut buffer = vec![0; 64 * 1024];
         loop {
@@ -204,6 +213,9 @@ async fn forward(mut client: TcpStream, network: &watch::Sender<Network>) -> io:
             if fault == Some(Fault::LoseAnswer) {
                 lose_answer.send_replace(true);
             }
+            if is_answered.swap(false, Ordering::Relaxed) {
+                network.borrow().round_trips.fetch_add(1, Ordering::Relaxed);
+            }
             to_server.write_all(&buffer[..length]).await?;
         }
     };
@@ -215,6 +227,7 @@ async fn forward(mut client: TcpStream, network: &watch::Sender<Network>) -> io:
             if length == 0 || *lose_answer.borrow() {
                 return Ok(());
             }
+            is_answered.store(true, Ordering::Relaxed);
             to_client.write_all(&buffer[..length]).await?;
         }
     };

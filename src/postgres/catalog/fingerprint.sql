@@ -2,7 +2,8 @@
 -- A row that is written gets a new xmin, and age() is the cheapest way to turn that into a number.
 -- OIDs below 16384 are built in. 2078 and 288x are set_config and the advisory locks.
 WITH relations AS MATERIALIZED (
-    SELECT sum(hashnameextended(relname, oid::int8 * 2048 + relnatts)) FILTER (WHERE relpersistence <> 't') AS hash,
+    SELECT sum(hashnameextended(relname, oid::int8 * 4096 + relnatts * 2 + (relpersistence = 'u')::int))
+        FILTER (WHERE relpersistence <> 't') AS hash,
         array_agg(oid) FILTER (WHERE relpersistence = 't') AS temporary,
         array_agg(reltype) FILTER (WHERE relkind = 'c') AS composite
     FROM pg_class WHERE relkind <> 'i' AND relkind <> 't' AND relkind <> 'I'

@@ -146,9 +146,14 @@ impl Objects {
     fn relation(&mut self, id: u32, name: &[u8], kind: &[u8]) {
         self.names.insert(Name::of(name));
         self.relation_kinds.insert(id, kind.first().copied().unwrap_or(0));
-        if kind == b"f" {
+        let behaviour = match kind {
+            [b'f', ..] => Some(Behaviour::external()),
+            [_, b'u'] => Some(Behaviour::unlogged()),
+            _ => None,
+        };
+        if let Some(behaviour) = behaviour {
             for how in [Use::Mention, Use::Rebuild] {
-                self.graph.does(Node::Relation(id, how), &Behaviour::external(), Via::Same);
+                self.graph.does(Node::Relation(id, how), &behaviour, Via::Same);
             }
         }
         // The lexer knows `pg_settings` by name. With a name here, it would be a candidate for every `UPDATE %I`.

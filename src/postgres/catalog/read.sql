@@ -3,7 +3,7 @@
 -- The database's own names come before any function's body. A row of names holds at most 256 KiB.
 SELECT 'names', 0::oid, 0::oid, string_agg(proname, chr(1)) COLLATE "C", NULL::text, NULL::text COLLATE "C"
     FROM pg_proc WHERE oid >= 16384 GROUP BY oid::int8 / 4096
-UNION ALL SELECT 'relation', oid, 0, relname, relkind::text, NULL FROM pg_class
+UNION ALL SELECT 'relation', oid, 0, relname, concat(relkind, relpersistence), NULL FROM pg_class
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'c', 'S') AND (oid >= 16384 OR relname = 'pg_settings')
 UNION ALL SELECT 'type', oid, typrelid, typname, concat(typarray, ' ', typbasetype), typdefaultbin::text FROM pg_type
     WHERE oid >= 16384 AND (typarray <> 0 OR typtype <> 'b')

@@ -25,9 +25,10 @@ const WRITES: u32 = 1 << 12;
 const LOCKS: u32 = 1 << 13;
 const EXTERNAL: u32 = 1 << 14;
 const SETS_LOCALLY: u32 = 1 << 15;
+const UNLOGGED: u32 = 1 << 16;
 
 /// The flags that unreadable code has only if other code in its database has them, or if its text hints at them.
-const REACHABLE: u32 = LOCKS | EXTERNAL | SETS_LOCALLY;
+const REACHABLE: u32 = LOCKS | EXTERNAL | SETS_LOCALLY | UNLOGGED;
 /// The flags that matter only if the transaction is lost.
 const CONTINUITY: u32 = WRITES | REACHABLE;
 /// The flags that [`Facts`] holds without an allocation.
@@ -73,7 +74,7 @@ impl Behaviour {
         let flags = flag(facts.creates, CREATES) | flag(facts.notifies, NOTIFIES);
         let flags = flags | flag(facts.uses_temporary, USES_TEMPORARY) | flag(facts.may_write, WRITES);
         let flags = flags | flag(facts.locks, LOCKS) | flag(facts.is_external, EXTERNAL);
-        let flags = flags | flag(facts.sets_locally, SETS_LOCALLY);
+        let flags = flags | flag(facts.sets_locally, SETS_LOCALLY) | flag(facts.uses_unlogged, UNLOGGED);
         let mut behaviour = Self { flags, draws: facts.draws, ..Self::default() };
         let Some(effects) = &facts.effects else {
             return behaviour;
@@ -126,6 +127,10 @@ impl Behaviour {
 
     pub fn external() -> Self {
         Self { flags: EXTERNAL, ..Self::default() }
+    }
+
+    pub fn unlogged() -> Self {
+        Self { flags: UNLOGGED, ..Self::default() }
     }
 
     pub fn setting_locally() -> Self {
@@ -267,6 +272,7 @@ impl Behaviour {
         facts.may_write |= self.flags & WRITES != 0;
         facts.locks |= self.flags & LOCKS != 0;
         facts.is_external |= self.flags & EXTERNAL != 0;
+        facts.uses_unlogged |= self.flags & UNLOGGED != 0;
         facts.sets_locally |= self.flags & SETS_LOCALLY != 0;
         facts.draws = facts.draws.max(self.draws.min(Draws::Value));
     }

@@ -41,9 +41,7 @@ impl Command {
             (Self::Listen | Self::ListenChannel, Token::PLACEHOLDER) => return pin(Pin::Listen, found),
             (Self::Notify, Word(_) | Name(_) | Token::PLACEHOLDER) => {
                 (found.facts.notifies, found.facts.may_write) = (true, true);
-                found.facts.has_notify |= found.place == Place::Request;
-                // In code, a string that starts a write is taken for a part of an `UPDATE`.
-                return Next::Rest(if found.place == Place::Request { Kind::Write } else { Kind::Other });
+                return Next::Rest(Kind::Notify);
             }
             (Self::Load, Token::String(_) | Token::PLACEHOLDER) => return pin(Pin::Load, found),
 

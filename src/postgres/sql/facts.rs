@@ -21,8 +21,6 @@ pub struct Facts {
     pub draws: Draws,
     /// Some statement may send a notification.
     pub notifies: bool,
-    /// Some statement is a `NOTIFY`, the only write that takes no snapshot.
-    pub has_notify: bool,
     /// Some statement calls `pg_backend_pid()` itself.
     pub names_backend: bool,
     /// Some statement may use a temporary table, even one that is dropped at commit.
@@ -33,6 +31,8 @@ pub struct Facts {
     pub locks: bool,
     /// Some statement may have effects outside the database, which no rollback undoes.
     pub is_external: bool,
+    /// Some statement may use an unlogged table, which a crash empties.
+    pub uses_unlogged: bool,
     /// The value of a setting before the commit may not be the one after it, as with `SET LOCAL`.
     pub sets_locally: bool,
     /// `None` for ordinary SQL, which therefore costs no allocation.

@@ -371,6 +371,7 @@ impl Findings {
         self.facts.may_write |= inner.facts.may_write;
         self.facts.locks |= inner.facts.locks;
         self.facts.is_external |= inner.facts.is_external;
+        self.facts.uses_unlogged |= inner.facts.uses_unlogged;
         self.facts.sets_locally |= inner.facts.sets_locally;
         self.draw(inner.facts.draws.min(Draws::Value));
         self.links.append(&mut inner.links);

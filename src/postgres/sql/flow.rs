@@ -15,6 +15,8 @@ pub struct Flow {
     pub ends: bool,
     /// Every statement is a query, DML or a change to the session, which acts the same inside a block as outside.
     pub is_plain: bool,
+    /// Some statement is certain to take the transaction's snapshot.
+    pub takes_snapshot: bool,
     /// Some statement is a [`Kind::Read`].
     pub reads: bool,
     /// Some statement is visibly able to change data.
@@ -52,7 +54,8 @@ impl Flow {
                 Kind::Begin(_) | Kind::Commit { .. } | Kind::Rollback { .. } | Kind::PrepareTransaction
             ),
             ends: matches!(kind, Kind::Commit { .. } | Kind::Rollback { .. } | Kind::PrepareTransaction),
-            is_plain: matches!(kind, Kind::Empty | Kind::Session | Kind::Read | Kind::Write),
+            is_plain: matches!(kind, Kind::Empty | Kind::Session | Kind::Read | Kind::Write | Kind::Notify),
+            takes_snapshot: matches!(kind, Kind::Read | Kind::Write | Kind::Stepwise),
             reads: kind == Kind::Read,
             writes: !uses_no_data && kind != Kind::Read,
         }
@@ -86,6 +89,7 @@ impl Flow {
             delimits: self.delimits || next.delimits,
             ends: self.ends || next.ends,
             is_plain: self.is_plain && next.is_plain,
+            takes_snapshot: self.takes_snapshot || next.takes_snapshot,
             reads: self.reads || next.reads,
             writes: self.writes || next.writes,
         }
@@ -102,7 +106,7 @@ impl Path {
             Kind::PrepareTransaction => Self { inside: false, commits: true, ..unchanged },
             Kind::Rollback { chain } => Self { inside: inside && chain, ..unchanged },
             // A read may call a function that writes.
-            Kind::Read | Kind::Write | Kind::Other => Self { commits_at_end: !inside, ..unchanged },
+            Kind::Read | Kind::Write | Kind::Notify | Kind::Other => Self { commits_at_end: !inside, ..unchanged },
             Kind::Stepwise => Self { commits: !inside, commits_part_way: !inside, ..unchanged },
         }
     }

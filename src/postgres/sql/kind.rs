@@ -22,6 +22,7 @@ pub enum Kind {
     Read,
     /// `INSERT`, `UPDATE`, `DELETE`, `MERGE`, `COPY … FROM`, `NOTIFY`, or a query that contains one or has `INTO`.
     Write,
+    Notify,
     /// Can commit part-way outside a transaction: `CALL`, `DO`, anything `CONCURRENTLY`, `VACUUM`.
     Stepwise,
     /// Anything else, savepoints and syntax errors included.

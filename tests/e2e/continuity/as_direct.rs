@@ -190,3 +190,10 @@ async fn only_a_lone_write_costs_a_round_trip() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_isolation_level_can_be_set_until_the_client_takes_its_snapshot() {
+    let isolate = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ";
+    let blocks = ["LOCK t", "NOTIFY c", "LISTEN c"].map(|first| ["BEGIN", first, isolate, INSERT, "ROLLBACK"]);
+    assert_as_direct(blocks.iter().flat_map(|block| in_both_protocols(block))).await;
+}

@@ -434,3 +434,17 @@ async fn a_route_can_turn_both_on_and_enlarge_the_journal() {
     fixture.client.run(format!("INSERT INTO t VALUES (1, '{}')", "x".repeat(20_000))).await;
     assert_eq!((fixture.rows().await.as_str(), fixture.recoveries("replayed").await), ("1", 1.0));
 }
+
+#[tokio::test]
+async fn a_transaction_that_uses_an_unlogged_table_is_replayed_after_a_cut_but_not_after_a_crash() {
+    let mut server = Postgres::new().await;
+    let mut fixture = Fixture::on(server.database().await, "CREATE UNLOGGED TABLE cache (n int)", "").await;
+    fixture.begin(&["INSERT INTO cache VALUES (1)"]).await;
+    fixture.relay.cut();
+    fixture.client.run("COMMIT").await;
+    fixture.begin(&["INSERT INTO cache VALUES (2)"]).await;
+    server.crash().await;
+    server.start().await;
+    let reply = fixture.client.query("SELECT 1").await;
+    assert_lost(&mut fixture, &reply, "commits_gone", 1).await;
+}

@@ -215,6 +215,7 @@ impl LostTransaction {
     /// If not, [`Self::poll`] says what is to happen.
     pub fn start(&mut self, backend: Option<&Backend>, client: &mut Client) -> bool {
         let is_asked = |found: &NotCommitted| backend.is_some_and(|backend| Arc::ptr_eq(&backend.run, &found.run));
+        let has_crashed = self.finding.as_ref().is_some_and(|found| found.may_have_lost_wal);
         self.decision = match (self.commit, self.review(&client.state)) {
             (_, Err(hindrance)) => Some(Next::GiveUp(hindrance)),
             (Commit::Unwritten { .. }, Ok(review)) if review.is_external() => {
@@ -227,6 +228,9 @@ impl LostTransaction {
                 Some(Next::GiveUp(Hindrance::NoTransactionId))
             }
             (Commit::Unwritten { .. }, _) => Some(Next::Committed),
+            (Commit::NotSent, Ok(review)) if has_crashed && review.uses_unlogged() => {
+                Some(Next::GiveUp(Hindrance::CommitsGone))
+            }
             _ if backend.is_none() => Some(Next::GiveUp(Hindrance::Unsupported)),
             _ if !self.finding.as_ref().is_some_and(is_asked) => Some(self.retry(&Cause::Disconnected, &client.state)),
             _ => self.objection(&client.state).map(Next::GiveUp),

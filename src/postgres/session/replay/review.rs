@@ -71,6 +71,10 @@ impl Review {
         self.from(0).any(|facts| facts.is_external)
     }
 
+    pub fn uses_unlogged(&self) -> bool {
+        self.from(0).any(|facts| facts.uses_unlogged)
+    }
+
     /// Why it may not be replayed, when the client has had replies to the statements before the offset `answered`.
     pub fn hindrance(&self, answered: usize, isolation: Option<Isolation>, is_default_high: bool) -> Option<Hindrance> {
         let mut seen = self.0.iter().filter(|statement| statement.offset < answered);

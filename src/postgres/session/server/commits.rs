@@ -69,7 +69,7 @@ impl Committer<'_> {
         } else if !facts.may_write {
             return Ok(Guard::None);
         } else if facts.flow.path(inside).inside {
-            let has_snapshot = !facts.has_notify || self.server.marks.has_snapshot();
+            let has_snapshot = facts.flow.takes_snapshot || self.server.marks.has_snapshot();
             let marks = has_snapshot && !facts.copies_in && self.may_be_last(self.server.marks.unfinished() + 1);
             return Ok(if marks { Guard::Mark } else { Guard::None });
         }

@@ -78,7 +78,7 @@ impl Marks {
         self.traits.notifies |= facts.notifies;
         self.traits.is_external |= facts.is_external;
         self.traits.sets_locally |= facts.sets_locally;
-        self.traits.has_snapshot |= facts.may_write && !facts.has_notify;
+        self.traits.has_snapshot |= facts.flow.takes_snapshot;
         let outdates = facts.may_write || (self.unfinished() > 0 && self.is_outdated_by(facts, is_dirty));
         self.sent += u64::from(outdates);
         outdates
@@ -96,7 +96,7 @@ impl Marks {
         self.sent += u64::from(self.unfinished() == 0);
     }
 
-    /// Whether a write has taken the transaction's snapshot. Otherwise the question would, and too early.
+    /// Whether a statement has taken the transaction's snapshot. Otherwise the question would, and too early.
     pub fn has_snapshot(&self) -> bool {
         self.traits.has_snapshot
     }

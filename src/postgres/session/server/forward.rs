@@ -17,14 +17,12 @@ use super::signals::{self, SignalCalls};
 use super::splice::Spliced;
 use super::state::ServerState;
 use super::statements::{ServerStatements, check_meaning};
-use crate::postgres::continuity::generated::Step as KeepStep;
 use crate::postgres::session::client::{Client, LargeSql, Obstacle, RunState, Step, Transaction};
-use crate::postgres::session::query::{InternalQuery, RunningQuery};
 use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::state::{ParseContext, Statement, unreadable, user_types};
 use crate::postgres::signal::Fault;
-use crate::postgres::sql::{Begin, Dialect, Facts, Flow, Kind, Verb};
-use crate::postgres::wire::backend::{CLOSE_COMPLETE, Status};
+use crate::postgres::sql::{Begin, Facts, Flow, Kind, Verb};
+use crate::postgres::wire::backend::CLOSE_COMPLETE;
 use crate::postgres::wire::frontend::{self, Message, NO_TYPES, Object};
 use crate::postgres::wire::{Frame, Malformed};
 
@@ -212,6 +210,7 @@ impl<'a> Forwarder<'a> {
         if self.pipeline.drain() { Err(Obstacle::Wait) } else { Ok(()) }
     }
 
+    #[cold]
     fn start_stream(&mut self, message: Message<'_>, frame: Frame<'_>) -> Step {
         let Client { reader, state, .. } = &mut *self.client;
         let (step, scanner) = (reader.sent(frame), || state.scanner());
@@ -232,6 +231,7 @@ impl<'a> Forwarder<'a> {
             && self.client.state.statements.get(name).is_some_and(|statement| !(statement.verbatim || name.is_empty()))
     }
 
+    #[cold]
     fn close_locally(&mut self, name: &[u8], frame: Frame<'_>) -> Step {
         let Client { state, writer, transaction, reader, .. } = &mut *self.client;
         state.statements.set(name, None);
@@ -258,7 +258,7 @@ impl<'a> Forwarder<'a> {
         if frame.rest > 0 {
             // Nothing can be sent in the middle of it: not after an error, nor when it turns out to call `lastval()`.
             self.intercept(&unknown_statement())?;
-            self.ask_timeout(&unknown_statement(), true)?;
+            self.prerequisites().ask_timeout(&unknown_statement(), true)?;
             self.prerequisites().discard_foreign_sequences(true)?;
             self.drain()?;
             self.client.state.statements.set(b"", None);
@@ -267,7 +267,9 @@ impl<'a> Forwarder<'a> {
         }
         let (facts, dialect) = self.client.scan(sql);
         let rewritten = match self.client.lost {
-            Some(_) => self.keep_values(frame.raw.len() + following.len(), (sql, dialect), (NO_TYPES, None))?,
+            Some(_) => {
+                self.prerequisites().keep_values(frame.raw.len() + following.len(), (sql, dialect), (NO_TYPES, None))?
+            }
             None => None,
         };
         let sql = rewritten.as_deref().unwrap_or(sql);
@@ -275,7 +277,7 @@ impl<'a> Forwarder<'a> {
             true => self.committer().plan_query(&facts, has_request(following))?,
             false => Guard::None,
         };
-        self.ask_timeout(&facts, true)?;
+        self.prerequisites().ask_timeout(&facts, true)?;
         let mut additions = self.prepare_for(Sql { facts: &facts, text: Some(sql), parameters: None })?;
         if signals::exist(&facts) {
             additions = self.rewrite_signals(sql, additions);
@@ -309,6 +311,7 @@ impl<'a> Forwarder<'a> {
         Ok(())
     }
 
+    #[cold]
     fn rewrite_signals(&mut self, sql: &[u8], additions: Additions) -> Additions {
         match additions {
             Additions::Spliced((sql, splice)) => {
@@ -323,6 +326,7 @@ impl<'a> Forwarder<'a> {
     }
 
     /// Drivers use these messages for large objects, whose functions leave the session alone.
+    #[cold]
     fn function_call(&mut self, frame: Frame<'_>) -> Result<(), Obstacle> {
         self.await_extended_messages()?;
         let oid = frame.body().first_chunk().copied().map(u32::from_be_bytes);
@@ -350,6 +354,7 @@ impl<'a> Forwarder<'a> {
     }
 
     /// Comes before a Query or a function call that shares its request with other messages.
+    #[cold]
     fn await_extended_messages(&mut self) -> Result<(), Obstacle> {
         // After an error in those the server would skip it, and send no ReadyForQuery.
         self.drain()?;
@@ -365,7 +370,7 @@ impl<'a> Forwarder<'a> {
         let is_verbatim = self.statements.admit(self.pipeline, &self.client.state, name, frame.rest > 0)?;
         if self.dirty.overrides().query_timeout {
             let facts = if frame.rest > 0 { unknown_statement() } else { self.client.scan(sql).0 };
-            self.ask_timeout(&facts, false)?;
+            self.prerequisites().ask_timeout(&facts, false)?;
         }
         let state = &self.client.state;
         if frame.rest > 0 {
@@ -404,6 +409,7 @@ impl<'a> Forwarder<'a> {
         Statement { context, ..Statement::new(name, Some(sql), types, (facts, dialect), is_verbatim) }
     }
 
+    #[inline(never)]
     fn describe(&mut self, name: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
         match self.statements.locate(self.pipeline, &self.client.state, name, self.parser())? {
             (Some(statement), Some(alias)) => {
@@ -430,11 +436,16 @@ impl<'a> Forwarder<'a> {
             let (sql, remaining) = (known.sql.as_deref().unwrap_or_default(), frame.raw.len() + following.len());
             // The result formats come last, so a large Bind is read whole.
             let whole = [parameters, following.get(..frame.rest).unwrap_or_default()].concat();
-            rewritten = self.keep_values(remaining, (sql, known.dialect), (known.parameter_types(), Some(&whole)))?;
+            rewritten = self.prerequisites().keep_values(
+                remaining,
+                (sql, known.dialect),
+                (known.parameter_types(), Some(&whole)),
+            )?;
         }
         if self.dirty.overrides().query_timeout {
             let known = self.statements.look_up(self.pipeline, &self.client.state, name)?.0;
-            self.ask_timeout(&known.map_or_else(unknown_statement, |statement| statement.facts.clone()), false)?;
+            self.prerequisites()
+                .ask_timeout(&known.map_or_else(unknown_statement, |statement| statement.facts.clone()), false)?;
         }
         let (statement, alias) = self.statements.locate(self.pipeline, &self.client.state, name, self.parser())?;
         let mut facts = statement.as_ref().map_or_else(unknown_statement, |statement| statement.facts.clone());
@@ -480,69 +491,6 @@ impl<'a> Forwarder<'a> {
         Ok(())
     }
 
-    /// In a replay: the SQL that supplies the generated values which the client saw, if the statement needs any.
-    #[cold]
-    fn keep_values(
-        &mut self,
-        remaining: usize,
-        sql: (&[u8], Dialect),
-        binding: (&[u8], Option<&[u8]>),
-    ) -> Result<Option<Vec<u8>>, Obstacle> {
-        if !self.client.lost.as_ref().is_some_and(|lost| lost.has_rows(remaining)) {
-            return Ok(None);
-        }
-        self.drain()?;
-        // Outside a block, the Sync of an internal query would commit the statements before it.
-        let (inside, open) = (!self.client.transaction.is_none(), self.pipeline.open_request());
-        let is_safe = open.is_none_or(|open| !open.flow.acts || open.flow.path(inside).inside);
-        match self.client.lost.as_mut().filter(|_| is_safe).map(|lost| lost.keep_values(remaining, sql, binding)) {
-            None => return Ok(None),
-            Some(KeepStep::Send(sql)) => return Ok(sql),
-            Some(KeepStep::GiveUp(_)) => {}
-            Some(KeepStep::Run(messages)) => {
-                self.pipeline.run(RunningQuery::new(InternalQuery::KeepValues(messages)));
-                self.statements.forget_unnamed();
-            }
-        }
-        Err(Obstacle::Wait)
-    }
-
-    /// Asks for a `statement_timeout` that may have changed, so that the answer arrives before the statement begins.
-    #[inline]
-    fn ask_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
-        // A commit is not under that timeout.
-        let is_needed = self.dirty.overrides().query_timeout && facts.flow.uses_data() && !facts.is_lone_commit();
-        if is_needed { self.show_timeout(facts, is_query) } else { Ok(()) }
-    }
-
-    fn show_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
-        let is_alone = self.pipeline.requests().iter().all(|request| !request.is_closed);
-        let is_first = is_alone && self.client.transaction.is_none() && !self.pipeline.request().is_extended;
-        if is_query || (is_first && !self.statements.is_large_unbound()) {
-            self.pipeline.request();
-            frontend::query(self.pipeline.send(Sent::Query, Purpose::ShowTimeout), own_timeout::SHOW.as_bytes());
-            self.statements.forget_unnamed();
-        } else if facts.flow.is_plain || (is_alone && self.pipeline.status() != Status::Failed && !is_first) {
-            self.pipeline.request();
-            self.statements.run_own(
-                self.pipeline,
-                own_timeout::SHOW,
-                Purpose::ShowTimeout,
-                self.dirty.ran_unreadable(),
-            );
-            self.pipeline.flush();
-        } else {
-            // It may be the rollback of an aborted transaction, which a failed `SHOW` would have the server skip.
-            if !is_alone {
-                self.drain()?;
-            }
-            self.pipeline.request().timeout = is_first.then_some(TimeLimit::NONE);
-            return Ok(());
-        }
-        self.dirty.asking_timeout();
-        Ok(())
-    }
-
     /// A fingerprint of the settings that SQL is parsed under now. While they are in doubt it is
     /// the client's alone, so that nobody else runs what it parses.
     #[inline]
@@ -574,6 +522,7 @@ impl<'a> Forwarder<'a> {
         }
     }
 
+    #[inline(never)]
     fn prepare_for_effects(&mut self, sql: Sql<'_>) -> Result<Additions, Obstacle> {
         let (effects, now) = (sql.facts.effects.as_deref(), self.now);
         let needs_additions = |client: &Client| effects.is_some_and(|effects| additions::are_needed(client, effects));
@@ -613,6 +562,7 @@ impl<'a> Forwarder<'a> {
     }
 
     /// Refuses the commit of a failed transaction, and the statement that an earlier cancel was meant for.
+    #[cold]
     fn intercept(&mut self, facts: &Facts) -> Result<(), Obstacle> {
         if self.client.transaction.is_failed() && is_commit(facts) {
             // A `ROLLBACK` ahead of it may still end the failed transaction.
@@ -625,6 +575,7 @@ impl<'a> Forwarder<'a> {
     }
 
     /// A refused Query that would have opened a transaction must leave a failed one.
+    #[cold]
     fn note_refused(&mut self, facts: &Facts) {
         if facts.opens_transaction() {
             let request = self.pipeline.request();

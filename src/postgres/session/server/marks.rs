@@ -6,13 +6,10 @@ use std::sync::LazyLock;
 use super::recording::Commit;
 use crate::postgres::continuity::Mark;
 use crate::postgres::session::request::Request;
-use crate::postgres::session::state::literal;
+use crate::postgres::session::state::{SettingValue, literal};
 use crate::postgres::sql::Facts;
 use crate::postgres::wire::Reader;
 use crate::postgres::wire::backend::Status;
-
-/// A setting, and its value if it has one.
-pub type SettingValue = (Box<[u8]>, Option<Box<[u8]>>);
 
 /// Its numbers count the statements that may write, over the connection's whole life.
 #[derive(Default)]

@@ -6,17 +6,21 @@ use std::time::Instant;
 
 use super::bounds::LiftedBounds;
 use super::dirty::DirtyState;
-use super::expected::Purpose;
+use super::expected::{Purpose, Sent};
+use super::own_timeout;
 use super::owner::Owner;
 use super::pipeline::Pipeline;
 use super::state::ServerState;
 use super::statements::ServerStatements;
+use crate::postgres::continuity::generated::Step as KeepStep;
 use crate::postgres::session::client::{Client, Event, Obstacle, needs_slot};
 use crate::postgres::session::query::{InternalQuery, RunningQuery};
+use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::sequences::Draw;
 use crate::postgres::signal::Signal;
-use crate::postgres::sql::{Draws, Effects, Facts, Pin, Pins, mentions, reveals_backend_pid};
-use crate::postgres::wire::{Notice, SqlState};
+use crate::postgres::sql::{Dialect, Draws, Effects, Facts, Pin, Pins, mentions, reveals_backend_pid};
+use crate::postgres::wire::backend::Status;
+use crate::postgres::wire::{Notice, SqlState, frontend};
 
 /// Discards the values that other clients drew from sequences, unless this transaction has drawn
 /// one itself, which leaves a lock.
@@ -158,6 +162,74 @@ impl<'a> Prerequisites<'a> {
         self.client.events.extend(effects.exclusive_databases.iter().cloned().map(Event::CloseIdle));
     }
 
+    /// In a replay: the SQL that supplies the generated values which the client saw, if the statement needs any.
+    #[cold]
+    pub fn keep_values(
+        &mut self,
+        remaining: usize,
+        sql: (&[u8], Dialect),
+        binding: (&[u8], Option<&[u8]>),
+    ) -> Result<Option<Vec<u8>>, Obstacle> {
+        if !self.client.lost.as_ref().is_some_and(|lost| lost.has_rows(remaining)) {
+            return Ok(None);
+        }
+        self.drain()?;
+        // Outside a block, the Sync of an internal query would commit the statements before it.
+        let (inside, open) = (!self.client.transaction.is_none(), self.pipeline.open_request());
+        let is_safe = open.is_none_or(|open| !open.flow.acts || open.flow.path(inside).inside);
+        match self.client.lost.as_mut().filter(|_| is_safe).map(|lost| lost.keep_values(remaining, sql, binding)) {
+            None => return Ok(None),
+            Some(KeepStep::Send(sql)) => return Ok(sql),
+            Some(KeepStep::GiveUp(_)) => {}
+            Some(KeepStep::Run(messages)) => {
+                self.pipeline.run(RunningQuery::new(InternalQuery::KeepValues(messages)));
+                self.statements.forget_unnamed();
+            }
+        }
+        Err(Obstacle::Wait)
+    }
+
+    /// Asks for a `statement_timeout` that may have changed, so that the answer arrives before the statement begins.
+    #[inline]
+    pub fn ask_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
+        // A commit is not under that timeout.
+        let is_needed = self.dirty.overrides().query_timeout && facts.flow.uses_data() && !facts.is_lone_commit();
+        if is_needed { self.show_timeout(facts, is_query) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn show_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
+        let is_alone = self.pipeline.requests().iter().all(|request| !request.is_closed);
+        let is_first = is_alone && self.client.transaction.is_none() && !self.pipeline.request().is_extended;
+        if is_query || (is_first && !self.statements.is_large_unbound()) {
+            self.pipeline.request();
+            frontend::query(self.pipeline.send(Sent::Query, Purpose::ShowTimeout), own_timeout::SHOW.as_bytes());
+            self.statements.forget_unnamed();
+        } else if facts.flow.is_plain || (is_alone && self.pipeline.status() != Status::Failed && !is_first) {
+            self.pipeline.request();
+            self.statements.run_own(
+                self.pipeline,
+                own_timeout::SHOW,
+                Purpose::ShowTimeout,
+                self.dirty.ran_unreadable(),
+            );
+            self.pipeline.flush();
+        } else {
+            // It may be the rollback of an aborted transaction, which a failed `SHOW` would have the server skip.
+            if !is_alone {
+                self.drain()?;
+            }
+            self.pipeline.request().timeout = is_first.then_some(TimeLimit::NONE);
+            return Ok(());
+        }
+        self.dirty.asking_timeout();
+        Ok(())
+    }
+
+    fn drain(&mut self) -> Result<(), Obstacle> {
+        if self.pipeline.drain() { Err(Obstacle::Wait) } else { Ok(()) }
+    }
+
     /// Says whether the shared connection has taken all the channels.
     fn share_channels(&mut self, text: Option<&[u8]>, pins: Pins) -> Result<bool, Obstacle> {
         // The shared connection takes a pin slot, and must not compete with this client for the last one.
@@ -205,9 +277,7 @@ impl<'a> Prerequisites<'a> {
 
     /// Waits for the replies so far, and says whether an internal query can run ahead of the client's message.
     fn is_between_transactions(&mut self) -> Result<bool, Obstacle> {
-        if self.pipeline.drain() {
-            return Err(Obstacle::Wait);
-        }
+        self.drain()?;
         Ok(self.client.transaction.is_none() && !self.pipeline.request().binds)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::bounds::LiftedBounds;
-use super::marks::{Marks, SettingValue};
+use super::marks::Marks;
 use super::owner::Owner;
 use super::recording::Recording;
 use super::residue::Residue;
@@ -14,7 +14,7 @@ use crate::postgres::defaults::Defaults;
 use crate::postgres::notifications::Sender;
 use crate::postgres::session::loss::Checkout;
 use crate::postgres::session::sequences::DrawnValues;
-use crate::postgres::session::state::{Reported, Settings};
+use crate::postgres::session::state::{Reported, SettingValue, Settings};
 
 /// Plain data, which the other parts of a server connection read and update.
 pub struct ServerState {

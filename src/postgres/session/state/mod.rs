@@ -28,6 +28,9 @@ use crate::postgres::defaults::Defaults;
 use crate::postgres::memory::Account;
 use crate::postgres::sql::{Facts, Scanner};
 
+/// A setting, and its value if it has one.
+pub type SettingValue = (Box<[u8]>, Option<Box<[u8]>>);
+
 /// Who a client is, and what it was told at login.
 pub struct LoginInfo {
     /// Never used again for another client.
@@ -107,7 +110,7 @@ impl SessionState {
     }
 
     /// Takes these `values`, which a server has shown for settings that may have changed.
-    pub fn adopt(&mut self, values: Vec<(Box<[u8]>, Option<Box<[u8]>>)>) {
+    pub fn adopt(&mut self, values: Vec<SettingValue>) {
         let mut settings: BTreeMap<_, _> = self.settings.iter().cloned().collect();
         for (name, value) in values {
             let is_default =

@@ -16,6 +16,9 @@ const SMALL_TABLE: usize = 32;
 /// A statement, and the size that is counted for it.
 type Counted = (Arc<Statement>, usize);
 
+/// A name, and the statement that had it.
+type Replaced = (Box<[u8]>, Option<Arc<Statement>>);
+
 #[derive(Clone, Default)]
 pub struct Statements {
     unnamed: Option<Arc<Statement>>,
@@ -30,7 +33,7 @@ struct Named {
     size: usize,
     verbatim: usize,
     /// While recording: what each changed name meant before, oldest change first, and the memory of that.
-    replaced: Vec<(Box<[u8]>, Option<Arc<Statement>>)>,
+    replaced: Vec<Replaced>,
     replaced_size: usize,
 }
 

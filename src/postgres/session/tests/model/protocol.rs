@@ -44,8 +44,7 @@ enum State {
 
 impl Server {
     pub fn new(database: Rc<RefCell<Database>>) -> Self {
-        let mut server = Self::default();
-        server.outages = database.borrow().storage.outages;
+        let mut server = Self { outages: database.borrow().storage.outages, ..Self::default() };
         server.engine.database = database;
         server
     }

@@ -8,8 +8,10 @@ use crate::harness::{Database, Postgres, Relay, Riprap};
 /// Every Postgres message holds a zero byte.
 const ANY_REQUEST: &str = "\0";
 
+type Fault = fn(&Relay);
+
 /// Plays `script` once for each fault, which comes before the step with its number.
-async fn assert_unnoticed(fixture: &mut Fixture, script: &Script, faults: &[(usize, fn(&Relay))]) {
+async fn assert_unnoticed(fixture: &mut Fixture, script: &Script, faults: &[(usize, Fault)]) {
     let expected = finish(script.steps(), &mut fixture.direct).await;
     let before = fixture.recoveries("replayed").await + fixture.recoveries("committed").await;
     for (index, (step, fault)) in faults.iter().enumerate() {
@@ -29,7 +31,7 @@ async fn assert_rides_out_cuts(scripts: impl IntoIterator<Item = Script>) {
     let mut fixture = Fixture::new("").await;
     for script in scripts {
         let last = script.steps().len() - 1;
-        let lose_answer: fn(&Relay) = |relay| relay.lose_answer_to(ANY_REQUEST);
+        let lose_answer: Fault = |relay| relay.lose_answer_to(ANY_REQUEST);
         let mut faults: Vec<_> = (0..=last).map(|step| (step, lose_answer)).collect();
         faults.push((last, |relay| relay.lose_request(ANY_REQUEST)));
         faults.push((last, Relay::cut));
@@ -40,7 +42,7 @@ async fn assert_rides_out_cuts(scripts: impl IntoIterator<Item = Script>) {
 /// Loses the commit of the last step, and then only its answer.
 async fn assert_rides_out_lost_commits(fixture: &mut Fixture, script: Script) {
     let last = script.steps().len() - 1;
-    let faults: [(_, fn(&Relay)); 2] =
+    let faults: [(_, Fault); 2] =
         [(last, |relay| relay.lose_request(COMMIT)), (last, |relay| relay.lose_answer_to(COMMIT))];
     assert_unnoticed(fixture, &script, &faults).await;
 }
@@ -136,7 +138,7 @@ async fn a_lone_write_whose_commit_is_lost_runs_once() {
     for sql in [INSERT, "SELECT put(1)", "INSERT INTO t SELECT generate_series(1, 3000) RETURNING n, repeat('x', 99)"] {
         assert_rides_out_lost_commits(&mut fixture, Script::simple(&[sql])).await;
     }
-    let faults: [(_, fn(&Relay)); 2] = [(0, |relay| relay.lose_request(SYNC)), (0, |relay| relay.lose_answer_to(SYNC))];
+    let faults: [(_, Fault); 2] = [(0, |relay| relay.lose_request(SYNC)), (0, |relay| relay.lose_answer_to(SYNC))];
     assert_unnoticed(&mut fixture, &Script::extended(&["INSERT INTO t VALUES (1) RETURNING n"]), &faults).await;
 }
 

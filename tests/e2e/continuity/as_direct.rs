@@ -197,3 +197,21 @@ async fn the_isolation_level_can_be_set_until_the_client_takes_its_snapshot() {
     let blocks = ["LOCK t", "NOTIFY c", "LISTEN c"].map(|first| ["BEGIN", first, isolate, INSERT, "ROLLBACK"]);
     assert_as_direct(blocks.iter().flat_map(|block| in_both_protocols(block))).await;
 }
+
+#[tokio::test]
+async fn another_clients_draw_from_a_sequence_takes_no_snapshot_for_this_one() {
+    let mut fixture = Fixture::on(Database::shared().await, "CREATE SEQUENCE s", "max_connections = 1").await;
+    fixture.db.via(&fixture.riprap).wire().await.run("SELECT nextval('s')").await;
+    fixture.begin(&["SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"]).await;
+    fixture.client.query("SELECT lastval()").await.assert_error("55000");
+}
+
+#[tokio::test]
+async fn a_write_may_share_its_query_with_deallocate_all() {
+    let both = "INSERT INTO t VALUES (1); DEALLOCATE ALL";
+    let mut fixture = Fixture::new("").await;
+    for sql in [INSERT, both, "BEGIN", INSERT, both, "COMMIT"] {
+        fixture.client.run(sql).await;
+    }
+    assert_eq!(fixture.rows().await, "1 1 1 1");
+}

@@ -448,3 +448,14 @@ async fn a_transaction_that_uses_an_unlogged_table_is_replayed_after_a_cut_but_n
     let reply = fixture.client.query("SELECT 1").await;
     assert_lost(&mut fixture, &reply, "commits_gone", 1).await;
 }
+
+#[tokio::test]
+async fn a_query_that_follows_an_execute_without_a_sync_is_never_doubled() {
+    let mut fixture = Fixture::new("").await;
+    let status = fixture.client.request([statement(INSERT), query("SELECT 1")]).await.ok().status();
+    fixture.relay.lose_answer_to("VALUES (2)");
+    let code = fixture.client.query("INSERT INTO t VALUES (2)").await.code();
+    // Postgres 18 leaves the first insert's transaction open.
+    let (expected, rows) = if status == 'T' { (Some("08R07"), "") } else { (None, "1 2") };
+    assert_eq!((code.as_deref(), &*fixture.rows().await), (expected, rows));
+}

@@ -334,3 +334,12 @@ async fn transactions_of_every_kind_ride_out_a_kill() {
     }
     assert_eq!(db.value("SELECT array_agg(n ORDER BY n) FROM lone").await, "{1,2}");
 }
+
+#[tokio::test]
+async fn a_commit_that_is_found_reports_the_end_of_local_settings() {
+    let mut fixture = Fixture::new("").await;
+    fixture.begin(&["SET LOCAL TimeZone = 'Asia/Dubai'", INSERT]).await;
+    fixture.relay.lose_answer_to(COMMIT);
+    assert_eq!(fixture.client.run("COMMIT").await.tags(), "CSZ");
+    assert_eq!(fixture.recoveries("committed").await, 1.0);
+}

@@ -2,7 +2,7 @@
 
 use super::driver::{Driver, Kind};
 use super::{DOCS, signals_sent};
-use crate::harness::{Postgres, Relay, Riprap, wait_until};
+use crate::harness::{Postgres, REPORTING, Relay, Riprap, wait_until};
 
 pub const DONE: &str = "CREATE TABLE done (key text PRIMARY KEY);";
 
@@ -38,7 +38,7 @@ async fn loop_works_exactly_once_over_a_crash_and_lost_commits(kind: Kind) {
     let db = server.database().await;
     db.run(&format!("{DONE} {LEDGER}")).await;
     let network = Relay::to(&db).await;
-    let riprap = Riprap::start(&network, r#"outage_timeout = "100ms""#).await;
+    let riprap = Riprap::start(&network, &format!("{REPORTING}\noutage_timeout = '100ms'")).await;
     let mut driver = Driver::start(kind, db.via(&riprap)).await;
     let mut blocker = db.admin().await;
     let committing = "wait_event = 'advisory'";

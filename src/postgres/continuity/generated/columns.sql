@@ -26,6 +26,14 @@ SELECT attname, attrelid, atttypid, pg_catalog.format_type(atttypid, atttypmod),
         SELECT FROM pg_catalog.pg_index
         WHERE indrelid = attrelid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL
             AND indnkeyatts = 1 AND indkey[0] = attnum
+    )
+    -- No index covers the values that another table draws from the same sequence.
+    AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_depend AS draw, pg_catalog.pg_attrdef AS other
+        WHERE draw.refclassid = pg_class.tableoid AND draw.refobjid = seqrelid
+            AND draw.classid = other.tableoid AND draw.objid = other.oid
+            AND NOT (COALESCE(pg_catalog.pg_partition_root(other.adrelid)::pg_catalog.oid, other.adrelid)
+                = COALESCE(pg_catalog.pg_partition_root(attrelid)::pg_catalog.oid, attrelid))
     ),
     (SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()),
     seqrelid, seqincrement, seqcache, pg_catalog.has_sequence_privilege(seqrelid, 'USAGE, UPDATE'),

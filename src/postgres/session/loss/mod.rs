@@ -62,6 +62,8 @@ pub struct Snapshot {
     pub is_pinned: bool,
     /// A `COPY` was taking data, and the client had not ended it.
     pub is_copying: bool,
+    /// What the server reported as a block may be an implicit transaction.
+    pub is_block_uncertain: bool,
     /// The client has had a part of a reply, so nothing else can follow.
     pub is_inside_reply: bool,
     /// `replay_reads` is on, and the client has not cancelled.
@@ -189,7 +191,7 @@ struct Outcome {
 fn outcomes(cause: &Cause, status: Status, lost: &Snapshot) -> Vec<Outcome> {
     let mut inside = status != Status::Idle;
     // Once a request that begins or ends a block may have failed, the server may be in either state.
-    let mut is_certain = true;
+    let mut is_certain = !lost.is_block_uncertain;
     let mut outcomes = Vec::with_capacity(lost.requests.len());
     for (index, request) in lost.requests.iter().enumerate() {
         let is_complete = request.is_closed && !lost.is_copying;

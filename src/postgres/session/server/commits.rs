@@ -42,7 +42,7 @@ impl Committer<'_> {
         let requests = self.pipeline.requests();
         // A replay must not commit before it has matched, even if a reload has changed the setting.
         let is_on = self.client.state.config.resolve_commits || self.client.lost.is_some();
-        let is_on = is_on && self.server.backend.is_some();
+        let is_on = is_on && self.server.backend.is_some() && !self.pipeline.is_block_uncertain();
         let is_read_only = requests.front().is_some_and(|request| request.attempt == Attempt::ReadOnly);
         let inside = !self.client.transaction.is_none();
         (is_on && !is_read_only && requests.len() <= MAX_AHEAD && !self.client.transaction.is_failed())

@@ -358,10 +358,9 @@ impl<'a> Forwarder<'a> {
     fn await_extended_messages(&mut self) -> Result<(), Obstacle> {
         // After an error in those the server would skip it, and send no ReadyForQuery.
         self.drain()?;
-        // Postgres 18 leaves their implicit transaction open, and fails the statement after it ends.
         let inside = !self.client.transaction.is_none();
         if self.pipeline.open_request().is_some_and(|open| open.statements > 0 && !open.flow.path(inside).inside) {
-            self.pipeline.taint();
+            self.pipeline.doubt_block();
         }
         Ok(())
     }

@@ -111,6 +111,10 @@ impl Marks {
         self.traits.is_external
     }
 
+    pub fn sets_locally(&self) -> bool {
+        self.traits.sets_locally
+    }
+
     pub fn is_outdated(&self) -> bool {
         self.covered < self.sent
     }

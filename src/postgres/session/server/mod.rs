@@ -367,6 +367,8 @@ impl ServerConnection {
         let is_finished = self.pipeline.withheld().is_some();
         if self.state.checkout.is_some() || is_finished || self.is_streaming_to_client() {
             return Err(None);
+        } else if self.pipeline.is_block_uncertain() {
+            return Err(Some(Hindrance::Pipelined));
         }
         ReplyRouter::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state)
             .prepare_for_replies();
@@ -384,6 +386,10 @@ impl ServerConnection {
     pub(super) fn supply_commit(&mut self, client: &mut Client, now: Instant) {
         let answer = remains::answer_to_commit(&self.pipeline);
         self.reader = ServerReader::default();
+        // The server would have reported the end of the local values.
+        if let Some(reported) = self.state.recording.reported_at_start().filter(|_| self.state.marks.sets_locally()) {
+            self.state.reported = reported.clone();
+        }
         let is_understood = self.receive(&answer, client, now).is_ok();
         debug_assert!(is_understood);
     }
@@ -411,6 +417,7 @@ impl ServerConnection {
             unsynced: self.dirty.unsynced().with(Pins::of(unseen)),
             is_pinned: self.dirty.is_pinned(&client.state),
             is_copying: self.pipeline.is_copying(),
+            is_block_uncertain: self.pipeline.is_block_uncertain(),
             is_inside_reply: self.reader.is_streaming_to_client(),
             may_repeat_reads: client.state.config.replay_reads && self.pipeline.cancel() == Cancel::None,
             hindrance: None,

@@ -41,6 +41,8 @@ pub struct Pipeline {
     is_copying: bool,
     cancel: Cancel,
     is_tainted: bool,
+    /// The server may report a block that is only an implicit transaction, which the next Sync commits.
+    is_block_uncertain: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -324,6 +326,15 @@ impl Pipeline {
     /// Has the connection closed when its client is done with it, because riprap is unsure of its state.
     pub fn taint(&mut self) {
         self.is_tainted = true;
+    }
+
+    /// A Query follows an Execute outside a block, with no Sync between them. Postgres 18 then leaves the transaction open.
+    pub fn doubt_block(&mut self) {
+        (self.is_tainted, self.is_block_uncertain) = (true, true);
+    }
+
+    pub fn is_block_uncertain(&self) -> bool {
+        self.is_block_uncertain
     }
 
     pub fn is_tainted(&self) -> bool {

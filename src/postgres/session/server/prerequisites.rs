@@ -268,8 +268,7 @@ impl<'a> Prerequisites<'a> {
         } else if self.is_between_transactions()? {
             return self.run(InternalQuery::DiscardSequences);
         } else if is_before_query && self.client.transaction.is_none() {
-            // Postgres 18 would leave the implicit transaction of this prefix open.
-            self.pipeline.taint();
+            self.pipeline.doubt_block();
         }
         self.pipeline.prefix(&self.statements.temporary_name(), DISCARD_FOREIGN_SEQUENCES, Purpose::DiscardSequences);
         Ok(())

@@ -109,6 +109,10 @@ impl Recording {
         self.rows = if self.start.is_some() { SeenRows::full() } else { SeenRows::default() };
     }
 
+    pub fn reported_at_start(&self) -> Option<&Reported> {
+        self.start.as_ref().map(|start| &start.reported)
+    }
+
     pub fn is_partial(&self) -> bool {
         self.is_partial
     }

@@ -21,7 +21,6 @@ use crate::postgres::sql::{Facts, mentions};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend;
 
-const DISCARD_SEQUENCES: &str = "DISCARD SEQUENCES";
 /// How far into a client's messages riprap looks for a `SET temp_buffers`.
 const LOOK_AHEAD: usize = 1024;
 
@@ -138,20 +137,17 @@ impl<'a> SetUp<'a> {
     /// Sends what goes ahead of the client's first message, in the same write.
     #[inline]
     fn begin(&mut self, attempt: Attempt, is_idle: bool) {
-        let discards = self.server.residue.foreign().sequences && is_idle && self.may_read_sequences();
-        let is_deferred = self.client.transaction.is_deferred();
-        if is_deferred {
+        // In the client's own transaction it would take the snapshot, which must wait for the client's first query.
+        if self.server.residue.foreign().sequences && is_idle && self.may_read_sequences() {
+            frontend::query(self.pipeline.send(Sent::Query, Purpose::DiscardSequences), b"DISCARD SEQUENCES");
+            self.statements.forget_unnamed();
+        }
+        if self.client.transaction.is_deferred() {
             self.pipeline.request().begins = Some(self.client.transaction.modes());
             self.client.transaction.update(Status::InBlock);
             self.prefix(&query::begin(self.client.transaction.modes()), Purpose::Begin);
         } else if attempt == Attempt::ReadOnly {
             self.prefix("BEGIN READ ONLY", Purpose::Internal);
-        }
-        if discards && (is_deferred || attempt == Attempt::ReadOnly) {
-            self.prefix(DISCARD_SEQUENCES, Purpose::DiscardSequences);
-        } else if discards {
-            frontend::query(self.pipeline.send(Sent::Query, Purpose::DiscardSequences), DISCARD_SEQUENCES.as_bytes());
-            self.statements.forget_unnamed();
         }
     }
 

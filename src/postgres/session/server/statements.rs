@@ -284,6 +284,9 @@ impl ServerStatements {
     pub fn deallocating(&mut self, effects: &Effects) {
         let deallocated = effects.prepared.iter().filter(|(verb, _)| *verb == Verb::Deallocate);
         self.deallocating = deallocated.map(|(_, name)| name.clone()).collect();
+        if effects.deallocates_all {
+            self.forget_own();
+        }
     }
 
     /// The server has run the next of those.

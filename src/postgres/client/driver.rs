@@ -271,7 +271,7 @@ impl Driver {
         moved | self.write_client(cx, now)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         let mut moved = false;
         if self.signaller.as_mut().is_some_and(|signaller| signaller.is_delivering(cx)) {

@@ -342,6 +342,7 @@ impl Session {
     }
 
     /// Reading goes on a little past a held message, so that a client that vanishes is noticed.
+    #[inline]
     pub fn wants_client_bytes(&self) -> bool {
         if let Some(backlog) = self.client.lost.as_ref().and_then(|lost| lost.backlog()) {
             return backlog < READ_AHEAD;

@@ -13,7 +13,7 @@ pub struct Metrics {
     pub resumed: Counter,
     pub resent: Counter,
     retries: [Counter; 2],
-    parked: [Counter; 3],
+    parked: [Counter; 4],
 }
 
 impl Default for Metrics {
@@ -28,7 +28,7 @@ impl Default for Metrics {
             resent: counter!("riprap_amqp_resent_total"),
             retries: [Cause::Patient, Cause::Quick]
                 .map(|tier| counter!("riprap_amqp_retries_total", "tier" => tier.name())),
-            parked: [Cause::Patient, Cause::Quick, Cause::Rejected]
+            parked: [Cause::Patient, Cause::Quick, Cause::Rejected, Cause::Crashed]
                 .map(|cause| counter!("riprap_amqp_parked_total", "reason" => cause.name())),
         }
     }

@@ -101,6 +101,12 @@ impl Shared {
         })
     }
 
+    /// It leaves out the URL's path and query, which may hold a secret.
+    fn name(&self) -> String {
+        let origin = url::Url::parse(&self.settings.to.0).map(|url| url.origin().ascii_serialization());
+        format!("forward to {}", origin.unwrap_or_default())
+    }
+
     /// The state while connected.
     fn state(&self) -> State {
         if self.awaits_token() {

@@ -8,6 +8,7 @@ use reqwest::{Method, StatusCode};
 use super::in_flight::{Failure, PostOutcome};
 use super::{Shared, headers};
 use crate::amqp::Message;
+use crate::amqp::parking::Symptom;
 use crate::amqp::retry::{ATTEMPT_HEADER, Cause};
 use crate::config::Secret;
 use crate::health::{Answer, EventKind};
@@ -52,11 +53,12 @@ impl Shared {
             Answer::Failed(status) => (Cause::Quick, None, status.to_string()),
             Answer::Refused(status) => (Cause::Rejected, None, status.to_string()),
         };
+        let symptom = Some(response.map_or_else(|| Symptom::NoResponse(why.clone()), Symptom::Response));
         self.status.lock().last_error = Some(why);
         if was_outage {
             PostOutcome::DependencyDown
         } else {
-            PostOutcome::Failed(Failure { cause, is_invalid, retry_after, response })
+            PostOutcome::Failed(Failure { cause, is_invalid, retry_after, symptom })
         }
     }
 

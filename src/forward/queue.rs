@@ -1,13 +1,8 @@
 //! What a forward knows about its queue.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::amqp::Message;
 use crate::amqp::broker::{Arguments, Connection, Error, QueueType};
-use crate::amqp::wire::Header;
-
-/// An `expiration` of 0 means "only if a consumer is ready", so such a message needs time to be posted once.
-const MIN_LIFETIME: Duration = Duration::from_millis(100);
 
 /// Read from the queue's arguments. A policy cannot be read, so any queue may expire, and any queue that is not
 /// known to be classic may have a delivery limit of 0.
@@ -30,12 +25,6 @@ impl QueueInfo {
     /// Whether a requeue may use up one of a message's deliveries.
     pub fn counts_deliveries(self) -> bool {
         self.kind != Some(QueueType::Classic)
-    }
-
-    /// When the broker is sure to consider a message expired. Its time in the queue before delivery is not known.
-    pub fn expiry(self, message: &Message, received: Instant) -> Option<Instant> {
-        let own = Header::parse(message.header()).ok().and_then(|header| header.expiration());
-        received.checked_add(own.into_iter().chain(self.message_ttl).min()?.max(MIN_LIFETIME))
     }
 }
 

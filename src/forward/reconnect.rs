@@ -35,7 +35,7 @@ struct Reconnector<'a> {
 
 pub(super) async fn run(shared: &Arc<Shared>, stop: &CancellationToken) {
     let mut reconnector = Reconnector { shared, stop, last_event: None, failures: 0, consumer_timeout: None };
-    let mut in_flight = InFlight::new(shared.policy.clone(), shared.settings.concurrency, Rng::new());
+    let mut in_flight = InFlight::new(shared.name(), shared.policy.clone(), shared.settings.concurrency, Rng::new());
     let (mut pause, mut arguments) = (Duration::ZERO, Arguments::default());
     while let Some(subscription) = stop.run_until_cancelled(subscribe(shared, pause, &mut arguments)).await {
         pause = match async { reconnector.consume(subscription?, &mut in_flight).await }.await {

@@ -133,7 +133,7 @@ impl<'a> ConsumerRun<'a> {
             }
             Action::Park { id, message, received, reason } => {
                 // An endpoint that refuses a message is evidently up.
-                let task = Task::Park { reason, requeue: true, may_be_outage: reason.cause != Cause::Rejected };
+                let task = Task::Park { may_be_outage: reason.cause != Cause::Rejected, reason, requeue: true };
                 self.parker.park(self.shared.job(JobId::Park(id), &message, received, task));
             }
             Action::Copy { id, message, received } => {

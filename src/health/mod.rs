@@ -5,6 +5,7 @@ mod endpoint;
 mod events;
 mod failures;
 pub mod peers;
+mod sql_errors;
 mod status;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,8 @@ pub use events::{Event, EventKind};
 use failures::LastFailures;
 use parking_lot::Mutex;
 pub use peers::Peers;
+use sql_errors::SqlErrors;
+pub use sql_errors::{Code, Codes};
 pub use status::{BreakerState, Timestamp};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -35,6 +38,7 @@ const PROBE_JITTER: f64 = 0.1;
 #[derive(Default)]
 pub struct Health {
     pub events: Events,
+    pub sql_errors: SqlErrors,
     peers: Peers,
     failures: Mutex<LastFailures>,
     breakers: Mutex<BTreeMap<String, Breaker>>,

@@ -14,10 +14,12 @@ const CANCEL: &str = "consumer_cancel_notify";
 const FAILURE_CLOSE: &str = "authentication_failure_close";
 /// More than any SASL mechanism needs.
 const MAX_RESPONSES: usize = 8;
+const MAX_CONNECTION_NAME: usize = 100;
 const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Negotiated {
+    pub name: Option<Box<str>>,
     pub login: Login,
     pub capabilities: Capabilities,
     pub reconnect: Reconnect,
@@ -83,6 +85,7 @@ impl Negotiated {
         };
         properties.check_depth()?;
         self.capabilities = Capabilities { blocked: has(properties, BLOCKED), cancel: has(properties, CANCEL) };
+        self.name = connection_name(properties);
         self.login.mechanism = mechanism.to_vec();
         self.login.responses.push(response.to_vec().into());
         check(&self.login)?;
@@ -117,6 +120,13 @@ impl Negotiated {
         broker.send(0, Method::TuneOk { channel_max, frame_max, heartbeat });
         Ok(())
     }
+}
+
+/// A name that is a URL may hold a password.
+fn connection_name(properties: Table<'_>) -> Option<Box<str>> {
+    let name = text(properties.get("connection_name")?.as_string()?);
+    let start = name.chars().filter(|it| !it.is_control()).take(MAX_CONNECTION_NAME);
+    (!name.is_empty() && !name.contains("://")).then(|| start.collect())
 }
 
 fn capabilities(properties: Table<'_>) -> Table<'_> {

@@ -57,7 +57,7 @@ pub(super) async fn log_in(
     let is_disguised = loopback::disguises(address, &broker);
     let check = |login: &_| if is_disguised { gateway.loopback_users.check(login, address) } else { Ok(()) };
     let agreed = pending.wait(LOGIN_TIMEOUT, handshake::relay(&mut client, &mut broker, check)).await?;
-    let Negotiated { login, capabilities, reconnect, frame_limit, client_heartbeat } = match agreed {
+    let Negotiated { name, login, capabilities, reconnect, frame_limit, client_heartbeat } = match agreed {
         Ok(agreed) => agreed,
         Err(error) => {
             if let Error::Malformed(malformed) = error {
@@ -85,6 +85,7 @@ pub(super) async fn log_in(
     let info = ClientInfo {
         id: gateway.next_id.fetch_add(1, Relaxed),
         address,
+        name,
         login: Arc::new(login),
         capabilities,
         frame_limit,

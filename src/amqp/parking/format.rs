@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::{ParkReason, Symptom};
 use crate::amqp::message::{Message, Origin};
-use crate::amqp::retry::{ATTEMPT_HEADER, Cause};
+use crate::amqp::retry::ATTEMPT_HEADER;
 use crate::amqp::wire::{Header, MAX_NAME, Malformed, Property, Table, TableBuf, Value};
 
 const FORMAT: &str = "x-riprap-format";
@@ -13,7 +14,11 @@ pub const ROUTING_KEY: &str = "x-riprap-routing-key";
 pub const ATTEMPTS: &str = "x-riprap-attempts";
 pub const REASON: &str = "x-riprap-reason";
 pub const FAILED_AT: &str = "x-riprap-failed-at";
-/// A forward's last response, which it adds to the message before parking it.
+pub const FIRST_FAILED_AT: &str = "x-riprap-first-failed-at";
+pub const CAUSE: &str = "x-riprap-cause";
+pub const CONSUMER: &str = "x-riprap-consumer";
+pub const SQLSTATE: &str = "x-riprap-sqlstate";
+/// A forward's last response.
 pub const HTTP_STATUS: &str = "x-riprap-http-status";
 pub const HTTP_BODY: &str = "x-riprap-http-body";
 const EXPIRATION: &str = "x-riprap-expiration";
@@ -21,27 +26,42 @@ const USER_ID: &str = "x-riprap-user-id";
 const CC: &str = "x-riprap-cc";
 
 /// A quorum queue adds these to a delivery. A copy starts with no deliveries.
-const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
+pub const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
+
+/// A larger header frame is given no details, which could push it over the broker's `frame_max`.
+const MAX_HEADER: usize = 120 << 10;
 
 const VERSION: u32 = 1;
 const PERSISTENT: &[u8] = &[2];
 
-/// The last failure, and the number of attempts.
-#[derive(Clone, Copy, Debug)]
-pub struct ParkReason {
-    pub cause: Cause,
-    pub deliveries: u32,
-}
-
 /// The header frame for the parked copy of a message from `queue`.
-pub fn parked(message: &Message, queue: &[u8], reason: ParkReason, at: SystemTime) -> Result<Vec<u8>, Malformed> {
+pub fn parked(message: &Message, queue: &[u8], reason: &ParkReason, at: SystemTime) -> Result<Vec<u8>, Malformed> {
     let origin = first_origin(message.origin(), message.header());
     let (header, mut headers) = copy(Header::parse(message.header())?, queue, Some(origin))?;
-    let seconds = at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
     headers.push_count(ATTEMPTS, reason.deliveries);
     headers.push(REASON, Value::string(reason.cause.name().as_bytes()));
-    headers.push(FAILED_AT, Value { kind: b'T', bytes: &seconds.to_be_bytes() });
+    push_time(&mut headers, FAILED_AT, at);
+    match &reason.symptom {
+        Some(Symptom::SqlState(code)) => headers.push(SQLSTATE, Value::string(code)),
+        Some(Symptom::Response(response)) => headers.push_count(HTTP_STATUS, response.status.as_u16().into()),
+        Some(Symptom::NoResponse(_)) | None => {}
+    }
+    if message.header().len() <= MAX_HEADER {
+        headers.push(CAUSE, Value::string(reason.to_string().as_bytes()));
+        headers.push(CONSUMER, Value::string(reason.consumer.as_bytes()));
+        push_time(&mut headers, FIRST_FAILED_AT, at.checked_sub(reason.failing_for).unwrap_or(at));
+        if let Some(Symptom::Response(response)) = &reason.symptom
+            && !response.body.is_empty()
+        {
+            headers.push(HTTP_BODY, Value::string(response.body.as_bytes()));
+        }
+    }
     Ok(header.encode_with(headers.as_table()))
+}
+
+fn push_time(headers: &mut TableBuf, name: &str, time: SystemTime) {
+    let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+    headers.push(name, Value { kind: b'T', bytes: &seconds.to_be_bytes() });
 }
 
 /// The header frame for parking a message that a replay pushed out of `queue`.
@@ -60,7 +80,7 @@ pub fn replayed(message: &Message, queue: &[u8]) -> Result<Vec<u8>, Malformed> {
         origin(death.get("exchange")?, routing_key)
     });
     let (header, headers) = copy(header, queue, origin)?;
-    let headers = headers.as_table().without(&[[HTTP_STATUS, HTTP_BODY], DELIVERY_COUNTS].concat())?;
+    let headers = headers.as_table().without(&DELIVERY_COUNTS)?;
     Ok(header.encode_with(headers.as_table()))
 }
 
@@ -151,6 +171,7 @@ fn copy<'a>(
     let moved = moved.iter().filter_map(|&(key, value)| Some((key, value?)));
 
     let mut stale = vec![FORMAT, QUEUE, EXCHANGE, ROUTING_KEY, ATTEMPTS, REASON, FAILED_AT];
+    stale.extend([FIRST_FAILED_AT, CAUSE, CONSUMER, SQLSTATE, HTTP_STATUS, HTTP_BODY]);
     stale.extend([ATTEMPT_HEADER, "CC", "BCC"]);
     stale.extend(moved.clone().map(|(key, _)| key));
     let mut headers = header.headers().without(&stale)?;
@@ -174,7 +195,7 @@ fn unchanged<'a>(message: &'a Message, user: Option<&[u8]>) -> Result<(Header<'a
     Ok((header, headers))
 }
 
-fn record_origin(headers: &mut TableBuf, queue: &[u8], origin: Option<Origin<'_>>) {
+pub fn record_origin(headers: &mut TableBuf, queue: &[u8], origin: Option<Origin<'_>>) {
     headers.push_count(FORMAT, VERSION);
     headers.push(QUEUE, Value::string(queue));
     if let Some(origin) = origin {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::format::ParkReason;
+use super::ParkReason;
 use crate::amqp::broker::Login;
 use crate::amqp::message::Message;
 use crate::amqp::retry::Policy;
@@ -20,7 +20,7 @@ pub struct Job<T> {
     pub task: Task,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Task {
     /// The message has failed for good.
     Park {
@@ -39,8 +39,8 @@ pub enum Task {
 
 impl Task {
     /// Why the message is to be parked, if it is.
-    pub fn reason(&self) -> Option<ParkReason> {
-        match *self {
+    pub fn reason(&self) -> Option<&ParkReason> {
+        match self {
             Self::Park { reason, .. } => Some(reason),
             Self::Return { .. } => None,
         }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::sleep;
 
 use super::dead_letter_queue::Prepared;
-use super::format::{self, ParkReason};
+use super::format;
 use super::parker::{IDLE, PARKING_GRACE};
 use super::rotation::{Reader, RotationError};
 use super::services::{Notice, disconnect};
@@ -288,9 +288,9 @@ impl<T: Copy> Reporter<T> {
     }
 
     fn parked(&self, job: &Job<T>, name: &str, source: &Arguments) {
-        let Some(ParkReason { cause, deliveries }) = job.task.reason() else { return };
-        self.services.metrics.parked(cause);
-        let cause = cause.name();
+        let Some(reason) = job.task.reason() else { return };
+        self.services.metrics.parked(reason.cause);
+        let (cause, deliveries) = (reason.cause.name(), reason.deliveries);
         let message = format!("parked a message in {name} at attempt {deliveries} ({cause}); see `riprap dlq peek`");
         self.services.health.raise(EventKind::MessageParked, &text(&job.policy.queue), message);
         self.send(job, Outcome::Parked { rejects: outcome(job, source) != Outcome::Parked { rejects: false } });

@@ -121,7 +121,7 @@ async fn republish<T: Copy>(
     let mut copies = Vec::new();
     for (index, job) in batch.iter().enumerate() {
         let queue = services.arguments(connection, &job.login, &job.policy.queue, job.received).await?;
-        if job.message.upgrade().is_some_and(|message| needs_copy(job.task, &message, &queue)) {
+        if job.message.upgrade().is_some_and(|message| needs_copy(&job.task, &message, &queue)) {
             copies.push((index, job, queue.message_ttl()));
         } else {
             pending.answer(index, Outcome::Requeue);
@@ -152,7 +152,7 @@ async fn republish<T: Copy>(
     Ok(())
 }
 
-fn needs_copy(task: Task, message: &Message, queue: &Arguments) -> bool {
+fn needs_copy(task: &Task, message: &Message, queue: &Arguments) -> bool {
     match task {
         Task::Return { keeps_order: true } => {
             queue.delivery_limit().is_some_and(|limit| format::delivery_count(message) >= limit)

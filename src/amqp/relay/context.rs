@@ -15,6 +15,7 @@ use crate::amqp::parking::Job;
 use crate::amqp::resume::{MAX_UNFINISHED, RecoveringConnection};
 use crate::amqp::retry::{Key, QueueKind, Rules};
 use crate::amqp::stats::{CountGuard, Field};
+use crate::amqp::wire::text;
 use crate::config;
 use crate::net::Buffer;
 
@@ -54,12 +55,23 @@ pub struct ClientInfo {
     /// Never reused.
     pub id: u64,
     pub address: IpAddr,
+    /// Its `connection_name`.
+    pub name: Option<Box<str>>,
     pub login: Arc<Login>,
     pub capabilities: Capabilities,
     pub frame_limit: usize,
     /// In seconds; 0 is off.
     pub client_heartbeat: u16,
     pub broker_heartbeat: u16,
+}
+
+impl ClientInfo {
+    /// What a parked message calls the client's consumer with this `tag`.
+    pub(super) fn describe(&self, tag: Option<&[u8]>) -> String {
+        let name = self.name.as_ref().map(|name| format!("{name} at ")).unwrap_or_default();
+        let tag = tag.map(|tag| format!(", consumer tag {}", text(tag))).unwrap_or_default();
+        format!("{name}{}{tag}", self.address.to_canonical())
+    }
 }
 
 /// The notifications that the client supports. riprap always asks the broker for them.

@@ -16,6 +16,8 @@ pub enum Cause {
     Patient,
     Quick,
     Rejected,
+    /// Its consumers keep dying while they hold it.
+    Crashed,
 }
 
 impl Cause {
@@ -24,6 +26,7 @@ impl Cause {
             Self::Patient => "patient",
             Self::Quick => "quick",
             Self::Rejected => "rejected",
+            Self::Crashed => "crashed",
         }
     }
 }
@@ -49,7 +52,7 @@ impl Attempts {
         let (spent, tier) = match cause {
             Cause::Patient => (&mut self.patient, &retries.patient),
             Cause::Quick => (&mut self.quick, &retries.quick),
-            Cause::Rejected => return None,
+            Cause::Rejected | Cause::Crashed => return None,
         };
         if *spent as usize >= tier.retries {
             return None;

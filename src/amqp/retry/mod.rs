@@ -2,10 +2,14 @@
 
 mod attempts;
 mod catalog;
+mod expiry;
+mod history;
 mod policy;
 mod schedule;
 
 pub use attempts::{ATTEMPT_HEADER, Attempts, Cause};
 pub use catalog::{Catalog, Key, Lifetime, QueueKind};
+pub use expiry::expiry;
+pub use history::History;
 pub use policy::{Policy, Rules, is_temporary};
 pub use schedule::Schedule;

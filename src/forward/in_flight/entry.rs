@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 use super::Key;
 use super::streak::Evidence;
 use crate::amqp::Message;
-use crate::amqp::parking::PARKING_GRACE;
+use crate::amqp::parking::{PARKING_GRACE, Symptom};
 use crate::amqp::retry::{Attempts, Cause};
-use crate::health::Excerpt;
 
 /// A copy expires later than its original by the time that publishing it took.
 const COPY_EXPIRY_MARGIN: Duration = Duration::from_secs(1);
@@ -23,7 +22,8 @@ pub(super) struct Entry {
     pub is_suspect: bool,
     /// It has been parked before, so its failures say nothing about the endpoint.
     pub was_replayed: bool,
-    pub last_response: Option<Excerpt>,
+    pub first_failure: Option<Instant>,
+    pub last_symptom: Option<Symptom>,
     pub state: PostState,
     pub custody: Custody,
 }

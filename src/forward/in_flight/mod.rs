@@ -27,10 +27,8 @@ use super::queue::QueueInfo;
 use super::stamp;
 use crate::amqp::Message;
 use crate::amqp::broker::Settlement;
-use crate::amqp::parking::format::ParkReason;
-use crate::amqp::parking::{Outcome, PARKING_GRACE};
-use crate::amqp::retry::{Attempts, Cause, Policy};
-use crate::health::Excerpt;
+use crate::amqp::parking::{Outcome, PARKING_GRACE, ParkReason, Symptom};
+use crate::amqp::retry::{Attempts, Cause, Policy, expiry};
 
 /// The most messages, beyond two prefetch windows, that keep their turn after they were copied.
 const MAX_COPIED: usize = 1000;
@@ -56,7 +54,7 @@ pub(super) struct Failure {
     /// The endpoint has read the message and found it invalid.
     pub is_invalid: bool,
     pub retry_after: Option<Duration>,
-    pub response: Option<Excerpt>,
+    pub symptom: Option<Symptom>,
 }
 
 pub(super) enum Action {
@@ -88,6 +86,8 @@ pub(super) struct Leftover {
 
 /// It outlives a broker connection.
 pub(super) struct InFlight {
+    /// What a parked message calls its consumer.
+    name: String,
     policy: Arc<Policy>,
     concurrency: usize,
     queue: QueueInfo,
@@ -113,11 +113,11 @@ enum RunState {
 }
 
 impl InFlight {
-    pub fn new(policy: Arc<Policy>, concurrency: usize, mut rng: Rng) -> Self {
+    pub fn new(name: String, policy: Arc<Policy>, concurrency: usize, mut rng: Rng) -> Self {
         let (queue, entries, copies, actions) = Default::default();
         let (next_id, streak) = (rng.u64(..1 << 62), Streak::new(policy.retries.patient));
         let (concurrency, run_state) = (if policy.ordered { 1 } else { concurrency }, RunState::Open);
-        Self { policy, concurrency, queue, entries, next_id, copies, actions, streak, run_state, rng }
+        Self { name, policy, concurrency, queue, entries, next_id, copies, actions, streak, run_state, rng }
     }
 
     /// Starts on a new connection. The broker has requeued what the last one held, and no post may be running.
@@ -146,14 +146,15 @@ impl InFlight {
             return;
         }
         let entry = Entry {
-            expiry: self.queue.expiry(&message, now),
+            expiry: expiry(Some(&message), self.queue.message_ttl, now),
             attempts: Attempts::default(),
             was_replayed: stamp::was_replayed(&message),
             message: Arc::new(message),
             key: if self.policy.ordered { Some(Box::default()) } else { key },
             received: now,
             is_suspect: false,
-            last_response: None,
+            first_failure: None,
+            last_symptom: None,
             state: PostState::New,
             custody: Custody::Held(Hold { tag, until, is_copy: false }),
         };
@@ -317,7 +318,7 @@ impl InFlight {
     }
 
     fn failed(&mut self, id: u64, failure: Failure, now: Instant) -> Option<Cause> {
-        let Failure { cause, is_invalid, retry_after, response } = failure;
+        let Failure { cause, is_invalid, retry_after, symptom } = failure;
         let (streak, rng, retries) = (&mut self.streak, &mut self.rng, &self.policy.retries);
         if is_invalid {
             streak.reset();
@@ -340,7 +341,8 @@ impl InFlight {
                 Verdict::Park => (None, None),
             };
             let asked = retry_after.unwrap_or_default().min(retries.patient.max_pause);
-            entry.last_response = response;
+            entry.first_failure.get_or_insert(now);
+            entry.last_symptom = symptom;
             entry.state = match pause {
                 Some(pause) => PostState::Backoff { cause: tier, until: now + pause.max(asked) },
                 None => PostState::GivenUp { cause, at: now },
@@ -428,10 +430,17 @@ impl InFlight {
 
     fn park(&mut self, id: u64, cause: Cause, now: Instant) {
         self.entries.update(id, |entry| {
-            let reason = ParkReason { cause, deliveries: entry.attempts.deliveries() };
+            let reason = ParkReason {
+                cause,
+                deliveries: entry.attempts.deliveries(),
+                is_past_hold: !matches!(entry.state, PostState::GivenUp { .. }),
+                symptom: entry.last_symptom.clone(),
+                consumer: self.name.clone(),
+                failing_for: now - entry.first_failure.unwrap_or(now),
+            };
             let is_original = matches!(entry.custody, Custody::Held(Hold { is_copy: false, .. }));
             let copied_to = (!is_original).then_some(&*self.policy.queue);
-            let message = Arc::new(stamp::for_parking(&entry.message, entry.last_response.as_ref(), copied_to));
+            let message = Arc::new(stamp::for_parking(&entry.message, copied_to));
             entry.state = PostState::Parking { since: now, _copy: message.clone() };
             self.actions.push_back(Action::Park { id, message, received: entry.received, reason });
         });

@@ -251,6 +251,7 @@ impl Driver {
             Action::Cancel => self.cancelling = self.server.as_ref().map(|socket| Box::pin(socket.cancel()) as _),
             Action::Notify(Event::CloseIdle(database)) => self.shared.clusters.close_connections(&database),
             Action::Notify(Event::Signalled(reason, began)) => self.shared.signalled(self.address, reason, began),
+            Action::Notify(Event::Failed(code)) => self.shared.failed(self.address, code, now),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),
             Action::Notify(Event::Warning(message)) => self.pool.warn(&message),
             Action::Notify(Event::Pinned(pins)) if pins.is_empty() => self.unpin(),

@@ -97,6 +97,7 @@ fn refuse(shared: &Shared, prepared: &Prepared, address: IpAddr, began: Instant,
             signal.at_login().render(&Codes(prepared.settings.signals.clone()))
         }
     };
+    shared.failed(address, error.code(), Instant::now());
     if error.code() != SqlState::CONNECTION_FAILURE {
         tracing::info!(%address, error = error.to_string(), "refused a login");
     }

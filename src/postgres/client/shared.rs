@@ -125,6 +125,10 @@ impl Shared {
         }
     }
 
+    pub(super) fn failed(&self, address: IpAddr, code: crate::postgres::wire::SqlState, now: Instant) {
+        self.health.sql_errors.record(address, code.0, now);
+    }
+
     pub(super) fn signalled(&self, address: IpAddr, reason: Reason, began: Instant) {
         metrics::counter!("riprap_postgres_signals_total", "reason" => reason.name()).increment(1);
         tracing::debug!(%address, reason = reason.name(), "sent a signal");

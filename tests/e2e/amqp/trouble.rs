@@ -51,6 +51,32 @@ impl Setup {
     }
 }
 
+#[tokio::test]
+async fn a_parked_copy_has_the_sqlstate_that_its_consumer_met_and_nothing_else_of_the_error() {
+    let setup = Setup::new(Kind::Classic, "").await;
+    let (mut client, mut postgres) = (setup.amqp.consumer(1).await, setup.postgres.wire().await);
+    setup.amqp.queue.put(["bad"]).await;
+    for _ in 0..4 {
+        let delivery = client.delivery().await;
+        for sql in ["BEGIN", "SELECT 'hunter2'::int", "SELECT 1", "ROLLBACK"] {
+            postgres.query(sql).await;
+        }
+        client.settle(&delivery, Settlement::Requeue).await;
+    }
+    let [copy] = setup.amqp.queue.parked().take().await;
+    assert_eq!(copy.text("x-riprap-sqlstate").unwrap(), "22P02");
+    assert_eq!(copy.text("x-riprap-cause").unwrap(), "out of attempts (SQLSTATE 22P02)");
+    assert!(!String::from_utf8_lossy(&copy.content_header()).contains("hunter2"));
+
+    // The error was before this delivery, and the copy's headers are those of its new failure.
+    setup.amqp.queue.put([copy]).await;
+    let tag = client.take(Settlement::Reject).await.consumer;
+    let copy = setup.amqp.only_parked(client).await;
+    assert_eq!((copy.text("x-riprap-sqlstate"), copy.text("x-riprap-cause").unwrap()), (None, "rejected".into()));
+    assert_eq!(copy.text("x-riprap-consumer").unwrap(), format!("tests at 127.0.0.1, consumer tag {tag}"));
+    assert_eq!(copy.header("x-riprap-first-failed-at").unwrap(), copy.header("x-riprap-failed-at").unwrap());
+}
+
 cases!(a_lasting_outage_gets_thirteen_deliveries:
     requeue = (Kind::Classic, Settlement::Requeue),
     reject = (Kind::Classic, Settlement::Reject),

@@ -17,6 +17,7 @@ fn relay(now: Instant) -> (Relay, Arc<Shared>) {
     let info = ClientInfo {
         id: 1,
         address: Ipv4Addr::LOCALHOST.into(),
+        name: None,
         login: Arc::default(),
         capabilities: Capabilities { blocked: true, cancel: true },
         frame_limit: 4096,

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use riprap::amqp::parking::format::{self, ParkReason};
+use riprap::amqp::parking::{ParkReason, format};
 use riprap::amqp::retry::Cause;
 use riprap::amqp::wire::{Header, Table};
 use riprap::amqp::{Message, Origin};
@@ -22,8 +22,15 @@ pub fn check(input: &[u8]) {
     let _ = header.headers().check_depth();
     let message = Message::new(ORIGIN, input, 0, None);
     format::was_dead_lettered(&message, b"q");
-    let reason = ParkReason { cause: Cause::Quick, deliveries: 4 };
-    let Ok(parked) = format::parked(&message, b"q", reason, SystemTime::UNIX_EPOCH) else {
+    let reason = ParkReason {
+        cause: Cause::Quick,
+        deliveries: 4,
+        is_past_hold: false,
+        symptom: None,
+        consumer: "c".into(),
+        failing_for: Default::default(),
+    };
+    let Ok(parked) = format::parked(&message, b"q", &reason, SystemTime::UNIX_EPOCH) else {
         return assert!(header.headers().entries().any(|entry| entry.is_err()), "a sound message cannot be parked");
     };
     let replayed = format::replayed(&Message::new(ORIGIN, &parked, 0, None), b"q").unwrap();

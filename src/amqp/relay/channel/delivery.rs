@@ -7,8 +7,7 @@ use super::BrokerTag;
 use super::settlement::Settlement;
 use super::windows::WindowId;
 use crate::amqp::message::Message;
-use crate::amqp::retry::{Attempts, Cause, Policy};
-use crate::amqp::wire::Header;
+use crate::amqp::retry::{Attempts, Cause, History, Policy, expiry};
 
 /// Plain data.
 pub(super) struct Delivery {
@@ -21,6 +20,8 @@ pub(super) struct Delivery {
     pub message: Option<Message>,
     pub state: DeliveryState,
     pub attempts: Attempts,
+    /// `None` until it fails.
+    pub history: Option<Box<History>>,
     pub redelivered: bool,
     /// It has waited in riprap, so later deliveries may have overtaken it.
     pub is_late: bool,
@@ -67,6 +68,7 @@ impl Delivery {
             message: None,
             state: DeliveryState::Held,
             attempts: Attempts::default(),
+            history: None,
             redelivered: false,
             is_late: false,
             has_failed: false,
@@ -84,13 +86,10 @@ impl Delivery {
         self.policy.as_ref()?.hold_until(self.received)
     }
 
-    /// When its time to live has passed for certain. How long it had been in the queue is unknown.
     pub fn expires_at(&self) -> Option<Instant> {
-        let header = self.message.as_ref().and_then(|message| Header::parse(message.header()).ok());
-        let own = header.and_then(|header| u32::try_from(header.expiration()?.as_millis()).ok());
         // If the queue has been declared anew without its limit, a requeue would only bring the message back.
-        let queues = self.policy.as_ref().filter(|_| !self.redelivered).and_then(|policy| policy.kind.message_ttl);
-        own.into_iter().chain(queues).min().map(|millis| self.received + Duration::from_millis(millis.into()))
+        let millis = self.policy.as_ref().filter(|_| !self.redelivered).and_then(|policy| policy.kind.message_ttl);
+        expiry(self.message.as_ref(), millis.map(|millis| Duration::from_millis(millis.into())), self.received)
     }
 }
 

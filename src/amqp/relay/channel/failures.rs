@@ -9,10 +9,10 @@ use super::settlement::Settlement;
 use super::unsettled::Unsettled;
 use super::{BrokerTag, Context};
 use crate::amqp::message::Message;
-use crate::amqp::parking::format::{self, ParkReason};
-use crate::amqp::parking::{Job, Outcome, PARKING_GRACE, Task};
+use crate::amqp::parking::format;
+use crate::amqp::parking::{Job, Outcome, PARKING_GRACE, ParkReason, Symptom, Task};
 use crate::amqp::relay::{DeliveryId, PeerQuery};
-use crate::amqp::retry::{Cause, Policy};
+use crate::amqp::retry::{Cause, History, Policy};
 use crate::config::OnReject;
 
 pub(super) struct Failures<'a> {
@@ -40,7 +40,10 @@ impl<'a> Failures<'a> {
             return self.defer(delivery);
         }
         let had_trouble = policy.had_trouble(&self.cx.shared.health, self.cx.info.address, delivery.sent_at);
-        self.retry(delivery, policy, Failure { cause: policy.classify(requeue, had_trouble), requeue });
+        let cause = policy.classify(requeue, had_trouble);
+        let codes = self.cx.shared.health.sql_errors.since(self.cx.info.address, delivery.sent_at);
+        delivery.history.get_or_insert_with(|| Box::new(History::new(self.cx.now))).failed(cause, codes);
+        self.retry(delivery, policy, Failure { cause, requeue });
     }
 
     /// Unless it has been cancelled.
@@ -131,10 +134,22 @@ impl<'a> Failures<'a> {
             // There was no memory for a copy. There may be when it is delivered again.
             return self.pause(delivery, failure, policy.retries.quick.first_pause);
         };
-        let reason = ParkReason { cause: failure.cause, deliveries: delivery.attempts.deliveries() };
+        let reason = self.reason(&delivery, failure.cause);
         self.submit(&delivery, &message, policy, Task::Park { reason, requeue: failure.requeue, may_be_outage: true });
         let until = delivery.hold_until().map(|end| end.max(self.cx.now + PARKING_GRACE));
         self.unsettled.wait(delivery, DeliveryState::Parking(failure, message), until, self.cx);
+    }
+
+    fn reason(&self, delivery: &Delivery, cause: Cause) -> ParkReason {
+        let (history, now) = (delivery.history.as_deref(), self.cx.now);
+        ParkReason {
+            cause,
+            deliveries: delivery.attempts.deliveries(),
+            is_past_hold: delivery.hold_until().is_some_and(|end| end <= now),
+            symptom: history.and_then(History::sqlstate).map(Symptom::SqlState),
+            consumer: self.cx.info.describe(self.unsettled.consumers().of(delivery.window).map(Consumer::tag)),
+            failing_for: now - history.map_or(now, History::first_failure),
+        }
     }
 
     /// Lets go of a waiting delivery whose consumer has ended. A requeue counts as a delivery, which only a message that

@@ -52,6 +52,7 @@ fn relay_with(shared: &Arc<Shared>, settings: &config::Amqp, heartbeat: u16, now
     let info = ClientInfo {
         id: 1,
         address: CLIENT,
+        name: None,
         login: Arc::default(),
         capabilities: Capabilities { blocked: true, cancel: true },
         frame_limit: FRAME_LIMIT,

@@ -20,7 +20,7 @@ const NOTHING: [&str; 0] = [];
 
 fn in_flight(settings: &config::Amqp, queue: QueueInfo, concurrency: usize, seed: u64) -> InFlight {
     let policy = Rules::new(settings).policy(b"q", QueueKind::default()).unwrap();
-    let mut in_flight = InFlight::new(Arc::new(policy), concurrency, Rng::with_seed(seed));
+    let mut in_flight = InFlight::new(String::new(), Arc::new(policy), concurrency, Rng::with_seed(seed));
     in_flight.connected(queue, Instant::now());
     in_flight
 }
@@ -36,11 +36,11 @@ fn message(header: &[u8], body: &[u8]) -> Message {
 }
 
 fn failed(cause: Cause) -> PostOutcome {
-    PostOutcome::Failed(Failure { cause, is_invalid: false, retry_after: None, response: None })
+    PostOutcome::Failed(Failure { cause, is_invalid: false, retry_after: None, symptom: None })
 }
 
 fn invalid() -> PostOutcome {
-    PostOutcome::Failed(Failure { cause: Cause::Rejected, is_invalid: true, retry_after: None, response: None })
+    PostOutcome::Failed(Failure { cause: Cause::Rejected, is_invalid: true, retry_after: None, symptom: None })
 }
 
 /// Messages are numbered from 1, and so are their tags.
@@ -221,7 +221,7 @@ fn retry_after_is_honoured_up_to_the_longest_pause() {
         let retry_after = Some(Duration::from_secs(asked));
         test.answer(
             1,
-            PostOutcome::Failed(Failure { cause: Cause::Patient, is_invalid: false, retry_after, response: None }),
+            PostOutcome::Failed(Failure { cause: Cause::Patient, is_invalid: false, retry_after, symptom: None }),
         );
         assert_eq!(test.trial(), (1, Duration::from_secs(waited)));
     }

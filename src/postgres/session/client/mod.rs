@@ -18,9 +18,9 @@ use super::state::{Reported, SessionState};
 use crate::config::Mode;
 use crate::postgres::signal::{Fault, Reason, Signal};
 use crate::postgres::sql::{ChannelCommand, Dialect, Facts, Pin, Pins, channel_commands, mentions};
-use crate::postgres::wire::Frame;
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend::Message;
+use crate::postgres::wire::{Frame, SqlState};
 
 /// Notifications wait in the subscription, where they are bounded, while the client has this much to read.
 const WRITE_AHEAD: usize = 64 * 1024;
@@ -74,6 +74,8 @@ pub enum Event {
     CloseIdle(Box<[u8]>),
     /// With when the client sent the request that it answers.
     Signalled(Reason, Instant),
+    /// The client has been sent an error.
+    Failed(SqlState),
     /// The reasons for which the client is pinned have changed.
     Pinned(Pins),
     /// The pool needs its listening connection.
@@ -249,6 +251,7 @@ impl Client {
                 signal.render(&self.state.config.codes)
             }
         };
+        self.events.push_back(Event::Failed(notice.code()));
         self.writer.error(&notice);
     }
 

@@ -8,7 +8,7 @@ use super::splice::Splice;
 use super::state::ServerState;
 use super::statements::ServerStatements;
 use crate::postgres::notifications::Notification;
-use crate::postgres::session::client::Client;
+use crate::postgres::session::client::{Client, Event};
 use crate::postgres::session::loss::Cause;
 use crate::postgres::session::request::{Attempt, Request};
 use crate::postgres::signal::{Fault, Signal};
@@ -226,6 +226,9 @@ impl<'a> ReplyRouter<'a> {
         }
         let corrected = self.pipeline.splice().filter(|_| is_whole).and_then(|splice| splice.correct(&error));
         let replacement = is_whole.then(|| self.translate(&error)).flatten().or(corrected.map(Fault::from));
+        if replacement.is_none() {
+            self.client.events.push_back(Event::Failed(error.code()));
+        }
         if fails_transaction {
             self.client.transaction.fail(replacement.clone().unwrap_or_else(|| error.into()), true);
         }

@@ -37,6 +37,9 @@ async fn a_lasting_failure_is_parked_after_its_tier((statuses, reason, posts): (
         let [copy] = forward.queue.parked().take().await;
         assert_parked_as(&copy, reason, posts);
         assert_eq!(copy.number("x-riprap-http-status"), Some(status.into()));
+        let cause = if posts == 1 { "rejected" } else { "out of attempts" };
+        assert!(copy.text("x-riprap-cause").unwrap().starts_with(&format!("{cause} (HTTP {status} ")), "{copy:?}");
+        assert_eq!(copy.text("x-riprap-consumer").unwrap(), format!("forward to {}", forward.service.url("")));
         forward.queue.put(["good"]).await;
         forward.service.take(200).await;
     }

@@ -111,7 +111,10 @@ impl Login {
         let offered = self.capabilities.iter().map(|&name| (name, AMQPValue::Boolean(true)));
         client
             .send(connection::StartOk {
-                client_properties: table([("capabilities", AMQPValue::FieldTable(table(offered)))]),
+                client_properties: table([
+                    ("capabilities", AMQPValue::FieldTable(table(offered))),
+                    ("connection_name", super::text("tests")),
+                ]),
                 mechanism: "PLAIN".into(),
                 response: format!("\0{}\0{}", self.user, self.password).into(),
                 locale: "en_US".into(),

@@ -30,6 +30,12 @@ tests:
         values: 0+1x30
       - series: riprap_recovery_sweeps_total{sweep="flaky", result="ok"}
         values: 0+1x30
+      - series: riprap_amqp_dead_letter_messages{vhost="/", queue="orders", instance="a"}
+        values: 0 3x8 0 3x13 0x6
+      - series: riprap_amqp_dead_letter_messages{vhost="/", queue="orders", instance="b"}
+        values: 0x30
+      - series: riprap_amqp_dead_letter_messages{vhost="/", queue="replayed", instance="a"}
+        values: 0 40x9 0x20
       - series: riprap_paused
         values: 0 1 1 0x6 1x20
     promql_expr_test:
@@ -55,10 +61,12 @@ tests:
             value: 1
           - labels: '{alertname="RiprapMessagesParked", reason="quick"}'
             value: 1
+          - labels: '{alertname="RiprapDeadLettersWaiting", vhost="/", queue="orders"}'
+            value: 1
           - labels: '{alertname="RiprapSweepFails", sweep="broken"}'
             value: 1
           - labels: '{alertname="RiprapPaused"}'
             value: 1
-      - expr: ALERTS{alertname=~"RiprapOutcomeUnknown|RiprapMessagesParked"}
+      - expr: ALERTS{alertname=~"RiprapOutcomeUnknown|RiprapMessagesParked|RiprapDeadLettersWaiting"}
         eval_time: 29m
         exp_samples: []

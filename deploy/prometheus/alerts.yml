@@ -70,6 +70,17 @@ groups:
         annotations:
           summary: Messages were parked ({{ $labels.reason }}). Read them with riprap dlq, mend the cause and replay.
 
+      # A depth dips while a command reads the queue, which must not restart the wait.
+      - alert: RiprapDeadLettersWaiting
+        expr: max by (vhost, queue) (max_over_time(riprap_amqp_dead_letter_messages[2m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $value }} messages from {{ $labels.queue }} are parked. Start with riprap dlq summary {{ $labels.queue }},
+            and follow docs/runbook.md.
+
       - alert: RiprapSweepFails
         expr: |
           sum by (sweep) (increase(riprap_recovery_sweeps_total{result="failed"}[15m])) > 0

@@ -61,7 +61,10 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Refu
 }
 
 async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], admin.metrics.render())
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        admin.metrics.render(&admin.replica.dead_letter_queues()),
+    )
 }
 
 /// No browser may keep an answer, guess its type, run it, or hand it to another site.

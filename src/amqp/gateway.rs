@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::broker::Dialler;
 use super::client::{self, GatewayState};
-use super::parking::Services;
+use super::parking::{DeadLetterStatus, Services};
 use super::relay::{Control, Shutdown};
 use super::{Shared, Status};
 use crate::config;
@@ -82,6 +82,10 @@ impl Gateway {
 
     pub fn status(&self) -> Status {
         Status::of(&self.0)
+    }
+
+    pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
+        self.0.shared.keep_alive.dead_letter_queues()
     }
 
     /// Ends after [`Self::drain`], when the last client has gone.

@@ -10,6 +10,7 @@ pub struct Metrics {
     pub waiting: Gauge,
     pub kept_bytes: Gauge,
     pub parking_failures: Counter,
+    pub replayed: Counter,
     pub resumed: Counter,
     pub resent: Counter,
     retries: [Counter; 2],
@@ -24,6 +25,7 @@ impl Default for Metrics {
             waiting: gauge!("riprap_amqp_waiting_messages"),
             kept_bytes: gauge!("riprap_amqp_kept_bytes"),
             parking_failures: counter!("riprap_amqp_parking_failures_total"),
+            replayed: counter!("riprap_amqp_replayed_total"),
             resumed: counter!("riprap_amqp_resumed_total"),
             resent: counter!("riprap_amqp_resent_total"),
             retries: [Cause::Patient, Cause::Quick]

@@ -30,7 +30,7 @@ enum Command {
     Recover(recover::Args),
     #[command(flatten)]
     Admin(admin::Action),
-    /// Count, show, replay or purge a queue's parked messages
+    /// List, summarise, show, replay, purge, export or import parked messages
     #[command(subcommand)]
     Dlq(dlq::Action),
     /// Print a shell's completion script

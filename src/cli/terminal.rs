@@ -36,6 +36,24 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// The `fields` of each row in columns, under their names. Nothing, if there are no rows.
+pub fn table<'a>(rows: impl Iterator<Item = &'a Value>, fields: &str) -> Vec<String> {
+    let mut rows: Vec<Vec<_>> = rows.map(|row| fields.split(' ').map(|field| text(&row[field])).collect()).collect();
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    rows.insert(0, fields.split(' ').map(str::to_uppercase).collect());
+    let mut lines = vec![String::new(); rows.len()];
+    for column in 0..fields.split(' ').count() {
+        let cells = || rows.iter().filter_map(|row| row.get(column));
+        let width = cells().map(|cell| cell.chars().count()).max().unwrap_or_default();
+        for (line, cell) in lines.iter_mut().zip(cells()) {
+            *line += &format!("{cell}{}  ", " ".repeat(width - cell.chars().count()));
+        }
+    }
+    lines.iter().map(|line| line.trim_end().to_owned()).collect()
+}
+
 /// Controls, and the marks that reorder the text around them.
 fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

@@ -18,7 +18,7 @@ mod values;
 
 pub use admin::Admin;
 pub use advice::Deployment;
-pub use amqp::{Amqp, OnReject, QueueRule, Retries, Tier};
+pub use amqp::{Amqp, AutomaticReplay, OnReject, QueueRule, Retries, Tier};
 pub use dependency::Dependency;
 pub use forward::Forward;
 pub use postgres::{Auth, AuthMethod, Bound, Mode, Postgres, Route, RouteRule, Target};

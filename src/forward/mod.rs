@@ -14,6 +14,7 @@ mod shutdown;
 mod stamp;
 mod status;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::amqp::Message;
 use crate::amqp::broker::{Dialler, Login, Url};
-use crate::amqp::parking::{Job, KeepAlive, Services, Task};
+use crate::amqp::parking::{DeadLetterStatus, Job, KeepAlive, Services, Task};
 use crate::amqp::retry::{Policy, QueueKind, Rules};
 use crate::config::{self, ServerTls, Settings};
 use crate::health::{Endpoint, EventKind, Health};
@@ -50,6 +51,7 @@ struct Shared {
     policy: Arc<Policy>,
     login: Arc<Login>,
     services: Services,
+    keep_alive: KeepAlive,
     endpoint: Endpoint,
     shutdown_timeout: Option<Duration>,
     refused: Mutex<Option<RefusedToken>>,
@@ -65,13 +67,17 @@ impl Forwarder {
 
     /// After `stop`, it finishes and acks the running posts, and returns the other messages to the queue.
     pub async fn serve(self, stop: CancellationToken) {
-        let keep_alive = KeepAlive::default();
-        let _guard = keep_alive.dead_letter_queue(&self.0.login, &self.0.policy.dead_letter_queue());
+        let keep_alive = &self.0.keep_alive;
+        let _guard = keep_alive.dead_letter_queue(&self.0.login, &self.0.policy, Ipv4Addr::UNSPECIFIED.into());
         tokio::select! {
             () = reconnect::run(&self.0, &stop) => {}
             never = keep_alive.run(&self.0.services) => match never {},
         }
         keep_alive.stop().await;
+    }
+
+    pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
+        self.0.keep_alive.dead_letter_queues()
     }
 
     pub fn status(&self) -> Status {
@@ -94,6 +100,7 @@ impl Shared {
             policy: Arc::new(policy),
             login: Arc::new(url.login),
             services: Services::new(dialler, health, Arc::default()),
+            keep_alive: KeepAlive::default(),
             endpoint: Endpoint::new(&forward.to, dependency)?,
             shutdown_timeout: settings.runtime.shutdown_timeout.get(),
             refused: Mutex::default(),

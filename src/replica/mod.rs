@@ -22,6 +22,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use crate::amqp::parking::DeadLetterStatus;
 use crate::config::{Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
 use crate::health::{DependencyStatus, EventKind, Health, Timestamp};
@@ -75,6 +76,7 @@ pub struct Status {
     amqp: Option<amqp::Status>,
     dependencies: Vec<DependencyStatus>,
     forwards: Vec<forward::Status>,
+    dead_letter_queues: Vec<DeadLetterStatus>,
     sweeps: Vec<recovery::Status>,
 }
 
@@ -114,8 +116,15 @@ impl Replica {
             amqp: self.amqp.as_ref().map(amqp::Gateway::status),
             dependencies: self.health.dependencies(),
             forwards: self.forwarders.workers().iter().map(Forwarder::status).collect(),
+            dead_letter_queues: self.dead_letter_queues(),
             sweeps: self.sweepers.workers().iter().map(Sweeper::status).collect(),
         }
+    }
+
+    pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
+        let (consumed, forwarders) =
+            (self.amqp.iter().flat_map(amqp::Gateway::dead_letter_queues), self.forwarders.workers());
+        DeadLetterStatus::merge(consumed.chain(forwarders.iter().flat_map(Forwarder::dead_letter_queues)))
     }
 
     /// Executes a peer's cancel, and says whether its client is here. It is never passed on again.

@@ -72,6 +72,11 @@ export function tables(status, peers) {
       Waiting: (it) => it.waiting,
       Parked: (it) => it.parked,
     }),
+    table("Dead-letter queues", status.dead_letter_queues, {
+      Queue: (it) => (it.vhost === "/" ? it.name : `${it.name} in ${it.vhost}`),
+      Messages: (it) => it.depth,
+      "Oldest parked": (it) => (it.oldest ? ago(it.oldest) : it.depth ? "not known" : ""),
+    }),
     table("Forwards", status.forwards, {
       Queue: (it) => set(el("span", it.queue), { title: it.to }),
       State: (it) => el(`span.dot.${it.state === "forwarding" ? "up" : "warn"}`, it.state),

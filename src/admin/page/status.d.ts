@@ -10,6 +10,7 @@ interface Status {
   amqp: Broker | null;
   dependencies: Dependency[];
   forwards: Forward[];
+  dead_letter_queues: DeadLetterQueue[];
   sweeps: Sweep[];
 }
 
@@ -61,6 +62,14 @@ interface Queue extends Messages {
   name: string;
   consumers: number;
   paused_consumers: number;
+}
+
+interface DeadLetterQueue {
+  vhost: string;
+  queue: string;
+  name: string;
+  depth: number;
+  oldest: string | null;
 }
 
 interface Dependency extends Service {

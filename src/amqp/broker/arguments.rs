@@ -97,6 +97,14 @@ impl Arguments {
         self.values.get("x-single-active-consumer") == Some(&Argument::Flag(true))
     }
 
+    /// Whether a consumer is sure to get messages, and its cancel not to delete the queue.
+    pub fn allows_brief_consumer(&self) -> bool {
+        let is_lasting_classic = self.queue_type == Some(QueueType::Classic)
+            && self.is_complete
+            && self.other_flags & flag::declare::AUTO_DELETE == 0;
+        !self.is_single_active() && (is_lasting_classic || self.queue_type == Some(QueueType::Quorum))
+    }
+
     /// Whether the queue refuses a publish when it is full, whatever its policy. On a quorum queue, a policy's
     /// `overflow` overrides the argument.
     pub fn never_drops_head(&self) -> bool {

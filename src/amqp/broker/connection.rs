@@ -2,20 +2,20 @@
 //! requeues none of them. After any other error, only `close` may be called.
 
 use std::mem;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::channels::{DeliveryChannels, REQUESTS};
 use super::{Dialler, Error, FrameStream, Login, Tuning};
 use crate::amqp::message::{Message, Origin};
 use crate::amqp::wire::{Header, Kind, Malformed, Method, Table, TableBuf, Value, code, flag, frame, text};
 
-/// For deliveries.
-pub(super) const CHANNEL: u16 = 1;
-/// For publishes and for requests that the broker may refuse. It is opened when needed, in confirm mode.
-const REQUESTS: u16 = 2;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Messages that have expired never return.
+const REQUEUE_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The most messages, and roughly the most bytes, to publish before awaiting confirms.
 pub const BATCH: usize = 128;
@@ -51,6 +51,7 @@ pub struct Connection {
     options: Options,
     frame_limit: usize,
     version: u32,
+    deliveries: DeliveryChannels,
     is_requests_open: bool,
     /// The sequence numbers of the last publish, and of the last one reported.
     published: u64,
@@ -71,12 +72,13 @@ impl Connection {
         let version = major_version(stream.method()?).unwrap_or_default();
         // Every wait here has a timeout, so no heartbeats are needed.
         let log_in = login.log_in(&mut stream, properties.as_table(), |offer| Ok(Tuning { heartbeat: 0, ..offer }));
-        let frame_limit = frame::limit(timeout(REPLY_TIMEOUT, log_in).await.unwrap_or(Err(Error::Timeout))?.frame_max);
+        let tuning = timeout(REPLY_TIMEOUT, log_in).await.unwrap_or(Err(Error::Timeout))?;
         let mut connection = Self {
             stream,
             options,
-            frame_limit,
+            frame_limit: frame::limit(tuning.frame_max),
             version,
+            deliveries: DeliveryChannels::new(tuning.channel_max),
             is_requests_open: false,
             published: 0,
             reported: 0,
@@ -106,6 +108,10 @@ impl Connection {
             Err(Error::Refused { code: code::RESOURCE_LOCKED, .. }) => Ok(false),
             declared => declared.map(|_| true),
         }
+    }
+
+    pub async fn unlock(&mut self, name: &[u8]) -> Result<(), Error> {
+        self.request(Method::Delete { ticket: 0, queue: name, flags: 0 }).await.map(drop)
     }
 
     /// How many messages are ready in a queue, which must exist.
@@ -166,6 +172,7 @@ impl Connection {
             (None, Kind::Method) => match self.stream.method()? {
                 Method::Deliver { tag, exchange, routing_key, .. }
                 | Method::GetOk { tag, exchange, routing_key, .. } => {
+                    let tag = self.deliveries.tag(tag);
                     Some(Incoming::AwaitingHeader { tag, exchange: exchange.into(), routing_key: routing_key.into() })
                 }
                 _ => None,
@@ -188,12 +195,14 @@ impl Connection {
     }
 
     pub fn ack(&mut self, tag: u64) {
-        self.stream.send(CHANNEL, Method::Ack { tag, multiple: false });
+        let (channel, tag) = self.deliveries.settle(tag);
+        self.stream.send(channel, Method::Ack { tag, multiple: false });
     }
 
     /// A quorum queue counts this as a delivery.
     pub fn requeue(&mut self, tag: u64) {
-        self.stream.send(CHANNEL, Method::Reject { tag, requeue: true });
+        let (channel, tag) = self.deliveries.settle(tag);
+        self.stream.send(channel, Method::Reject { tag, requeue: true });
     }
 
     /// Makes the connection usable again after a refused `get`, which requeues every message that it held.
@@ -201,9 +210,40 @@ impl Connection {
         self.call(Method::ChannelOpen { reserved: b"" }).await.map(drop)
     }
 
+    /// Takes messages on a new channel from now on, if the broker allows another.
+    pub async fn next_delivery_channel(&mut self) -> Result<(), Error> {
+        if self.deliveries.advance() { self.reopen_deliveries().await } else { Ok(()) }
+    }
+
+    /// Requeues the `count` unsettled messages of a classic queue. The queue takes them back in its own time, so this
+    /// waits until it has, or has stopped growing.
+    pub async fn requeue_all(&mut self, queue: &[u8], count: u32) -> Result<(), Error> {
+        let Depth { ready: mut length, consumers } = self.depth(queue).await?;
+        // Another consumer takes the messages as they return.
+        let (goal, patience) =
+            (length.saturating_add(count), if consumers > 0 { POLL_INTERVAL } else { REQUEUE_TIMEOUT });
+        for channel in self.deliveries.reset() {
+            self.stream.send(channel, Method::ChannelClose { code: code::SUCCESS, text: b"", class: 0, id: 0 });
+            self.advance().await?;
+        }
+        let mut end = Instant::now() + patience;
+        while length < goal && Instant::now() < end {
+            sleep(POLL_INTERVAL).await;
+            let earlier = mem::replace(&mut length, self.count(queue).await?);
+            if length > earlier {
+                end = Instant::now() + patience;
+            }
+        }
+        self.reopen_deliveries().await
+    }
+
     /// Sends the buffered acks and requeues, and waits until the broker has read them.
     pub async fn sync(&mut self) -> Result<(), Error> {
-        self.call(Method::Qos { size: 0, count: 0, global: false }).await.map(drop)
+        for channel in self.deliveries.take_unsynced() {
+            self.stream.send(channel, Method::Qos { size: 0, count: 0, global: false });
+            self.advance().await?;
+        }
+        Ok(())
     }
 
     /// Fails if the user may not publish, and waits while the broker blocks publishers. No queue gets a message.
@@ -225,11 +265,14 @@ impl Connection {
         Ok(())
     }
 
+    pub fn check_header(&self, header: &[u8]) -> Result<(), Error> {
+        let fits = header.len() + frame::OVERHEAD <= self.frame_limit;
+        fits.then_some(()).ok_or(Error::HeaderTooLarge(self.frame_limit))
+    }
+
     /// Buffers a mandatory message for `queue`. [`Self::confirms`] sends it.
     pub async fn publish(&mut self, queue: &[u8], header: &[u8], body: &[u8]) -> Result<(), Error> {
-        if header.len() + frame::OVERHEAD > self.frame_limit {
-            return Err(Error::HeaderTooLarge(self.frame_limit));
-        }
+        self.check_header(header)?;
         self.open_requests().await?;
         let flags = flag::publish::MANDATORY;
         self.stream.send(REQUESTS, Method::Publish { ticket: 0, exchange: b"", routing_key: queue, flags });
@@ -280,8 +323,13 @@ impl Connection {
         timeout(CLOSE_TIMEOUT, reply).await.unwrap_or(Err(Error::Timeout))
     }
 
+    /// Buffers a method for the channel on which messages are taken.
+    pub(super) fn send(&mut self, method: Method<'_>) {
+        self.stream.send(self.deliveries.current(), method);
+    }
+
     async fn call(&mut self, method: Method<'_>) -> Result<Method<'_>, Error> {
-        self.stream.send(CHANNEL, method);
+        self.send(method);
         self.advance().await?;
         Ok(self.stream.method()?)
     }

@@ -36,6 +36,11 @@ impl Error {
         matches!(self, Self::Refused { code: code::ACCESS_REFUSED, text } if !text.contains("Login was refused"))
     }
 
+    /// The connection still works.
+    pub fn is_recoverable(&self) -> bool {
+        self.is_channel_error() || matches!(self, Self::HeaderTooLarge(_) | Self::Malformed(_))
+    }
+
     /// The broker refused one request, and closed only its channel.
     pub fn is_channel_error(&self) -> bool {
         self.is_forbidden() || matches!(self, Self::Refused { code: code::NOT_FOUND..=code::PRECONDITION_FAILED, .. })

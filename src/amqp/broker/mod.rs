@@ -1,6 +1,8 @@
 //! Connecting to a broker, and riprap's own connections to it.
 
 mod arguments;
+mod batch;
+mod channels;
 mod connection;
 mod dial;
 mod error;

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::connection::CHANNEL;
+use super::channels::CHANNEL;
 use super::{Connection, Error, QueueType};
 use crate::amqp::Message;
 use crate::amqp::wire::{Method, Table, code, flag};

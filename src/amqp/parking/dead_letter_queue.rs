@@ -93,7 +93,7 @@ impl DeadLetterQueue {
     }
 }
 
-fn arguments(source: &Arguments) -> TableBuf {
+pub(super) fn arguments(source: &Arguments) -> TableBuf {
     // A policy for the source's prefix matches this queue too, and its `max-length` would drop the oldest message.
     let mut table = TableBuf::from_iter([("x-overflow", Value::string(b"reject-publish"))]);
     match source.queue_type() {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{ParkReason, Symptom};
+use super::{ParkReason, Record, Symptom};
 use crate::amqp::message::{Message, Origin};
 use crate::amqp::retry::ATTEMPT_HEADER;
 use crate::amqp::wire::{Header, MAX_NAME, Malformed, Property, Table, TableBuf, Value};
@@ -21,6 +21,8 @@ pub const SQLSTATE: &str = "x-riprap-sqlstate";
 /// A forward's last response.
 pub const HTTP_STATUS: &str = "x-riprap-http-status";
 pub const HTTP_BODY: &str = "x-riprap-http-body";
+/// How many times `replay_when_healthy` has sent it back. Parking keeps it.
+pub const REPLAYS: &str = "x-riprap-replays";
 const EXPIRATION: &str = "x-riprap-expiration";
 const USER_ID: &str = "x-riprap-user-id";
 const CC: &str = "x-riprap-cc";
@@ -84,6 +86,15 @@ pub fn replayed(message: &Message, queue: &[u8]) -> Result<Vec<u8>, Malformed> {
     Ok(header.encode_with(headers.as_table()))
 }
 
+/// The same, with one more automatic replay counted.
+pub fn replayed_automatically(message: &Message, queue: &[u8]) -> Result<Vec<u8>, Malformed> {
+    let replayed = replayed(message, queue)?;
+    let header = Header::parse(&replayed)?;
+    let mut headers = header.headers().without(&[REPLAYS])?;
+    headers.push_count(REPLAYS, Record::of(message).replays().saturating_add(1));
+    Ok(header.encode_with(headers.as_table()))
+}
+
 /// The header frame for a copy that `user` publishes to the tail of `queue`, where the message came from. The copy
 /// expires when the message would have: riprap has `held` it for a while, and the queue may have a `ttl`.
 pub fn returned(
@@ -105,8 +116,12 @@ pub fn returned(
 
 /// The header frame for a copy that `user` publishes to the tail of the dead-letter queue that it came from.
 pub fn rotated(message: &Message, user: Option<&[u8]>) -> Result<Vec<u8>, Malformed> {
-    let (header, headers) = unchanged(message, user)?;
-    Ok(header.encode_with(headers.as_table()))
+    let (mut header, headers) = unchanged(message, user)?;
+    let Table(table) = headers.as_table();
+    // A message that has no table is given none, and loses one that a quorum queue made for its count.
+    let has_table = !table.is_empty() || header.get(Property::Headers) == Some(&[]);
+    header.replace(Property::Headers, has_table.then_some(table));
+    Ok(header.encode())
 }
 
 /// How many of its deliveries a quorum queue has counted against a message.

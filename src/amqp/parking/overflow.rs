@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::ReadLock;
 use super::rotation::{Reader, RotationError};
 use crate::amqp::broker::{Connection, Error};
 use crate::amqp::message::Message;
@@ -16,6 +17,8 @@ const QUIET: Duration = Duration::from_secs(2);
 const MAX_ROTATION: u32 = 2000;
 /// The largest body that is kept between publishes.
 const MAX_KEPT: usize = 1 << 20;
+/// Another replica that only checks the length has the lock for less than this.
+const LOCK_WAIT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Overflow {
@@ -48,9 +51,18 @@ impl Overflow {
         }
         match reader.check(connection).await {
             Err(RotationError::Broker(error) | RotationError::MayNotPublish(error)) => return Err(error),
-            Ok(()) | Err(RotationError::Refused(_)) => {}
+            Ok(()) | Err(RotationError::Refused(_) | RotationError::Spool(_)) => {}
         }
-        let head = match reader.look(connection, (1, 0), length).await {
+        // While another reader rotates the queue, its first message keeps changing.
+        let lock = if reader.rotates() { lock(connection, reader.queue()).await? } else { None };
+        if reader.rotates() && lock.is_none() {
+            return Ok(None);
+        }
+        let oldest = reader.look(connection, (1, 0), length).await;
+        if let Some(lock) = lock {
+            lock.release(connection).await?;
+        }
+        let head = match oldest {
             Ok(heads) => heads.into_iter().next().map(Arc::new),
             Err(RotationError::Broker(error)) if error.is_forbidden() => {
                 self.may_not_read = true;
@@ -78,4 +90,12 @@ impl Overflow {
         self.stalls = (0, 0);
         Ok(false)
     }
+}
+
+async fn lock(connection: &mut Connection, queue: &[u8]) -> Result<Option<ReadLock>, Error> {
+    if let Some(lock) = ReadLock::try_take(connection, queue).await? {
+        return Ok(Some(lock));
+    }
+    sleep(LOCK_WAIT).await;
+    ReadLock::try_take(connection, queue).await
 }

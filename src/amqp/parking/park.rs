@@ -17,7 +17,7 @@ use super::services::{Notice, disconnect};
 use super::{Job, Outcome, Services, Task};
 use crate::amqp::broker::{Arguments, BATCH, BATCH_BYTES, Confirm, Connection, Depth, Error, Login, QueueType};
 use crate::amqp::message::Message;
-use crate::amqp::retry::Policy;
+use crate::amqp::retry::{Cause, Policy};
 use crate::amqp::wire::{MAX_NAME, text};
 use crate::health::EventKind;
 use crate::net::until;
@@ -238,23 +238,22 @@ impl<T: Copy> Batch<'_, T> {
         backlog: &mut Backlog<T>,
         most: usize,
     ) -> Result<usize, Failure> {
-        let Self { reporter, login, name, source, arguments, queue } = *self;
+        let Self { reporter, login, name, arguments, queue, .. } = *self;
         let confirms = send(connection, name, backlog.jobs.iter().take(most)).await?;
-        let mut each = confirms.iter();
+        let (mut each, mut notice) = (confirms.iter(), None);
         backlog.jobs.retain(|(job, _)| {
             let is_parked = each.next() == Some(&Confirm::Acked);
             if is_parked {
                 reporter.parked(job, &text(name), arguments);
+                let (login, policy) = (login.clone(), job.policy.clone());
+                let notice =
+                    notice.get_or_insert(Notice { login, policy, count: 0, has_patient: false, is_new: queue.is_new });
+                notice.count += 1;
+                notice.has_patient |= job.task.reason().is_some_and(|reason| reason.cause == Cause::Patient);
             }
             !is_parked
         });
-        if confirms.contains(&Confirm::Acked) {
-            let notice = Notice {
-                login: login.clone(),
-                source: source.into(),
-                dead_letter_queue: name.into(),
-                is_new: queue.is_new,
-            };
+        if let Some(notice) = notice {
             reporter.services.announce(notice);
         }
         confirms.iter().all(|&confirm| confirm == Confirm::Acked).then_some(confirms.len()).ok_or(Failure::NotStored)

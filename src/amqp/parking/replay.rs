@@ -1,17 +1,20 @@
 //! Moves parked messages back to their queue, no faster than the queue has room for them.
 
 use std::mem;
+use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use super::format;
 use super::heads::{Head, Heads, MAX_HEADS};
+use super::pace::Pace;
 use super::room::{Room, Step};
 use super::rotation::{Reader, RotationError, Taken};
-use crate::amqp::broker::{BATCH, Confirm, Connection, Depth, Error, Login, QueueType};
+use super::scan::Scan;
+use crate::amqp::broker::{BATCH, BATCH_BYTES, Confirm, Connection, Depth, Error, Login, QueueType};
 use crate::amqp::message::Message;
-use crate::amqp::wire::{Header, MAX_NAME, Property};
+use crate::amqp::wire::MAX_NAME;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const LOCK_INTERVAL: Duration = Duration::from_millis(500);
@@ -20,14 +23,18 @@ pub struct ReplayOptions<'a> {
     pub from: &'a [u8],
     pub to: &'a [u8],
     pub login: &'a Login,
-    /// How many messages are parked.
-    pub parked: u32,
+    /// Which messages to move.
+    pub selects: &'a (dyn Fn(&Message) -> bool + Sync),
     /// The most to move.
     pub limit: u32,
     /// Leaves the copies where they are.
     pub keep: bool,
     /// The operator knows that the queue has room.
     pub has_room: bool,
+    /// The most messages a second.
+    pub rate: Option<NonZeroU32>,
+    /// Counts the replay in each message's headers.
+    pub is_automatic: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,29 +57,31 @@ pub enum ReplayError {
     Lost(usize),
 }
 
+/// A message from the dead-letter queue, and whether it is to be replayed.
+type Candidate = (Taken, bool);
+
 pub struct Replay<'a> {
     options: ReplayOptions<'a>,
-    parked: Reader<'a>,
+    parked: Scan<'a>,
+    pace: Pace,
     room: Option<Room>,
     /// The lock that is still to be taken. Two replays that fill one queue would hide its drops from each other.
     lock: Option<Vec<u8>>,
     heads: Heads,
     /// A copy of one of the queue's messages would be dead-lettered under another key.
     dead_letters_by_key: bool,
-    /// Messages to keep, whose copies would overtake those that have yet to be replayed.
-    urgent: Vec<Taken>,
-    /// How many messages have been taken from the dead-letter queue.
-    taken: u32,
-    /// Whether any of those went back to its tail.
-    has_rotated: bool,
+    /// How many messages have been taken to be replayed.
+    selected: u32,
+    /// How many of those are still parked, and will be read again.
+    to_skip: u32,
     replayed: u32,
     displaced: u32,
 }
 
 impl<'a> Replay<'a> {
-    pub async fn new(connection: &mut Connection, mut options: ReplayOptions<'a>) -> Result<Self, ReplayError> {
-        options.limit = options.limit.min(options.parked);
-        let parked = Reader::open(connection, options.from, options.login).await?;
+    /// The caller should have the dead-letter queue's [`ReadLock`](super::ReadLock).
+    pub async fn new(connection: &mut Connection, options: ReplayOptions<'a>) -> Result<Self, ReplayError> {
+        let parked = Scan::open(connection, options.from, options.login).await?;
         let (mut room, mut dead_letters_by_key) = (None, false);
         if !options.has_room {
             depth(connection, options.to).await?;
@@ -82,25 +91,29 @@ impl<'a> Replay<'a> {
             dead_letters_by_key = queue.dead_letters_by_key();
             room = Some(Room::new(limit, is_safe, Instant::now()));
         }
-        let (heads, urgent) = Default::default();
         let lock = Some([options.to, b".replay-lock"].concat()).filter(|name| room.is_some() && name.len() <= MAX_NAME);
         Ok(Self {
             lock,
+            pace: Pace::new(options.rate, Instant::now()),
             options,
             parked,
             room,
-            heads,
+            heads: Heads::default(),
             dead_letters_by_key,
-            urgent,
-            taken: 0,
-            has_rotated: false,
+            selected: 0,
+            to_skip: 0,
             replayed: 0,
             displaced: 0,
         })
     }
 
     pub fn is_done(&self) -> bool {
-        self.taken >= self.options.limit
+        self.selected >= self.options.limit || self.parked.is_done()
+    }
+
+    /// How many parked messages have been read, and how many there are in all.
+    pub fn progress(&self) -> (u32, u32) {
+        self.parked.progress()
     }
 
     /// How many messages have reached the queue, and have not been dropped from it.
@@ -124,6 +137,20 @@ impl<'a> Replay<'a> {
             }
             return Ok(());
         }
+        let (began, before) = (Instant::now(), self.selected);
+        if began < self.pace.next() {
+            sleep_until(self.pace.next().into()).await;
+            return Ok(());
+        }
+        if self.parked.rewind_if_overdue(connection).await? && self.options.keep {
+            self.to_skip = self.selected;
+        }
+        let outcome = self.fill(connection).await;
+        self.pace.sent(self.selected - before, began);
+        outcome
+    }
+
+    async fn fill(&mut self, connection: &mut Connection) -> Result<(), ReplayError> {
         let Some(room) = &mut self.room else {
             let batch = self.take(connection, BATCH as u32).await?;
             return self.publish(connection, batch).await.map(drop);
@@ -147,62 +174,70 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// Must follow the last step. Parks what the queue may have dropped.
-    pub async fn finish(&mut self, connection: &mut Connection) -> Result<(), ReplayError> {
-        self.forget_heads(connection).await?;
-        Ok(self.parked.put_back(connection, &mem::take(&mut self.urgent)).await?)
+    /// Whether [`Self::finish`] must read the rest of the dead-letter queue.
+    pub fn is_out_of_order(&self) -> bool {
+        self.parked.is_out_of_order()
     }
 
-    /// Puts the dead-letter queue back in order, if some of its messages went to the tail.
-    pub async fn restore_order(&self, connection: &mut Connection) -> Result<(), ReplayError> {
-        if self.has_rotated {
-            self.parked.rotate(connection, self.options.parked.saturating_sub(self.taken)).await?;
+    /// Must be given the `outcome` of the last step. Parks what the queue may have dropped, and leaves the dead-letter
+    /// queue in order. `report` is given the progress of a rotation.
+    pub async fn finish(
+        &mut self,
+        connection: &mut Connection,
+        outcome: Result<(), ReplayError>,
+        report: impl FnMut((u32, u32)),
+    ) -> Result<(), ReplayError> {
+        match &outcome {
+            Err(ReplayError::Broker(error)) if !error.is_recoverable() => return outcome,
+            Err(ReplayError::Rotation(RotationError::Broker(_))) => return outcome,
+            _ => {}
         }
-        Ok(())
+        let outcome = self.forget_heads(connection).await.and(outcome);
+        outcome.and(self.parked.finish(connection, report).await.map_err(Into::into))
     }
 
-    async fn take(&mut self, connection: &mut Connection, most: u32) -> Result<Vec<Taken>, Error> {
-        let batch = self.parked.take(connection, most.min(self.options.limit - self.taken)).await?;
-        self.taken = if batch.is_empty() { self.options.parked } else { self.taken + batch.len() as u32 };
+    /// Takes up to `most` messages to replay, with the others that lie between them, and no more than a batch.
+    async fn take(&mut self, connection: &mut Connection, most: u32) -> Result<Vec<Candidate>, RotationError> {
+        let goal = self.selected + most.min(self.options.limit - self.selected).min(self.pace.batch_size());
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while self.selected < goal && batch.len() < BATCH && bytes < BATCH_BYTES && !self.parked.is_done() {
+            let most = (goal - self.selected).min((BATCH - batch.len()) as u32);
+            for (tag, message) in self.parked.next(connection, most).await? {
+                let matches = (self.options.selects)(&message);
+                let is_selected = matches && self.to_skip == 0;
+                self.to_skip -= u32::from(matches && !is_selected);
+                self.selected += u32::from(is_selected);
+                bytes += message.header().len() + message.body().len();
+                batch.push(((tag, message), is_selected));
+            }
+        }
         Ok(batch)
     }
 
     /// Returns the parked messages whose copies the queue has confirmed.
-    async fn publish(&mut self, connection: &mut Connection, batch: Vec<Taken>) -> Result<Vec<Message>, ReplayError> {
-        let ReplayOptions { to, keep, .. } = self.options;
-        let (confirms, failure) = send(connection, to, &batch).await;
-        let is_stored = |index| confirms.get(index) == Some(&Confirm::Acked);
-
-        let (mut stored, mut acks, mut staying) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, (tag, message)) in batch.into_iter().enumerate() {
-            if is_stored(index) && !keep {
+    async fn publish(
+        &mut self,
+        connection: &mut Connection,
+        batch: Vec<Candidate>,
+    ) -> Result<Vec<Message>, ReplayError> {
+        let (confirms, failure) = send(connection, &self.options, &batch).await;
+        let (mut stored, mut acks, mut staying, mut each) = (Vec::new(), Vec::new(), Vec::new(), confirms.iter());
+        for ((tag, message), is_selected) in batch {
+            let is_stored = is_selected && each.next() == Some(&Confirm::Acked);
+            if is_stored && !self.options.keep {
                 acks.push(tag);
                 stored.push(message);
-            } else if is_stored(index) && self.parked.rotates() && is_urgent(&message) {
-                stored.push(message.with_header(message.header()));
-                self.urgent.push((tag, message));
             } else {
-                staying.push((is_stored(index), (tag, message)));
+                stored.extend(is_stored.then(|| message.with_header(message.header())));
+                staying.push((tag, message));
             }
         }
-        let count = confirms.iter().filter(|&&confirm| confirm == Confirm::Acked).count() as u32;
-        self.replayed += count;
-        self.room.iter_mut().for_each(|room| room.published(count));
-        let (were_stored, staying): (Vec<_>, Vec<_>) = staying.into_iter().unzip();
-        match failure {
-            Some(error)
-                if !error.is_channel_error() && !matches!(error, Error::HeaderTooLarge(_) | Error::Malformed(_)) =>
-            {
-                return Err(error.into());
-            }
-            _ if staying.is_empty() => self.parked.ack(connection, &acks).await?,
-            _ => {
-                self.has_rotated = true;
-                self.parked.ack(connection, &acks).await?;
-                self.parked.put_back(connection, &staying).await?;
-            }
+        self.replayed += stored.len() as u32;
+        self.room.iter_mut().for_each(|room| room.published(stored.len() as u32));
+        if failure.as_ref().is_none_or(Error::is_recoverable) {
+            self.parked.remove(connection, &acks).await?;
+            self.parked.keep(connection, &staying).await?;
         }
-        stored.extend(staying.into_iter().zip(were_stored).filter_map(|((_, it), is_stored)| is_stored.then_some(it)));
         match failure {
             Some(error) => Err(error.into()),
             None if confirms.contains(&Confirm::Returned) => Err(ReplayError::NoQueue),
@@ -220,10 +255,10 @@ impl<'a> Replay<'a> {
             return Ok(());
         }
         let batch = self.take(connection, most.min(self.heads.batch_size())).await?;
-        if let Err(error) = self.cover(connection, &batch, before.ready).await {
-            self.has_rotated = true;
-            self.parked.put_back(connection, &batch).await?;
-            return Err(error);
+        let covered = self.cover(connection, &batch, before.ready).await;
+        if covered.is_err() || selected(&batch).next().is_none() {
+            self.parked.keep(connection, &Vec::from_iter(batch.into_iter().map(|(taken, _)| taken))).await?;
+            return covered;
         }
         let sent = self.publish(connection, batch).await?;
         let after = depth(connection, self.options.to).await?;
@@ -237,8 +272,8 @@ impl<'a> Replay<'a> {
     }
 
     /// Under a limit on bytes, one message can displace many.
-    async fn cover(&mut self, connection: &mut Connection, batch: &[Taken], ready: u32) -> Result<(), ReplayError> {
-        let bytes = batch.iter().map(|(_, message)| message.body().len()).sum();
+    async fn cover(&mut self, connection: &mut Connection, batch: &[Candidate], ready: u32) -> Result<(), ReplayError> {
+        let bytes = selected(batch).map(|message| message.body().len()).sum();
         if !self.heads.cover(bytes, ready) {
             self.forget_heads(connection).await?;
             self.heads = self.copy_heads(connection, ready, 2 * bytes).await?;
@@ -284,8 +319,7 @@ impl<'a> Replay<'a> {
                 copies.push(message.with_header(&header));
             }
         }
-        self.has_rotated = true;
-        let stored = self.parked.append(connection, &Vec::from_iter(&copies)).await?;
+        let stored = self.parked.append(connection, &copies).await?;
         match stored.iter().filter(|&&is_stored| !is_stored).count() {
             0 => Ok(()),
             lost => Err(ReplayError::Lost(lost)),
@@ -293,9 +327,8 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// Whether a quorum queue puts it ahead of messages with no priority.
-fn is_urgent(message: &Message) -> bool {
-    Header::parse(message.header()).is_ok_and(|header| header.get(Property::Priority) > Some(&[4]))
+fn selected(batch: &[Candidate]) -> impl Iterator<Item = &Message> {
+    batch.iter().filter_map(|((_, message), is_selected)| is_selected.then_some(message))
 }
 
 async fn depth(connection: &mut Connection, queue: &[u8]) -> Result<Depth, ReplayError> {
@@ -306,11 +339,16 @@ async fn depth(connection: &mut Connection, queue: &[u8]) -> Result<Depth, Repla
     })
 }
 
-/// Publishes the batch up to its first failure, and returns the confirms in order.
-async fn send(connection: &mut Connection, queue: &[u8], batch: &[Taken]) -> (Vec<Confirm>, Option<Error>) {
-    let mut failure = None;
-    for (_, message) in batch {
-        failure = match format::replayed(message, queue) {
+/// Publishes the selected messages up to its first failure, and returns the confirms in order.
+async fn send(
+    connection: &mut Connection,
+    options: &ReplayOptions<'_>,
+    batch: &[Candidate],
+) -> (Vec<Confirm>, Option<Error>) {
+    let (queue, mut failure) = (options.to, None);
+    let rewrite = if options.is_automatic { format::replayed_automatically } else { format::replayed };
+    for message in selected(batch) {
+        failure = match rewrite(message, queue) {
             Ok(header) => connection.publish(queue, &header, message.body()).await.err(),
             Err(malformed) => Some(malformed.into()),
         };

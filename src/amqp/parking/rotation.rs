@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::format;
-use crate::amqp::broker::{BATCH, BATCH_BYTES, Confirm, Connection, Error, Login};
+use super::spool::SpoolError;
+use crate::amqp::broker::{Arguments, BATCH, BATCH_BYTES, Confirm, Connection, Error, Login};
 use crate::amqp::message::Message;
 use crate::amqp::wire::Malformed;
 
@@ -35,6 +36,8 @@ pub enum RotationError {
     MayNotPublish(Error),
     #[error("it refused {0} copies, so their originals were requeued, which counts toward a delivery limit")]
     Refused(usize),
+    #[error(transparent)]
+    Spool(#[from] SpoolError),
 }
 
 #[derive(Clone, Copy)]
@@ -44,19 +47,39 @@ pub struct Reader<'a> {
     counts_deliveries: bool,
     /// The queue has consumers, which must still see where a message came from.
     is_source: bool,
+    waits_for_acks: bool,
 }
 
 impl<'a> Reader<'a> {
     /// A reader of a dead-letter queue. Fails, before any message is taken, if none could be put back.
     pub async fn open(connection: &mut Connection, queue: &'a [u8], login: &'a Login) -> Result<Self, RotationError> {
-        let counts_deliveries = connection.arguments(queue, None).await?.may_count_deliveries();
-        let reader = Self { counts_deliveries, ..Self::quorum(queue, login) };
+        let arguments = connection.arguments(queue, None).await?;
+        Self::with(connection, queue, login, &arguments).await
+    }
+
+    /// The same, for a queue whose `arguments` have been read.
+    pub(super) async fn with(
+        connection: &mut Connection,
+        queue: &'a [u8],
+        login: &'a Login,
+        arguments: &Arguments,
+    ) -> Result<Self, RotationError> {
+        let reader = Self { counts_deliveries: arguments.may_count_deliveries(), ..Self::quorum(queue, login) };
         reader.check(connection).await?;
         Ok(reader)
     }
 
     pub(super) fn quorum(queue: &'a [u8], login: &'a Login) -> Self {
-        Self { queue, user: login.user(), counts_deliveries: true, is_source: false }
+        Self { queue, user: login.user(), counts_deliveries: true, is_source: false, waits_for_acks: true }
+    }
+
+    /// Its owner must call [`Self::await_consumers`] before the connection closes.
+    pub(super) fn without_waiting_for_acks(self) -> Self {
+        Self { waits_for_acks: false, ..self }
+    }
+
+    pub(super) fn queue(&self) -> &'a [u8] {
+        self.queue
     }
 
     pub(super) fn of_source(self) -> Self {
@@ -107,7 +130,7 @@ impl<'a> Reader<'a> {
     /// when the connection closes.
     pub async fn put_back(&self, connection: &mut Connection, taken: &[Taken]) -> Result<(), RotationError> {
         if self.counts_deliveries {
-            self.replace(connection, taken, None).await?;
+            self.replace(connection, taken.iter().collect(), None).await?;
         }
         Ok(())
     }
@@ -116,13 +139,13 @@ impl<'a> Reader<'a> {
     pub(super) async fn replace(
         &self,
         connection: &mut Connection,
-        taken: &[Taken],
+        taken: Vec<&Taken>,
         hold: Option<u64>,
     ) -> Result<(), RotationError> {
         let stored = self.append(connection, &Vec::from_iter(taken.iter().map(|(_, message)| message))).await?;
         let hold = hold.filter(|_| !stored.contains(&false));
         let mut acks = Vec::new();
-        for (&(tag, _), &is_stored) in taken.iter().zip(&stored) {
+        for (&(tag, _), &is_stored) in taken.into_iter().zip(&stored) {
             if !is_stored {
                 connection.requeue(tag);
             } else if Some(tag) != hold {
@@ -139,22 +162,39 @@ impl<'a> Reader<'a> {
     /// Acks, and waits until a quorum queue has applied the acks. A channel holds acks back from a busy quorum queue,
     /// and a close would discard them.
     pub(super) async fn ack(&self, connection: &mut Connection, tags: &[u64]) -> Result<(), Error> {
-        // Each message that a `basic.get` holds counts as a consumer.
-        let consumers = async |connection: &mut Connection| match connection.depth(self.queue).await {
-            Err(error) if error.is_channel_error() => Ok(0),
-            other => other.map(|depth| depth.consumers as usize),
-        };
-        let mut lowest = if self.counts_deliveries && !tags.is_empty() { consumers(connection).await? } else { 0 };
-        let (goal, mut end) = (lowest.saturating_sub(tags.len()), Instant::now() + ACK_TIMEOUT);
+        let must_wait = self.waits_for_acks && self.counts_deliveries && !tags.is_empty();
+        let before = if must_wait { self.consumers(connection).await? } else { 0 };
         tags.iter().for_each(|&tag| connection.ack(tag));
         connection.sync().await?;
+        if before > 0 {
+            self.await_consumers(connection, before.saturating_sub(tags.len()), ACK_TIMEOUT).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the queue has no more consumers than `goal`, or has lost none for `patience`.
+    pub(super) async fn await_consumers(
+        &self,
+        connection: &mut Connection,
+        goal: usize,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        let (mut lowest, mut end) = (usize::MAX, Instant::now() + patience);
         while lowest > goal && Instant::now() < end {
-            match consumers(connection).await? {
-                now if now < lowest => (lowest, end) = (now, Instant::now() + ACK_TIMEOUT),
+            match self.consumers(connection).await? {
+                now if now < lowest => (lowest, end) = (now, Instant::now() + patience),
                 _ => sleep(POLL_INTERVAL).await,
             }
         }
         Ok(())
+    }
+
+    /// In a quorum queue, each message that a `basic.get` holds counts as a consumer.
+    async fn consumers(&self, connection: &mut Connection) -> Result<usize, Error> {
+        match connection.depth(self.queue).await {
+            Err(error) if error.is_channel_error() => Ok(0),
+            other => other.map(|depth| depth.consumers as usize),
+        }
     }
 
     /// Publishes copies to the tail, and says of each whether the broker stored it.
@@ -221,7 +261,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Rotates `count` messages, a batch at a time.
-    pub async fn rotate(&self, connection: &mut Connection, mut count: u32) -> Result<(), RotationError> {
+    pub(super) async fn rotate(&self, connection: &mut Connection, mut count: u32) -> Result<(), RotationError> {
         while self.counts_deliveries && count > 0 {
             let taken = self.take(connection, count).await?;
             self.put_back(connection, &taken).await?;

@@ -11,6 +11,7 @@ use super::dead_letter_queue::DeadLetterQueue;
 use super::overflow::Overflow;
 use crate::amqp::broker::{Arguments, Connection, Dialler, Error, Login, Options};
 use crate::amqp::metrics::Metrics;
+use crate::amqp::retry::Policy;
 use crate::health::Health;
 
 /// Beyond this many queues, the least recently used is forgotten.
@@ -45,8 +46,11 @@ struct Known {
 /// Tells the keep-alive task that messages were parked.
 pub(super) struct Notice {
     pub login: Arc<Login>,
-    pub source: Box<[u8]>,
-    pub dead_letter_queue: Box<[u8]>,
+    /// The source's.
+    pub policy: Arc<Policy>,
+    pub count: u32,
+    /// Some of them failed during an outage.
+    pub has_patient: bool,
     /// riprap has just created the dead-letter queue.
     pub is_new: bool,
 }

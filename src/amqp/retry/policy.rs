@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Cause, Lifetime, QueueKind};
 use crate::amqp::resume::GENERATED_PREFIX;
-use crate::config::{self, OnReject, QueueRule, Retries};
+use crate::config::{self, AutomaticReplay, OnReject, QueueRule, Retries};
 use crate::health::Health;
 
 /// Reserved by the broker for server-named queues and direct reply-to.
@@ -23,6 +23,7 @@ pub struct Policy {
     pub kind: QueueKind,
     pub ordered: bool,
     pub depends_on: Vec<String>,
+    pub replay_when_healthy: Option<AutomaticReplay>,
     pub retries: Retries,
     max_hold: Option<Duration>,
 }
@@ -52,6 +53,7 @@ impl Rules {
             kind,
             ordered: rule.is_some_and(|rule| rule.ordered),
             depends_on: rule.map(|rule| rule.depends_on.clone()).unwrap_or_default(),
+            replay_when_healthy: rule.and_then(|rule| rule.replay_when_healthy),
             retries: self.retries(queue).clone(),
             // The same margin that the default `max_hold` leaves under the broker's default timeout.
             max_hold: self.max_hold.into_iter().chain(kind.consumer_timeout.map(|timeout| timeout * 2 / 3)).min(),

@@ -75,6 +75,16 @@ impl<'a> Header<'a> {
         Ok(header)
     }
 
+    /// A header with the value that `find` gives for each property's name.
+    pub fn from_properties(body_size: u64, find: impl Fn(&str) -> Option<&'a [u8]>) -> Self {
+        Self { body_size, values: PROPERTIES.map(|(name, _)| find(name)) }
+    }
+
+    /// The [`Value::kind`] of the property called `name`.
+    pub fn kind_of(name: &str) -> Option<u8> {
+        PROPERTIES.into_iter().find_map(|(known, kind)| (known == name).then_some(kind))
+    }
+
     pub fn get(&self, property: Property) -> Option<&'a [u8]> {
         self.values[property as usize]
     }

@@ -58,15 +58,37 @@ impl<'a> Value<'a> {
         let kind = reader.u8()?;
         let bytes = match kind {
             b'S' | b'x' | b'A' | b'F' => reader.bytes(),
-            b'V' => reader.take(0),
-            b't' | b'b' | b'B' => reader.take(1),
-            b's' | b'u' | b'U' => reader.take(2),
-            b'I' | b'i' | b'f' => reader.take(4),
-            b'D' => reader.take(5),
-            b'l' | b'L' | b'd' | b'T' => reader.take(8),
-            other => Err(Malformed::ValueType(other)),
+            _ => reader.take(Self::size_of(kind).ok_or(Malformed::ValueType(kind))?),
         }?;
         Ok(Self { kind, bytes })
+    }
+
+    /// The size of every value of this kind, if they have one.
+    #[inline]
+    pub fn size_of(kind: u8) -> Option<usize> {
+        match kind {
+            b'V' => Some(0),
+            b't' | b'b' | b'B' => Some(1),
+            b's' | b'u' | b'U' => Some(2),
+            b'I' | b'i' | b'f' => Some(4),
+            b'D' => Some(5),
+            b'l' | b'L' | b'd' | b'T' => Some(8),
+            _ => None,
+        }
+    }
+
+    /// Reads all that is nested in it.
+    pub fn check(self) -> Result<(), Malformed> {
+        self.check_depth(MAX_DEPTH)?;
+        self.check_nested()
+    }
+
+    fn check_nested(self) -> Result<(), Malformed> {
+        match self.kind {
+            b'A' => items(self.bytes, Self::read).try_for_each(|item| item?.check_nested()),
+            b'F' => Table(self.bytes).entries().try_for_each(|entry| entry?.1.check_nested()),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_true(self) -> bool {

@@ -55,7 +55,7 @@ impl Reports {
         }))
     }
 
-    fn each(&self) -> impl Iterator<Item = (String, &Value)> {
+    pub fn each(&self) -> impl Iterator<Item = (String, &Value)> {
         let peers = items(&self.report["peers"]);
         let own = self.url.trim_start_matches("http://").to_owned();
         std::iter::once((own, &self.report)).chain(peers.map(|peer| (text(&peer["address"]), peer)))

@@ -7,7 +7,9 @@ mod target;
 
 use std::time::Duration;
 
-use target::Target;
+pub use control::Reports;
+pub use status::dead_letter_table;
+pub use target::Target;
 
 use super::failure::Failure;
 use crate::admin::pause_span;

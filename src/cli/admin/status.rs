@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::control::Reports;
 use crate::admin::{items, status_call};
 use crate::cli::failure::Failure;
-use crate::cli::terminal::{escape_json, print, text};
+use crate::cli::terminal::{self, escape_json, print, text};
 use crate::health::peers::Remote;
 
 pub async fn status(remote: &Remote, json: bool) -> Result<(), Failure> {
@@ -38,6 +38,7 @@ fn describe(status: &Value) -> String {
     lines.extend(table("Pinned clients", pools().flat_map(|pool| items(&pool["pinned"])), "pid address since reason"));
     lines.extend(table("Queues", items(&amqp["queues"]), "vhost name consumers paused_consumers waiting parked"));
     lines.extend(table("Forwards", items(&status["forwards"]), "queue to state in_flight waiting delivered parked"));
+    lines.extend(titled("Dead-letter queues", &dead_letter_table(items(&status["dead_letter_queues"]))));
     lines.extend(table("Sweeps", items(&status["sweeps"]), "name last_run found recovered failed last_error"));
     lines.join("\n") + "\n\n"
 }
@@ -61,18 +62,19 @@ fn age(status: &Value, since: &Value) -> String {
 
 /// Nothing, if there are no rows.
 fn table<'a>(title: &str, rows: impl Iterator<Item = &'a Value>, fields: &str) -> Vec<String> {
-    let mut rows: Vec<Vec<_>> = rows.map(|row| fields.split(' ').map(|field| text(&row[field])).collect()).collect();
-    if rows.is_empty() {
-        return Vec::new();
-    }
-    rows.insert(0, fields.split(' ').map(str::to_uppercase).collect());
-    let mut lines = vec![String::from("  "); rows.len()];
-    for column in 0..fields.split(' ').count() {
-        let cells = || rows.iter().filter_map(|row| row.get(column));
-        let width = cells().map(|cell| cell.chars().count()).max().unwrap_or_default();
-        for (line, cell) in lines.iter_mut().zip(cells()) {
-            *line += &format!("  {cell}{}", " ".repeat(width - cell.chars().count()));
-        }
-    }
-    [format!("\n  {title}")].into_iter().chain(lines.iter().map(|line| line.trim_end().to_owned())).collect()
+    titled(title, &terminal::table(rows, fields))
+}
+
+fn titled(title: &str, lines: &[String]) -> Vec<String> {
+    let title = lines.first().map(|_| format!("\n  {title}"));
+    title.into_iter().chain(lines.iter().map(|line| format!("    {line}"))).collect()
+}
+
+pub fn dead_letter_table<'a>(queues: impl Iterator<Item = &'a Value>) -> Vec<String> {
+    let rows = Vec::from_iter(queues.cloned().map(|mut queue| {
+        let age = queue["age_seconds"].as_u64().map(Duration::from_secs);
+        queue["age"] = age.map(|age| humantime::format_duration(age).to_string()).into();
+        queue
+    }));
+    terminal::table(rows.iter(), "vhost queue name depth age")
 }

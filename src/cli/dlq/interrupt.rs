@@ -2,33 +2,44 @@
 //! return toward its delivery limit.
 
 use std::process;
-use std::sync::Arc;
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-pub struct Interrupt(Arc<AtomicBool>);
+/// Whether the next signal is noted, instead of ending the process.
+static DEFERS: AtomicBool = AtomicBool::new(false);
+static HANDLERS: Once = Once::new();
+
+pub struct Interrupt(());
 
 impl Interrupt {
-    /// From now on, only a second signal ends the process at once.
+    /// Until this is dropped, only a second signal ends the process.
     pub fn defer() -> Self {
-        let is_pending = Arc::new(AtomicBool::new(false));
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        // A signal that cannot be handled keeps its default action.
-        for mut signals in kinds.into_iter().flat_map(signal) {
-            let is_pending = is_pending.clone();
-            tokio::spawn(async move {
-                while signals.recv().await.is_some() {
-                    if is_pending.swap(true, Relaxed) {
-                        process::exit(1);
+        DEFERS.store(true, Relaxed);
+        HANDLERS.call_once(|| {
+            let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+            // A signal that cannot be handled keeps its default action.
+            for mut signals in kinds.into_iter().flat_map(signal) {
+                tokio::spawn(async move {
+                    while signals.recv().await.is_some() {
+                        if !DEFERS.swap(false, Relaxed) {
+                            process::exit(1);
+                        }
                     }
-                }
-            });
-        }
-        Self(is_pending)
+                });
+            }
+        });
+        Self(())
     }
 
     pub fn is_pending(&self) -> bool {
-        self.0.load(Relaxed)
+        !DEFERS.load(Relaxed)
+    }
+}
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        DEFERS.store(false, Relaxed);
     }
 }

@@ -5,7 +5,7 @@ mod tier;
 
 use std::net::SocketAddr;
 
-pub use queue::{OnReject, QueueRule, Retries};
+pub use queue::{AutomaticReplay, OnReject, QueueRule, Retries};
 pub use tier::Tier;
 
 use super::read::Section;

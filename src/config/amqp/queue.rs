@@ -54,7 +54,25 @@ pub struct QueueRule {
     pub depends_on: Vec<String>,
     pub ordered: bool,
     pub retry: bool,
+    pub replay_when_healthy: Option<AutomaticReplay>,
     pub retries: Retries,
+}
+
+/// The bounds of `replay_when_healthy`.
+#[derive(Clone, Copy, Debug)]
+pub struct AutomaticReplay {
+    /// The key `replay_rate`: the most messages a second.
+    pub rate: u32,
+    pub max_replays: u32,
+}
+
+impl AutomaticReplay {
+    fn read(section: &mut Section) -> Option<Self> {
+        let is_on = section.or("replay_when_healthy", false);
+        let rate = section.within("replay_rate", 10_usize, 1..=100_000) as u32;
+        let max_replays = section.within("max_replays", 3_usize, 1..=1000) as u32;
+        is_on.then_some(Self { rate, max_replays })
+    }
 }
 
 impl QueueRule {
@@ -64,8 +82,11 @@ impl QueueRule {
             depends_on: section.or("depends_on", Vec::new()),
             ordered: section.or("ordered", false),
             retry: section.or("retry", true),
+            replay_when_healthy: AutomaticReplay::read(section),
             retries: section.overrides(|section| Retries::read(section, base)),
         };
+        let fix = "riprap parks nothing under retry = false, and so replays nothing; remove one of the two";
+        section.ensure(rule.retry || rule.replay_when_healthy.is_none(), "replay_when_healthy", fix);
         for name in &rule.depends_on {
             ensure_defined(section, "depends_on", name, dependencies);
         }

@@ -9,7 +9,8 @@ use tokio::net::TcpListener;
 use super::browser::{Browser, OTHER_SITE};
 use super::http::ask;
 use super::{BEARER, Fixture, TOKEN, WITH_TOKEN, all_else_down, serverless, status};
-use crate::harness::Port;
+use crate::harness::amqp::{AMQPValue, Kind, Message, Queue};
+use crate::harness::{Port, Riprap};
 
 #[tokio::test]
 async fn it_tells_what_is_down_since_when_what_riprap_does_and_what_waits() {
@@ -54,6 +55,18 @@ async fn it_shows_every_kind_of_trouble_on_a_phone_and_names_stay_text() {
         ""
     );
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await, true);
+}
+
+#[tokio::test]
+async fn it_shows_the_depth_and_age_of_a_forwards_dead_letter_queue() {
+    let (queue, nowhere) = (Queue::new(Kind::Classic).await, Port::reserve());
+    let parked = queue.parked().create(Kind::Classic, []).await;
+    parked.put(vec![Message::persistent("").with_header("x-riprap-failed-at", AMQPValue::Timestamp(1)); 137]).await;
+    let (url, to) = (queue.login.url(), nowhere.address());
+    let forward = format!("[[forward]]\nurl = '{url}'\nqueue = '{}'\nto = 'http://{to}/'", queue.name);
+    let (riprap, mut browser) = tokio::join!(Riprap::without_gateway(&forward), Browser::start());
+    browser.open(&format!("http://{}/", riprap.admin)).await;
+    browser.sees("#tables", &["Dead-letter queues", &parked.name, "137", " ago"]).await;
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 
 use nix::pty::{Winsize, openpty};
 use serde_json::Value;
@@ -24,6 +24,7 @@ pub struct Dlq {
     arguments: Vec<String>,
     url: String,
     url_in_environment: bool,
+    input: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -35,7 +36,12 @@ pub struct Outcome {
 
 impl Dlq {
     pub fn new(action: &str, queue: &Queue) -> Self {
-        Self { arguments: vec![action.into(), queue.name.clone()], url: queue.login.url(), url_in_environment: false }
+        Self {
+            arguments: vec![action.into(), queue.name.clone()],
+            url: queue.login.url(),
+            url_in_environment: false,
+            input: Vec::new(),
+        }
     }
 
     pub fn with<const N: usize>(mut self, arguments: [&str; N]) -> Self {
@@ -45,6 +51,10 @@ impl Dlq {
 
     pub fn with_url_in_environment(self) -> Self {
         Self { url_in_environment: true, ..self }
+    }
+
+    pub fn with_input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: input.into(), ..self }
     }
 
     pub fn command(&self) -> Command {
@@ -59,16 +69,16 @@ impl Dlq {
     }
 
     pub async fn run(&self) -> Outcome {
-        outcome(&mut self.command()).await
+        outcome(&mut self.command(), &self.input).await
     }
 
     /// The standard output of a run that must succeed.
     pub async fn output(&self) -> String {
-        success(&mut self.command()).await
+        success(&mut self.command(), &self.input).await
     }
 
     pub async fn json(&self) -> Value {
-        let output = success(self.command().arg("--json")).await;
+        let output = success(self.command().arg("--json"), &self.input).await;
         serde_json::from_str(&output).unwrap_or_else(|error| panic!("{error}: {output}"))
     }
 
@@ -90,17 +100,18 @@ impl Dlq {
     }
 }
 
-async fn success(command: &mut Command) -> String {
-    let outcome = outcome(command).await;
+pub async fn success(command: &mut Command, input: &[u8]) -> String {
+    let outcome = outcome(command, input).await;
     assert_eq!(outcome.code, 0, "{outcome:?}");
     outcome.output
 }
 
-async fn outcome(command: &mut Command) -> Outcome {
+async fn outcome(command: &mut Command, input: &[u8]) -> Outcome {
     let folder = Folder::new();
     let [output, errors] = ["output", "errors"].map(|name| folder.path().join(name));
     let file = |path| File::create(path).unwrap();
-    let child = command.stdin(Stdio::null()).stdout(file(&output)).stderr(file(&errors)).spawn();
+    let input = File::open(folder.write("input", input)).unwrap();
+    let child = command.stdin(input).stdout(file(&output)).stderr(file(&errors)).spawn();
     Outcome {
         code: exit_code(child.unwrap()).await,
         output: fs::read_to_string(output).unwrap(),

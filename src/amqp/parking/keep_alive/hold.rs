@@ -10,16 +10,18 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::age::Age;
 use super::registry::{Key, Purpose};
 use crate::amqp::broker::{Arguments, BATCH_BYTES, Connection, Depth, Error, Login};
-use crate::amqp::parking::Services;
 use crate::amqp::parking::rotation::{Reader, RotationError, Taken};
 use crate::amqp::parking::services::disconnect;
+use crate::amqp::parking::{ReadLock, Record, Services};
 use crate::amqp::wire::text;
 use crate::health::EventKind;
 
@@ -36,7 +38,9 @@ const PARKING_WAIT: Duration = Duration::from_secs(3);
 const ALARM_WAIT: Duration = Duration::from_secs(1);
 /// How long a queue that cannot be kept alive is left alone.
 const FAILURE_PAUSE: Duration = Duration::from_secs(10 * 60);
-/// The same, after a refusal that a new leader may end.
+/// How often the lock is tried while another reader has it.
+const LOCKED_PAUSE: Duration = Duration::from_secs(1);
+/// How long a queue is left alone after a refusal that a new leader may end.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
@@ -50,6 +54,8 @@ pub struct Target {
     pub depth: Depth,
     pub arguments: Arc<Arguments>,
     pub guards: Weak<()>,
+    /// For a dead-letter queue.
+    pub age: Option<Arc<Mutex<Age>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -82,13 +88,16 @@ pub struct Holder {
     /// The user has been seen to have write permission.
     may_publish: bool,
     states: HashMap<Key, State>,
+    /// For each queue that another reader has locked: its length, since when it has had that, and the last try.
+    locked: HashMap<Key, (u32, Instant, Instant)>,
     /// Each has a connection to itself, whose close puts its message back in its place.
     consumers: HashMap<Key, Connection>,
 }
 
 impl Holder {
     pub fn new(services: Services) -> Self {
-        Self { services, connection: None, may_publish: false, states: HashMap::new(), consumers: HashMap::new() }
+        let (states, locked, consumers) = Default::default();
+        Self { services, connection: None, may_publish: false, states, locked, consumers }
     }
 
     /// Ends when the sender is dropped.
@@ -113,6 +122,7 @@ impl Holder {
         for (_, connection) in Vec::from_iter(self.consumers.extract_if(|key, _| which(key))) {
             disconnect(&mut Some(connection)).await;
         }
+        self.locked.retain(|key, _| !which(key));
         let ended = Vec::from_iter(self.states.extract_if(|key, _| which(key)));
         if self.ack(ended).await.is_err() {
             self.reset().await;
@@ -139,12 +149,15 @@ impl Holder {
     async fn visit(&mut self, login: &Login, key: &Key, target: &Target) -> Result<(), Failure> {
         let now = Instant::now();
         let state = self.states.get(key).copied();
+        let lacks_age = target.age.as_ref().is_some_and(|age| age.lock().is_unknown());
         let is_alive = |depth: Depth| match state {
+            // Another rotation reads the age.
+            Some(State::Held { .. }) if lacks_age && depth.consumers == 1 && depth.ready <= MAX_ROTATION => false,
             Some(State::Held { until, .. }) => depth.consumers > 0 && depth.ready > 0 && now < until,
             Some(State::Failed { until }) if now < until => true,
             _ => depth.consumers > 0,
         };
-        if is_alive(target.depth) {
+        if is_alive(target.depth) || self.locked.get(key).is_some_and(|&(.., tried)| now < tried + LOCKED_PAUSE) {
             return Ok(());
         } else if target.arguments.is_single_active() {
             return Err(Failure::SingleActive);
@@ -155,7 +168,6 @@ impl Holder {
         }
         let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
         let reader = Reader::quorum(queue, login);
-        let reader = if purpose == Purpose::DeadLetters { reader } else { reader.of_source() };
         // Even a poll may get a message, which must then be put back.
         if target.depth.ready > 0 || !self.may_publish {
             reader.check(connection).await?;
@@ -166,6 +178,42 @@ impl Holder {
         if is_alive(depth) || has_resumed {
             return Ok(());
         }
+        // Parking waits, or its copies would get ahead of older ones.
+        let overflow = self.services.overflow(login, queue);
+        let _no_parking = timeout(PARKING_WAIT, overflow.lock()).await;
+        let mut lock = None;
+        if purpose == Purpose::DeadLetters {
+            lock = ReadLock::try_take(connection, queue).await?;
+            let earlier = self.locked.remove(key).filter(|&(length, ..)| length == depth.ready);
+            let since = earlier.map_or(now, |(_, since, _)| since);
+            // The other reader keeps the queue alive, unless it has stalled.
+            if lock.is_none() && now < since + MAX_HOLD {
+                self.locked.insert(key.clone(), (depth.ready, since, now));
+                if let Some(State::Held { tag, .. }) =
+                    state.filter(|it| matches!(it, State::Held { until, .. } if *until <= now))
+                {
+                    self.states.remove(key);
+                    reader.ack(connection, &[tag]).await?;
+                }
+                return Ok(());
+            }
+        }
+        let outcome = self.hold(login, key, target, depth).await;
+        match (lock, &mut self.connection) {
+            // After a broker's error, the connection is closed.
+            (Some(lock), Some(connection)) if !matches!(outcome, Err(Failure::Rotation(RotationError::Broker(_)))) => {
+                outcome.and(lock.release(connection).await.map_err(Into::into))
+            }
+            _ => outcome,
+        }
+    }
+
+    /// Ends any hold, and starts the next.
+    async fn hold(&mut self, login: &Login, key: &Key, target: &Target, depth: Depth) -> Result<(), Failure> {
+        let (queue, purpose, now) = (&key.0, key.1, Instant::now());
+        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
+        let reader = Reader::quorum(queue, login);
+        let reader = if purpose == Purpose::DeadLetters { reader } else { reader.of_source() };
         if let Some(State::Held { tag, .. }) = self.states.remove(key) {
             reader.ack(connection, &[tag]).await?;
         }
@@ -175,11 +223,10 @@ impl Holder {
             Purpose::Source { .. } if !target.arguments.has("x-expires") => return Err(Failure::TooLong),
             _ => 1,
         };
-        // Parking waits, or its copies would get ahead of older ones.
-        let overflow = self.services.overflow(login, queue);
-        let _no_parking = timeout(PARKING_WAIT, overflow.lock()).await;
-        if let Some(tag) = rotate(connection, reader, queue, count).await? {
+        if let Some((tag, oldest)) = rotate(connection, reader, queue, count).await? {
             self.states.insert(key.clone(), State::Held { tag, until: now + MAX_HOLD });
+            // A queue that is rotated only in part no longer has its oldest message first.
+            target.age.iter().filter(|_| count > 1).for_each(|age| age.lock().learn(oldest, now));
         }
         Ok(())
     }
@@ -228,15 +275,16 @@ impl Holder {
     }
 }
 
-/// Rotates up to `count` messages. Returns the tag of an original that is still held, unless the queue was empty.
+/// Rotates up to `count` messages. Unless the queue was empty, returns the tag of an original that is still held, and
+/// when the oldest was parked.
 async fn rotate(
     connection: &mut Connection,
     reader: Reader<'_>,
     queue: &[u8],
     count: u32,
-) -> Result<Option<u64>, RotationError> {
+) -> Result<Option<(u64, Option<SystemTime>)>, RotationError> {
     let hasher = RandomState::new();
-    let (mut held, mut earlier) = (None, HashMap::<u64, u32>::new());
+    let (mut held, mut oldest, mut earlier) = (None, None, HashMap::<u64, u32>::new());
     for _ in 0..MAX_ROUNDS {
         let taken = reader.take_up_to(connection, count as usize, MAX_ROTATION_BYTES).await?;
         let rest = if count > 1 && !taken.is_empty() { connection.count(queue).await? } else { 0 };
@@ -250,7 +298,8 @@ async fn rotate(
         taken.extend(newer);
         let Some(&(first, _)) = taken.first() else { break };
         reader.ack(connection, held.take().as_slice()).await?;
-        reader.replace(connection, &taken, Some(first)).await?;
+        reader.replace(connection, taken.iter().collect(), Some(first)).await?;
+        oldest = taken.iter().filter_map(|(_, message)| Record::of(message).failed_at()).min();
         held = Some(first);
         if !is_whole && let Err(error) = reader.rotate(connection, rest).await {
             reader.ack(connection, &[first]).await?;
@@ -262,5 +311,5 @@ async fn rotate(
         earlier.clear();
         taken.iter().for_each(|(_, message)| *earlier.entry(hasher.hash_one(message.body())).or_default() += 1);
     }
-    Ok(held)
+    Ok(held.map(|tag| (tag, oldest)))
 }

@@ -1,26 +1,33 @@
-//! Keeps a queue from expiring while riprap is the reason that nothing uses it.
+//! Keeps a queue from expiring while riprap is the reason that nothing uses it, and [watches](watch) the dead-letter
+//! queues among them.
 //!
 //! A policy's `expires` cannot be read, so every such queue is kept alive. Each user of a virtual host has one task:
 //! [`renew`] declares the queues passively, which is enough for a classic queue, and [`hold`] does the rest.
 
+mod age;
 mod hold;
 mod registry;
 mod renew;
+mod status;
+mod watch;
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use registry::{Purpose, Registry};
+use registry::{Entry, Purpose, Registry};
+pub use status::DeadLetterStatus;
+use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Services;
 use crate::amqp::broker::Login;
+use crate::amqp::retry::Policy;
 use crate::amqp::wire::MAX_NAME;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,14 +48,19 @@ pub struct Guard {
 }
 
 impl KeepAlive {
-    /// For as long as the queue's source has a consumer. The queue need not exist.
-    pub fn dead_letter_queue(&self, login: &Arc<Login>, name: &[u8]) -> Guard {
-        self.guard(login, name, Purpose::DeadLetters)
+    /// For as long as the queue's source has a consumer at `address`. The queue need not exist.
+    pub fn dead_letter_queue(&self, login: &Arc<Login>, source: &Arc<Policy>, address: IpAddr) -> Guard {
+        let consumed = |entry: &mut Entry| entry.consumed(source, address, Instant::now());
+        self.guard(login, &source.dead_letter_queue(), Purpose::DeadLetters, consumed)
     }
 
     /// For as long as riprap has paused a consumer of the queue.
     pub fn source(&self, login: &Arc<Login>, queue: &[u8], keeps_order: bool) -> Guard {
-        self.guard(login, queue, Purpose::Source { keeps_order })
+        self.guard(login, queue, Purpose::Source { keeps_order }, |_| {})
+    }
+
+    pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
+        self.registry.lock().dead_letter_queues()
     }
 
     #[cfg(test)]
@@ -56,13 +68,15 @@ impl KeepAlive {
         self.registry.lock().has_source()
     }
 
-    fn guard(&self, login: &Arc<Login>, queue: &[u8], purpose: Purpose) -> Guard {
+    fn guard(&self, login: &Arc<Login>, queue: &[u8], purpose: Purpose, update: impl FnOnce(&mut Entry)) -> Guard {
         // With its suffix, a dead-letter queue's name may be too long for any queue.
         if queue.len() > MAX_NAME {
             return Guard { _interest: Arc::default() };
         }
         let mut registry = self.registry.lock();
-        let guard = Guard { _interest: registry.entry(login, queue, purpose, Instant::now()).interest() };
+        let entry = registry.entry(login, queue, purpose, Instant::now());
+        update(entry);
+        let guard = Guard { _interest: entry.interest() };
         if registry.has_unserved() {
             self.has_new_account.notify_one();
         }
@@ -74,24 +88,25 @@ impl KeepAlive {
         let mut notices = services.notices();
         loop {
             for account in self.registry.lock().take_unserved() {
-                let (targets, to_hold) = watch::channel(hold::Targets::default());
+                let (targets, to_hold) = tokio::sync::watch::channel(hold::Targets::default());
                 let (registry, stop) = (self.registry.clone(), self.stop.clone());
-                let renewer = renew::Renewer::new(services.clone(), registry, account, targets);
+                let renewer = renew::Renewer::new(
+                    services.clone(),
+                    registry,
+                    account,
+                    targets,
+                    (self.tasks.clone(), stop.clone()),
+                );
                 self.tasks.spawn(stop.run_until_cancelled_owned(renewer.run()));
                 self.tasks.spawn(hold::Holder::new(services.clone()).run(to_hold));
             }
             tokio::select! {
-                           () = self.has_new_account.notified() => {}
-                           notice = notices.recv() => match notice {
-                               Ok(notice) => {
-                                   let (mut registry, now) = (self.registry.lock(), Instant::now());
-                                   let entry = registry.entry(&notice.login, &notice.dead_letter_queue, Purpose::DeadLetters, now);
-                                   entry.parked_from(&notice.source, now);
-            if notice.is_new { entry.created(now); }
-                               }
-                               Err(RecvError::Lagged(_) | RecvError::Closed) => self.registry.lock().recheck_all(Instant::now()),
-                           },
-                       }
+                () = self.has_new_account.notified() => {}
+                notice = notices.recv() => match notice {
+                    Ok(notice) => self.registry.lock().parked(&notice, Instant::now()),
+                    Err(RecvError::Lagged(_) | RecvError::Closed) => self.registry.lock().recheck_all(Instant::now()),
+                },
+            }
         }
     }
 

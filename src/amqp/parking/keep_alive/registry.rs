@@ -2,10 +2,15 @@
 
 use std::collections::HashMap;
 use std::mem;
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use super::status::DeadLetterStatus;
+use super::watch::Watch;
 use crate::amqp::broker::{Arguments, Depth, Login};
+use crate::amqp::parking::services::Notice;
+use crate::amqp::retry::Policy;
 
 /// How often a queue that needs it is renewed.
 pub const INTERVAL: Duration = Duration::from_millis(500);
@@ -14,12 +19,12 @@ const FIRST_VISIT: Duration = Duration::from_secs(1);
 /// A quorum queue first checks whether it has expired 5 s after it starts.
 const FIRST_HOLD: Duration = Duration::from_secs(3);
 /// An empty dead-letter queue has nothing to lose, but another replica may park in it.
-const MAX_EMPTY_PAUSE: Duration = Duration::from_secs(5 * 60);
+const MAX_EMPTY_PAUSE: Duration = Duration::from_secs(5);
+/// How often a dead-letter queue is looked at whose source has no consumer any more.
+pub const UNATTENDED_PAUSE: Duration = Duration::from_secs(10);
 /// Each look at a queue that is missing or forbidden writes to the broker's log.
 const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_secs(2 * 60), Duration::from_secs(15 * 60));
 const MAX_UNAVAILABLE_PAUSE: Duration = Duration::from_secs(10);
-/// Messages that `riprap dlq peek` holds are back within this time.
-const SETTLING_TIME: Duration = Duration::from_secs(3);
 
 /// A virtual host and a user.
 pub type Account = [Box<[u8]>; 2];
@@ -46,8 +51,8 @@ pub struct Queues {
 
 pub struct Entry {
     guards: Weak<()>,
-    /// The queue that this process has parked from. Its consumers may be connected elsewhere.
-    source: Option<Box<[u8]>>,
+    /// This process has parked in the queue, and its source may have consumers that are connected elsewhere.
+    has_parked: bool,
     due: Instant,
     pause: Duration,
     /// A quorum queue needs no hold before this.
@@ -56,8 +61,8 @@ pub struct Entry {
     arguments: Option<Arc<Arguments>>,
     /// `None` while the queue needs no renewing.
     depth: Option<Depth>,
-    /// The most messages seen, and since when there have been fewer.
-    peak: (u32, Option<Instant>),
+    /// For a dead-letter queue.
+    watch: Option<Watch>,
 }
 
 impl Registry {
@@ -69,6 +74,23 @@ impl Registry {
         });
         queues.login = login.clone();
         queues.entries.entry((queue.into(), purpose)).or_insert_with(|| Entry::new(now))
+    }
+
+    pub fn parked(&mut self, notice: &Notice, now: Instant) {
+        let entry = self.entry(&notice.login, &notice.policy.dead_letter_queue(), Purpose::DeadLetters, now);
+        entry.watch.get_or_insert_with(|| Watch::new(notice.policy.clone(), now)).parked(notice);
+        (entry.has_parked, entry.due, entry.pause) = (true, entry.due.min(now + FIRST_VISIT), Duration::ZERO);
+        if notice.is_new {
+            (entry.safe_until, entry.arguments) = (now + FIRST_HOLD, None);
+        }
+    }
+
+    pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
+        let now = Instant::now();
+        let entries =
+            self.accounts.iter().flat_map(|([vhost, _], queues)| queues.entries.iter().map(move |it| (vhost, it)));
+        let watched = entries.filter(|(_, (_, entry))| entry.is_watched(now));
+        watched.filter_map(|(vhost, (key, entry))| entry.watch.as_ref()?.status(vhost, key)).collect()
     }
 
     #[cfg(test)]
@@ -89,7 +111,7 @@ impl Registry {
     pub fn prune(&mut self, account: &Account, now: Instant) -> Option<&mut Queues> {
         let entries = &mut self.accounts.get_mut(account)?.entries;
         // An entry that is not due remembers a missing queue for the next consumer.
-        entries.retain(|_, entry| entry.is_wanted() || entry.depth.is_none() && now < entry.due);
+        entries.retain(|_, entry| entry.is_watched(now) || entry.depth.is_none() && now < entry.due);
         if entries.is_empty() {
             self.accounts.remove(account);
         }
@@ -111,13 +133,13 @@ impl Entry {
         let (guards, due) = (Weak::new(), now + FIRST_VISIT);
         Self {
             guards,
-            source: None,
+            has_parked: false,
             due,
             pause: Duration::ZERO,
             safe_until: now,
             arguments: None,
             depth: None,
-            peak: (0, None),
+            watch: None,
         }
     }
 
@@ -131,34 +153,52 @@ impl Entry {
         self.guards.clone()
     }
 
-    pub fn parked_from(&mut self, source: &[u8], now: Instant) {
-        self.source = Some(source.into());
-        (self.due, self.pause) = (self.due.min(now + FIRST_VISIT), Duration::ZERO);
+    pub fn consumed(&mut self, source: &Arc<Policy>, address: IpAddr, now: Instant) {
+        self.watch.get_or_insert_with(|| Watch::new(source.clone(), now)).consumed(source, address);
+        if self.depth.is_some() {
+            self.due = self.due.min(now + FIRST_VISIT);
+        }
     }
 
-    pub fn created(&mut self, now: Instant) {
-        (self.safe_until, self.arguments) = (now + FIRST_HOLD, None);
+    pub fn watch(&self) -> Option<&Watch> {
+        self.watch.as_ref()
+    }
+
+    pub fn watch_mut(&mut self) -> Option<&mut Watch> {
+        self.watch.as_mut()
     }
 
     pub fn may_expire(&self, now: Instant) -> bool {
         now >= self.safe_until
     }
 
-    fn is_wanted(&self) -> bool {
-        self.guards.strong_count() > 0 || self.source.is_some()
+    /// Whether it is to be kept alive.
+    pub fn is_wanted(&self) -> bool {
+        self.guards.strong_count() > 0 || self.has_parked
+    }
+
+    fn is_watched(&self, now: Instant) -> bool {
+        self.is_wanted() || self.watch.as_ref().is_some_and(|watch| watch.has_messages(now))
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
-        self.due <= now && self.is_wanted()
+        self.due <= now && self.is_watched(now)
     }
 
     /// The queue whose consumers are the only reason left to keep this one alive.
     pub fn source_to_check(&self) -> Option<Box<[u8]>> {
-        self.source.clone().filter(|_| self.guards.strong_count() == 0)
+        let watch = self.watch.as_ref().filter(|_| self.has_parked && self.guards.strong_count() == 0)?;
+        Some(watch.source().into())
     }
 
     pub fn forget_source(&mut self) {
-        self.source = None;
+        self.has_parked = false;
+    }
+
+    /// The broker no longer accepts the account's credentials.
+    pub fn login_refused(&mut self) {
+        self.forget_source();
+        self.watch.iter_mut().for_each(|watch| _ = watch.lose());
     }
 
     pub fn arguments(&self) -> Option<&Arc<Arguments>> {
@@ -173,20 +213,21 @@ impl Entry {
         self.depth
     }
 
-    /// Records a passive declare. Returns how many messages a dead-letter queue has lost.
-    pub fn found(&mut self, purpose: Purpose, depth: Depth, now: Instant) -> u32 {
+    /// Records a passive declare. Says whether a dead-letter queue may have lost messages.
+    pub fn found(&mut self, depth: Depth, now: Instant) -> bool {
         // During a rotation, a quorum queue has consumers and no ready message.
-        let is_idle = purpose == Purpose::DeadLetters && depth == Depth::default();
+        let (is_idle, is_wanted) = (self.watch.is_some() && depth == Depth::default(), self.is_wanted());
         self.depth = (!is_idle).then_some(depth);
-        self.pause = if is_idle { (self.pause * 2).clamp(INTERVAL, MAX_EMPTY_PAUSE) } else { Duration::ZERO };
+        let is_short = self.watch.as_mut().is_some_and(|watch| watch.found(depth, now));
+        self.watch.iter_mut().filter(|_| is_wanted).for_each(|watch| watch.attended(now));
+        self.pause = match &self.watch {
+            Some(watch) if watch.is_shrinking() => Duration::ZERO,
+            Some(_) if is_idle => (self.pause * 2).clamp(INTERVAL, MAX_EMPTY_PAUSE),
+            Some(_) if !is_wanted => UNATTENDED_PAUSE,
+            _ => Duration::ZERO,
+        };
         self.due = now + self.pause;
-        match &mut self.peak {
-            (peak, _) if depth.ready >= *peak || purpose != Purpose::DeadLetters => self.peak = (depth.ready, None),
-            (_, since @ None) => *since = Some(now),
-            (_, Some(since)) if now < *since + SETTLING_TIME => {}
-            _ => return mem::replace(&mut self.peak, (depth.ready, None)).0 - depth.ready,
-        }
-        0
+        is_short
     }
 
     pub fn unavailable(&mut self, now: Instant) {
@@ -198,13 +239,14 @@ impl Entry {
     pub fn refused(&mut self, now: Instant) -> u32 {
         let (first, longest) = REFUSED_PAUSES;
         self.pause = (self.pause * 4).clamp(first, longest);
-        (self.due, self.depth, self.arguments, self.source) = (now + self.pause, None, None, None);
-        mem::take(&mut self.peak).0
+        (self.due, self.depth, self.arguments, self.has_parked) = (now + self.pause, None, None, false);
+        self.watch.as_mut().map_or(0, Watch::lose)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::watch::tests::policy;
     use super::*;
 
     #[test]
@@ -219,8 +261,11 @@ mod tests {
         let entry = registry.entry(&login, b"q.dlq", Purpose::DeadLetters, later);
         let _guard = entry.interest();
         assert!(!entry.is_due(later + FIRST_VISIT));
-        entry.parked_from(b"q", later);
-        assert!(entry.is_due(later + FIRST_VISIT));
+        registry.parked(
+            &Notice { login: login.clone(), policy: policy(), count: 1, has_patient: false, is_new: false },
+            later,
+        );
+        assert!(registry.entry(&login, b"q.dlq", Purpose::DeadLetters, later).is_due(later + FIRST_VISIT));
     }
 
     #[test]
@@ -236,12 +281,14 @@ mod tests {
     }
 
     #[test]
-    fn messages_count_as_gone_only_if_they_stay_away() {
-        let start = Instant::now();
-        let mut entry = Entry::new(start);
-        let gone = [(5, 0), (0, 1), (5, 2), (3, 5), (3, 9), (3, 20)].map(|(ready, second)| {
-            entry.found(Purpose::DeadLetters, Depth { ready, consumers: 0 }, start + Duration::from_secs(second))
-        });
-        assert_eq!(gone, [0, 0, 0, 0, 2, 0]);
+    fn a_dead_letter_queue_is_watched_after_its_last_consumer_until_it_is_empty_or_a_day_has_passed() {
+        for (ready, hours, is_watched) in [(3, 23, true), (3, 25, false), (0, 1, false)] {
+            let (mut registry, now) = (Registry::default(), Instant::now());
+            let entry = registry.entry(&Arc::default(), b"q.dlq", Purpose::DeadLetters, now);
+            entry.consumed(&policy(), [127, 0, 0, 1].into(), now);
+            entry.found(Depth { ready, consumers: 0 }, now);
+            let [account] = &registry.take_unserved()[..] else { panic!("one account") };
+            assert_eq!(registry.prune(account, now + Duration::from_secs(hours * 3600)).is_some(), is_watched);
+        }
     }
 }

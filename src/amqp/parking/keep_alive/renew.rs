@@ -4,21 +4,26 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::hold::{Target, Targets};
-use super::registry::{Account, Entry, INTERVAL, Key, Purpose, Registry};
+use super::registry::{Account, Entry, INTERVAL, Key, Purpose, Registry, UNATTENDED_PAUSE};
+use super::watch::Watch;
 use crate::amqp::broker::{Connection, Error, Login, QueueType};
-use crate::amqp::parking::Services;
 use crate::amqp::parking::services::disconnect;
+use crate::amqp::parking::{ReadLock, Record, Services};
 use crate::amqp::wire::{code, text};
 use crate::health::EventKind;
 
 /// The least time for each queue in a round, which limits the rate of requests when there are many queues.
 const PACE: Duration = Duration::from_millis(5);
 /// The connection is closed after this long without work.
-const IDLE: Duration = Duration::from_secs(2);
+const IDLE: Duration = UNATTENDED_PAUSE.saturating_add(Duration::from_secs(2));
+/// How many of an account's queues `replay_when_healthy` works on at once. Each has a connection.
+const MAX_PASSES: usize = 4;
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// A refused login may stay refused, and each one writes to the broker's log.
 const REFUSED_PAUSE: Duration = Duration::from_secs(30);
@@ -28,6 +33,9 @@ pub struct Renewer {
     registry: Arc<Mutex<Registry>>,
     account: Account,
     targets: watch::Sender<Targets>,
+    /// For the passes of `replay_when_healthy`.
+    tasks: (TaskTracker, CancellationToken),
+    passes: Arc<Semaphore>,
 }
 
 impl Renewer {
@@ -36,8 +44,9 @@ impl Renewer {
         registry: Arc<Mutex<Registry>>,
         account: Account,
         targets: watch::Sender<Targets>,
+        tasks: (TaskTracker, CancellationToken),
     ) -> Self {
-        Self { services, registry, account, targets }
+        Self { services, registry, account, targets, tasks, passes: Arc::new(Semaphore::new(MAX_PASSES)) }
     }
 
     /// Ends when the account has no queue left.
@@ -58,7 +67,7 @@ impl Renewer {
                     tracing::debug!(%error, "cannot keep queues alive");
                     disconnect(&mut connection).await;
                     if matches!(error, Error::Refused { code: code::ACCESS_REFUSED | code::NOT_ALLOWED, .. }) {
-                        due.iter().for_each(|key| self.with(key, Entry::forget_source).unwrap_or_default());
+                        due.iter().for_each(|key| self.with(key, Entry::login_refused).unwrap_or_default());
                         REFUSED_PAUSE
                     } else {
                         (pause * 2).min(MAX_RETRY_PAUSE)
@@ -85,10 +94,13 @@ impl Renewer {
         let mut registry = self.registry.lock();
         let now = Instant::now();
         let Some(queues) = registry.prune(&self.account, now) else { return false };
-        let targets = queues.entries.iter().filter(|(_, entry)| entry.may_expire(now)).filter_map(|(key, entry)| {
-            let arguments = entry.arguments().filter(|it| it.queue_type() == Some(QueueType::Quorum))?.clone();
-            Some((key.clone(), Target { depth: entry.depth()?, arguments, guards: entry.guards() }))
-        });
+        let targets = queues.entries.iter().filter(|(_, entry)| entry.is_wanted() && entry.may_expire(now)).filter_map(
+            |(key, entry)| {
+                let arguments = entry.arguments().filter(|it| it.queue_type() == Some(QueueType::Quorum))?.clone();
+                let age = entry.watch().map(|watch| watch.age().clone());
+                Some((key.clone(), Target { depth: entry.depth()?, arguments, guards: entry.guards(), age }))
+            },
+        );
         self.targets.send_replace(Targets { login: queues.login.clone(), queues: targets.collect() });
         true
     }
@@ -97,10 +109,16 @@ impl Renewer {
         self.registry.lock().get(&self.account, key).map(change)
     }
 
-    async fn visit_all(&self, slot: &mut Option<Connection>, login: &Login, due: &[Key]) -> Result<(), Error> {
+    fn with_watch<R>(&self, key: &Key, change: impl FnOnce(&mut Watch) -> R) -> Option<R> {
+        self.with(key, |entry| entry.watch_mut().map(change))?
+    }
+
+    async fn visit_all(&self, slot: &mut Option<Connection>, login: &Arc<Login>, due: &[Key]) -> Result<(), Error> {
         for key in due {
             let connection = self.services.connect(slot, login, "riprap keep-alive", drop).await?;
             self.visit(connection, login, key).await?;
+            self.read_age(connection, login, key).await?;
+            self.replay_if_healthy(login, key);
         }
         Ok(())
     }
@@ -111,14 +129,14 @@ impl Renewer {
             match connection.depth(&source).await {
                 Ok(depth) if depth.consumers > 0 => {}
                 Err(error) if !error.is_channel_error() => return Err(error),
-                _ => {
-                    self.with(key, Entry::forget_source);
-                    return Ok(());
-                }
+                _ => self.with(key, Entry::forget_source).unwrap_or_default(),
             }
         }
         let gone = match connection.depth(queue).await {
-            Ok(depth) => self.with(key, |entry| entry.found(purpose, depth, Instant::now())),
+            Ok(depth) => match self.with(key, |entry| entry.found(depth, Instant::now())) {
+                Some(true) => self.count_gone(connection, login, key).await?,
+                _ => None,
+            },
             Err(error) if error.is_no_queue() || error.is_forbidden() => {
                 let had = self.with(key, |entry| entry.refused(Instant::now()));
                 had.filter(|_| error.is_no_queue() && purpose == Purpose::DeadLetters)
@@ -144,5 +162,62 @@ impl Renewer {
             }
         }
         Ok(())
+    }
+
+    /// How many messages a dead-letter queue has lost, unless another reader may be holding them.
+    async fn count_gone(&self, connection: &mut Connection, login: &Login, key: &Key) -> Result<Option<u32>, Error> {
+        // Parking may need the lock.
+        let overflow = self.services.overflow(login, &key.0);
+        let Ok(_no_parking) = overflow.try_lock() else { return Ok(None) };
+        let Some(lock) = ReadLock::try_take(connection, &key.0).await? else {
+            return Ok(self.with_watch(key, |watch| watch.wait_longer(Instant::now())).map(|()| 0));
+        };
+        let depth = connection.depth(&key.0).await;
+        lock.release(connection).await?;
+        // After a refusal, the next visit finds out why.
+        let is_short = depth.is_ok_and(|depth| self.with(key, |it| it.found(depth, Instant::now())) == Some(true));
+        Ok(if is_short { self.with_watch(key, Watch::settle) } else { None })
+    }
+
+    /// Reads a classic queue's first message, which returns to its place. The holder reads a quorum queue.
+    async fn read_age(&self, connection: &mut Connection, login: &Login, key: &Key) -> Result<(), Error> {
+        let age = self.with(key, |entry| {
+            let is_classic = entry.arguments()?.queue_type() == Some(QueueType::Classic);
+            (is_classic && entry.depth()?.consumers == 0).then_some(entry.watch()?.age().clone())
+        });
+        let Some(age) = age.flatten().filter(|age| age.lock().is_stale(Instant::now())) else { return Ok(()) };
+        // Parking compares lengths to notice a drop.
+        let overflow = self.services.overflow(login, &key.0);
+        let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
+        let Some(lock) = ReadLock::try_take(connection, &key.0).await? else {
+            age.lock().postpone(Instant::now());
+            return Ok(());
+        };
+        match connection.get(&key.0).await {
+            Ok(first) => {
+                connection.requeue_all(&key.0, first.is_some().into()).await?;
+                age.lock().learn(first.and_then(|(_, message)| Record::of(&message).failed_at()), Instant::now());
+            }
+            Err(error) if error.is_channel_error() => {
+                connection.reopen_deliveries().await?;
+                age.lock().learn(None, Instant::now());
+            }
+            Err(error) => return Err(error),
+        }
+        lock.release(connection).await
+    }
+
+    fn replay_if_healthy(&self, login: &Arc<Login>, key: &Key) {
+        let pass = self.with(key, |entry| entry.watch()?.due_pass(login, entry.guards(), Instant::now())).flatten();
+        if let Some(pass) = pass.filter(|pass| pass.may_replay(&self.services.health))
+            && let Ok(permit) = self.passes.clone().try_acquire_owned()
+        {
+            let (tasks, stop) = &self.tasks;
+            let pass = pass.run(self.services.clone(), stop.clone());
+            tasks.spawn(async move {
+                pass.await;
+                drop(permit);
+            });
+        }
     }
 }

@@ -271,7 +271,7 @@ impl Consumer {
         let Subscription { queue, kind, is_passthrough, .. } = &self.subscription;
         self.policy = cx.control.rules.policy(queue, *kind).filter(|_| !is_passthrough).map(Arc::new);
         self._while_consuming = self.policy.as_ref().map(|policy| {
-            let keep_alive = cx.shared.keep_alive.dead_letter_queue(&cx.info.login, &policy.dead_letter_queue());
+            let keep_alive = cx.shared.keep_alive.dead_letter_queue(&cx.info.login, policy, cx.info.address);
             (cx.count(queue, |counts| &mut counts.consumers), keep_alive)
         });
     }

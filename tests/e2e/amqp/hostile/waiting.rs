@@ -104,14 +104,16 @@ async fn an_ordered_message_is_requeued_until_that_would_drop_it() {
 on_both_kinds!(queues_that_are_kept_alive_keep_their_messages);
 async fn queues_that_are_kept_alive_keep_their_messages(kind: Kind) {
     let new = async || Queue::under(Policy::Expiry, kind).await;
-    let (empty, unordered, ordered, parked) = tokio::join!(new(), new(), new(), new());
+    let source = new().await;
+    let (empty, unordered, ordered, parked) = tokio::join!(new(), new(), new(), source.parked().create(kind, []));
+    let policy = Rules::new(&Default::default()).policy(source.name.as_bytes(), QueueKind::default()).unwrap();
     let (services, login) = services(&empty, User::ReadWrite);
     let keep_alive = KeepAlive::default();
     let _guards = [
         keep_alive.source(&login, empty.name.as_bytes(), false),
         keep_alive.source(&login, unordered.name.as_bytes(), false),
         keep_alive.source(&login, ordered.name.as_bytes(), true),
-        keep_alive.dead_letter_queue(&login, parked.name.as_bytes()),
+        keep_alive.dead_letter_queue(&login, &Arc::new(policy), [127, 0, 0, 1].into()),
     ];
     let test = async {
         tokio::join!(unordered.put(numbers(3)), ordered.put(numbers(3)), parked.put(numbers(3)));

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::command::{Dlq, park};
-use super::fixture::Fixture;
+use crate::amqp::command::{Dlq, park};
+use crate::amqp::fixture::Fixture;
 use crate::harness::Port;
 use crate::harness::amqp::{Broker, Kind, Login, Message, OTHER_HOST, Queue, text, unique};
 

@@ -1,0 +1,106 @@
+//! Adds messages to a dead-letter queue as they are, and notices if the queue drops older ones to make room.
+
+use super::dead_letter_queue;
+use super::format;
+use super::heads::{Heads, MAX_HEADS};
+use super::rotation::{RotationError, Taken};
+use super::scan::Scan;
+use super::spool::Spool;
+use crate::amqp::broker::{BATCH, Confirm, Connection, Depth, Error, Login};
+use crate::amqp::message::Message;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error(transparent)]
+    Broker(#[from] Error),
+    #[error(transparent)]
+    Rotation(#[from] RotationError),
+    #[error("the broker would not store a message; the queue may be full")]
+    NotStored,
+    #[error("the queue is at a length limit, and dropped its oldest messages")]
+    Dropped,
+}
+
+pub struct Import<'a> {
+    queue: &'a [u8],
+    login: &'a Login,
+    /// `None` if the queue refuses what it has no room for.
+    heads: Option<Heads>,
+    /// The numbers of the messages that were taken from the spool, and not confirmed.
+    unconfirmed: Vec<u64>,
+    imported: u32,
+    dropped: Vec<Message>,
+}
+
+impl<'a> Import<'a> {
+    /// Declares the dead-letter queue of `source`, as parking would.
+    pub async fn declare(connection: &mut Connection, queue: &[u8], source: &[u8]) -> Result<(), Error> {
+        let arguments = dead_letter_queue::arguments(&connection.arguments(source, None).await?);
+        connection.declare(queue, arguments.as_table()).await.map(drop)
+    }
+
+    /// The caller should have the queue's [`ReadLock`](super::ReadLock).
+    pub async fn new(connection: &mut Connection, queue: &'a [u8], login: &'a Login) -> Result<Self, ImportError> {
+        let mut heads = None;
+        // The keep-alive task counts as a consumer. With any other, the length says nothing about drops.
+        if !connection.arguments(queue, None).await?.never_drops_head() && connection.depth(queue).await?.consumers <= 1
+        {
+            let mut scan = Scan::open(connection, queue, login).await?;
+            let oldest = scan.next(connection, MAX_HEADS as u32).await?;
+            scan.keep(connection, &oldest).await?;
+            scan.finish(connection, drop).await?;
+            heads = Some(Heads::new(oldest.into_iter().map(|(_, message)| message), scan.progress().1));
+        }
+        Ok(Self { queue, login, heads, unconfirmed: Vec::new(), imported: 0, dropped: Vec::new() })
+    }
+
+    pub fn imported(&self) -> u32 {
+        self.imported
+    }
+
+    /// After a failure: the numbers of the messages that have left the spool, and that the broker has not confirmed.
+    pub fn unconfirmed(&self) -> &[u64] {
+        &self.unconfirmed
+    }
+
+    /// After a failure: copies of the messages that the queue has dropped.
+    pub fn dropped(&self) -> &[Message] {
+        &self.dropped
+    }
+
+    /// Imports one batch.
+    pub async fn step(&mut self, connection: &mut Connection, spool: &mut Spool) -> Result<(), ImportError> {
+        let most = self.heads.as_ref().map_or(BATCH, |heads| heads.batch_size() as usize);
+        let batch = spool.take(most).map_err(RotationError::from)?;
+        self.unconfirmed = batch.iter().map(|&(number, _)| number).collect();
+        let before = self.length(connection).await?;
+        let stored = self.publish(connection, batch).await?;
+        let after = self.length(connection).await?;
+        if let Some(heads) = &mut self.heads {
+            let dropped = heads.published(stored, before, after).into_iter().chain(heads.take_doubtful());
+            self.dropped = dropped.map(|head| head.message).collect();
+        }
+        if !self.dropped.is_empty() {
+            return Err(ImportError::Dropped);
+        }
+        self.unconfirmed.is_empty().then_some(()).ok_or(ImportError::NotStored)
+    }
+
+    async fn length(&self, connection: &mut Connection) -> Result<Depth, Error> {
+        let ready = if self.heads.is_some() { connection.count(self.queue).await? } else { 0 };
+        Ok(Depth { ready, consumers: 0 })
+    }
+
+    /// Returns the messages that the broker has confirmed.
+    async fn publish(&mut self, connection: &mut Connection, batch: Vec<Taken>) -> Result<Vec<Message>, Error> {
+        for (_, message) in &batch {
+            connection.publish(self.queue, &format::rotated(message, self.login.user())?, message.body()).await?;
+        }
+        let confirms = connection.confirms().await?;
+        let (stored, refused): (Vec<_>, Vec<_>) =
+            batch.into_iter().zip(confirms).partition(|(_, confirm)| *confirm == Confirm::Acked);
+        self.unconfirmed = refused.iter().map(|((number, _), _)| *number).collect();
+        self.imported += stored.len() as u32;
+        Ok(stored.into_iter().map(|((_, message), _)| message).collect())
+    }
+}

@@ -1,0 +1,66 @@
+//! The dead-letter queues in `/status` and in the metrics.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::{Instant, SystemTime};
+
+use metrics::gauge;
+use serde::Serialize;
+
+use super::registry::Key;
+use crate::amqp::wire::text;
+use crate::health::Timestamp;
+
+/// The longest queues are listed. This also bounds the series that clients can cause.
+const MAX_LISTED: usize = 200;
+
+#[derive(Serialize)]
+pub struct DeadLetterStatus {
+    vhost: String,
+    /// The original queue.
+    queue: String,
+    name: String,
+    depth: u32,
+    oldest: Option<String>,
+    age_seconds: Option<u64>,
+    checked_at: Timestamp,
+}
+
+impl DeadLetterStatus {
+    pub(super) fn new(
+        (vhost, queue, (name, _)): (&[u8], &[u8], &Key),
+        (depth, checked_at): (u32, Instant),
+        oldest: Option<SystemTime>,
+    ) -> Self {
+        let [vhost, queue, name] = [vhost, queue, name].map(|name| text(name).into_owned());
+        let oldest = oldest.filter(|_| depth > 0);
+        Self {
+            vhost,
+            queue,
+            name,
+            depth,
+            oldest: oldest.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+            age_seconds: oldest.map(|time| time.elapsed().unwrap_or_default().as_secs()),
+            checked_at: Timestamp(checked_at),
+        }
+    }
+
+    /// Lists each queue once, though several users and forwards may watch it.
+    pub fn merge(all: impl Iterator<Item = Self>) -> Vec<Self> {
+        let (mut all, mut seen) = (Vec::from_iter(all), BTreeSet::new());
+        all.sort_by_key(|it| (it.depth > 0 && it.oldest.is_none(), Reverse(it.checked_at.0)));
+        all.retain(|it| seen.insert((it.vhost.clone(), it.name.clone())));
+        all.sort_by(|a, b| (b.depth, &a.vhost, &a.name).cmp(&(a.depth, &b.vhost, &b.name)));
+        all.truncate(MAX_LISTED);
+        all
+    }
+
+    pub fn record(&self) {
+        let labels = [("vhost", &self.vhost), ("queue", &self.queue), ("dead_letter_queue", &self.name)];
+        let labels = labels.map(|(label, value)| (label, value.clone()));
+        gauge!("riprap_amqp_dead_letter_messages", &labels).set(self.depth);
+        if let Some(age) = self.age_seconds {
+            gauge!("riprap_amqp_dead_letter_age_seconds", &labels).set(age as f64);
+        }
+    }
+}

@@ -5,6 +5,7 @@
 //! `good`, printing `got BODY ATTEMPT` for each delivery. After eight it closes cleanly.
 
 mod celery;
+mod frameworks;
 mod rust;
 
 use std::path::{Path, PathBuf};

@@ -10,10 +10,11 @@ pub struct Metrics {
     pub waiting: Gauge,
     pub kept_bytes: Gauge,
     pub parking_failures: Counter,
+    pub replayed: Counter,
     pub resumed: Counter,
     pub resent: Counter,
     retries: [Counter; 2],
-    parked: [Counter; 3],
+    parked: [Counter; 4],
 }
 
 impl Default for Metrics {
@@ -24,11 +25,12 @@ impl Default for Metrics {
             waiting: gauge!("riprap_amqp_waiting_messages"),
             kept_bytes: gauge!("riprap_amqp_kept_bytes"),
             parking_failures: counter!("riprap_amqp_parking_failures_total"),
+            replayed: counter!("riprap_amqp_replayed_total"),
             resumed: counter!("riprap_amqp_resumed_total"),
             resent: counter!("riprap_amqp_resent_total"),
             retries: [Cause::Patient, Cause::Quick]
                 .map(|tier| counter!("riprap_amqp_retries_total", "tier" => tier.name())),
-            parked: [Cause::Patient, Cause::Quick, Cause::Rejected]
+            parked: [Cause::Patient, Cause::Quick, Cause::Rejected, Cause::Crashed]
                 .map(|cause| counter!("riprap_amqp_parked_total", "reason" => cause.name())),
         }
     }

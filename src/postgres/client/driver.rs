@@ -340,6 +340,7 @@ impl Driver {
             Action::Notify(Event::Recovered(outcome)) => self.pool.recovered(outcome),
             Action::Notify(Event::CloseIdle(database)) => self.shared.clusters.close_connections(&database),
             Action::Notify(Event::Signalled(reason, began)) => self.shared.signalled(self.address, reason, began),
+            Action::Notify(Event::Failed(code)) => self.shared.failed(self.address, code, now),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),
             Action::Notify(Event::Locate(addresses)) => {
                 self.signaller.get_or_insert_default().locate(&self.shared, &self.pool, addresses);

@@ -21,6 +21,7 @@ use crate::postgres::memory::Budget;
 use crate::postgres::pool::{Clusters, Pool};
 use crate::postgres::session::LOGIN_IDS;
 use crate::postgres::signal::Reason;
+use crate::postgres::wire::SqlState;
 use crate::postgres::wire::backend::CancelKey;
 use crate::postgres::wire::startup::ALPN;
 use crate::resilience::RateLimiter;
@@ -146,6 +147,10 @@ impl Shared {
             "postgres.max_memory ({limit} KiB) was reached, so riprap ended the session of the client at {address}, \
              which held the most: {held} KiB"
         ));
+    }
+
+    pub(super) fn failed(&self, address: IpAddr, code: SqlState, now: Instant) {
+        self.health.sql_errors.record(address, code.0, now);
     }
 
     pub(super) fn signalled(&self, address: IpAddr, reason: Reason, began: Instant) {

@@ -106,6 +106,11 @@ impl Message {
         copy
     }
 
+    pub fn set_header(&mut self, header: &[u8]) {
+        self.bytes.splice(self.starts[1]..self.starts[2], header.iter().copied());
+        self.starts[2] = self.starts[1] + header.len();
+    }
+
     pub fn extend(&mut self, body: &[u8]) {
         self.bytes.extend_from_slice(body);
     }

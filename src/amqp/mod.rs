@@ -7,6 +7,7 @@ mod message;
 mod metrics;
 pub mod parking;
 pub mod relay;
+mod repeats;
 mod resume;
 pub mod retry;
 mod shared;
@@ -16,5 +17,6 @@ pub mod wire;
 
 pub use gateway::{Gateway, Prepared};
 pub use message::{Message, Origin};
+pub use resume::RESENT_HEADER;
 pub use shared::Shared;
 pub use status::Status;

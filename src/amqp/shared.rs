@@ -6,6 +6,7 @@ use super::broker::Monitor;
 use super::message::Memory;
 use super::metrics::Metrics;
 use super::parking::KeepAlive;
+use super::repeats::Repeats;
 use super::retry::Catalog;
 use super::stats::Stats;
 use crate::config;
@@ -16,6 +17,7 @@ pub struct Shared {
     pub keep_alive: KeepAlive,
     pub memory: Arc<Memory>,
     pub metrics: Arc<Metrics>,
+    pub repeats: Repeats,
     pub stats: Arc<Stats>,
     pub monitor: Monitor,
     pub health: Arc<Health>,
@@ -28,6 +30,7 @@ impl Shared {
             keep_alive: KeepAlive::default(),
             memory: Memory::new(settings.max_memory.0),
             metrics: Arc::default(),
+            repeats: Repeats::default(),
             stats: Arc::default(),
             monitor: Monitor::new(health.clone()),
             health,

@@ -200,6 +200,7 @@ fn nonsense_is_refused() {
         ("amqp.quick.multiplier = nan", "write a number"),
         ("amqp.quick.first_pause = 0", "cannot be off"),
         ("amqp.quick.first_pause = '1m'", "under first_pause"),
+        ("amqp.max_crashes = 2", "write 3 or more, or 0 to turn it off"),
         ("amqp.queues = [{ ordered = true }]", "match (proxy.toml:1): it is missing"),
         ("amqp.queues = [{ match = '*', depends_on = ['postgres'] }]", "no dependency is defined"),
         ("dependencies.a.probe = 'tcp://a'", "starts with http://"),

@@ -4,9 +4,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 use serde_json::Value as Json;
 
-use crate::amqp::Message;
 use crate::amqp::parking::format;
 use crate::amqp::wire::{Header, Property, Value};
+use crate::amqp::{Message, RESENT_HEADER};
 
 /// Tomcat and Jetty accept 8 KiB of headers, and Apache and hyper 100 of them. The rest is for the URL and the token.
 const MAX_BYTES: usize = 6 << 10;
@@ -47,6 +47,9 @@ pub(super) fn describe(message: &Message) -> HeaderMap {
     headers.add("x-riprap-exchange", Value::string(origin.exchange));
     for (name, value) in header.properties().filter(|(name, _)| PROPERTIES.contains(name)) {
         headers.add(&format!("x-riprap-{}", name.replace('_', "-")), value);
+    }
+    if let Some(value) = header.headers().get(RESENT_HEADER) {
+        headers.add(RESENT_HEADER, value);
     }
     let own = || header.headers().entries().flatten().filter(|(name, _)| !name.starts_with(b"x-riprap-"));
     own().filter_map(tracing).for_each(|(name, value)| headers.add_encoded(name, value));

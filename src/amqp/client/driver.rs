@@ -13,6 +13,7 @@ use tokio_stream::Stream as _;
 use tokio_stream::wrappers::WatchStream;
 
 use super::GatewayState;
+use super::neighbours::Neighbours;
 use super::permits::Permit;
 use super::reconnect::Reconnect;
 use crate::amqp::broker::{Error, FrameStream};
@@ -32,6 +33,8 @@ pub(super) struct Driver {
     dialling: Option<BoxFuture<'static, Result<FrameStream, Error>>>,
     /// One at a time. Messages that fail meanwhile share the next query.
     peer_query: Option<BoxFuture<'static, (PeerQuery, bool)>>,
+    /// Started for the first consumer that seems to be broken.
+    neighbours: Option<Neighbours>,
     /// Started for the first message to park.
     parker: Option<Parker<DeliveryId>>,
     gateway: Arc<GatewayState>,
@@ -60,6 +63,7 @@ impl Driver {
             reconnect: Arc::new(reconnect),
             dialling: None,
             peer_query: None,
+            neighbours: None,
             parker: None,
             permit,
             _counted: GaugeGuard::new(&gateway.services.metrics.clients),
@@ -91,6 +95,7 @@ impl Driver {
             moved |= self.write_broker(cx, now);
             moved |= self.read_broker(cx, now);
             moved |= self.query_peers(cx, now);
+            moved |= self.count_consumers(cx, now);
             moved |= self.park(cx, now);
             moved |= self.update_permit(now);
             moved |= self.write_client(cx, now);
@@ -173,6 +178,18 @@ impl Driver {
         }
         let reply = poll_once(&mut self.peer_query, cx);
         reply.map(|(query, had_trouble)| self.relay.peers_replied(query, had_trouble, now)).is_some()
+    }
+
+    fn count_consumers(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+        while let Some(count) = self.relay.next_consumer_count() {
+            let neighbours = self.neighbours.get_or_insert_with(|| Neighbours::spawn(self.gateway.services.clone()));
+            neighbours.ask(count, self.relay.info().login.clone());
+        }
+        let Some(Poll::Ready(Some((count, found)))) = self.neighbours.as_mut().map(|it| it.poll_answer(cx)) else {
+            return false;
+        };
+        self.relay.consumers_counted(&count, found, now);
+        true
     }
 
     fn dial(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {

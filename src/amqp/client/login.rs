@@ -78,6 +78,7 @@ pub(super) async fn log_in(
     client.output.push(broker.frame().ok()?.bytes);
     let handshake = Handshake {
         channel_max: reconnect.tuning.channel_max,
+        frame_limit,
         heartbeat: reconnect.tuning.heartbeat,
         lacks_cancel_notify: !capabilities.cancel,
         temporaries: gateway.temporaries.in_vhost(&login.vhost),

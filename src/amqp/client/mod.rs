@@ -4,6 +4,7 @@ mod driver;
 mod handshake;
 mod login;
 mod loopback;
+mod neighbours;
 mod permits;
 mod reconnect;
 

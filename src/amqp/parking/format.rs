@@ -23,6 +23,8 @@ pub const HTTP_STATUS: &str = "x-riprap-http-status";
 pub const HTTP_BODY: &str = "x-riprap-http-body";
 /// How many times `replay_when_healthy` has sent it back. Parking keeps it.
 pub const REPLAYS: &str = "x-riprap-replays";
+/// On a copy that takes the place of a message that a consumer has had.
+const REDELIVERED: &str = "x-riprap-redelivered";
 const EXPIRATION: &str = "x-riprap-expiration";
 const USER_ID: &str = "x-riprap-user-id";
 const CC: &str = "x-riprap-cc";
@@ -34,7 +36,7 @@ pub const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
 const MAX_HEADER: usize = 120 << 10;
 
 const VERSION: u32 = 1;
-const PERSISTENT: &[u8] = &[2];
+pub const PERSISTENT: &[u8] = &[2];
 
 /// The header frame for the parked copy of a message from `queue`.
 pub fn parked(message: &Message, queue: &[u8], reason: &ParkReason, at: SystemTime) -> Result<Vec<u8>, Malformed> {
@@ -124,6 +126,19 @@ pub fn rotated(message: &Message, user: Option<&[u8]>) -> Result<Vec<u8>, Malfor
     Ok(header.encode())
 }
 
+/// The header frame of a message that a consumer has had, for a copy that the broker will take to be new.
+pub fn redelivered(message: &Message) -> Result<Vec<u8>, Malformed> {
+    let header = Header::parse(message.header())?;
+    let mut headers = header.headers().without(&[REDELIVERED])?;
+    headers.push(REDELIVERED, Value::TRUE);
+    Ok(header.encode_with(headers.as_table()))
+}
+
+/// Whether these are the headers of such a copy.
+pub fn is_redelivery(headers: Table<'_>) -> bool {
+    headers.get(REDELIVERED).is_some()
+}
+
 /// How many of its deliveries a quorum queue has counted against a message.
 pub fn delivery_count(message: &Message) -> u64 {
     let count = || Header::parse(message.header()).ok()?.headers().get(DELIVERY_COUNTS[0])?.as_integer();
@@ -133,13 +148,17 @@ pub fn delivery_count(message: &Message) -> u64 {
 /// Where a message was first published to. For a replayed message, its headers say.
 #[inline]
 pub fn first_origin<'a>(delivered: Origin<'a>, header: &'a [u8]) -> Origin<'a> {
-    let replayed = || {
-        let headers = Header::parse(header).ok()?.headers();
-        // A parked copy has these headers too, but was sent to the dead-letter queue.
-        let queue = headers.get(QUEUE)?.as_string()?;
-        recorded_origin(headers).filter(|_| queue == delivered.routing_key)
-    };
-    delivered.exchange.is_empty().then(replayed).flatten().unwrap_or(delivered)
+    copied_from(delivered, header).map_or(delivered, |(origin, _)| origin)
+}
+
+/// For a copy that riprap has sent to a consumer's queue, the first origin, and whether a consumer has had the original.
+#[inline]
+pub fn copied_from<'a>(delivered: Origin<'a>, header: &'a [u8]) -> Option<(Origin<'a>, bool)> {
+    let headers = delivered.exchange.is_empty().then(|| Header::parse(header))?.ok()?.headers();
+    // A parked copy has these headers too, but was sent to the dead-letter queue.
+    let queue = headers.get(QUEUE)?.as_string()?;
+    let origin = recorded_origin(headers).filter(|_| queue == delivered.routing_key)?;
+    Some((origin, is_redelivery(headers)))
 }
 
 /// Whether the broker has dead-lettered this message from `queue` before.
@@ -187,7 +206,7 @@ fn copy<'a>(
 
     let mut stale = vec![FORMAT, QUEUE, EXCHANGE, ROUTING_KEY, ATTEMPTS, REASON, FAILED_AT];
     stale.extend([FIRST_FAILED_AT, CAUSE, CONSUMER, SQLSTATE, HTTP_STATUS, HTTP_BODY]);
-    stale.extend([ATTEMPT_HEADER, "CC", "BCC"]);
+    stale.extend([ATTEMPT_HEADER, REDELIVERED, "CC", "BCC"]);
     stale.extend(moved.clone().map(|(key, _)| key));
     let mut headers = header.headers().without(&stale)?;
     record_origin(&mut headers, queue, origin);

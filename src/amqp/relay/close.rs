@@ -71,6 +71,9 @@ impl Relay {
     pub fn client_left(&mut self, now: Instant) {
         self.cx.now = now;
         self.cx.to_client.clear();
+        if self.client == ClientState::Open && !self.cx.is_stopping() {
+            self.client_crashed();
+        }
         self.drop_client();
         self.advance();
     }

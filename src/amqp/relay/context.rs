@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use super::DeliveryId;
+use super::channel::ConsumerId;
+use super::isolation::Isolation;
 use crate::amqp::Shared;
 use crate::amqp::broker::Login;
 use crate::amqp::message::Memory;
@@ -50,6 +52,27 @@ pub struct PeerQuery {
     pub since: Instant,
 }
 
+/// Asks the broker whether a queue has consumers besides one of the client's.
+pub struct ConsumerCount {
+    pub(super) channel: u16,
+    pub(super) consumer: ConsumerId,
+    pub queue: Box<[u8]>,
+    /// How many windows that consumer has that are open or have unsettled deliveries.
+    pub windows: usize,
+    /// Some of those are closed.
+    pub has_cancelled: bool,
+    /// The last answer came too early.
+    pub is_repeat: bool,
+}
+
+/// The answer to a [`ConsumerCount`]. The broker counts each window as a consumer.
+#[derive(Clone, Copy, Default)]
+pub struct QueueConsumers {
+    pub count: usize,
+    /// A quorum queue goes on counting a cancelled consumer while that has messages.
+    pub includes_cancelled: bool,
+}
+
 /// Who a client is, and what was agreed at login.
 pub struct ClientInfo {
     /// Never reused.
@@ -88,6 +111,8 @@ pub(super) struct Context {
     pub unfinished: Arc<Memory>,
     pub jobs: VecDeque<Job<DeliveryId>>,
     pub peer_query: Option<PeerQuery>,
+    pub counts: Vec<ConsumerCount>,
+    pub isolation: Isolation,
     /// A delivery waits for `to_client` to drain.
     pub awaits_client: bool,
     pub info: ClientInfo,
@@ -105,6 +130,8 @@ impl Context {
             unfinished: Memory::new(MAX_UNFINISHED),
             jobs: VecDeque::new(),
             peer_query: None,
+            counts: Vec::new(),
+            isolation: Isolation::default(),
             awaits_client: false,
             info,
             control,

@@ -7,7 +7,9 @@ mod blocking;
 mod channel;
 mod close;
 mod context;
+mod crashes;
 mod heartbeat;
+mod isolation;
 mod tags;
 #[cfg(test)]
 mod tests;
@@ -22,7 +24,7 @@ use blocking::BlockState;
 use channel::Channel;
 use close::{BrokerState, ClientState};
 use context::Context;
-pub use context::{Capabilities, ClientInfo, Control, PeerQuery, Shutdown};
+pub use context::{Capabilities, ClientInfo, ConsumerCount, Control, PeerQuery, QueueConsumers, Shutdown};
 use fastrand::Rng;
 use heartbeat::Heartbeat;
 pub use tags::DeliveryId;
@@ -84,6 +86,11 @@ impl Relay {
         self.cx.peer_query.take()
     }
 
+    #[inline]
+    pub fn next_consumer_count(&mut self) -> Option<ConsumerCount> {
+        self.cx.counts.pop()
+    }
+
     /// Backpressure: neither side is read faster than the other accepts bytes.
     pub fn wants_client_bytes(&self) -> bool {
         self.has_client() && self.cx.upstream.has_room()
@@ -121,6 +128,15 @@ impl Relay {
         }
     }
 
+    pub fn consumers_counted(&mut self, count: &ConsumerCount, found: QueueConsumers, now: Instant) {
+        self.cx.now = now;
+        if let Some(channel) = self.channels.get_mut(&count.channel) {
+            channel.consumers_counted(count.consumer, found, &mut self.cx);
+            self.dirty.push(count.channel);
+            self.advance();
+        }
+    }
+
     fn resolve(&mut self, id: DeliveryId, now: Instant, report: impl FnOnce(&mut Channel, &mut Context)) {
         self.cx.now = now;
         if let Some(channel) = self.channels.get_mut(&id.channel).filter(|channel| channel.issued(id)) {
@@ -151,7 +167,7 @@ impl Relay {
         let broker = self.broker_heartbeat.deadline().filter(|_| self.has_socket());
         let deadlines =
             [self.wake, client, broker, self.cx.upstream.deadline(), self.blocking.deadline(), self.client.deadline()];
-        deadlines.into_iter().flatten().min()
+        deadlines.into_iter().chain([self.cx.isolation.deadline()]).flatten().min()
     }
 
     pub fn tick(&mut self, now: Instant) {
@@ -216,9 +232,12 @@ impl Relay {
     /// Does the work that is due: retries, new windows, recovery and delayed closes.
     fn advance(&mut self) {
         loop {
+            // Before the channels, which would give the client's room to another message.
+            self.advance_isolation();
             while let Some(number) = self.dirty.pop() {
                 self.advance_channel(number);
             }
+            self.advance_isolation();
             self.advance_close();
             if !self.advance_upstream() && self.dirty.is_empty() {
                 return self.advance_blocking();

@@ -107,7 +107,7 @@ impl Relay {
         }
         while let Some(number) = self.cx.upstream.next_requeued() {
             if let Some(channel) = self.channels.get_mut(&number) {
-                channel.mark_deliveries_stale(self.cx.now);
+                channel.mark_deliveries_stale(&self.cx);
                 self.dirty.push(number);
             }
         }

@@ -27,7 +27,7 @@ pub use command::GENERATED_PREFIX;
 use fastrand::Rng;
 use numbers::Borrower;
 use outage::{Outage, PastOutage};
-pub use publish::{MAX_UNFINISHED, PartialPublish, Publish};
+pub use publish::{MAX_UNFINISHED, PartialPublish, Publish, RESENT_HEADER};
 use refusal::Cause;
 use state::ConnectionState;
 pub use state::{BACKOFF, Handshake};
@@ -162,6 +162,10 @@ impl RecoveringConnection {
     #[inline]
     pub fn publish(&mut self, number: u16, publish: Publish) {
         self.channels.with(number, &mut self.conn, |channel, conn| channel.publish(publish, conn));
+    }
+
+    pub fn is_changing_consumers(&mut self, number: u16) -> bool {
+        self.channels.with(number, &mut self.conn, |channel, _| channel.is_changing_consumers())
     }
 
     /// Reopens a channel, which requeues its deliveries in order. Returns false if it cannot.

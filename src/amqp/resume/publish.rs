@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use crate::amqp::message::{MAX_PREALLOC, Memory, Reservation};
-use crate::amqp::wire::{Frame, Header, Kind, Malformed, frame};
+use crate::amqp::wire::{Frame, Header, Kind, Malformed, Value, frame};
 use crate::net::Buffer;
 
 /// The limit on one connection's incomplete publishes. RabbitMQ accepts no larger message.
 pub const MAX_UNFINISHED: u64 = 512 << 20;
+/// On a publish that the broker may have had already.
+pub const RESENT_HEADER: &str = "x-riprap-resent";
 /// The estimated memory of a command, apart from its bytes.
 pub(super) const OVERHEAD: u64 = 96;
 
@@ -17,6 +19,21 @@ pub struct Publish {
     pub(super) number: Option<u64>,
     pub(super) is_repeat: bool,
     reserved: Reservation,
+}
+
+impl Publish {
+    /// Adds [`RESENT_HEADER`], unless the header frame would then exceed `frame_limit`.
+    pub(super) fn mark_resent(&mut self, frame_limit: usize) -> Option<()> {
+        let mut frames = frame::each(&self.frames);
+        let (start, old) = (frames.next()?.bytes.len(), frames.next()?);
+        drop(frames);
+        let header = Header::parse(old.payload).ok()?;
+        let mut headers = header.headers().without(&[RESENT_HEADER]).ok()?;
+        headers.push(RESENT_HEADER, Value::TRUE);
+        let (mut new, end) = (Buffer::default(), start + old.bytes.len());
+        frame::write(&mut new, Kind::Header, old.channel, &header.encode_with(headers.as_table()));
+        (new.len() <= frame_limit).then(|| drop(self.frames.splice(start..end, new.iter().copied())))
+    }
 }
 
 /// The frames of a publish that have arrived so far.

@@ -25,6 +25,8 @@ pub const BACKOFF: Backoff =
 pub struct Handshake {
     /// 0 is no limit.
     pub channel_max: u16,
+    /// The largest frame that the broker accepts.
+    pub frame_limit: usize,
     /// With the broker, in seconds. 0 is off.
     pub heartbeat: u16,
     /// The client cannot be sent `basic.cancel`.

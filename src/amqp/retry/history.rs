@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::Cause;
 use crate::health::{Code, Codes};
 
+#[derive(Clone)]
 pub struct History {
     first_failure: Instant,
     /// The kind of the latest failure, and the SQLSTATEs that the consumer's address got during that attempt.

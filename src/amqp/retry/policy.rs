@@ -83,6 +83,11 @@ impl Policy {
         health.postgres_failed_since(address, since) || self.depends_on.iter().any(has_failed)
     }
 
+    /// Whether Postgres or a dependency is failing now.
+    pub fn has_outage(&self, health: &Health) -> bool {
+        health.has_outage() || health.is_paused() || self.depends_on.iter().any(|name| health.is_failing(name))
+    }
+
     pub fn classify(&self, requeue: bool, had_trouble: bool) -> Cause {
         if had_trouble {
             Cause::Patient

@@ -8,6 +8,8 @@ use crate::config::read::{Section, choice};
 #[derive(Clone, Debug)]
 pub struct Retries {
     pub max_waiting: usize,
+    /// 0 is off.
+    pub max_crashes: usize,
     pub dead_letter_suffix: String,
     pub on_reject: OnReject,
     pub patient: Tier,
@@ -25,8 +27,12 @@ choice!(OnReject { Park = "park", Retry = "retry", Forward = "forward" });
 
 impl Retries {
     pub(super) fn read(section: &mut Section, base: &Self) -> Self {
+        let max_waiting = section.or("max_waiting", base.max_waiting);
+        let max_crashes = section.or("max_crashes", base.max_crashes);
+        section.ensure(!matches!(max_crashes, 1 | 2), "max_crashes", "write 3 or more, or 0 to turn it off");
         Self {
-            max_waiting: section.or("max_waiting", base.max_waiting),
+            max_waiting,
+            max_crashes,
             dead_letter_suffix: section.or("dead_letter_suffix", base.dead_letter_suffix.clone()),
             on_reject: section.or("on_reject", base.on_reject),
             patient: section.section("patient", |tier| Tier::read(tier, base.patient)),
@@ -39,6 +45,7 @@ impl Default for Retries {
     fn default() -> Self {
         Self {
             max_waiting: 100,
+            max_crashes: 5,
             dead_letter_suffix: ".dlq".to_owned(),
             on_reject: OnReject::Park,
             patient: Tier::PATIENT,

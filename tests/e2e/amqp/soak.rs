@@ -9,13 +9,15 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::harness::amqp::{BOOT_TIMEOUT, Broker, Client, Kind, Message, Queue, Settlement};
+use crate::harness::amqp::{AMQPValue, BOOT_TIMEOUT, Broker, Client, Kind, Login, Message, Queue, Settlement};
 use crate::harness::{Database, Load, Port, Postgres, Relay, Riprap, Wire, wait_for_backlog, writers};
 
 const SCHEMA: &str = "CREATE TABLE handled (key text PRIMARY KEY); CREATE TABLE charges (key text)";
 /// Paces the load, so that a long run's tables stay small.
 const PACE: Duration = Duration::from_millis(10);
 const FAULTS: usize = 12;
+/// The body of a message that kills its consumer.
+const FATAL: &str = "fatal";
 
 struct System {
     postgres: Postgres,
@@ -103,6 +105,27 @@ async fn consume(mut client: Client, mut db: Wire) {
     }
 }
 
+/// Dies on a fatal job, and starts again. Reports each other job that it does.
+async fn work(login: Login, queue: String, done: watch::Sender<HashSet<String>>) {
+    loop {
+        let Ok(mut client) = login.attempt().await else { continue };
+        client.timeout += BOOT_TIMEOUT;
+        client.open_channel(1).await;
+        client.prefetch(10, false).await;
+        client.consume(&queue).await;
+        loop {
+            match client.delivery_within(Duration::from_secs(1)).await {
+                Some(delivery) if delivery.body().starts_with(FATAL) => break,
+                Some(delivery) => {
+                    client.settle(&delivery, Settlement::Ack).await;
+                    done.send_modify(|done| _ = done.insert(delivery.body().into()));
+                }
+                None => {}
+            }
+        }
+    }
+}
+
 /// Each has a setting of its own, which must stay its own.
 fn readers(clients: Vec<Wire>) -> Load<()> {
     Load::start(clients, async |n, mut client, progress| {
@@ -125,6 +148,10 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
     let (postgres, broker, port) = (Postgres::new().await, Broker::new().await, Port::reserve());
     let (db, queue) =
         (postgres.database().await, Queue::named(broker.login(), "orders").create(Kind::Quorum, []).await);
+    let jobs = Queue::named(broker.login(), "jobs");
+    let jobs = jobs.create(Kind::Quorum, [("x-delivery-limit", AMQPValue::LongInt(20))]).await;
+    // A quorum queue that is being created when its broker stops may never answer again.
+    jobs.parked().create(Kind::Classic, []).await;
     writers::create_table(&db).await;
     db.run(SCHEMA).await;
     let (to_postgres, to_broker) = (Relay::to(&db).await, Relay::to(&broker).await);
@@ -148,6 +175,9 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
         consumers.spawn(consume(consumer, sql.wire().await));
     }
 
+    let (done, mut submitted) = (watch::Sender::new(HashSet::new()), HashSet::new());
+    consumers.spawn(work(amqp.clone(), jobs.name.clone(), done.clone()));
+
     // A short run has each fault once, in turn.
     let (began, mut footprints) = (Instant::now(), Vec::new());
     while footprints.len() < FAULTS || began.elapsed() < length {
@@ -159,6 +189,11 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
         assert!(publishers.try_join_next().is_none() && consumers.try_join_next().is_none(), "a client failed");
         // Logins come and go as well.
         sql.wire().await;
+        let names = (0..5).map(|number| format!("job-{}-{number}", footprints.len()));
+        let fatal = footprints.len().is_multiple_of(4).then(|| format!("{FATAL}-{}", footprints.len()));
+        let batch = Vec::from_iter(fatal.into_iter().chain(names));
+        jobs.put(batch.clone()).await;
+        submitted.extend(batch);
         footprints.push(system.riprap.footprint());
         system.inject(if length.is_zero() { footprints.len() - 1 } else { fastrand::usize(..FAULTS) }).await;
     }
@@ -177,11 +212,23 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
     assert!(charges.len() == orders.len() && HashSet::from_iter(charges) == orders, "an order is lost or doubled");
     assert_eq!(queue.parked().ready().await, 0);
 
+    let (mut parked, mut spur) = (HashSet::new(), 0);
+    wait_for_backlog("every job", async || {
+        parked.extend(jobs.parked().drain().await.iter().map(|copy| copy.body().to_owned()));
+        // riprap parks one message after another only from a consumer that is seen to work.
+        spur += 1;
+        jobs.put([format!("spur-{spur}")]).await;
+        submitted.iter().filter(|job| !parked.contains(*job) && !done.borrow().contains(*job)).count()
+    })
+    .await;
+    assert!(parked.iter().all(|job| job.starts_with(FATAL)), "a good job is parked: {parked:?}");
+
     let quarter = footprints.len() / 4;
     let peak = |of: &[(u64, usize)]| of.iter().fold((0, 0), |peak, it| (it.0.max(peak.0), it.1.max(peak.1)));
     let (early, late) = (peak(&footprints[quarter..2 * quarter]), peak(&footprints[3 * quarter..]));
     println!("{} faults in {:.0?}", footprints.len(), began.elapsed());
     println!("{} writes, of which {failures} got a signal; {} orders, each charged once", outcomes.len(), orders.len());
+    println!("{} jobs, of which {} killed their consumer and were parked", submitted.len(), parked.len());
     println!("peak (kB, descriptors): {early:?} in the second quarter, {late:?} in the last");
     assert!(late.0 < early.0 + 4096 && late.1 < early.1 + 16, "riprap grows");
 }

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::delivery::{Delivery, DeliveryState};
 use super::prefetch::{Limit, Prefetch};
+use super::standing::{self, Standing};
 use super::windows::{ConsumerId, WindowId, Windows};
 use super::{BrokerTag, Context};
 use crate::amqp::parking::Guard;
 use crate::amqp::retry::{Policy, QueueKind, is_temporary};
 use crate::amqp::stats::CountGuard;
-use crate::amqp::wire::{Header, Method, Table, Value, flag};
+use crate::amqp::wire::{Header, Method, Table, Value, flag, text};
+use crate::health::EventKind;
 
 /// How often a stalled consumer checks whether there is still an outage, or still no memory.
 const RECHECK: Duration = Duration::from_millis(250);
@@ -46,7 +48,9 @@ pub(super) struct Consumer {
     while_paused: Option<CountGuard>,
     /// From a pause until it has a window again.
     while_absent: Option<Guard>,
+    while_suspended: Option<CountGuard>,
     state: ConsumerState,
+    standing: Standing,
     windows: Windows,
     load: Load,
     /// The size of its largest message so far.
@@ -70,6 +74,12 @@ struct Load {
     waiting: BTreeSet<BrokerTag>,
     /// Those of `waiting` that wait for the client to have room.
     ready: BTreeSet<BrokerTag>,
+    /// Those that are to be delivered alone, with the number of crashes that each was blamed for.
+    suspects: BTreeSet<(u32, BrokerTag)>,
+    /// How many suspects are being parked. A further crash would interrupt that.
+    parking_suspects: usize,
+    /// Those that are held back, if later ones must not overtake them.
+    barriers: BTreeSet<BrokerTag>,
     withheld: usize,
     failed: usize,
     /// Those of `failed` that could not be parked.
@@ -92,7 +102,9 @@ impl Consumer {
             _while_consuming: None,
             while_paused: None,
             while_absent: None,
+            while_suspended: None,
             state: ConsumerState::Active,
+            standing: Standing::default(),
             windows: Windows::new(limit.size(), cx.now),
             load: Load::default(),
             largest: 0,
@@ -122,6 +134,18 @@ impl Consumer {
         &self.subscription.tag
     }
 
+    pub fn queue(&self) -> &[u8] {
+        &self.subscription.queue
+    }
+
+    pub fn standing(&self) -> &Standing {
+        &self.standing
+    }
+
+    pub fn open_windows(&self) -> impl Iterator<Item = u64> {
+        self.windows.numbers()
+    }
+
     pub fn policy(&self) -> Option<&Arc<Policy>> {
         self.policy.as_ref()
     }
@@ -149,6 +173,7 @@ impl Consumer {
             && self.load.failed == 0
             && self.windows.count() == 1
             && self.load.withheld == 0
+            && self.standing.is_good()
     }
 
     /// Whether its windows are still to be closed for a pause. Its settlements must wait for that.
@@ -177,13 +202,43 @@ impl Consumer {
     /// Whether a new delivery can go straight to the client.
     #[inline]
     pub fn has_room(&self) -> bool {
-        !self.is_paused() && self.is_below_prefetch() && self.load.ready.is_empty()
+        !self.is_paused() && self.is_below_prefetch() && self.load.ready.is_empty() && self.load.barriers.is_empty()
     }
 
     /// The waiting delivery that the client has room for.
     #[inline]
     pub fn next_ready(&self) -> Option<BrokerTag> {
-        self.load.ready.first().copied().filter(|_| !self.is_paused() && self.is_below_prefetch())
+        self.load.ready.first().copied().filter(|&tag| self.may_deliver(tag))
+    }
+
+    pub fn has_suspects(&self) -> bool {
+        !self.load.suspects.is_empty()
+    }
+
+    /// The suspect that the client has room for.
+    pub fn next_suspect(&self) -> Option<(u32, BrokerTag)> {
+        let is_oldest = |tag| !self.is_sole() || self.load.ready.first().is_none_or(|&ready| tag < ready);
+        self.load
+            .suspects
+            .first()
+            .copied()
+            .filter(|&(_, tag)| self.load.parking_suspects == 0 && self.may_deliver(tag) && is_oldest(tag))
+    }
+
+    #[inline]
+    fn may_deliver(&self, tag: BrokerTag) -> bool {
+        !self.is_paused() && self.is_below_prefetch() && self.load.barriers.first().is_none_or(|&first| tag <= first)
+    }
+
+    /// Its place among the suspects, if it is due.
+    fn rank(&self, delivery: &Delivery) -> Option<(u32, BrokerTag)> {
+        let suspect =
+            delivery.suspect().filter(|_| matches!(delivery.state, DeliveryState::Suspected { is_due: true }));
+        suspect.map(|suspect| (if self.is_sole() { 0 } else { suspect.blamed }, delivery.tag))
+    }
+
+    pub fn lets_overtake(&self) -> bool {
+        self.max_failed() > 0
     }
 
     pub fn waiting(&self) -> Vec<BrokerTag> {
@@ -207,7 +262,7 @@ impl Consumer {
     }
 
     /// Whether it must be its queue's only active consumer, so may not have a second window.
-    fn is_sole(&self) -> bool {
+    pub fn is_sole(&self) -> bool {
         self.is_ordered || self.subscription.kind.is_single_active || self.is_exclusive()
     }
 
@@ -235,7 +290,58 @@ impl Consumer {
         self.load.held = self.load.held.saturating_sub(1);
     }
 
-    /// The client has failed a delivery for the first time.
+    #[inline]
+    pub fn acked(&mut self, now: Instant) {
+        self.released();
+        self.standing.acked(now);
+    }
+
+    pub fn failed_another(&mut self) {
+        self.standing.failed_another();
+    }
+
+    /// Handing its messages to other consumers must not break their order.
+    pub fn may_be_suspended(&self) -> bool {
+        !self.is_sole() && !self.is_cancelled() && self.reads_stream == Some(false)
+    }
+
+    pub fn begin_count(&mut self, has_failed: bool) {
+        self.standing.begin_count(has_failed);
+    }
+
+    pub fn saw_others(&mut self, now: Instant) {
+        self.standing.saw_others(now);
+    }
+
+    pub fn must_count(&self, now: Instant) -> bool {
+        self.standing.next_count().is_some_and(|at| at <= now) && !self.is_paused() && !self.is_cancelled()
+    }
+
+    /// Returns whether it is suspended.
+    pub fn counted(&mut self, has_others: bool, cx: &mut Context) -> bool {
+        let is_suspended = self.standing.counted(has_others && !self.is_cancelled(), cx.now, &mut cx.rng);
+        if is_suspended && self.while_suspended.is_none() {
+            let (queue, name) = (self.queue(), cx.info.describe(Some(self.tag())));
+            let message = format!(
+                "a consumer ({name}) fails its messages and acks none, so riprap leaves them to the queue's other \
+                 consumers, and tries it with one message now and then"
+            );
+            cx.shared.health.raise(EventKind::Error, &text(queue), message);
+            self.while_suspended = Some(cx.count(queue, |counts| &mut counts.paused_consumers));
+        }
+        is_suspended
+    }
+
+    /// Whether it is suspended, and the broker would no longer send its waiting messages straight back.
+    pub fn must_hand_back(&self) -> bool {
+        self.standing.must_hand_back() && self.windows.count() == 0
+    }
+
+    pub fn handed_back(&mut self) {
+        self.standing.handed_back();
+    }
+
+    /// A delivery is to wait for the first time, after a failure or as a suspect.
     pub fn failed(&mut self, window: u64) {
         self.load.failed += 1;
         self.windows.failed(window);
@@ -244,6 +350,9 @@ impl Consumer {
     pub fn began_waiting(&mut self, delivery: &Delivery) {
         self.load.waiting.insert(delivery.tag);
         self.load.ready.extend(delivery.state.is_ready().then_some(delivery.tag));
+        self.load.suspects.extend(self.rank(delivery));
+        self.load.barriers.extend((delivery.state.is_held_back() && self.is_sole()).then_some(delivery.tag));
+        self.load.parking_suspects += usize::from(delivery.state.is_parking_for_crashes());
         self.load.withheld += usize::from(matches!(delivery.state, DeliveryState::Withheld(_)));
         self.load.unparked += usize::from(matches!(delivery.state, DeliveryState::Unparked(..)));
     }
@@ -251,6 +360,9 @@ impl Consumer {
     pub fn stopped_waiting(&mut self, delivery: &Delivery) {
         self.load.waiting.remove(&delivery.tag);
         self.load.ready.remove(&delivery.tag);
+        self.rank(delivery).inspect(|rank| _ = self.load.suspects.remove(rank));
+        self.load.barriers.remove(&delivery.tag);
+        self.load.parking_suspects -= usize::from(delivery.state.is_parking_for_crashes());
         self.load.withheld -= usize::from(matches!(delivery.state, DeliveryState::Withheld(_)));
         self.load.unparked -= usize::from(matches!(delivery.state, DeliveryState::Unparked(..)));
     }
@@ -313,6 +425,15 @@ impl Consumer {
 
     /// Opens and closes windows as its state and its load require. Returns when to do so again, if nothing changes.
     pub fn review(&mut self, prefetch: &mut Prefetch, cx: &mut Context) -> Option<Instant> {
+        if self.standing.state() == standing::State::Reinstated {
+            self.standing.restored();
+            self.while_suspended = None;
+            // Ending a pause replaces any window with one of the right size.
+            if !self.is_cancelled() {
+                self.state = ConsumerState::Paused;
+                self.follow_dependencies(cx);
+            }
+        }
         let may_cancel = if cx.is_stopping() { !self.guards_order() } else { self.reads_stream.is_some() };
         if self.is_pausing() && may_cancel {
             if cx.now < self.windows.closable_at() {
@@ -321,6 +442,11 @@ impl Consumer {
             self.close_windows(cx);
             self.follow_dependencies(cx);
         }
+        if self.standing.is_counting() || self.is_paused() || self.is_cancelled() {
+            return None;
+        } else if self.standing.is_on_probation() {
+            return self.review_probation(prefetch, cx);
+        }
         if self.state == ConsumerState::CatchingUp && self.has_caught_up() {
             (self.state, self.while_absent) = (ConsumerState::Active, None);
             self.open_window(self.limit, prefetch, cx);
@@ -328,8 +454,11 @@ impl Consumer {
         if self.state != ConsumerState::Active {
             return None;
         }
+        // A client that holds a suspect for long may be waiting for a whole batch.
+        let prefetch_size = self.limit.size();
+        let low = if cx.isolation.awaits_batch() { prefetch_size.saturating_sub(1) } else { prefetch_size / 2 };
         let mut recheck = None;
-        if let Some(size) = self.windows.shortfall(self.limit.size()).filter(|_| self.load.failed <= self.max_failed())
+        if let Some(size) = self.windows.shortfall(prefetch_size, low).filter(|_| self.load.failed <= self.max_failed())
         {
             // During an outage more messages would fail too. Those that the client has no room for must fit in memory,
             // so without memory only one at a time overtakes.
@@ -341,7 +470,7 @@ impl Consumer {
                 self.open_window(self.limit.resized(size), prefetch, cx);
             }
         }
-        while let Some((number, at)) = self.windows.surplus(self.limit.size()) {
+        while let Some((number, at)) = self.windows.surplus(low) {
             if cx.now < at {
                 return recheck.into_iter().chain([at]).min();
             }
@@ -349,6 +478,29 @@ impl Consumer {
             self.send_cancel(number, true, cx);
         }
         recheck
+    }
+
+    fn review_probation(&mut self, prefetch: &mut Prefetch, cx: &mut Context) -> Option<Instant> {
+        if self.standing.state() == standing::State::Trial && self.windows.are_full() {
+            self.standing.pause(cx.now, &mut cx.rng);
+        }
+        let standing::State::Suspended { until } = self.standing.state() else { return None };
+        if self.windows.count() > 0 && cx.now < self.windows.closable_at() {
+            return Some(self.windows.closable_at());
+        }
+        self.close_windows(cx);
+        if cx.now < until || self.standing.must_hand_back() {
+            return self.standing.next_count().into_iter().chain([until]).min();
+        }
+        // A client that still holds its last trial may be waiting for a batch, so the trials grow.
+        let room = if self.limit.size() == 0 { usize::MAX } else { usize::from(self.limit.size()) };
+        let size = self.load.held.max(1).min(room.saturating_sub(self.load.held));
+        if size == 0 {
+            return self.standing.next_count();
+        }
+        self.standing.begin_trial();
+        self.open_window(self.limit.resized(u16::try_from(size).unwrap_or(u16::MAX)), prefetch, cx);
+        None
     }
 
     /// Whether a new window would neither reorder its messages nor add to a backlog.

@@ -65,6 +65,14 @@ impl Deliveries {
         self.held.keys().next().copied()
     }
 
+    pub fn all_held(&self) -> impl Iterator<Item = &Delivery> {
+        self.held.values()
+    }
+
+    pub fn held_where(&self, test: impl Fn(&Delivery) -> bool) -> Vec<ClientTag> {
+        self.held.iter().filter(|(_, delivery)| test(delivery)).map(|(&tag, _)| tag).collect()
+    }
+
     pub fn consumed(&self) -> usize {
         self.consumed
     }

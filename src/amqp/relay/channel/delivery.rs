@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::BrokerTag;
 use super::settlement::Settlement;
 use super::windows::WindowId;
+use super::{BrokerTag, Context};
 use crate::amqp::message::Message;
+use crate::amqp::repeats::{Digest, Receipt, Suspect};
 use crate::amqp::retry::{Attempts, Cause, History, Policy, expiry};
 
 /// Plain data.
@@ -22,6 +23,7 @@ pub(super) struct Delivery {
     pub attempts: Attempts,
     /// `None` until it fails.
     pub history: Option<Box<History>>,
+    pub mark: Option<Box<Mark>>,
     pub redelivered: bool,
     /// It has waited in riprap, so later deliveries may have overtaken it.
     pub is_late: bool,
@@ -32,14 +34,34 @@ pub(super) struct Delivery {
     pub sent_at: Instant,
 }
 
+/// Something that riprap remembers beyond this delivery, and must update when it is acked.
+pub(super) enum Mark {
+    /// A client has died holding the message.
+    Suspect(Digest, Suspect),
+    /// The broker has requeued it.
+    Stale(Receipt),
+}
+
 pub(super) enum DeliveryState {
     /// The client has it.
     Held,
     /// It arrived when the client had no room, or failed while its consumer was paused.
     Deferred,
+    /// A client still holds an earlier delivery of it, from a lost broker connection.
+    Duplicate(Digest),
+    /// It may kill its consumer, so it is delivered alone.
+    Suspected {
+        is_due: bool,
+    },
     Backoff(Failure),
     /// Its pause is over, but the client has no room.
     Due(Failure),
+    /// Its consumer may be broken, and is spared it if the queue has other consumers.
+    AwaitingCount {
+        failure: Failure,
+        /// It has no retry left.
+        is_last: bool,
+    },
     /// It will be parked, unless another replica saw an outage.
     AskingPeers(Failure),
     /// The parker has a weak reference, so dropping the message cancels the job.
@@ -69,6 +91,7 @@ impl Delivery {
             state: DeliveryState::Held,
             attempts: Attempts::default(),
             history: None,
+            mark: None,
             redelivered: false,
             is_late: false,
             has_failed: false,
@@ -80,6 +103,14 @@ impl Delivery {
     /// Whether the client has never had it.
     pub fn is_unseen(&self) -> bool {
         self.attempts.deliveries() == 0
+    }
+
+    pub fn digest(&self, cx: &Context) -> Option<Digest> {
+        Digest::of(&cx.info.login.vhost, &self.policy.as_ref()?.queue, self.message.as_ref()?)
+    }
+
+    pub fn suspect(&self) -> Option<&Suspect> {
+        if let Mark::Suspect(_, suspect) = self.mark.as_deref()? { Some(suspect) } else { None }
     }
 
     pub fn hold_until(&self) -> Option<Instant> {
@@ -99,13 +130,27 @@ impl DeliveryState {
         matches!(self, Self::Deferred | Self::Due(_))
     }
 
-    /// Whether it waits for the parker or the peers. A cancel does not interrupt that, and a close waits for it.
+    /// Whether it is ready, or held back before it is.
+    pub fn awaits_client(&self) -> bool {
+        self.is_ready() || self.is_held_back()
+    }
+
+    pub fn is_parking_for_crashes(&self) -> bool {
+        matches!(self, Self::Parking(Failure { cause: Cause::Crashed, .. }, _))
+    }
+
+    pub fn is_held_back(&self) -> bool {
+        matches!(self, Self::Duplicate(_) | Self::Suspected { .. })
+    }
+
+    /// Whether it waits for the parker or an answer. A cancel does not interrupt that, and a close waits for it.
     pub fn is_leaving(&self) -> bool {
-        matches!(self, Self::AskingPeers(_) | Self::Parking(..) | Self::Unparked(_, Some(_)) | Self::Returning(_))
+        matches!(self, Self::AwaitingCount { .. } | Self::AskingPeers(_))
+            || matches!(self, Self::Parking(..) | Self::Unparked(_, Some(_)) | Self::Returning(_))
     }
 
     /// Whether it counts as waiting in the status and the metrics.
     pub fn is_failure(&self) -> bool {
-        !matches!(self, Self::Held | Self::Deferred | Self::Returning(_) | Self::Withheld(_))
+        !matches!(self, Self::Held | Self::Deferred | Self::Duplicate(_) | Self::Returning(_) | Self::Withheld(_))
     }
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::consumer::Consumer;
-use super::delivery::{Delivery, DeliveryState, Failure};
+use super::delivery::{Delivery, DeliveryState, Failure, Mark};
+use super::hand_off::HandOff;
+use super::redeliveries::Redeliveries;
 use super::settlement::Settlement;
 use super::unsettled::Unsettled;
 use super::{BrokerTag, Context};
@@ -42,8 +44,27 @@ impl<'a> Failures<'a> {
         let had_trouble = policy.had_trouble(&self.cx.shared.health, self.cx.info.address, delivery.sent_at);
         let cause = policy.classify(requeue, had_trouble);
         let codes = self.cx.shared.health.sql_errors.since(self.cx.info.address, delivery.sent_at);
+        if let (None, Some(window)) = (&delivery.history, delivery.window) {
+            self.unsettled.consumers_mut().update(window.consumer, Consumer::failed_another);
+        }
         delivery.history.get_or_insert_with(|| Box::new(History::new(self.cx.now))).failed(cause, codes);
-        self.retry(delivery, policy, Failure { cause, requeue });
+        let failure = Failure { cause, requeue };
+        if let Some(delivery) = HandOff::new(self.unsettled, self.serial, self.cx).doubt(delivery, failure, false) {
+            self.retry(delivery, policy, failure);
+        }
+    }
+
+    /// Goes on with a failure for which the consumer is not to blame.
+    pub fn blame(&mut self, delivery: Delivery, failure: Failure, is_last: bool) {
+        match delivery.policy.clone() {
+            Some(policy) if is_last => self.park(delivery, policy, failure),
+            Some(policy) => self.retry(delivery, &policy, failure),
+            None => self.requeue(delivery),
+        }
+    }
+
+    fn redeliveries(&mut self) -> Redeliveries<'_> {
+        Redeliveries::new(self.unsettled, self.serial, self.cx)
     }
 
     /// Unless it has been cancelled.
@@ -104,12 +125,12 @@ impl<'a> Failures<'a> {
     }
 
     /// It waits for `pause`, but no longer than `max_hold` and its time to live allow.
-    fn wait(&mut self, delivery: Delivery, state: DeliveryState, pause: Option<Duration>) {
+    pub fn wait(&mut self, delivery: Delivery, state: DeliveryState, pause: Option<Duration>) {
         let limits = [pause.map(|pause| self.cx.now + pause), delivery.hold_until(), delivery.expires_at()];
         self.unsettled.wait(delivery, state, limits.into_iter().flatten().min(), self.cx);
     }
 
-    fn give_up(&mut self, mut delivery: Delivery, failure: Failure) {
+    pub fn give_up(&mut self, delivery: Delivery, failure: Failure) {
         let Some(policy) = delivery.policy.clone() else {
             return self.requeue(delivery);
         };
@@ -122,6 +143,12 @@ impl<'a> Failures<'a> {
                 _ => self.pause(delivery, failure, policy.retries.patient.max_pause),
             };
         }
+        if let Some(delivery) = HandOff::new(self.unsettled, self.serial, self.cx).doubt(delivery, failure, true) {
+            self.park(delivery, policy, failure);
+        }
+    }
+
+    fn park(&mut self, mut delivery: Delivery, policy: Arc<Policy>, failure: Failure) {
         let is =
             |test: fn(&Message, &[u8]) -> bool| delivery.message.as_ref().is_some_and(|it| test(it, &policy.queue));
         if !failure.requeue
@@ -141,13 +168,15 @@ impl<'a> Failures<'a> {
     }
 
     fn reason(&self, delivery: &Delivery, cause: Cause) -> ParkReason {
-        let (history, now) = (delivery.history.as_deref(), self.cx.now);
+        let (suspect, now) = (delivery.suspect().filter(|_| cause == Cause::Crashed), self.cx.now);
+        let history = suspect.map(|suspect| &suspect.history).or(delivery.history.as_deref());
+        let tag = self.unsettled.consumers().of(delivery.window).map(Consumer::tag);
         ParkReason {
             cause,
-            deliveries: delivery.attempts.deliveries(),
+            deliveries: suspect.map_or(delivery.attempts.deliveries(), |suspect| suspect.crashes),
             is_past_hold: delivery.hold_until().is_some_and(|end| end <= now),
             symptom: history.and_then(History::sqlstate).map(Symptom::SqlState),
-            consumer: self.cx.info.describe(self.unsettled.consumers().of(delivery.window).map(Consumer::tag)),
+            consumer: suspect.and_then(|suspect| suspect.verdict.clone()).unwrap_or_else(|| self.cx.info.describe(tag)),
             failing_for: now - history.map_or(now, History::first_failure),
         }
     }
@@ -172,9 +201,25 @@ impl<'a> Failures<'a> {
 
     /// Starts to give back the deliveries that the client has never had, since closing the channel would requeue them.
     pub fn give_back_unseen(&mut self) {
-        let unseen = self.unsettled.deliveries().all_waiting().filter(|it| it.is_unseen() && it.state.is_ready());
+        let unseen = self.unsettled.deliveries().all_waiting().filter(|it| it.is_unseen() && it.state.awaits_client());
         let tags = unseen.filter(|delivery| delivery.policy.is_some()).map(|delivery| delivery.tag).collect();
         self.abandon_all(tags);
+    }
+
+    /// The client has crashed. A message that a quorum queue has counted a delivery against goes back as a copy, so
+    /// that further crashes do not take it to the delivery limit.
+    pub fn give_back_counted(&mut self) {
+        let is_counted = |delivery: &Delivery| {
+            delivery.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0)
+                && delivery.message.as_ref().is_some_and(|it| it.is_complete() && format::delivery_count(it) > 0)
+        };
+        let deliveries = self.unsettled.deliveries();
+        let waiting = deliveries.all_waiting().filter(|it| is_counted(it) && !it.state.is_leaving()).map(|it| it.tag);
+        let (waiting, held) = (Vec::from_iter(waiting), deliveries.held_where(is_counted));
+        let mut all = Vec::from_iter(held.into_iter().filter_map(|tag| self.unsettled.take_held(tag)));
+        all.extend(waiting.into_iter().filter_map(|tag| Some(self.unsettled.take_waiting(tag)?.0)));
+        all.sort_by_key(|delivery| delivery.tag);
+        all.into_iter().for_each(|delivery| self.give_back(delivery));
     }
 
     /// From now on, riprap's own settlements would be a part of the client's transaction. The deliveries that the client
@@ -185,7 +230,7 @@ impl<'a> Failures<'a> {
         self.unsettled.release(tags.iter().copied(), self.cx);
         for tag in tags {
             match self.unsettled.take_waiting(tag) {
-                Some((delivery, DeliveryState::Deferred)) if delivery.is_unseen() => {
+                Some((delivery, state)) if delivery.is_unseen() && state.awaits_client() => {
                     self.unsettled.wait(Delivery { policy: None, ..delivery }, DeliveryState::Deferred, None, self.cx);
                 }
                 Some((delivery, _)) => self.requeue(delivery),
@@ -195,7 +240,13 @@ impl<'a> Failures<'a> {
     }
 
     /// Returns a message to its queue without using up one of its deliveries, if the parker can.
-    fn give_back(&mut self, mut delivery: Delivery) {
+    pub fn give_back(&mut self, mut delivery: Delivery) {
+        let is_redelivery = delivery.redelivered || !delivery.is_unseen();
+        if let Some(message) = delivery.message.as_mut().filter(|_| is_redelivery)
+            && let Ok(header) = format::redelivered(message)
+        {
+            message.set_header(&header);
+        }
         let (Some(policy), Some(message)) = (delivery.policy.clone(), delivery.message.take().map(Arc::new)) else {
             return self.requeue_in_order(delivery);
         };
@@ -237,6 +288,11 @@ impl<'a> Failures<'a> {
         if let (Outcome::Parked { .. }, Some(policy)) = (outcome, &delivery.policy) {
             self.cx.shared.stats.parked(&self.cx.key(&policy.queue));
         }
+        if let (Outcome::Parked { .. } | Outcome::DeadLetter, Some(Mark::Suspect(digest, _))) =
+            (outcome, delivery.mark.as_deref())
+        {
+            self.cx.shared.repeats.crashes.forget(*digest);
+        }
         let Some((mut delivery, state)) = self.unsettled.take_waiting(tag) else { return };
         let parking = match state {
             DeliveryState::Parking(failure, message) => Some((failure, Some(message))),
@@ -275,13 +331,18 @@ impl<'a> Failures<'a> {
             let has_passed = |time: Option<Instant>| time.is_some_and(|time| time <= self.cx.now);
             match state {
                 DeliveryState::AskingPeers(failure) => self.give_up(delivery, failure),
+                DeliveryState::AwaitingCount { failure, is_last } => self.blame(delivery, failure, is_last),
                 // The broker expires it, and dead-letters it if its queue says so.
-                DeliveryState::Deferred | DeliveryState::Backoff(_) | DeliveryState::Due(_)
-                    if has_passed(delivery.expires_at()) =>
+                _ if (state.awaits_client() || matches!(state, DeliveryState::Backoff(_)))
+                    && has_passed(delivery.expires_at()) =>
                 {
                     self.requeue(delivery);
                 }
                 DeliveryState::Deferred => self.give_back(delivery),
+                _ if state.is_held_back() && has_passed(delivery.hold_until()) => self.give_back(delivery),
+                DeliveryState::Duplicate(digest) => self.redeliveries().check_late_acks(delivery, digest),
+                DeliveryState::Suspected { is_due: false } => self.redeliveries().await_turn(delivery),
+                DeliveryState::Suspected { is_due: true } => self.defer(delivery),
                 DeliveryState::Backoff(failure) if delivery.message.is_none() => {
                     self.cx.shared.metrics.retried(failure.cause);
                     self.requeue(delivery);

@@ -5,6 +5,7 @@ use std::mem;
 use super::consumer::Consumer;
 use super::delivery::{Delivery, DeliveryState};
 use super::prefetch::Prefetch;
+use super::redeliveries::may_be_known;
 use super::settlement::Settlement;
 use super::unsettled::Unsettled;
 use super::{BrokerTag, ClientTag, Context};
@@ -80,7 +81,7 @@ impl Inbound {
         Self { state, ..self }
     }
 
-    /// Takes a header or body frame. Gives a delivery that is now whole, and that the client had no room for.
+    /// Takes a header or body frame. Gives a delivery that is now whole, and that was not streamed.
     #[inline]
     pub fn content(
         &mut self,
@@ -117,10 +118,14 @@ impl Inbound {
         Ok(None)
     }
 
+    /// If so, no other message may be sent, since their frames must not be interleaved.
+    pub fn is_streaming(&self) -> bool {
+        matches!(self.state, ContentState::Forwarding | ContentState::Body { sink: Sink::Client(_), .. })
+    }
+
     /// Sends waiting deliveries, oldest first, while the client has room.
     pub fn deliver_ready(&self, unsettled: &mut Unsettled, prefetch: &Prefetch, cx: &mut Context) {
-        // A message's frames must not be interleaved with others.
-        if let ContentState::Forwarding | ContentState::Body { sink: Sink::Client(_), .. } = self.state {
+        if self.is_streaming() || cx.isolation.holds_back() {
             return;
         }
         while let Some(tag) =
@@ -153,6 +158,9 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
         return Sink::Discard;
     }
     let mut delivery = Delivery::new(BrokerTag(tag), cx.now);
+    let origin = Origin { exchange, routing_key };
+    let (origin, was_delivered) = format::copied_from(origin, header).unwrap_or((origin, false));
+    let redelivered = redelivered || was_delivered;
     (delivery.window, delivery.redelivered) = (window, redelivered);
     let policy = consumer.map_or_else(|| unsettled.consumers().policy_of_ended(window), Consumer::policy);
     delivery.policy = policy.filter(|_| !unsettled.is_transactional()).cloned();
@@ -160,7 +168,8 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
     // A quorum queue can deliver after `cancel-ok`. If the consumer tag is the client's own, the client gets the
     // message, as it would without riprap.
     let may_take = prefetch.has_room(unsettled.deliveries().consumed()) && consumer.is_some() == window.is_some();
-    let mut is_streamed = !acks || (may_take && consumer.is_none_or(Consumer::has_room));
+    let must_wait = delivery.policy.is_some() && cx.isolation.holds_back() || may_be_known(&delivery, cx);
+    let mut is_streamed = !acks || (may_take && !must_wait && consumer.is_none_or(Consumer::has_room));
     let cost = size.saturating_add(header.len() as u64);
     let mut reserved = (delivery.policy.is_some() || !is_streamed).then(|| reserve(&delivery, cost, cx)).flatten();
     if !is_streamed && reserved.is_none() {
@@ -168,7 +177,6 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
         is_streamed = may_take && consumer.is_some_and(Consumer::is_below_prefetch);
         reserved = (!is_streamed).then(|| cx.shared.memory.reserve(cost));
     }
-    let origin = format::first_origin(Origin { exchange, routing_key }, header);
     delivery.message = reserved.map(|reserved| Message::new(origin, header, size, Some(reserved)));
     if !is_streamed {
         unsettled.arrived(&delivery, cost, header, cx);
@@ -200,7 +208,7 @@ fn reserve(delivery: &Delivery, cost: u64, cx: &Context) -> Option<Reservation> 
     if may_cross || is_ordered { Some(memory.reserve(cost)) } else { memory.try_reserve(cost) }
 }
 
-fn deliver(mut delivery: Delivery, unsettled: &mut Unsettled, cx: &mut Context) {
+pub(super) fn deliver(mut delivery: Delivery, unsettled: &mut Unsettled, cx: &mut Context) {
     let (channel, limit, client_tag) = (unsettled.channel(), cx.info.frame_limit, unsettled.deliveries().next_tag());
     let (Some(consumer), Some(message)) = (unsettled.consumers().of(delivery.window), &delivery.message) else {
         return unsettled.settle(delivery, Settlement::REQUEUE, cx);

@@ -1,18 +1,23 @@
 //! One channel: dispatches each frame to the part that handles it.
 //!
 //! [`Inbound`] receives a delivery, and [`Unsettled`] keeps it until it is settled at the broker. [`Failures`] decides
-//! about one that fails, and each [`Consumer`] keeps other messages coming meanwhile.
+//! about one that fails, and each [`Consumer`] keeps other messages coming meanwhile. [`Redeliveries`] decides about
+//! one that comes back, and [`HandOff`] about those of a consumer that fails everything.
 
 mod consumer;
 mod consumers;
+mod crash;
 mod declares;
 mod deliveries;
 mod delivery;
 mod failures;
+mod hand_off;
 mod inbound;
 mod prefetch;
+mod redeliveries;
 mod retry_queue;
 mod settlement;
+mod standing;
 mod state;
 mod unsettled;
 mod windows;
@@ -22,18 +27,22 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use consumer::{Consumer, STREAM_OFFSET, Subscription};
+pub(super) use crash::Crash;
 use declares::Declares;
 use delivery::{Delivery, DeliveryState};
 use failures::Failures;
+use hand_off::HandOff;
 use inbound::{Destination, Inbound};
 use prefetch::Prefetch;
+use redeliveries::Redeliveries;
 use settlement::Settlement;
 use state::ChannelState;
 use unsettled::Unsettled;
-use windows::ConsumerId;
+pub(super) use windows::ConsumerId;
 
-use super::Context;
+use super::isolation::Trial;
 use super::tags::{BrokerTag, ClientTag, DeliveryId};
+use super::{Context, QueueConsumers};
 use crate::amqp::parking::{Outcome, PARKING_GRACE};
 use crate::amqp::resume::PartialPublish;
 use crate::amqp::retry::QueueKind;
@@ -46,6 +55,8 @@ const OUTAGE_RECHECK: Duration = Duration::from_millis(250);
 /// From this many settlements at once, RabbitMQ may hold some back for a moment.
 const BACKLOG: usize = 16;
 const LINGER: Duration = Duration::from_millis(250);
+/// In the text with which RabbitMQ closes a channel at its consumer timeout.
+const CONSUMER_TIMEOUT: &str = "delivery acknowledgement on channel";
 
 /// Who sent a request to the broker, and so gets the reply.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,6 +91,7 @@ pub(super) struct Channel {
     cancels: VecDeque<(Option<ConsumerId>, Requester)>,
     /// An invalid delivery tag that the client settled.
     unknown_tag: Option<u64>,
+    has_crashed: bool,
 }
 
 impl Channel {
@@ -161,6 +173,7 @@ impl Channel {
         {
             let withheld = self.unsettled.consumers().get(id).filter(|it| it.has_releasable()).map(Consumer::waiting);
             self.unsettled.release(withheld.unwrap_or_default(), cx);
+            HandOff::new(&mut self.unsettled, self.serial, cx).advance(id);
             self.inbound.deliver_ready(&mut self.unsettled, &self.prefetch, cx);
         }
         let recheck = must_wait.then(|| cx.now + OUTAGE_RECHECK);
@@ -175,16 +188,69 @@ impl Channel {
         self.unsettled.consumers_mut().update_all(|consumer| consumer.follow_dependencies(cx));
     }
 
+    pub fn review_consumers(&mut self) {
+        self.unsettled.consumers_mut().update_all(|_| ());
+    }
+
     pub fn refresh_policies(&mut self, cx: &Context) {
         self.unsettled.consumers_mut().update_all(|consumer| consumer.refresh_policy(cx));
     }
 
-    pub fn mark_deliveries_stale(&mut self, now: Instant) {
-        self.unsettled.mark_stale(now);
+    pub fn mark_deliveries_stale(&mut self, cx: &Context) {
+        self.unsettled.mark_stale(cx);
     }
 
     pub fn parker_reported(&mut self, id: DeliveryId, outcome: Outcome, cx: &mut Context) {
+        if self.has_crashed && outcome == Outcome::Requeue {
+            // The close requeues it, and unlike a nack keeps the order.
+            return drop(self.unsettled.take_waiting(id.tag));
+        }
         self.failures(cx).parker_reported(id.tag, outcome);
+    }
+
+    pub fn consumers_counted(&mut self, consumer: ConsumerId, found: QueueConsumers, cx: &mut Context) {
+        HandOff::new(&mut self.unsettled, self.serial, cx).counted(consumer, found);
+    }
+
+    pub fn describe_crash(&self, crash: &mut Crash, cx: &Context) {
+        if matches!(self.state, ChannelState::Open) {
+            crash.add(&self.unsettled, cx);
+        }
+    }
+
+    /// Call [`Self::drain`] next.
+    pub fn client_crashed(&mut self, cx: &mut Context) {
+        if matches!(self.state, ChannelState::Open) && !self.unsettled.is_transactional() {
+            self.has_crashed = true;
+            self.failures(cx).give_back_counted();
+        }
+    }
+
+    pub fn holds(&self, tag: ClientTag) -> bool {
+        self.unsettled.deliveries().is_held(tag)
+    }
+
+    pub fn holds_any(&self) -> bool {
+        self.unsettled.deliveries().oldest_held().is_some()
+    }
+
+    pub fn has_suspects(&self) -> bool {
+        self.unsettled.consumers().iter().any(Consumer::has_suspects)
+    }
+
+    /// The suspect that could be sent now, with the number of crashes that it was blamed for.
+    pub fn next_suspect(&self, cx: &Context) -> Option<(u32, BrokerTag)> {
+        let has_room = self.prefetch.has_room(self.unsettled.deliveries().consumed()) && !cx.client_lags();
+        let can_send = has_room && self.accepts_deliveries() && !self.inbound.is_streaming();
+        self.unsettled.consumers().iter().filter_map(Consumer::next_suspect).min().filter(|_| can_send)
+    }
+
+    pub fn deliver_suspect(&mut self, tag: BrokerTag, cx: &mut Context) -> Option<Trial> {
+        let (delivery, _) = self.unsettled.take_waiting(tag)?;
+        let crashes = delivery.suspect().map_or(0, |suspect| suspect.crashes);
+        let trial = Trial { channel: self.number, tag: self.unsettled.deliveries().next_tag(), crashes };
+        inbound::deliver(delivery, &mut self.unsettled, cx);
+        Some(trial)
     }
 
     pub fn peers_replied(&mut self, id: DeliveryId, had_trouble: bool, cx: &mut Context) {
@@ -207,7 +273,9 @@ impl Channel {
         // A message that the broker sent meanwhile would only be requeued.
         let has_leaving = self.unsettled.deliveries().has_leaving();
         self.unsettled.consumers_mut().update_all(|consumer| {
-            if has_leaving || has_backlog || consumer.is_pausing() {
+            // The next single active consumer would overtake the messages that the close is to requeue.
+            let keeps_place = self.has_crashed && consumer.is_sole();
+            if !keeps_place && (has_leaving || has_backlog || consumer.is_pausing()) {
                 consumer.close_windows(cx);
             }
         });
@@ -282,7 +350,10 @@ impl Channel {
             }
             return;
         }
-        let Some(delivery) = self.unsettled.take_held(last) else {
+        let is_ack = settlement == Settlement::Ack;
+        let Some(delivery) =
+            (if is_ack { self.unsettled.take_acked(last, cx) } else { self.unsettled.take_held(last) })
+        else {
             self.unknown_tag.get_or_insert(tag);
             // The channel is about to close, and the acks before this one must count.
             self.unsettled.release(self.unsettled.all_waiting(), cx);
@@ -408,7 +479,7 @@ impl Channel {
             let accepts_deliveries = self.accepts_deliveries();
             let to = Destination { unsettled: &mut self.unsettled, prefetch: &self.prefetch, accepts_deliveries };
             if let Some(delivery) = self.inbound.content(frame, to, cx)?.filter(|_| accepts_deliveries) {
-                self.failures(cx).defer(*delivery);
+                Redeliveries::new(&mut self.unsettled, self.serial, cx).arrived(*delivery);
             }
             return Ok(());
         };
@@ -430,6 +501,11 @@ impl Channel {
             Method::Cancel { consumer, .. } => self.broker_cancels(consumer, cx),
             Method::CancelOk { consumer } => self.cancelled(consumer, cx),
             Method::ChannelClose { code, text, class, id } => {
+                if wire::text(text).contains(CONSUMER_TIMEOUT) {
+                    let mut crash = Crash::default();
+                    self.describe_crash(&mut crash, cx);
+                    crash.record(cx);
+                }
                 // Before `open-ok`, a close is for the previous channel with this number.
                 if !matches!(self.state, ChannelState::Opening) {
                     self.stop(cx);

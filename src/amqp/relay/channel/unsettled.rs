@@ -6,11 +6,12 @@ use std::time::Instant;
 use super::consumer::Consumer;
 use super::consumers::Consumers;
 use super::deliveries::Deliveries;
-use super::delivery::{Delivery, DeliveryState};
+use super::delivery::{Delivery, DeliveryState, Mark};
 use super::retry_queue::RetryQueue;
 use super::settlement::Settlement;
 use super::windows::WindowId;
 use super::{BrokerTag, ClientTag, Context};
+use crate::amqp::repeats::LateAcks;
 use crate::amqp::wire::Method;
 
 #[derive(Default)]
@@ -86,6 +87,19 @@ impl Unsettled {
         Some(delivery)
     }
 
+    /// The same for a delivery that the client has acked.
+    #[inline]
+    pub fn take_acked(&mut self, tag: ClientTag, cx: &Context) -> Option<Delivery> {
+        let mut delivery = self.deliveries.take_held(tag)?;
+        self.update(delivery.window, |consumer, _| consumer.acked(cx.now));
+        match delivery.mark.take().map(|mark| *mark) {
+            Some(Mark::Suspect(digest, _)) => cx.shared.repeats.crashes.forget(digest),
+            Some(Mark::Stale(receipt)) if !self.is_transactional() => receipt.acked(cx.now),
+            _ => {}
+        }
+        Some(delivery)
+    }
+
     pub fn note_failure(&mut self, delivery: &mut Delivery) {
         if !mem::replace(&mut delivery.has_failed, true) {
             self.update(delivery.window, |consumer, window| consumer.failed(window));
@@ -132,7 +146,7 @@ impl Unsettled {
         let (mut is_contiguous, mut highest) = (self.deliveries.is_in_order() && !self.is_transactional(), None);
         let mut rest = Vec::new();
         while let Some(tag) = self.deliveries.oldest_held().filter(|&tag| tag <= last)
-            && let Some(delivery) = self.take_held(tag)
+            && let Some(delivery) = self.take_acked(tag, cx)
         {
             is_contiguous &= !self.is_withheld(&delivery);
             if is_contiguous {
@@ -200,8 +214,13 @@ impl Unsettled {
     ///
     /// They stop counting against its prefetch, since it may wait for more before it acks. On an ordered queue they
     /// still count, or two messages could be handled at once.
-    pub fn mark_stale(&mut self, now: Instant) {
-        for (tag, delivery) in self.clear(now) {
+    pub fn mark_stale(&mut self, cx: &Context) {
+        for (tag, mut delivery) in self.clear(cx.now) {
+            if delivery.message.as_ref().is_some_and(LateAcks::applies_to)
+                && let Some(digest) = delivery.digest(cx)
+            {
+                delivery.mark = Some(Box::new(Mark::Stale(cx.shared.repeats.late_acks.lost(digest, cx.now))));
+            }
             let window = delivery.window.filter(|&it| self.consumers.of(Some(it)).is_some_and(Consumer::is_ordered));
             // No window has this number.
             let window = window.map(|window| WindowId { number: u64::MAX, ..window });

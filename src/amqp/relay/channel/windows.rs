@@ -14,7 +14,7 @@ const QUIET: Duration = Duration::from_millis(50);
 
 /// Random, so that tags made from it do not collide with the client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ConsumerId(pub u64);
+pub(in crate::amqp::relay) struct ConsumerId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct WindowId {
@@ -85,6 +85,14 @@ impl Windows {
         self.open.drain(..).rev().map(|window| window.number).collect()
     }
 
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.open.iter().map(|window| window.number)
+    }
+
+    pub fn are_full(&self) -> bool {
+        self.open.iter().all(Window::is_full)
+    }
+
     pub fn main(&self) -> Option<u64> {
         self.open.first().map(|window| window.number)
     }
@@ -136,18 +144,17 @@ impl Windows {
         self.last_activity + if is_safe { Duration::ZERO } else { QUIET }
     }
 
-    /// The size of the window that is missing, once failed messages take up half of `prefetch` or more.
-    pub fn shortfall(&self, prefetch: u16) -> Option<u16> {
+    /// The size of the window that is missing, once failed messages leave `low` of `prefetch` or less.
+    pub fn shortfall(&self, prefetch: u16, low: u16) -> Option<u16> {
         let capacity = u16::try_from(self.capacity()).ok()?;
-        (capacity <= prefetch / 2 && capacity < prefetch).then(|| prefetch - capacity)
+        (capacity <= low && capacity < prefetch).then(|| prefetch - capacity)
     }
 
     /// A further window that is not needed, and when it can be closed. While the main window has room, the broker
     /// sends the others nothing.
-    pub fn surplus(&self, prefetch: u16) -> Option<(u64, Instant)> {
+    pub fn surplus(&self, low: u16) -> Option<(u64, Instant)> {
         let (capacity, (main, others)) = (self.capacity(), self.open.split_first()?);
-        let is_surplus =
-            |window: &&Window| window.capacity() == 0 || capacity - window.capacity() > usize::from(prefetch / 2);
+        let is_surplus = |window: &&Window| window.capacity() == 0 || capacity - window.capacity() > usize::from(low);
         let closable_at = |window: &Window| match window.is_full() {
             true => Some((window.number, self.last_activity)),
             false => (!main.is_full()).then_some((window.number, self.last_activity + QUIET)),

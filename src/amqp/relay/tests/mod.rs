@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{Capabilities, ClientInfo, Control, DeliveryId, Relay, Shutdown};
+use super::{Capabilities, ClientInfo, Control, DeliveryId, QueueConsumers, Relay, Shutdown};
 use crate::amqp::Shared;
 use crate::amqp::parking::{Job, Outcome, Task};
 use crate::amqp::retry::ATTEMPT_HEADER;
@@ -141,6 +141,9 @@ impl Fixture {
     }
 
     fn run_broker(&mut self) {
+        while let Some(count) = self.relay.next_consumer_count() {
+            self.relay.consumers_counted(&count, QueueConsumers::default(), self.now);
+        }
         while !self.relay.to_broker().is_empty() {
             let sent = std::mem::take(self.relay.to_broker());
             self.at_broker.push(&sent);

@@ -96,6 +96,12 @@ impl RecoveringChannel {
         self.setup.is_none() && !self.awaits_close_ok && self.is_idle() && self.incoming.is_none()
     }
 
+    /// Whether the broker has yet to answer a request that starts or ends a consumer.
+    pub fn is_changing_consumers(&self) -> bool {
+        let pending = self.pending.as_ref().map(|request| request.method.get());
+        matches!(pending, Some(Method::Qos { .. } | Method::Consume { .. } | Method::Cancel { .. }))
+    }
+
     pub fn is_streaming(&self) -> bool {
         self.incoming.is_streaming()
     }
@@ -536,6 +542,7 @@ impl RecoveringChannel {
     fn detach(&mut self, failures: u32, until: Option<Instant>, conn: &mut ConnectionState) {
         for mut publish in self.confirms.restart().rev() {
             publish.is_repeat = true;
+            publish.mark_resent(conn.handshake.frame_limit);
             self.backlog.put_back(Command::Publish(publish));
         }
         self.tags.mark_all_stale(self.mode() == Mode::Transactions);

@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use super::{History, Queue, routine_reply};
+use super::queue::Stored;
+use super::{History, Queue, SERIAL, routine_reply};
+use crate::amqp::Origin;
+use crate::amqp::parking::format;
 use crate::amqp::relay::tests::FRAME_LIMIT;
-use crate::amqp::wire::{Frame, Header, Kind, Method, Value, frame, text};
+use crate::amqp::wire::{Frame, Header, Kind, Method, Property, TableBuf, Value, frame, text};
 use crate::net::Buffer;
 
 type Name = Vec<u8>;
@@ -55,7 +58,7 @@ impl Channel {
 struct Unacked {
     queue: Name,
     consumer: Name,
-    body: String,
+    message: Stored,
     serial: String,
 }
 
@@ -73,13 +76,13 @@ impl Broker {
         self.channels.values().any(|channel| !channel.unacked.is_empty())
     }
 
-    pub fn has_consumers(&self) -> bool {
-        self.channels.values().any(|channel| !channel.consumers.is_empty())
+    pub fn consumers(&self) -> usize {
+        self.channels.values().map(|channel| channel.consumers.len()).sum()
     }
 
     fn close(&mut self, number: u16) {
-        for Unacked { queue, body, .. } in self.channels.remove(&number).unwrap().unacked.into_values().rev() {
-            self.queues.get_mut(&queue).unwrap().requeue(body);
+        for Unacked { queue, message, .. } in self.channels.remove(&number).unwrap().unacked.into_values().rev() {
+            self.queues.get_mut(&queue).unwrap().requeue(message);
         }
     }
 
@@ -183,15 +186,19 @@ impl Broker {
             Method::Ack { tag, multiple } => {
                 assert!(channel.unacked.contains_key(&tag), "tag {tag} is unknown");
                 for (_, it) in channel.unacked.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
-                    assert!(history.may_settle(&it.serial), "an ack settled {}, which is not done", it.body);
+                    assert!(
+                        history.match_ack(&it.serial, &it.message.body),
+                        "an ack settled {}, which is not done",
+                        it.message.body
+                    );
                 }
             }
             Method::Reject { tag, requeue: false } => {
                 assert!(history.may_settle(&channel.unacked.remove(&tag).unwrap().serial), "a reject lost a message");
             }
             Method::Nack { tag, .. } => {
-                let Unacked { queue, body, .. } = channel.unacked.remove(&tag).unwrap();
-                self.queues.get_mut(&queue).unwrap().requeue(body);
+                let Unacked { queue, message, .. } = channel.unacked.remove(&tag).unwrap();
+                self.queues.get_mut(&queue).unwrap().requeue(message);
             }
             _ => assert!(reply.is_some(), "the model does not know this method"),
         }
@@ -220,22 +227,36 @@ impl Broker {
 
     /// With no `consumer`, it answers a `basic.get`.
     fn deliver(&mut self, number: u16, queue: Name, consumer: Name) {
-        let Some(body) = self.queues.get_mut(&queue).unwrap().take() else {
+        let source = self.queues.get_mut(&queue).unwrap();
+        let Some(message) = source.take() else {
             return Method::GetEmpty { reserved: b"" }.write(number, &mut self.out);
         };
         let channel = self.channels.get_mut(&number).unwrap();
         self.deliveries += 1;
         channel.latest_tag += 1;
         let (tag, serial) = (channel.latest_tag, self.deliveries.to_string());
-        let (redelivered, exchange, routing_key) = (false, &b""[..], serial.as_bytes());
+        let (redelivered, exchange, routing_key) = (message.returns > 0, &b""[..], &b"q"[..]);
         let method = match consumer.as_slice() {
             [] => Method::GetOk { tag, redelivered, exchange, routing_key, messages: 0 },
             consumer => Method::Deliver { consumer, tag, redelivered, exchange, routing_key },
         };
         method.write(number, &mut self.out);
         let mut header = Header::default();
-        header.body_size = body.len() as u64;
-        frame::write_content(&mut self.out, number, &header.encode(), body.as_bytes(), FRAME_LIMIT);
-        channel.unacked.insert(tag, Unacked { queue, consumer, body, serial });
+        header.body_size = message.body.len() as u64;
+        if message.body.starts_with('m') {
+            header.replace(Property::DeliveryMode, Some(&[2]));
+            header.replace(Property::MessageId, message.body.split(' ').next().map(str::as_bytes));
+        }
+        let mut headers = TableBuf::from_iter([(SERIAL, Value::string(serial.as_bytes()))]);
+        if source.counts_deliveries() {
+            headers.push_count("x-delivery-count", message.returns);
+        }
+        if message.was_delivered {
+            format::record_origin(&mut headers, &queue, Some(Origin { exchange, routing_key }));
+            headers.push("x-riprap-redelivered", Value::TRUE);
+        }
+        let header = header.encode_with(headers.as_table());
+        frame::write_content(&mut self.out, number, &header, message.body.as_bytes(), FRAME_LIMIT);
+        channel.unacked.insert(tag, Unacked { queue, consumer, message, serial });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::History;
+use super::{History, serial_in};
 use crate::amqp::relay::tests::{bytes, content};
 use crate::amqp::wire::{Frame, Header, Kind, Method, OwnedMethod, text};
 use crate::net::Buffer;
@@ -110,20 +110,32 @@ impl Client {
             return false;
         };
         let (tag, multiple) = if first % 2 == 0 { (last, true) } else { (first, false) };
-        for (_, (serial, body)) in self.held.extract_if(..=tag, |_, _| true) {
+        self.ack(tag, multiple, history);
+        true
+    }
+
+    /// The tags and bodies of what it holds, oldest first.
+    pub fn held(&self) -> Vec<(u64, String)> {
+        self.held.iter().map(|(&tag, (_, body))| (tag, body.clone())).collect()
+    }
+
+    pub fn ack(&mut self, tag: u64, multiple: bool, history: &mut History) {
+        for (_, (serial, body)) in self.held.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true) {
             history.acked.insert(serial);
+            *history.unmatched_acks.entry(body.clone()).or_default() += 1;
             history.finished.insert(body.clone());
             self.done.insert(body);
         }
         self.out.push(&bytes(Method::Ack { tag, multiple }));
-        true
     }
 
     pub fn receive(&mut self, frame: Frame<'_>, history: &mut History) {
         match (frame.kind, &mut self.arriving) {
             (Kind::Heartbeat, _) => {}
             (Kind::Method, None) => self.on_method(Method::parse(frame.payload).unwrap()),
-            (Kind::Header, Some((.., size))) => *size = Header::body_size(frame.payload).unwrap() as usize,
+            (Kind::Header, Some((serial, _, size))) => {
+                (*serial, *size) = (serial_in(frame.payload), Header::body_size(frame.payload).unwrap() as usize);
+            }
             (Kind::Body, Some((_, body, _))) => body.push_str(&text(frame.payload)),
             _ => panic!("a frame is out of place"),
         }
@@ -137,10 +149,10 @@ impl Client {
     }
 
     fn on_method(&mut self, method: Method<'_>) {
-        if let Method::Deliver { tag, routing_key, .. } | Method::GetOk { tag, routing_key, .. } = method {
+        if let Method::Deliver { tag, .. } | Method::GetOk { tag, .. } = method {
             self.latest_tag += 1;
             assert_eq!(tag, self.latest_tag);
-            self.arriving = Some((text(routing_key).into_owned(), String::new(), usize::MAX));
+            self.arriving = Some((String::new(), String::new(), usize::MAX));
         }
         match method {
             Method::Deliver { consumer, .. } => assert_eq!(consumer, b"c"),

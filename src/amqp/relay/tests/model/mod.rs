@@ -11,13 +11,21 @@ pub use client::{Client, Step};
 pub use queue::{Limits, Queue};
 
 use super::Method;
+use crate::amqp::wire::{Header, text};
+
+/// The header that has each delivery's serial number.
+const SERIAL: &str = "x-riprap-serial";
+
+pub fn serial_in(header: &[u8]) -> String {
+    text(Header::parse(header).unwrap().headers().get(SERIAL).unwrap().bytes).into_owned()
+}
 
 /// What has really happened, against which each side's claims are checked.
 #[derive(Default)]
 pub struct History {
     /// The bodies that the broker has put in a queue.
     pub stored: BTreeSet<String>,
-    /// Each delivery has a serial number as its routing key. These are the ones that the client has acked.
+    /// The serial numbers of the deliveries that the client has acked.
     pub acked: BTreeSet<String>,
     /// Those whose copy is confirmed in the dead-letter queue.
     pub parked: BTreeSet<String>,
@@ -27,11 +35,28 @@ pub struct History {
     pub delivered: BTreeMap<String, u32>,
     /// The bodies that a client has acked, or that are parked.
     pub finished: BTreeSet<String>,
+    /// For each body, how many of the clients' acks no ack at the broker has matched.
+    unmatched_acks: BTreeMap<String, u32>,
+    /// How many deliveries riprap has acked for a client that had acked an earlier one.
+    pub late_acks: usize,
+    /// The bodies that were parked for killing their consumer.
+    pub blamed: Vec<String>,
     /// The bodies that a client has been sent.
     pub seen: BTreeSet<String>,
 }
 
 impl History {
+    /// Whether the broker may be sent an ack for this delivery.
+    fn match_ack(&mut self, serial: &str, body: &str) -> bool {
+        if self.may_settle(serial) && !self.acked.contains(serial) {
+            return true;
+        }
+        let is_late = !self.acked.contains(serial);
+        self.late_acks += usize::from(is_late);
+        let unmatched = self.unmatched_acks.get_mut(body).filter(|unmatched| **unmatched > 0);
+        unmatched.map(|unmatched| *unmatched -= 1).is_some() && !(is_late && self.delivered.contains_key(serial))
+    }
+
     fn may_settle(&self, serial: &str) -> bool {
         self.acked.contains(serial) || self.parked.contains(serial) || self.republished.contains(serial)
     }

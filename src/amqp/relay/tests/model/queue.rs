@@ -1,6 +1,6 @@
 //! A queue, and the limits that a policy can give it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Default)]
@@ -13,11 +13,17 @@ pub struct Limits {
     pub expires: Option<Duration>,
 }
 
+pub struct Stored {
+    pub body: String,
+    pub returns: u32,
+    /// It is riprap's copy of a message that a client has had.
+    pub was_delivered: bool,
+}
+
 #[derive(Default)]
 pub struct Queue {
     limits: Limits,
-    ready: VecDeque<String>,
-    returns: BTreeMap<String, u32>,
+    ready: VecDeque<Stored>,
     unused_since: Option<Instant>,
     dropped: Vec<String>,
 }
@@ -39,29 +45,36 @@ impl Queue {
         self.limits.deliveries.is_some()
     }
 
+    /// What the parker decides for a message that has come back this often.
+    pub fn needs_copy(&self, keeps_order: bool, returns: u64) -> bool {
+        self.limits.deliveries.is_some_and(|limit| !keeps_order || returns >= limit.into())
+    }
+
     /// The bodies that its limits have cost.
     pub fn dropped(&self) -> &[String] {
         &self.dropped
     }
 
     pub fn publish(&mut self, body: String) {
-        if self.is_full() {
-            self.dropped.extend(self.ready.pop_front());
-        }
-        self.returns.remove(&body);
-        self.ready.push_back(body);
+        self.publish_copy(body, false);
     }
 
-    pub fn take(&mut self) -> Option<String> {
+    pub fn publish_copy(&mut self, body: String, was_delivered: bool) {
+        if self.is_full() {
+            self.dropped.extend(self.ready.pop_front().map(|it| it.body));
+        }
+        self.ready.push_back(Stored { body, returns: 0, was_delivered });
+    }
+
+    pub fn take(&mut self) -> Option<Stored> {
         self.ready.pop_front()
     }
 
-    pub fn requeue(&mut self, body: String) {
-        let returns = self.returns.entry(body.clone()).or_default();
-        *returns += 1;
+    pub fn requeue(&mut self, mut message: Stored) {
+        message.returns += 1;
         match self.limits.deliveries {
-            Some(limit) if *returns > limit => self.dropped.push(body),
-            _ => self.ready.push_front(body),
+            Some(limit) if message.returns > limit => self.dropped.push(message.body),
+            _ => self.ready.push_front(message),
         }
     }
 
@@ -69,7 +82,7 @@ impl Queue {
     pub fn age(&mut self, is_used: bool, now: Instant) {
         self.unused_since = self.unused_since.or(Some(now)).filter(|_| !is_used);
         if self.unused_since.zip(self.limits.expires).is_some_and(|(since, expires)| now - since > expires) {
-            self.dropped.extend(self.ready.drain(..));
+            self.dropped.extend(self.ready.drain(..).map(|it| it.body));
         }
     }
 }

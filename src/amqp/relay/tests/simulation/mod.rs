@@ -3,20 +3,25 @@
 //! The [`model`] checks every frame: that tags and confirms are in order, that nothing is called safe before
 //! the broker has it, and that nothing is settled before it is done or parked. In the end all must be finished.
 
+mod poison;
+
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-use super::model::{Broker, Client, History, Limits, Queue, Step};
+use super::model::{Broker, Client, History, Limits, Queue, Step, serial_in};
 use super::*;
 use crate::amqp::broker::Error;
+use crate::amqp::parking::format;
+use crate::amqp::resume::Handshake;
+use crate::amqp::retry::Cause;
 use crate::amqp::wire::Frame;
 
 const HEARTBEAT_SECONDS: u16 = 10;
 const QUICK: u32 = 2;
 const PATIENT: u32 = 4;
 /// How many kinds of step [`Simulation::advance`] knows.
-const STEP_KINDS: u8 = 7;
+const STEP_KINDS: u8 = 8;
 const CONSUME: Method<'_> = Method::Consume { ticket: 0, queue: b"q", consumer: b"c", flags: 0, arguments: Table(&[]) };
 const CANCEL: Method<'_> = Method::Cancel { consumer: b"c", no_wait: false };
 
@@ -42,11 +47,13 @@ struct Simulation {
     history: History,
     is_broker_up: bool,
     serial: u64,
+    /// That of every new connection. With none, each has a small one of its own.
+    prefetch: Option<u16>,
 }
 
 fn any_settings(depends: bool, rng: &mut Rng) -> config::Amqp {
     settings(&format!(
-        "quick.retries = {QUICK}\npatient.retries = {PATIENT}\nmax_hold = '40s'\nmax_waiting = {}\nmax_memory = '{}'
+        "quick.retries = {QUICK}\npatient.retries = {PATIENT}\nmax_hold = '40s'\nmax_crashes = 3\nmax_waiting = {}\nmax_memory = '{}'
          on_reject = '{}'\nqueues = [{{ match = 'q', ordered = {}, depends_on = [{}] }}]\n[postgres]",
         rng.usize(..4),
         rng.choice(["300B", "10kB", "1MB"]).unwrap(),
@@ -59,11 +66,16 @@ fn any_settings(depends: bool, rng: &mut Rng) -> config::Amqp {
 impl Simulation {
     fn new(seed: u64, limits: Limits) -> Self {
         let (mut rng, depends) = (Rng::with_seed(seed), seed.is_multiple_of(3));
-        let settings = any_settings(depends, &mut rng);
-        let mut sim = Self {
+        let mut sim = Self { depends, ..Self::without_clients(any_settings(depends, &mut rng), limits, rng) };
+        sim.connections = (0..sim.rng.usize(1..5)).map(|_| sim.connect()).collect();
+        sim
+    }
+
+    fn without_clients(settings: config::Amqp, limits: Limits, rng: Rng) -> Self {
+        Self {
             rng,
             now: Instant::now(),
-            depends,
+            depends: false,
             has_had_trouble: false,
             shared: Arc::new(Shared::new(&settings, Health::new())),
             settings,
@@ -72,9 +84,8 @@ impl Simulation {
             history: History::default(),
             is_broker_up: true,
             serial: 0,
-        };
-        sim.connections = (0..sim.rng.usize(1..5)).map(|_| sim.connect()).collect();
-        sim
+            prefetch: None,
+        }
     }
 
     fn connect(&mut self) -> Connection {
@@ -82,13 +93,15 @@ impl Simulation {
         let setup = [
             Some(Method::ChannelOpen { reserved: b"" }),
             self.rng.bool().then_some(Method::ConfirmSelect { no_wait: false }),
-            Some(Method::Qos { size: 0, count: self.rng.u16(1..4), global: false }),
+            Some(Method::Qos { size: 0, count: self.prefetch.unwrap_or_else(|| self.rng.u16(1..4)), global: false }),
             Some(CONSUME),
         ];
         client.script = setup.into_iter().flatten().map(Step::Call).collect();
         self.serial += 1;
         broker.deliveries = self.serial << 20;
-        let relay = relay_with(&self.shared, &self.settings, HEARTBEAT_SECONDS, self.now);
+        let mut relay = relay_with(&self.shared, &self.settings, HEARTBEAT_SECONDS, self.now);
+        relay.cx.rng = self.rng.fork();
+        relay.upstream().set_handshake(Handshake { frame_limit: FRAME_LIMIT, ..Handshake::default() });
         Connection { relay, client, broker, jobs: VecDeque::new(), is_reading: true, is_silent: false }
     }
 
@@ -164,6 +177,8 @@ impl Simulation {
             Some(bytes).filter(|bytes| !bytes.is_empty())
         };
         let (is_up, is_delayed) = (self.is_broker_up, is_random && self.rng.bool());
+        let count = self.connections.iter().map(|it| it.broker.consumers()).sum();
+        let found = QueueConsumers { count, includes_cancelled: false };
         self.with(index, |it, history, now| {
             let (relay, is_connected) = (&mut it.relay, !it.is_silent);
             match which {
@@ -189,6 +204,10 @@ impl Simulation {
                     true
                 }
                 6 => it.jobs.pop_front().map(|job| it.park(job, is_up && !is_delayed, history, now)).is_some(),
+                // A count takes time, in which the broker goes on.
+                7 if is_random || !relay.upstream().is_changing_consumers(1) => {
+                    relay.next_consumer_count().map(|it| relay.consumers_counted(&it, found, now)).is_some()
+                }
                 _ => false,
             }
         })
@@ -233,22 +252,26 @@ impl Simulation {
         (0..self.connections.len()).for_each(|index| self.with(index, |it, _, now| it.relay.health_changed(now)));
     }
 
-    /// Ticks only when a relay asks to be, so that a missed deadline shows.
     fn pass(&mut self, time: Duration) {
         for _ in 0..time.as_secs() {
             self.now += Duration::from_secs(1);
-            for index in 0..self.connections.len() {
-                self.with(index, |it, _, now| {
-                    // Both peers are alive, which is all that their heartbeats would say.
-                    it.relay.client_sent(&[], now);
-                    if it.relay.has_socket() && !it.is_silent {
-                        it.relay.broker_sent(&[], now);
-                    }
-                    if it.relay.deadline().is_some_and(|deadline| deadline <= now) {
-                        it.relay.tick(now);
-                    }
-                });
-            }
+            self.tick();
+        }
+    }
+
+    /// Ticks only when a relay asks to be, so that a missed deadline shows.
+    fn tick(&mut self) {
+        for index in 0..self.connections.len() {
+            self.with(index, |it, _, now| {
+                // Both peers are alive, which is all that their heartbeats would say.
+                it.relay.client_sent(&[], now);
+                if it.relay.has_socket() && !it.is_silent {
+                    it.relay.broker_sent(&[], now);
+                }
+                if it.relay.deadline().is_some_and(|deadline| deadline <= now) {
+                    it.relay.tick(now);
+                }
+            });
         }
     }
 
@@ -289,7 +312,7 @@ impl Simulation {
         self.pass(Duration::from_secs(1));
         self.settle_down();
         let is_used =
-            self.connections.iter().any(|it| it.broker.has_consumers()) || self.shared.keep_alive.has_source();
+            self.connections.iter().any(|it| it.broker.consumers() > 0) || self.shared.keep_alive.has_source();
         let now = self.now;
         self.queue().age(is_used, now);
     }
@@ -320,21 +343,23 @@ impl Connection {
             self.relay.parking_reported(job.id, Outcome::Delayed, now);
             return self.jobs.push_back(job);
         }
-        let serial = text(message.origin().routing_key).into_owned();
-        if let Task::Return { .. } = job.task {
+        let serial = serial_in(message.header());
+        if let Task::Return { keeps_order } = job.task {
             let queue = self.broker.queues.get_mut(&b"q"[..]).unwrap();
-            if !queue.counts_deliveries() {
+            if !queue.needs_copy(keeps_order, format::delivery_count(&message)) {
                 return self.relay.parking_reported(job.id, Outcome::Requeue, now);
             }
-            queue.publish(text(message.body()).into_owned());
+            let was_delivered = format::is_redelivery(Header::parse(message.header()).unwrap().headers());
+            queue.publish_copy(text(message.body()).into_owned(), was_delivered);
             history.republished.insert(serial);
             return self.relay.parking_reported(job.id, Outcome::Republished, now);
         }
-        assert_eq!(
-            job.task.reason().unwrap().deliveries,
-            history.delivered[&serial],
-            "the count of attempts is untrue"
-        );
+        let reason = job.task.reason().unwrap();
+        if reason.cause == Cause::Crashed {
+            history.blamed.push(text(message.body()).into_owned());
+        } else {
+            assert_eq!(reason.deliveries, history.delivered[&serial], "the count of attempts is untrue");
+        }
         history.finished.insert(text(message.body()).into_owned());
         history.parked.insert(serial);
         drop(message);
@@ -348,7 +373,7 @@ fn whole(frame: &[u8]) -> Frame<'_> {
 
 #[test]
 fn no_message_is_lost_stuck_or_tried_too_often() {
-    let (runs, retried, parked) = (Cell::new(0), Cell::new(0), Cell::new(0));
+    let (runs, retried, parked, late_acks) = (Cell::new(0), Cell::new(0), Cell::new(0), Cell::new(0));
     crate::seeds::each(300, |seed| {
         let mut sim = Simulation::new(seed, Limits::default());
         let rarity = sim.rng.choice([30, 100, 400]).unwrap();
@@ -379,12 +404,13 @@ fn no_message_is_lost_stuck_or_tried_too_often() {
         assert_eq!(sim.shared.memory.used(), 0);
         runs.update(|runs| runs + 1);
         retried.update(|count| count + sim.history.delivered.values().filter(|&&times| times > 1).count());
+        late_acks.update(|count| count + sim.history.late_acks);
         parked.update(|count| count + sim.history.parked.len());
     });
-    // A few seeds that `SEEDS` names may have neither.
+    // A few seeds that `SEEDS` names may have none.
     assert!(
-        runs.get() < 100 || retried.get() > 0 && parked.get() > 0,
-        "the runs did not reach both retries and parking"
+        runs.get() < 100 || retried.get() > 0 && parked.get() > 0 && late_acks.get() > 0,
+        "the runs did not reach retries, parking and late acks"
     );
 }
 

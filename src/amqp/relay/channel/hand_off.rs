@@ -1,0 +1,154 @@
+//! Takes failed messages from a consumer that seems to be broken, if their queue has other consumers.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Context;
+use super::consumer::Consumer;
+use super::delivery::{Delivery, DeliveryState, Failure};
+use super::failures::Failures;
+use super::unsettled::Unsettled;
+use super::windows::{ConsumerId, WindowId};
+use crate::amqp::parking::PARKING_GRACE;
+use crate::amqp::relay::{ConsumerCount, QueueConsumers};
+use crate::amqp::retry::Cause;
+
+pub(super) struct HandOff<'a> {
+    unsettled: &'a mut Unsettled,
+    serial: u64,
+    cx: &'a mut Context,
+}
+
+impl<'a> HandOff<'a> {
+    pub fn new(unsettled: &'a mut Unsettled, serial: u64, cx: &'a mut Context) -> Self {
+        Self { unsettled, serial, cx }
+    }
+
+    fn failures(&mut self) -> Failures<'_> {
+        Failures::new(self.unsettled, self.serial, self.cx)
+    }
+
+    /// Has the queue's consumers counted first, if the consumer may be to blame. Otherwise gives the delivery back.
+    /// `is_last` says that it has no retry left.
+    pub fn doubt(&mut self, delivery: Delivery, failure: Failure, is_last: bool) -> Option<Delivery> {
+        let consumer = self.unsettled.consumers().of(delivery.window);
+        let Some(consumer) = consumer.filter(|consumer| self.is_doubted(consumer, &delivery, failure, is_last)) else {
+            return Some(delivery);
+        };
+        self.count(consumer.id(), delivery.window);
+        let until = Some(self.cx.now + PARKING_GRACE);
+        self.unsettled.wait(delivery, DeliveryState::AwaitingCount { failure, is_last }, until, self.cx);
+        None
+    }
+
+    fn is_doubted(&self, consumer: &Consumer, delivery: &Delivery, failure: Failure, is_last: bool) -> bool {
+        let (standing, hand_offs) = (consumer.standing(), &self.cx.shared.repeats.hand_offs);
+        let is_on_trial = standing.is_on_probation();
+        let since = delivery.history.as_ref().map_or(self.cx.now, |history| history.first_failure());
+        // A message that comes back to the consumer that it was taken from has fared no better elsewhere.
+        let has_circled = |digest| {
+            hand_offs.is_exhausted(digest) || !is_on_trial && hand_offs.was_taken_from(digest, consumer.id().0)
+        };
+        (failure.requeue && failure.cause == Cause::Quick && consumer.may_be_suspended())
+            && (is_on_trial || is_last && standing.is_doubted(since, self.cx.now))
+            && !(delivery.redelivered && delivery.digest(self.cx).is_some_and(has_circled))
+    }
+
+    /// Asks for the queue's consumers. `in_hand` is the window of a delivery that is neither held nor waiting.
+    fn count(&mut self, id: ConsumerId, in_hand: Option<WindowId>) {
+        let Some(consumer) = self.unsettled.consumers().get(id) else { return };
+        if !consumer.standing().is_counting() {
+            self.cx.counts.push(self.question(consumer, in_hand));
+        }
+        self.unsettled.consumers_mut().update(id, |consumer| consumer.begin_count(in_hand.is_some()));
+    }
+
+    fn question(&self, consumer: &Consumer, in_hand: Option<WindowId>) -> ConsumerCount {
+        let windows = self.busy_windows(consumer, in_hand);
+        ConsumerCount {
+            channel: self.unsettled.channel(),
+            consumer: consumer.id(),
+            queue: consumer.queue().into(),
+            windows,
+            is_repeat: consumer.standing().is_counting(),
+            has_cancelled: windows > consumer.open_windows().count(),
+        }
+    }
+
+    /// How many of its windows are open or have unsettled deliveries.
+    fn busy_windows(&self, consumer: &Consumer, in_hand: Option<WindowId>) -> usize {
+        let deliveries = self.unsettled.deliveries();
+        let used = deliveries.all_held().chain(deliveries.all_waiting()).filter_map(|it| it.window).chain(in_hand);
+        let used = used.filter(|window| window.consumer == consumer.id()).map(|window| window.number);
+        BTreeSet::from_iter(used.chain(consumer.open_windows())).len()
+    }
+
+    /// Does what is due for a consumer that may be suspended.
+    pub fn advance(&mut self, id: ConsumerId) {
+        self.hand_back(id);
+        if self.unsettled.consumers().get(id).is_some_and(|consumer| consumer.must_count(self.cx.now)) {
+            self.count(id, None);
+        }
+    }
+
+    pub fn counted(&mut self, id: ConsumerId, found: QueueConsumers) {
+        let Some(consumer) = self.unsettled.consumers().get(id) else { return };
+        if found.count > 0 && self.cx.upstream.is_changing_consumers(self.unsettled.channel()) {
+            // A slow broker counted other windows than those that are open here.
+            return self.cx.counts.push(self.question(consumer, None));
+        }
+        let own =
+            if found.includes_cancelled { self.busy_windows(consumer, None) } else { consumer.open_windows().count() };
+        let has_others = found.count > own;
+        if has_others && found.includes_cancelled && !consumer.standing().has_seen_others() {
+            // They may be its own windows, whose last settlements a quorum queue had not yet applied.
+            self.cx.counts.push(self.question(consumer, None));
+            self.unsettled.consumers_mut().update(id, |consumer| consumer.saw_others(self.cx.now));
+            return;
+        }
+        if self.unsettled.consumers_mut().update(id, |consumer| consumer.counted(has_others, self.cx)) == Some(true) {
+            return self.hand_back(id);
+        }
+        for tag in self.unsettled.consumers().get(id).map(Consumer::waiting).unwrap_or_default() {
+            if let Some(&Delivery { state: DeliveryState::AwaitingCount { failure, is_last }, .. }) =
+                self.unsettled.deliveries().waiting(tag)
+                && let Some((delivery, _)) = self.unsettled.take_waiting(tag)
+            {
+                self.failures().blame(delivery, failure, is_last);
+            }
+        }
+    }
+
+    /// Returns a suspended consumer's waiting messages to their queue, once its windows are closed. Those that it
+    /// rejected stay.
+    fn hand_back(&mut self, id: ConsumerId) {
+        if !self.unsettled.consumers().get(id).is_some_and(Consumer::must_hand_back) {
+            return;
+        }
+        self.unsettled.consumers_mut().update(id, Consumer::handed_back);
+        let shared = self.cx.shared.clone();
+        let (hand_offs, mut failed) = (&shared.repeats.hand_offs, HashMap::new());
+        for tag in self.unsettled.consumers().get(id).map(Consumer::waiting).unwrap_or_default() {
+            let Some(delivery) = self.unsettled.deliveries().waiting(tag) else { continue };
+            match delivery.state {
+                DeliveryState::Backoff(failure)
+                | DeliveryState::Due(failure)
+                | DeliveryState::AwaitingCount { failure, .. }
+                    if failure.requeue =>
+                {
+                    match delivery.digest(self.cx) {
+                        Some(digest) if delivery.redelivered && hand_offs.is_exhausted(digest) => continue,
+                        // Identical messages count as one.
+                        Some(digest) => *failed.entry(digest).or_insert(true) &= delivery.redelivered,
+                        None => {}
+                    }
+                }
+                _ if delivery.is_unseen() && delivery.state.awaits_client() => {}
+                _ => continue,
+            }
+            if let Some((delivery, _)) = self.unsettled.take_waiting(tag) {
+                self.failures().give_back(delivery);
+            }
+        }
+        failed.into_iter().for_each(|(digest, is_redelivery)| hand_offs.record(digest, id.0, is_redelivery));
+    }
+}

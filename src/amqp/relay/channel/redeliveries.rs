@@ -1,0 +1,103 @@
+//! Decides about a redelivery that riprap may know: its consumer has acked it already, or has died holding it.
+
+use std::time::Duration;
+
+use super::Context;
+use super::consumer::Consumer;
+use super::delivery::{Delivery, DeliveryState, Failure, Mark};
+use super::failures::Failures;
+use super::settlement::Settlement;
+use super::unsettled::Unsettled;
+use crate::amqp::repeats::{Digest, LateAcks, Redelivery};
+use crate::amqp::retry::Cause;
+
+/// How often a redelivery looks whether its earlier delivery has been settled, which any client may hold.
+const ACK_RECHECK: Duration = Duration::from_millis(100);
+/// For each crash that a suspect was blamed for, it lets other messages go first for this long.
+const BLAME_PAUSE: Duration = Duration::from_millis(250);
+const MAX_BLAME_PAUSE: Duration = Duration::from_secs(1);
+/// How long a suspect that was never blamed waits for its turn. A large prefetch would otherwise take too long.
+const MAX_TURN_WAIT: Duration = Duration::from_secs(30);
+
+pub(super) struct Redeliveries<'a> {
+    unsettled: &'a mut Unsettled,
+    serial: u64,
+    cx: &'a mut Context,
+}
+
+/// Whether a delivery must be looked up, which takes its whole body.
+#[inline]
+pub(super) fn may_be_known(delivery: &Delivery, cx: &Context) -> bool {
+    let repeats = &cx.shared.repeats;
+    delivery.redelivered
+        && delivery.policy.is_some()
+        && !(repeats.crashes.is_empty(cx.now) && repeats.late_acks.is_empty(cx.now))
+}
+
+impl<'a> Redeliveries<'a> {
+    pub fn new(unsettled: &'a mut Unsettled, serial: u64, cx: &'a mut Context) -> Self {
+        Self { unsettled, serial, cx }
+    }
+
+    fn failures(&mut self) -> Failures<'_> {
+        Failures::new(self.unsettled, self.serial, self.cx)
+    }
+
+    fn consumer(&self, delivery: &Delivery) -> Option<&Consumer> {
+        self.unsettled.consumers().of(delivery.window).filter(|consumer| !consumer.is_cancelled())
+    }
+
+    /// Takes a whole delivery that the client has not had.
+    pub fn arrived(&mut self, delivery: Delivery) {
+        match may_be_known(&delivery, self.cx).then(|| delivery.digest(self.cx)).flatten() {
+            Some(digest) if delivery.message.as_ref().is_some_and(LateAcks::applies_to) => {
+                self.check_late_acks(delivery, digest);
+            }
+            Some(digest) => self.check_crashes(delivery, digest),
+            None => self.failures().defer(delivery),
+        }
+    }
+
+    pub fn check_late_acks(&mut self, delivery: Delivery, digest: Digest) {
+        let now = self.cx.now;
+        match self.cx.shared.repeats.late_acks.check(digest, delivery.received, now) {
+            Redelivery::Ack => {
+                self.cx.shared.repeats.crashes.forget(digest);
+                self.unsettled.settle(delivery, Settlement::Ack, self.cx);
+            }
+            Redelivery::Wait { until } if self.consumer(&delivery).is_some() => {
+                self.failures().wait(delivery, DeliveryState::Duplicate(digest), Some(ACK_RECHECK.min(until - now)));
+            }
+            Redelivery::Wait { .. } | Redelivery::Deliver => self.check_crashes(delivery, digest),
+        }
+    }
+
+    fn check_crashes(&mut self, mut delivery: Delivery, digest: Digest) {
+        let is_on = delivery.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0);
+        let Some(consumer) = self.consumer(&delivery).filter(|_| is_on) else { return self.failures().defer(delivery) };
+        let lets_overtake = consumer.lets_overtake();
+        let Some(suspect) = self.cx.shared.repeats.crashes.look_up(digest) else {
+            return self.failures().defer(delivery);
+        };
+        let (is_isolated, is_guilty, blamed) = (suspect.is_isolated(), suspect.verdict.is_some(), suspect.blamed);
+        delivery.mark = Some(Box::new(Mark::Suspect(digest, suspect)));
+        if !is_isolated {
+            return self.failures().defer(delivery);
+        }
+        self.unsettled.note_failure(&mut delivery);
+        if is_guilty {
+            self.failures().give_up(delivery, Failure { cause: Cause::Crashed, requeue: true });
+        } else if blamed > 0 && lets_overtake {
+            let pause = BLAME_PAUSE.saturating_mul(blamed).min(MAX_BLAME_PAUSE);
+            self.failures().wait(delivery, DeliveryState::Suspected { is_due: false }, Some(pause));
+        } else {
+            self.await_turn(delivery);
+        }
+    }
+
+    pub fn await_turn(&mut self, delivery: Delivery) {
+        let limit = delivery.suspect().is_some_and(|suspect| suspect.blamed == 0).then_some(MAX_TURN_WAIT);
+        self.cx.isolation.suspect_is_due();
+        self.failures().wait(delivery, DeliveryState::Suspected { is_due: true }, limit);
+    }
+}

@@ -1,0 +1,176 @@
+//! The messages that consumers held when they died, and which of them is to blame.
+//!
+//! Any consumer dies now and then, so a message becomes a *suspect* only at its second crash. Suspects are delivered
+//! one at a time, and each further crash is blamed on one of them. A bad deploy dies on every message, so riprap parks
+//! only one suspect without *proof* that the consumer works: that it had acked other messages before it died.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hashlink::LruCache;
+use parking_lot::Mutex;
+
+use super::Digest;
+use crate::amqp::retry::{Cause, History, Key, Policy};
+use crate::health::Codes;
+
+const MAX_MESSAGES: usize = 65_536;
+const MAX_QUEUES: usize = 16_384;
+/// Far longer than a hang takes to reach the broker's default consumer timeout.
+const LIFETIME: Duration = Duration::from_secs(6 * 60 * 60);
+/// A message is a suspect from this many crashes on.
+const SUSPECT_AT: u32 = 2;
+/// How many more crashes it takes to park a message without proof.
+const WITHOUT_PROOF: u32 = 2;
+/// A crash this soon after the delivery of a second suspect, as when that completes a batch, parks neither.
+const RECENT: Duration = Duration::from_secs(5);
+/// There can be no proof while a suspect blocks its queue, so one may be parked this often without.
+const UNBLOCK_EVERY: Duration = Duration::from_secs(10 * 60);
+
+/// A message that a client held when it died. Plain data.
+pub struct HeldMessage {
+    pub digest: Digest,
+    pub queue: Key,
+    pub policy: Arc<Policy>,
+    /// It was delivered as a suspect.
+    pub is_suspect: bool,
+    pub sent_at: Instant,
+    /// No later message of its queue may overtake it.
+    pub blocks_queue: bool,
+    pub consumer: String,
+    pub codes: Codes,
+}
+
+/// What is known about a message. Plain data.
+#[derive(Clone)]
+pub struct Suspect {
+    pub crashes: u32,
+    /// How many of those were blamed on it.
+    pub blamed: u32,
+    pub history: History,
+    /// The consumer that it killed last, if it is to be parked.
+    pub verdict: Option<String>,
+}
+
+pub struct Crashes(Mutex<State>);
+
+struct State {
+    messages: LruCache<Digest, Record>,
+    queues: LruCache<Key, QueueRecord>,
+}
+
+struct Record {
+    suspect: Suspect,
+    /// How many crashes came while the client held nothing else.
+    alone: u32,
+    suspected_at: Instant,
+    last_crash: Instant,
+    /// It has had a verdict before, so parking it failed.
+    was_judged: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct QueueRecord {
+    last_proof: Option<Instant>,
+    /// When a message was parked without proof, if none has come since.
+    unproven_parking: Option<Instant>,
+}
+
+impl Default for Crashes {
+    fn default() -> Self {
+        Self(Mutex::new(State { messages: LruCache::new(MAX_MESSAGES), queues: LruCache::new(MAX_QUEUES) }))
+    }
+}
+
+impl Crashes {
+    pub fn is_empty(&self, now: Instant) -> bool {
+        let messages = &mut self.0.lock().messages;
+        while messages.iter().next().is_some_and(|(_, oldest)| oldest.last_crash + LIFETIME <= now) {
+            messages.remove_lru();
+        }
+        messages.is_empty()
+    }
+
+    /// A client has died that held `messages`, and `total` deliveries in all. It had acked messages of the `working`
+    /// queues. Returns the queues that have new suspects.
+    pub fn record(&self, messages: &[HeldMessage], total: usize, working: &HashSet<Key>, now: Instant) -> HashSet<Key> {
+        let (state, mut counted, mut suspected) = (&mut *self.0.lock(), HashSet::new(), HashSet::new());
+        for held in messages.iter().filter(|held| counted.insert(held.digest)) {
+            let mut record = state.messages.remove(&held.digest).unwrap_or_else(|| Record::new(now));
+            record.suspect.crashes = record.suspect.crashes.saturating_add(1);
+            record.suspect.history.failed(Cause::Crashed, held.codes.clone());
+            record.last_crash = now;
+            if record.suspect.crashes == SUSPECT_AT {
+                record.suspected_at = now;
+                suspected.insert(held.queue.clone());
+            }
+            state.messages.insert(held.digest, record);
+            if working.contains(&held.queue) {
+                state.queues.insert(held.queue.clone(), QueueRecord { last_proof: Some(now), unproven_parking: None });
+            }
+        }
+        // The client has several suspects only if it took too long over the first.
+        let alone = |held: &HeldMessage| state.messages.peek(&held.digest).map(|record| record.alone);
+        let suspects = messages.iter().filter(|held| held.is_suspect);
+        if let Some(held) = suspects.clone().min_by_key(|held| (Reverse(alone(held)), held.sent_at)) {
+            let is_rival = |other: &HeldMessage| other.digest != held.digest && now < other.sent_at + RECENT;
+            let is_clear = alone(held) > Some(0) || !suspects.clone().any(is_rival);
+            state.blame(held, total == 1);
+            if is_clear {
+                state.judge(held, now);
+            }
+        }
+        suspected
+    }
+
+    /// `None` for a message that no dying client has held. Only one of identical messages gets a verdict.
+    pub fn look_up(&self, digest: Digest) -> Option<Suspect> {
+        let messages = &mut self.0.lock().messages;
+        let suspect = &mut messages.peek_mut(&digest)?.suspect;
+        Some(Suspect { verdict: suspect.verdict.take(), ..suspect.clone() })
+    }
+
+    /// The message was acked or parked.
+    pub fn forget(&self, digest: Digest) {
+        self.0.lock().messages.remove(&digest);
+    }
+}
+
+impl State {
+    fn blame(&mut self, held: &HeldMessage, was_alone: bool) {
+        let Some(record) = self.messages.peek_mut(&held.digest) else { return };
+        record.suspect.blamed = record.suspect.blamed.saturating_add(1);
+        record.alone = record.alone.saturating_add(was_alone.into());
+    }
+
+    fn judge(&mut self, held: &HeldMessage, now: Instant) {
+        let Some(record) = self.messages.peek_mut(&held.digest) else { return };
+        let count = record.suspect.blamed.saturating_add(SUSPECT_AT);
+        let Some(excess) = (count as usize).checked_sub(held.policy.retries.max_crashes) else { return };
+        let queue = self.queues.get(&held.queue).copied().unwrap_or_default();
+        if !record.was_judged && queue.last_proof <= Some(record.suspected_at) {
+            let may_park = queue.unproven_parking.is_none_or(|at| held.blocks_queue && at + UNBLOCK_EVERY <= now);
+            if excess < WITHOUT_PROOF as usize || !may_park {
+                return;
+            }
+            self.queues.insert(held.queue.clone(), QueueRecord { unproven_parking: Some(now), ..queue });
+        }
+        (record.suspect.verdict, record.was_judged) = (Some(held.consumer.clone()), true);
+    }
+}
+
+impl Record {
+    fn new(now: Instant) -> Self {
+        let suspect = Suspect { crashes: 0, blamed: 0, history: History::new(now), verdict: None };
+        Self { suspect, alone: 0, suspected_at: now, last_crash: now, was_judged: false }
+    }
+}
+
+impl Suspect {
+    /// Whether it is to be delivered alone.
+    pub fn is_isolated(&self) -> bool {
+        self.crashes >= SUSPECT_AT
+    }
+}

@@ -1,0 +1,251 @@
+//! Messages that kill or hang their consumer, and consumers that fail on every message.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::fixture::{Fixture, assert_parked_as};
+use super::{cases, on_both_kinds};
+use crate::harness::amqp::{AMQPValue, Client, Kind, Queue, Settlement};
+use crate::harness::{wait_until, within};
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// A quorum queue drops a message the third time that it comes back.
+async fn limited(kind: Kind, settings: &str) -> Fixture {
+    let queue = match kind {
+        Kind::Quorum => Queue::with(kind, [("x-delivery-limit", AMQPValue::LongInt(2))]).await,
+        _ => Queue::new(kind).await,
+    };
+    Fixture::around(queue, settings).await
+}
+
+fn good(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("good {number}")).collect()
+}
+
+/// Drops the connection with no close, and waits until the broker has its messages back.
+async fn die(fixture: &Fixture, client: Client) {
+    drop(client);
+    wait_until("the client to be gone", async || fixture.riprap.status().await["amqp"]["clients"] == 0).await;
+}
+
+/// Acks until a message is parked, and gives `None`, or until it is sent the poison, and gives what it held then.
+async fn work(fixture: &Fixture, client: &mut Client, handled: &mut Vec<String>) -> Option<usize> {
+    loop {
+        // All that has come is worked on at once, so the poison takes the others with it.
+        let mut held = Vec::new();
+        while let Some(delivery) = client.delivery_within(POLL).await {
+            held.push(delivery);
+        }
+        if held.iter().any(|delivery| delivery.body() == "poison") {
+            return Some(held.len());
+        } else if held.is_empty() && fixture.riprap.status().await["amqp"]["parked"] == 1 {
+            return None;
+        }
+        for delivery in held {
+            client.settle(&delivery, Settlement::Ack).await;
+            handled.push(delivery.body().into());
+        }
+    }
+}
+
+cases!(a_message_that_kills_its_consumer_is_parked_alone:
+    classic = (Kind::Classic, 10, 25),
+    quorum = (Kind::Quorum, 10, 25),
+    one_at_a_time = (Kind::Classic, 1, 9),
+    with_no_prefetch = (Kind::Classic, 0, 9),
+    the_only_message = (Kind::Quorum, 10, 0));
+async fn a_message_that_kills_its_consumer_is_parked_alone((kind, prefetch, count): (Kind, u16, usize)) {
+    let (fixture, mut bodies) = (limited(kind, "").await, good(count));
+    bodies.insert(count / 5, "poison".into());
+    fixture.queue.put(bodies).await;
+    let (mut handled, mut deaths) = (Vec::new(), Vec::new());
+    let mut client = fixture.consumer(prefetch).await;
+    while let Some(held) = within("the poison", work(&fixture, &mut client, &mut handled)).await {
+        deaths.push(held);
+        assert!(deaths.len() <= 8);
+        die(&fixture, client).await;
+        client = fixture.consumer(prefetch).await;
+    }
+    assert_eq!(deaths.last(), Some(&1), "{deaths:?}");
+    assert_eq!((handled.len(), BTreeSet::from_iter(handled)), (count, BTreeSet::from_iter(good(count))));
+    let copy = fixture.only_parked(client).await;
+    assert_eq!(copy.body(), "poison");
+    assert_parked_as(&copy, "crashed", deaths.len() as i64);
+    assert_eq!(copy.text("x-riprap-cause").unwrap(), "killed its consumer");
+    assert!(copy.text("x-riprap-consumer").unwrap().starts_with("tests at 127.0.0.1"));
+    assert_eq!(copy.header("x-riprap-redelivered"), None);
+}
+
+#[tokio::test]
+async fn a_message_that_hangs_its_consumer_until_it_misses_its_heartbeats_is_parked_alone() {
+    let mut fixture = Fixture::new("max_crashes = 3").await;
+    fixture.login.heartbeat = 1;
+    fixture.queue.put(["good", "poison"]).await;
+    let mut client = fixture.consumer(10).await;
+    client.delivery().await;
+    for _ in 0..2 {
+        client.until_closed().await;
+        fixture.queue.wait_for(2).await;
+        client = fixture.consumer(10).await;
+    }
+    assert_eq!(client.take(Settlement::Ack).await.body(), "good");
+    assert_eq!(client.delivery().await.body(), "poison");
+    client.until_closed().await;
+    let _client = fixture.consumer(10).await;
+    fixture.queue.parked().assert_holds(["poison"]).await;
+}
+
+cases!(a_deploy_that_dies_on_everything_parks_at_most_one:
+    classic = (Kind::Classic, good(12)),
+    quorum = (Kind::Quorum, good(12)),
+    identical = (Kind::Quorum, vec!["same".into(); 12]));
+async fn a_deploy_that_dies_on_everything_parks_at_most_one((kind, mut bodies): (Kind, Vec<String>)) {
+    let fixture = limited(kind, "max_crashes = 3").await;
+    fixture.queue.put(bodies.clone()).await;
+    for _ in 0..12 {
+        let mut client = fixture.consumer(4).await;
+        client.delivery().await;
+        client.sync_with(&fixture.queue.name).await;
+        die(&fixture, client).await;
+    }
+    let (mut client, mut found) = (fixture.consumer(4).await, Vec::new());
+    while found.len() < bodies.len() - 1 {
+        found.push(client.take(Settlement::Ack).await.body().to_owned());
+    }
+    wait_until("the last message", async || {
+        found.extend(fixture.queue.parked().drain().await.iter().map(|copy| copy.body().to_owned()));
+        if let Some(delivery) = client.delivery_within(POLL).await {
+            client.settle(&delivery, Settlement::Ack).await;
+            found.push(delivery.body().into());
+        }
+        found.len() == bodies.len()
+    })
+    .await;
+    fixture.assert_none_parked(client).await;
+    found.sort();
+    bodies.sort();
+    assert_eq!(found, bodies);
+}
+
+on_both_kinds!(restarts_during_a_slow_job_park_nothing_and_a_batch_still_fills);
+async fn restarts_during_a_slow_job_park_nothing_and_a_batch_still_fills(kind: Kind) {
+    let fixture = limited(kind, "").await;
+    fixture.queue.put(good(5)).await;
+    for _ in 0..2 {
+        let mut client = fixture.consumer(5).await;
+        for _ in 0..5 {
+            client.delivery().await;
+        }
+        die(&fixture, client).await;
+    }
+    let (mut client, mut batch) = (fixture.consumer(5).await, Vec::new());
+    for _ in 0..5 {
+        batch.push(client.delivery().await);
+    }
+    assert!(batch[1].at - batch[0].at > Duration::from_secs(1), "the first was never alone");
+    for delivery in &batch {
+        assert!(delivery.redelivered);
+        client.settle(delivery, Settlement::Ack).await;
+    }
+    fixture.assert_none_parked(client).await;
+}
+
+#[tokio::test]
+async fn a_clean_close_is_no_crash() {
+    let fixture = Fixture::new("max_crashes = 3").await;
+    fixture.queue.put(["slow"]).await;
+    for _ in 0..8 {
+        let mut client = fixture.consumer(1).await;
+        client.delivery().await;
+        client.close().await;
+    }
+    fixture.queue.assert_holds(["slow"]).await;
+    assert_eq!(fixture.riprap.events("error").len(), 0);
+}
+
+async fn fail_everything(client: &mut Client) -> ! {
+    loop {
+        if let Some(delivery) = client.delivery_within(POLL).await {
+            client.settle(&delivery, Settlement::Requeue).await;
+        }
+    }
+}
+
+cases!(a_consumer_that_fails_everything_gets_no_good_message_parked:
+    classic = (Kind::Classic, 10, false),
+    quorum = (Kind::Quorum, 10, false),
+    classic_on_two_replicas = (Kind::Classic, 1, true),
+    quorum_on_two_replicas = (Kind::Quorum, 1, true));
+async fn a_consumer_that_fails_everything_gets_no_good_message_parked((kind, prefetch, is_apart): (Kind, u16, bool)) {
+    const COUNT: usize = 150;
+    let fixture = limited(kind, "").await;
+    let other = if is_apart { Some(Fixture::around(fixture.queue.clone(), "").await) } else { None };
+    let mut broken = fixture.consumer(prefetch).await;
+    let mut healthy = other.as_ref().unwrap_or(&fixture).consumer(prefetch).await;
+    fixture.queue.put(good(COUNT)).await;
+    let mut handled = BTreeSet::new();
+    let slow_work = async {
+        while handled.len() < COUNT {
+            sleep(Duration::from_millis(15)).await;
+            assert!(handled.insert(healthy.take(Settlement::Ack).await.body().to_owned()));
+        }
+    };
+    tokio::select! {
+        () = slow_work => {}
+        _ = fail_everything(&mut broken) => {}
+    }
+    fixture.riprap.wait_for_log(&["fails its messages and acks none"]).await;
+    healthy.close().await;
+
+    // Once it works again, it has its whole prefetch.
+    fixture.queue.put(good(1 + usize::from(prefetch))).await;
+    broken.take(Settlement::Ack).await;
+    let mut held = Vec::new();
+    for _ in 0..prefetch {
+        held.push(broken.delivery().await);
+    }
+    for delivery in held {
+        broken.settle(&delivery, Settlement::Ack).await;
+    }
+    assert_eq!(fixture.riprap.status().await["amqp"]["queues"][0]["paused_consumers"], 0);
+    fixture.assert_none_parked(broken).await;
+}
+
+on_both_kinds!(a_message_that_every_consumer_fails_is_parked);
+async fn a_message_that_every_consumer_fails_is_parked(kind: Kind) {
+    let fixture = limited(kind, "").await;
+    let (mut one, mut other) = (fixture.consumer(10).await, fixture.consumer(10).await);
+    fixture.queue.put(["bad", "worse"]).await;
+    let parked = fixture.queue.parked();
+    tokio::select! {
+        () = parked.assert_holds(["bad", "worse"]) => {}
+        _ = fail_everything(&mut one) => {}
+        _ = fail_everything(&mut other) => {}
+    }
+}
+
+on_both_kinds!(a_lone_consumer_that_fails_everything_is_not_taken_for_its_own_neighbour);
+async fn a_lone_consumer_that_fails_everything_is_not_taken_for_its_own_neighbour(kind: Kind) {
+    let fixture = Fixture::of(kind, "").await;
+    fixture.queue.put(good(40)).await;
+    let mut client = fixture.consumer(2).await;
+    client.take_many(4 * 40, Settlement::Requeue).await;
+    fixture.queue.parked().wait_for(40).await;
+    fixture.assert_all_settled(client).await;
+    assert_eq!(fixture.riprap.events("error").len(), 0);
+}
+
+#[tokio::test]
+async fn a_rejected_message_is_never_handed_on() {
+    let fixture = Fixture::new("on_reject = 'retry'").await;
+    let (mut rejecting, mut busy) = (fixture.consumer(1).await, fixture.client().await);
+    fixture.queue.put(["invalid"]).await;
+    rejecting.take(Settlement::Reject).await;
+    busy.consume(&fixture.queue.name).await;
+    rejecting.take_many(3, Settlement::Reject).await;
+    fixture.queue.parked().assert_holds(["invalid"]).await;
+    fixture.assert_no_delivery(&mut busy).await;
+}

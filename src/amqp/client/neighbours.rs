@@ -85,7 +85,9 @@ async fn ask(
     // Otherwise a window may have been opened, closed or emptied a moment ago.
     let mut is_settled = true;
     for (count, _) in batch {
-        is_settled &= count.windows <= 1 && connection.depth(&count.queue).await?.consumers as usize <= count.windows;
+        is_settled &= !count.is_repeat
+            && count.windows <= 1
+            && connection.depth(&count.queue).await?.consumers as usize <= count.windows;
     }
     if !is_settled {
         sleep(SETTLING_TIME).await;

@@ -61,6 +61,8 @@ pub struct ConsumerCount {
     pub windows: usize,
     /// Some of those are closed.
     pub has_cancelled: bool,
+    /// The last answer came too early.
+    pub is_repeat: bool,
 }
 
 /// The answer to a [`ConsumerCount`]. The broker counts each window as a consumer.

@@ -69,6 +69,7 @@ impl<'a> HandOff<'a> {
             consumer: consumer.id(),
             queue: consumer.queue().into(),
             windows,
+            is_repeat: consumer.standing().is_counting(),
             has_cancelled: windows > consumer.open_windows().count(),
         }
     }

@@ -204,7 +204,10 @@ impl Simulation {
                     true
                 }
                 6 => it.jobs.pop_front().map(|job| it.park(job, is_up && !is_delayed, history, now)).is_some(),
-                7 => relay.next_consumer_count().map(|it| relay.consumers_counted(&it, found, now)).is_some(),
+                // A count takes time, in which the broker goes on.
+                7 if is_random || !relay.upstream().is_changing_consumers(1) => {
+                    relay.next_consumer_count().map(|it| relay.consumers_counted(&it, found, now)).is_some()
+                }
                 _ => false,
             }
         })

@@ -1,10 +1,12 @@
 //! Calling an HTTP service, and reading what its answer means.
 
+use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+use url::Url;
 
 use crate::config::{self, HttpUrl, Secret};
 use crate::net::http;
@@ -16,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY: usize = 1 << 20;
 /// How much of a failure's body is kept.
 const MAX_EXCERPT: usize = 512;
+/// A shorter value in a query is no key, and hiding it would garble the excerpt.
+const MIN_KEY: usize = 6;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EndpointError {
@@ -49,11 +53,13 @@ pub struct Excerpt {
 }
 
 impl Excerpt {
-    /// An error page may repeat the request's headers, and so its `token`.
-    fn new(status: StatusCode, body: &[u8], token: Option<&str>) -> Self {
+    /// An error page may repeat the request, and so its `token` and any key in the query of its `url`.
+    fn new(status: StatusCode, body: &[u8], token: Option<&str>, url: &Url) -> Self {
+        let sent = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').nth(1)).map(Cow::from);
+        let values = sent.chain(url.query_pairs().map(|(_, value)| value)).filter(|value| value.len() >= MIN_KEY);
         let mut text = String::from_utf8_lossy(body);
-        if let Some(token) = token.filter(|token| !token.is_empty()) {
-            text = text.replace(token, "<hidden>").into();
+        for secret in token.filter(|token| !token.is_empty()).map(Cow::from).into_iter().chain(values) {
+            text = text.replace(&*secret, "<hidden>").into();
         }
         let text = text.trim();
         let start = text.get(..text.floor_char_boundary(MAX_EXCERPT)).unwrap_or_default();
@@ -127,7 +133,7 @@ impl Endpoint {
             500.. => Answer::Failed(status),
             _ => Answer::Refused(status),
         };
-        let excerpt = (answer != Answer::Done).then(|| Excerpt::new(status, &body, token));
+        let excerpt = (answer != Answer::Done).then(|| Excerpt::new(status, &body, token, response.url()));
         Ok((answer, excerpt))
     }
 }
@@ -143,8 +149,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_excerpt_is_one_short_line_of_text_without_the_token() {
-        let excerpt = |body: &[u8]| Excerpt::new(StatusCode::BAD_REQUEST, body, Some("hush")).body;
+    fn an_excerpt_is_one_short_line_of_text_without_secrets() {
+        let url = Url::parse("http://localhost/work?v=1&key=top%2Fsecret").unwrap();
+        let excerpt = |body: &[u8]| Excerpt::new(StatusCode::BAD_REQUEST, body, Some("hush"), &url).body;
+        assert_eq!(excerpt(b"?v=1&key=top%2Fsecret: top/secret"), "?v=1&key=<hidden>: <hidden>");
         assert_eq!(excerpt(b" no\r\n\x1b[0m\xff Bearer hush\n"), "no   [0m\u{fffd} Bearer <hidden>");
         assert_eq!(excerpt("€".repeat(1000).as_bytes()), "€".repeat(MAX_EXCERPT / 3));
     }

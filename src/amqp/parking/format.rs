@@ -126,6 +126,15 @@ pub fn rotated(message: &Message, user: Option<&[u8]>) -> Result<Vec<u8>, Malfor
     Ok(header.encode())
 }
 
+/// The same for an imported message, whose `expiration` is moved as parking would move it.
+pub fn imported(message: &Message, user: Option<&[u8]>) -> Result<Vec<u8>, Malformed> {
+    let (mut header, headers) = unchanged(message, user)?;
+    let Some(expiration) = header.replace(Property::Expiration, None) else { return rotated(message, user) };
+    let mut headers = headers.as_table().without(&[EXPIRATION])?;
+    headers.push(EXPIRATION, Value::string(expiration));
+    Ok(header.encode_with(headers.as_table()))
+}
+
 /// The header frame of a message that a consumer has had, for a copy that the broker will take to be new.
 pub fn redelivered(message: &Message) -> Result<Vec<u8>, Malformed> {
     let header = Header::parse(message.header())?;

@@ -94,7 +94,7 @@ impl<'a> Import<'a> {
     /// Returns the messages that the broker has confirmed.
     async fn publish(&mut self, connection: &mut Connection, batch: Vec<Taken>) -> Result<Vec<Message>, Error> {
         for (_, message) in &batch {
-            connection.publish(self.queue, &format::rotated(message, self.login.user())?, message.body()).await?;
+            connection.publish(self.queue, &format::imported(message, self.login.user())?, message.body()).await?;
         }
         let confirms = connection.confirms().await?;
         let (stored, refused): (Vec<_>, Vec<_>) =

@@ -80,6 +80,15 @@ async fn a_file_is_read_as_editors_and_shells_save_it() {
 }
 
 #[tokio::test]
+async fn an_imported_message_does_not_expire() {
+    let queue = Queue::new(Kind::Classic).await;
+    let line = json!({"version": 1, "body": "urgent", "properties": {"expiration": "0"}});
+    assert_eq!(Dlq::new("import", &queue).with_input(line.to_string()).json().await, json!({"imported": 1}));
+    let [parked] = queue.parked().take().await;
+    assert_eq!(parked.text("x-riprap-expiration").unwrap(), "0");
+}
+
+#[tokio::test]
 async fn bad_lines_are_named_and_nothing_is_imported() {
     let queue = incident(Kind::Classic, 0..0).await;
     let header = json!({"name": "large", "type": "string", "value": "x".repeat(200_000)});

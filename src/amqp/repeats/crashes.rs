@@ -3,6 +3,8 @@
 //! Any consumer dies now and then, so a message becomes a *suspect* only at its second crash. Suspects are delivered
 //! one at a time, and each further crash is blamed on one of them. A bad deploy dies on every message, so riprap parks
 //! only one suspect without *proof* that the consumer works: that it had acked other messages before it died.
+//! Consumers that are killed whatever they hold give that proof too. So there is none for a while after a blamed
+//! message has been acked after all.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -28,6 +30,8 @@ const WITHOUT_PROOF: u32 = 2;
 const RECENT: Duration = Duration::from_secs(5);
 /// There can be no proof while a suspect blocks its queue, so one may be parked this often without.
 const UNBLOCK_EVERY: Duration = Duration::from_secs(10 * 60);
+/// How long a queue has no proof after a message was blamed wrongly.
+const DOUBT_FOR: Duration = Duration::from_secs(10 * 60);
 
 /// A message that a client held when it died. Plain data.
 pub struct HeldMessage {
@@ -62,6 +66,7 @@ struct State {
 }
 
 struct Record {
+    queue: Key,
     suspect: Suspect,
     /// How many crashes came while the client held nothing else.
     alone: u32,
@@ -76,6 +81,8 @@ struct QueueRecord {
     last_proof: Option<Instant>,
     /// When a message was parked without proof, if none has come since.
     unproven_parking: Option<Instant>,
+    /// When a message was last acked that had been all that a dying client held.
+    wrong_blame: Option<Instant>,
 }
 
 impl Default for Crashes {
@@ -98,7 +105,7 @@ impl Crashes {
     pub fn record(&self, messages: &[HeldMessage], total: usize, working: &HashSet<Key>, now: Instant) -> HashSet<Key> {
         let (state, mut counted, mut suspected) = (&mut *self.0.lock(), HashSet::new(), HashSet::new());
         for held in messages.iter().filter(|held| counted.insert(held.digest)) {
-            let mut record = state.messages.remove(&held.digest).unwrap_or_else(|| Record::new(now));
+            let mut record = state.messages.remove(&held.digest).unwrap_or_else(|| Record::new(&held.queue, now));
             record.suspect.crashes = record.suspect.crashes.saturating_add(1);
             record.suspect.history.failed(Cause::Crashed, held.codes.clone());
             record.last_crash = now;
@@ -107,8 +114,9 @@ impl Crashes {
                 suspected.insert(held.queue.clone());
             }
             state.messages.insert(held.digest, record);
-            if working.contains(&held.queue) {
-                state.queues.insert(held.queue.clone(), QueueRecord { last_proof: Some(now), unproven_parking: None });
+            if working.contains(&held.queue) && state.takes_proof(&held.queue, now) {
+                let queue = QueueRecord { last_proof: Some(now), ..QueueRecord::default() };
+                state.queues.insert(held.queue.clone(), queue);
             }
         }
         // The client has several suspects only if it took too long over the first.
@@ -132,13 +140,30 @@ impl Crashes {
         Some(Suspect { verdict: suspect.verdict.take(), ..suspect.clone() })
     }
 
-    /// The message was acked or parked.
+    /// Whether acks of the queue's other messages would show that its consumer works.
+    pub fn takes_proof(&self, queue: &Key, now: Instant) -> bool {
+        self.0.lock().takes_proof(queue, now)
+    }
+
+    pub fn acked(&self, digest: Digest, now: Instant) {
+        let state = &mut *self.0.lock();
+        if let Some(record) = state.messages.remove(&digest).filter(|record| record.alone > 0) {
+            let queue = state.queues.remove(&record.queue).unwrap_or_default();
+            state.queues.insert(record.queue, QueueRecord { last_proof: None, wrong_blame: Some(now), ..queue });
+        }
+    }
+
+    /// The message has left its queue.
     pub fn forget(&self, digest: Digest) {
         self.0.lock().messages.remove(&digest);
     }
 }
 
 impl State {
+    fn takes_proof(&self, queue: &Key, now: Instant) -> bool {
+        self.queues.peek(queue).and_then(|queue| queue.wrong_blame).is_none_or(|at| at + DOUBT_FOR <= now)
+    }
+
     fn blame(&mut self, held: &HeldMessage, was_alone: bool) {
         let Some(record) = self.messages.peek_mut(&held.digest) else { return };
         record.suspect.blamed = record.suspect.blamed.saturating_add(1);
@@ -162,9 +187,9 @@ impl State {
 }
 
 impl Record {
-    fn new(now: Instant) -> Self {
+    fn new(queue: &Key, now: Instant) -> Self {
         let suspect = Suspect { crashes: 0, blamed: 0, history: History::new(now), verdict: None };
-        Self { suspect, alone: 0, suspected_at: now, last_crash: now, was_judged: false }
+        Self { queue: queue.clone(), suspect, alone: 0, suspected_at: now, last_crash: now, was_judged: false }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Recognises a message when it is delivered again.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use ring::digest::{Context, SHA256};
 
 use crate::amqp::message::Message;
@@ -8,7 +10,20 @@ use crate::amqp::wire::{Header, Property};
 
 /// Identical messages in one queue share it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Digest([u8; 16]);
+pub struct Digest {
+    content: [u8; 16],
+    id: IdDigest,
+}
+
+/// Messages in one queue that have the same `message_id` share it. It can be taken before the body has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IdDigest(u64);
+
+impl IdDigest {
+    pub fn of(vhost: &[u8], queue: &[u8], header: &Header<'_>) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one((vhost, queue, header.get(Property::MessageId))))
+    }
+}
 
 impl Digest {
     /// It leaves out whatever a redelivery, or a copy that riprap makes, may change. `None` for part of a message.
@@ -36,12 +51,16 @@ impl Digest {
         for (name, value) in entries {
             [name, &[value.kind], value.bytes].into_iter().for_each(&mut add);
         }
-        hash.finish().as_ref().first_chunk().copied().map(Self)
+        Some(Self { content: *hash.finish().as_ref().first_chunk()?, id: IdDigest::of(vhost, queue, &header) })
+    }
+
+    pub fn id(self) -> IdDigest {
+        self.id
     }
 
     #[cfg(test)]
     pub fn numbered(number: usize) -> Self {
-        Self((number as u128).to_le_bytes())
+        Self { content: (number as u128).to_le_bytes(), id: IdDigest(number as u64) }
     }
 }
 

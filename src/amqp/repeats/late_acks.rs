@@ -1,12 +1,15 @@
 //! Acks for deliveries that a lost broker connection took with it. Each settles one redelivery of its message.
+//!
+//! The redelivery may go to another replica and leave the ack unused. So a new message with the same id voids the ack.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use super::Digest;
+use super::{Digest, IdDigest};
 use crate::amqp::message::Message;
 use crate::amqp::parking::format;
 use crate::amqp::wire::{Header, Property};
@@ -18,10 +21,19 @@ const LIFETIME: Duration = Duration::from_secs(15 * 60);
 const ACK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct LateAcks(Arc<Mutex<State>>);
+pub struct LateAcks(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    /// Spares each first delivery the lock. It is written under the lock.
+    has_any: AtomicBool,
+}
 
 struct State {
     messages: LruCache<Digest, Counts>,
+    /// Counts are valid while their id has their generation here.
+    generations: LruCache<IdDigest, u64>,
+    last_generation: u64,
     last_ack: Option<Instant>,
 }
 
@@ -31,6 +43,7 @@ struct Counts {
     held: u32,
     acked: u32,
     until: Instant,
+    generation: u64,
 }
 
 /// Stands for a lost delivery while its client holds it.
@@ -52,7 +65,9 @@ pub enum Redelivery {
 
 impl Default for LateAcks {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(State { messages: LruCache::new(MAX_MESSAGES), last_ack: None })))
+        let (messages, generations) = (LruCache::new(MAX_MESSAGES), LruCache::new(MAX_MESSAGES));
+        let state = Mutex::new(State { messages, generations, last_generation: 0, last_ack: None });
+        Self(Arc::new(Shared { state, has_any: AtomicBool::new(false) }))
     }
 }
 
@@ -67,26 +82,42 @@ impl LateAcks {
         })
     }
 
+    #[inline]
     pub fn is_empty(&self, now: Instant) -> bool {
-        let messages = &mut self.0.lock().messages;
+        !self.0.has_any.load(Ordering::Acquire) || self.expire(now)
+    }
+
+    /// Returns whether nothing is left.
+    fn expire(&self, now: Instant) -> bool {
+        let messages = &mut self.0.state.lock().messages;
         while messages.iter().next().is_some_and(|(_, oldest)| oldest.until <= now) {
             messages.remove_lru();
         }
+        self.0.has_any.store(!messages.is_empty(), Ordering::Release);
         messages.is_empty()
+    }
+
+    /// The broker has delivered a message for the first time.
+    pub fn void(&self, id: IdDigest) {
+        self.0.state.lock().generations.remove(&id);
     }
 
     /// The broker has requeued a message that a client holds.
     pub fn lost(&self, digest: Digest, now: Instant) -> Receipt {
-        let messages = &mut self.0.lock().messages;
-        let earlier = messages.remove(&digest).filter(|counts| now < counts.until);
+        let State { messages, generations, last_generation, .. } = &mut *self.0.state.lock();
+        *last_generation += 1;
+        let generation = generations.remove(&digest.id()).unwrap_or(*last_generation);
+        generations.insert(digest.id(), generation);
+        let earlier = messages.remove(&digest).filter(|counts| now < counts.until && counts.generation == generation);
         let (held, acked) = earlier.map_or((0, 0), |counts| (counts.held, counts.acked));
-        messages.insert(digest, Counts { held: held.saturating_add(1), acked, until: now + LIFETIME });
+        messages.insert(digest, Counts { held: held.saturating_add(1), acked, until: now + LIFETIME, generation });
+        self.0.has_any.store(true, Ordering::Release);
         Receipt { late_acks: self.clone(), digest }
     }
 
     /// What to do with a redelivery that was `received` then.
     pub fn check(&self, digest: Digest, received: Instant, now: Instant) -> Redelivery {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.0.state.lock();
         let until = state.last_ack.map_or(received, |last_ack| last_ack.max(received)) + ACK_TIMEOUT;
         let verdict = state.update(digest, |counts| match counts {
             _ if counts.until <= now => Redelivery::Deliver,
@@ -108,17 +139,17 @@ impl LateAcks {
 impl State {
     fn update<T>(&mut self, digest: Digest, change: impl FnOnce(&mut Counts) -> T) -> Option<T> {
         let counts = self.messages.peek_mut(&digest)?;
-        let result = change(counts);
-        if counts.held == 0 && counts.acked == 0 {
+        let result = (self.generations.peek(&digest.id()) == Some(&counts.generation)).then(|| change(counts));
+        if result.is_none() || counts.held == 0 && counts.acked == 0 {
             self.messages.remove(&digest);
         }
-        Some(result)
+        result
     }
 }
 
 impl Receipt {
     pub fn acked(self, now: Instant) {
-        let state = &mut *self.late_acks.0.lock();
+        let state = &mut *self.late_acks.0.state.lock();
         state.last_ack = Some(now);
         state.update(self.digest, |counts| counts.acked = counts.acked.saturating_add((counts.held > 0).into()));
     }
@@ -126,7 +157,7 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        self.late_acks.0.lock().update(self.digest, |counts| counts.held = counts.held.saturating_sub(1));
+        self.late_acks.0.state.lock().update(self.digest, |counts| counts.held = counts.held.saturating_sub(1));
     }
 }
 
@@ -150,6 +181,15 @@ mod tests {
         acks.lost(digest, now).acked(now);
         assert_eq!(acks.check(digest, now + LIFETIME, now + LIFETIME), Redelivery::Deliver);
         assert!(acks.is_empty(now + LIFETIME));
+    }
+
+    #[test]
+    fn a_new_message_with_the_same_id_voids_the_ack_for_good() {
+        let (acks, digest, now) = (LateAcks::default(), Digest::numbered(1), Instant::now());
+        acks.lost(digest, now).acked(now);
+        acks.void(digest.id());
+        drop(acks.lost(digest, now));
+        assert_eq!(acks.check(digest, now, now), Redelivery::Deliver);
     }
 
     #[test]

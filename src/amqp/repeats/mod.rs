@@ -8,7 +8,7 @@ mod hand_offs;
 mod late_acks;
 
 pub use crashes::{Crashes, HeldMessage, Suspect};
-pub use digest::Digest;
+pub use digest::{Digest, IdDigest};
 pub use hand_offs::HandOffs;
 pub use late_acks::{LateAcks, Receipt, Redelivery};
 

@@ -98,6 +98,23 @@ async fn a_message_that_hangs_its_consumer_until_it_misses_its_heartbeats_is_par
     fixture.queue.parked().assert_holds(["poison"]).await;
 }
 
+#[tokio::test]
+async fn clean_closes_over_one_message_do_not_take_those_behind_it_to_the_delivery_limit() {
+    let fixture = limited(Kind::Quorum, "").await;
+    fixture.queue.put(["poison", "good 0", "good 1"]).await;
+    for _ in 0..3 {
+        fixture.queue.wait_for(3).await;
+        let mut client = fixture.consumer(10).await;
+        for _ in 0..3 {
+            client.delivery().await;
+        }
+        client.close().await;
+    }
+    fixture.queue.wait_for(2).await;
+    let left = fixture.consumer(10).await.take_many(2, Settlement::Ack).await;
+    assert_eq!(Vec::from_iter(left.iter().map(|it| it.body())), good(2));
+}
+
 cases!(a_deploy_that_dies_on_everything_parks_at_most_one:
     classic = (Kind::Classic, good(12)),
     quorum = (Kind::Quorum, good(12)),

@@ -82,6 +82,24 @@ async fn only_a_message_that_is_surely_the_acked_one_is_kept_from_its_consumer()
 }
 
 #[tokio::test]
+async fn an_ack_whose_redelivery_went_elsewhere_does_not_settle_a_later_message() {
+    let (fixture, relay) = relayed(Kind::Classic).await;
+    fixture.queue.put([with_id("job")]).await;
+    let mut client = fixture.consumer(10).await;
+    let first = client.delivery().await;
+    relay.go_down();
+    fixture.riprap.wait_for_log(&["lost its broker"]).await;
+    client.settle(&first, Settlement::Ack).await;
+    fixture.queue.wait_for(1).await;
+    let [_] = fixture.queue.take().await;
+    relay.heal();
+    fixture.queue.put([with_id("job")]).await;
+    assert!(!client.delivery().await.redelivered);
+    drop(client);
+    assert!(fixture.consumer(10).await.delivery().await.redelivered);
+}
+
+#[tokio::test]
 async fn a_publish_that_is_sent_again_is_marked_if_the_mark_fits() {
     let (mut fixture, relay) = relayed(Kind::Classic).await;
     fixture.login.frame_max = 8192;

@@ -17,6 +17,9 @@ use crate::amqp::relay::{DeliveryId, PeerQuery};
 use crate::amqp::retry::{Cause, History, Policy};
 use crate::config::OnReject;
 
+/// A copy changes a message's place in its queue, so a clean close makes one only after this many deliveries.
+const REPEATED_CLOSES: u64 = 2;
+
 pub(super) struct Failures<'a> {
     unsettled: &'a mut Unsettled,
     /// Distinguishes channels that reuse a number.
@@ -209,10 +212,7 @@ impl<'a> Failures<'a> {
     /// The client has crashed. A message that a quorum queue has counted a delivery against goes back as a copy, so
     /// that further crashes do not take it to the delivery limit.
     pub fn give_back_counted(&mut self) {
-        let is_counted = |delivery: &Delivery| {
-            delivery.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0)
-                && delivery.message.as_ref().is_some_and(|it| it.is_complete() && format::delivery_count(it) > 0)
-        };
+        let is_counted = |delivery: &Delivery| has_used(delivery, 1);
         let deliveries = self.unsettled.deliveries();
         let waiting = deliveries.all_waiting().filter(|it| is_counted(it) && !it.state.is_leaving()).map(|it| it.tag);
         let (waiting, held) = (Vec::from_iter(waiting), deliveries.held_where(is_counted));
@@ -220,6 +220,18 @@ impl<'a> Failures<'a> {
         all.extend(waiting.into_iter().filter_map(|tag| Some(self.unsettled.take_waiting(tag)?.0)));
         all.sort_by_key(|delivery| delivery.tag);
         all.into_iter().for_each(|delivery| self.give_back(delivery));
+    }
+
+    /// The client is closing, perhaps again and again over the oldest message that it holds. The delivery limit is to
+    /// take that one, and none that was only prefetched with it.
+    pub fn give_back_prefetched(&mut self) {
+        let deliveries = self.unsettled.deliveries();
+        let (oldest, counted) = (deliveries.oldest_held(), deliveries.held_where(|it| has_used(it, REPEATED_CLOSES)));
+        for tag in counted.into_iter().filter(|&tag| Some(tag) != oldest) {
+            if let Some(delivery) = self.unsettled.take_held(tag) {
+                self.give_back(delivery);
+            }
+        }
     }
 
     /// From now on, riprap's own settlements would be a part of the client's transaction. The deliveries that the client
@@ -355,4 +367,10 @@ impl<'a> Failures<'a> {
             }
         }
     }
+}
+
+/// Whether a quorum queue has counted this many `deliveries` against a message that riprap can copy.
+fn has_used(delivery: &Delivery, deliveries: u64) -> bool {
+    delivery.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0)
+        && delivery.message.as_ref().is_some_and(|it| it.is_complete() && format::delivery_count(it) >= deliveries)
 }

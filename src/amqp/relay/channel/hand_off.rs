@@ -46,7 +46,8 @@ impl<'a> HandOff<'a> {
         let since = delivery.history.as_ref().map_or(self.cx.now, |history| history.first_failure());
         // A message that comes back to the consumer that it was taken from has fared no better elsewhere.
         let has_circled = |digest| {
-            hand_offs.is_exhausted(digest) || !is_on_trial && hand_offs.was_taken_from(digest, consumer.id().0)
+            hand_offs.is_exhausted(digest)
+                || !standing.may_get_own_back() && hand_offs.was_taken_from(digest, consumer.id().0)
         };
         (failure.requeue && failure.cause == Cause::Quick && consumer.may_be_suspended())
             && (is_on_trial || is_last && standing.is_doubted(since, self.cx.now))

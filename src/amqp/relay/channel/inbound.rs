@@ -5,7 +5,7 @@ use std::mem;
 use super::consumer::Consumer;
 use super::delivery::{Delivery, DeliveryState};
 use super::prefetch::Prefetch;
-use super::redeliveries::may_be_known;
+use super::redeliveries::{may_be_known, void_late_acks};
 use super::settlement::Settlement;
 use super::unsettled::Unsettled;
 use super::{BrokerTag, ClientTag, Context};
@@ -164,6 +164,7 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
     (delivery.window, delivery.redelivered) = (window, redelivered);
     let policy = consumer.map_or_else(|| unsettled.consumers().policy_of_ended(window), Consumer::policy);
     delivery.policy = policy.filter(|_| !unsettled.is_transactional()).cloned();
+    void_late_acks(&delivery, header, cx);
 
     // A quorum queue can deliver after `cancel-ok`. If the consumer tag is the client's own, the client gets the
     // message, as it would without riprap.

@@ -266,6 +266,10 @@ impl Channel {
         if !matches!(self.state, ChannelState::Opening | ChannelState::Open) {
             return;
         }
+        // A single active consumer's successor would overtake what it held.
+        if !self.unsettled.is_transactional() && !self.unsettled.consumers().iter().any(Consumer::is_sole) {
+            self.failures(cx).give_back_prefetched();
+        }
         self.failures(cx).give_back_unseen();
         let is_due = |it: &&Delivery| it.state.is_leaving() || matches!(it.state, DeliveryState::Withheld(_));
         let has_backlog = self.unsettled.deliveries().all_waiting().filter(is_due).count() >= BACKLOG;

@@ -8,8 +8,9 @@ use super::delivery::{Delivery, DeliveryState, Failure, Mark};
 use super::failures::Failures;
 use super::settlement::Settlement;
 use super::unsettled::Unsettled;
-use crate::amqp::repeats::{Digest, LateAcks, Redelivery};
+use crate::amqp::repeats::{Digest, IdDigest, LateAcks, Redelivery};
 use crate::amqp::retry::Cause;
+use crate::amqp::wire::Header;
 
 /// How often a redelivery looks whether its earlier delivery has been settled, which any client may hold.
 const ACK_RECHECK: Duration = Duration::from_millis(100);
@@ -32,6 +33,18 @@ pub(super) fn may_be_known(delivery: &Delivery, cx: &Context) -> bool {
     delivery.redelivered
         && delivery.policy.is_some()
         && !(repeats.crashes.is_empty(cx.now) && repeats.late_acks.is_empty(cx.now))
+}
+
+/// If a new message is delivered again, an ack that an earlier one left unused must not settle it.
+#[inline]
+pub(super) fn void_late_acks(delivery: &Delivery, header: &[u8], cx: &Context) {
+    let late_acks = &cx.shared.repeats.late_acks;
+    if !delivery.redelivered
+        && !late_acks.is_empty(cx.now)
+        && let (Some(policy), Ok(header)) = (&delivery.policy, Header::parse(header))
+    {
+        late_acks.void(IdDigest::of(&cx.info.login.vhost, &policy.queue, &header));
+    }
 }
 
 impl<'a> Redeliveries<'a> {
@@ -87,12 +100,17 @@ impl<'a> Redeliveries<'a> {
         self.unsettled.note_failure(&mut delivery);
         if is_guilty {
             self.failures().give_up(delivery, Failure { cause: Cause::Crashed, requeue: true });
-        } else if blamed > 0 && lets_overtake {
+        } else if blamed > 0 && lets_overtake && self.takes_proof(&delivery) {
             let pause = BLAME_PAUSE.saturating_mul(blamed).min(MAX_BLAME_PAUSE);
             self.failures().wait(delivery, DeliveryState::Suspected { is_due: false }, Some(pause));
         } else {
             self.await_turn(delivery);
         }
+    }
+
+    fn takes_proof(&self, delivery: &Delivery) -> bool {
+        let (crashes, cx) = (&self.cx.shared.repeats.crashes, &self.cx);
+        delivery.policy.as_ref().is_some_and(|policy| crashes.takes_proof(&cx.key(&policy.queue), cx.now))
     }
 
     pub fn await_turn(&mut self, delivery: Delivery) {

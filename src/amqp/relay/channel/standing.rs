@@ -29,6 +29,8 @@ pub(super) struct Standing {
     /// The time of the latest answer, and whether it found others.
     last_count: Option<(Instant, bool)>,
     must_hand_back: bool,
+    /// A suspension has ended for lack of other consumers since its last ack.
+    was_left_alone: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -69,7 +71,7 @@ impl Standing {
 
     #[inline]
     pub fn acked(&mut self, now: Instant) {
-        (self.last_ack, self.failures, self.suspensions) = (Some(now), 0, 0);
+        (self.last_ack, self.failures, self.suspensions, self.was_left_alone) = (Some(now), 0, 0, false);
         self.reinstate();
     }
 
@@ -81,6 +83,11 @@ impl Standing {
     pub fn is_doubted(&self, since: Instant, now: Instant) -> bool {
         self.last_ack.is_none_or(|last_ack| last_ack <= since && self.failures >= FAILURES)
             && self.last_count.is_none_or(|(at, has_others)| has_others || at + ALONE_FOR <= now)
+    }
+
+    /// Whether the messages that it handed back may have returned without meeting another consumer.
+    pub fn may_get_own_back(&self) -> bool {
+        self.is_on_probation() || self.was_left_alone
     }
 
     pub fn is_counting(&self) -> bool {
@@ -111,6 +118,7 @@ impl Standing {
         self.last_count = Some((now, has_others));
         let has_failed = self.count.take() == Some(Count::AfterFailure) && self.failures > 0;
         if !has_others {
+            self.was_left_alone |= self.is_on_probation();
             self.reinstate();
         } else if has_failed {
             self.pause(now, rng);

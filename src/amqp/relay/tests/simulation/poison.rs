@@ -266,6 +266,22 @@ fn restarts_during_slow_jobs_park_nothing() {
 }
 
 #[test]
+fn a_worker_that_is_killed_on_a_timer_gets_at_most_one_parked() {
+    crate::seeds::each(6, |seed| {
+        let mut test = Scenario::new(seed, "", good(25));
+        test.add(Style::InOrder, Fault::None, 4);
+        while !test.sim.is_finished() {
+            let end = test.sim.now + TICK * (6 + 2 * (seed as u32 % 3));
+            test.run_until(|it| it.sim.now >= end);
+            test.die(0);
+            test.workers[0].idle = 0;
+            assert!(test.deaths < 500, "{} acks", test.handled.len());
+        }
+        assert!(test.parked() <= 1, "{} are parked", test.parked());
+    });
+}
+
+#[test]
 fn an_ordered_queue_keeps_its_order_and_is_unblocked() {
     crate::seeds::each(3, |seed| {
         let bodies = mixed(seed, 6, 3);

@@ -99,20 +99,18 @@ async fn a_message_that_hangs_its_consumer_until_it_misses_its_heartbeats_is_par
 }
 
 #[tokio::test]
-async fn clean_closes_over_one_message_do_not_take_those_behind_it_to_the_delivery_limit() {
+async fn clean_closes_do_not_take_messages_to_the_delivery_limit() {
     let fixture = limited(Kind::Quorum, "").await;
-    fixture.queue.put(["poison", "good 0", "good 1"]).await;
-    for _ in 0..3 {
-        fixture.queue.wait_for(3).await;
+    fixture.queue.put(good(3)).await;
+    for _ in 0..5 {
         let mut client = fixture.consumer(10).await;
         for _ in 0..3 {
             client.delivery().await;
         }
         client.close().await;
+        fixture.queue.wait_for(3).await;
     }
-    fixture.queue.wait_for(2).await;
-    let left = fixture.consumer(10).await.take_many(2, Settlement::Ack).await;
-    assert_eq!(Vec::from_iter(left.iter().map(|it| it.body())), good(2));
+    fixture.queue.assert_holds(["good 0", "good 1", "good 2"]).await;
 }
 
 cases!(a_deploy_that_dies_on_everything_parks_at_most_one:

@@ -17,7 +17,7 @@ use crate::amqp::relay::{DeliveryId, PeerQuery};
 use crate::amqp::retry::{Cause, History, Policy};
 use crate::config::OnReject;
 
-/// A copy changes a message's place in its queue, so a clean close makes one only after this many deliveries.
+/// A clean close counts as a crash if a quorum queue has counted this many deliveries against a message already.
 const REPEATED_CLOSES: u64 = 2;
 
 pub(super) struct Failures<'a> {
@@ -34,7 +34,7 @@ impl<'a> Failures<'a> {
 
     pub fn fail(&mut self, mut delivery: Delivery, policy: &Policy, requeue: bool) {
         if requeue && self.consumer(&delivery).is_none() {
-            return self.requeue(delivery);
+            return self.abandon(delivery);
         }
         delivery.message.take_if(|message| !message.is_complete());
         self.unsettled.note_failure(&mut delivery);
@@ -120,7 +120,7 @@ impl<'a> Failures<'a> {
 
     fn pause(&mut self, delivery: Delivery, failure: Failure, pause: Duration) {
         if self.consumer(&delivery).is_none() {
-            return self.requeue(delivery);
+            return self.abandon(delivery);
         }
         self.wait(delivery, DeliveryState::Backoff(failure), Some(pause));
         // Past `max_hold`, start parking now, so that an immediate close waits for it.
@@ -184,10 +184,15 @@ impl<'a> Failures<'a> {
         }
     }
 
-    /// Lets go of a waiting delivery whose consumer has ended. A requeue counts as a delivery, which only a message that
-    /// the client has had may be charged.
+    /// Lets go of a delivery whose consumer has ended. A requeue counts as a delivery, which only a message that the
+    /// client has had may be charged, and not again and again: some libraries nack what they prefetched as they close.
     fn abandon(&mut self, delivery: Delivery) {
-        if delivery.is_unseen() { self.give_back(delivery) } else { self.requeue(delivery) }
+        let has_consumed = delivery.window.is_some();
+        if delivery.is_unseen() || has_consumed && has_used(&delivery, REPEATED_CLOSES) {
+            self.give_back(delivery)
+        } else {
+            self.requeue(delivery)
+        }
     }
 
     /// Abandons the deliveries with these `tags`, apart from those that are on their way out already.
@@ -222,16 +227,11 @@ impl<'a> Failures<'a> {
         all.into_iter().for_each(|delivery| self.give_back(delivery));
     }
 
-    /// The client is closing, perhaps again and again over the oldest message that it holds. The delivery limit is to
-    /// take that one, and none that was only prefetched with it.
-    pub fn give_back_prefetched(&mut self) {
+    /// Whether clients keep closing over one of these messages, so that a delivery limit would soon take it.
+    pub fn has_repeated_closes(&self) -> bool {
         let deliveries = self.unsettled.deliveries();
-        let (oldest, counted) = (deliveries.oldest_held(), deliveries.held_where(|it| has_used(it, REPEATED_CLOSES)));
-        for tag in counted.into_iter().filter(|&tag| Some(tag) != oldest) {
-            if let Some(delivery) = self.unsettled.take_held(tag) {
-                self.give_back(delivery);
-            }
-        }
+        let waiting = deliveries.all_waiting().filter(|it| !it.state.is_leaving() && !it.is_unseen());
+        deliveries.all_held().chain(waiting).any(|delivery| has_used(delivery, REPEATED_CLOSES))
     }
 
     /// From now on, riprap's own settlements would be a part of the client's transaction. The deliveries that the client

@@ -266,9 +266,14 @@ impl Channel {
         if !matches!(self.state, ChannelState::Opening | ChannelState::Open) {
             return;
         }
-        // A single active consumer's successor would overtake what it held.
-        if !self.unsettled.is_transactional() && !self.unsettled.consumers().iter().any(Consumer::is_sole) {
-            self.failures(cx).give_back_prefetched();
+        // Some libraries close cleanly as an exception unwinds.
+        if !self.has_crashed && self.failures(cx).has_repeated_closes() {
+            if !cx.is_stopping() {
+                let mut crash = Crash::default();
+                self.describe_crash(&mut crash, cx);
+                crash.record(cx);
+            }
+            self.client_crashed(cx);
         }
         self.failures(cx).give_back_unseen();
         let is_due = |it: &&Delivery| it.state.is_leaving() || matches!(it.state, DeliveryState::Withheld(_));

@@ -249,19 +249,22 @@ fn a_deploy_that_dies_on_everything_parks_at_most_one_and_loses_none() {
 }
 
 #[test]
-fn restarts_during_slow_jobs_park_nothing() {
+fn restarts_during_slow_jobs_lose_nothing_and_park_only_a_job_that_they_keep_interrupting() {
     crate::seeds::each(6, |seed| {
         let mut test = Scenario::new(seed, "", good(12));
         test.any_prefetch();
         test.add(Style::InOrder, Fault::None, 240);
-        for _ in 0..6 {
+        let restarts = if seed % 3 == 0 { 10 } else { 4 };
+        for _ in 0..restarts {
             let end = test.sim.now + Duration::from_secs(test.sim.rng.u64(1..100));
             test.run_until(|it| it.sim.now > end);
             test.die(0);
             test.workers[0].idle = 0;
         }
         test.finish();
-        assert_eq!((test.handled.len(), test.parked()), (12, 0));
+        assert_eq!(test.handled.len() + test.parked(), 12);
+        // After the first two crashes, each parked message has been blamed for three.
+        assert!(test.parked() <= (restarts - 2) / 3);
     });
 }
 

@@ -13,7 +13,7 @@ use crate::amqp::parking::Services;
 use crate::amqp::relay::{ConsumerCount, QueueConsumers};
 use crate::net::until;
 
-const TIMEOUT: Duration = Duration::from_secs(4);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long the broker is given to apply the client's latest consumes, cancels and settlements.
 const SETTLING_TIME: Duration = Duration::from_millis(250);
 /// The connection is closed after this long without work.
@@ -56,13 +56,16 @@ async fn run(services: Services, mut questions: UnboundedReceiver<Question>, ans
             until(slot.as_ref().map(|_| Instant::now() + IDLE), questions.recv_many(&mut batch, BATCH)).await;
         let mut answers = vec![QueueConsumers::default(); batch.len()];
         let is_useful = !batch.is_empty()
-            && matches!(timeout(TIMEOUT, ask(&services, &mut slot, &batch, &mut answers)).await, Ok(Ok(())));
+            && matches!(
+                timeout(ConsumerCount::TIMEOUT, ask(&services, &mut slot, &batch, &mut answers)).await,
+                Ok(Ok(()))
+            );
         for ((count, _), found) in batch.into_iter().zip(answers) {
             // Sending fails only when the client has gone.
             let _ = answered.send((count, found));
         }
         if let Some(connection) = slot.take_if(|_| !is_useful) {
-            let _ = timeout(TIMEOUT, connection.close()).await;
+            let _ = timeout(CLOSE_TIMEOUT, connection.close()).await;
         }
         if received == Some(0) {
             return;
@@ -77,7 +80,8 @@ async fn ask(
     answers: &mut [QueueConsumers],
 ) -> Result<(), Error> {
     let (Some((_, login)), began) = (batch.last(), Instant::now()) else { return Ok(()) };
-    let options = Options { name: "riprap consumer count", blocked_timeout: TIMEOUT, on_blocked: Box::new(drop) };
+    let options =
+        Options { name: "riprap consumer count", blocked_timeout: ConsumerCount::TIMEOUT, on_blocked: Box::new(drop) };
     let connection = match slot {
         Some(connection) => connection,
         None => slot.insert(Connection::open(&services.dialler, login, options).await?),

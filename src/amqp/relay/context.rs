@@ -65,6 +65,11 @@ pub struct ConsumerCount {
     pub is_repeat: bool,
 }
 
+impl ConsumerCount {
+    /// Without an answer good messages may be parked, so even an overloaded broker is waited for.
+    pub const TIMEOUT: Duration = Duration::from_secs(30);
+}
+
 /// The answer to a [`ConsumerCount`]. The broker counts each window as a consumer.
 #[derive(Clone, Copy, Default)]
 pub struct QueueConsumers {

@@ -11,7 +11,7 @@ impl Relay {
         let mut crash = Crash::default();
         self.channels.values().for_each(|channel| channel.describe_crash(&mut crash, &self.cx));
         crash.record(&self.cx);
-        self.channels.values_mut().for_each(|channel| channel.client_crashed(&mut self.cx));
+        self.channels.values_mut().for_each(Channel::client_crashed);
     }
 
     #[inline]

@@ -35,7 +35,8 @@ impl<'a> HandOff<'a> {
             return Some(delivery);
         };
         self.count(consumer.id(), delivery.window);
-        let until = Some(self.cx.now + PARKING_GRACE);
+        let latest = delivery.hold_until().map(|end| end.max(self.cx.now + PARKING_GRACE));
+        let until = latest.into_iter().chain([self.cx.now + ConsumerCount::TIMEOUT]).min();
         self.unsettled.wait(delivery, DeliveryState::AwaitingCount { failure, is_last }, until, self.cx);
         None
     }

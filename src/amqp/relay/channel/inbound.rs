@@ -50,6 +50,8 @@ pub(super) struct Destination<'a> {
     pub prefetch: &'a Prefetch,
     /// If not, the broker has requeued what it sent, or is about to.
     pub accepts_deliveries: bool,
+    /// The client is gone, so they are only taken to be given back.
+    pub is_collecting: bool,
 }
 
 impl Inbound {
@@ -150,7 +152,7 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
     let Method::Deliver { consumer: name, tag, redelivered, exchange, routing_key } = deliver else {
         return Sink::Discard;
     };
-    let Destination { unsettled, prefetch, accepts_deliveries } = to;
+    let Destination { unsettled, prefetch, accepts_deliveries, is_collecting } = to;
     let window = unsettled.consumers().window(name);
     let consumer = unsettled.consumers().of(window);
     let acks = consumer.is_none_or(Consumer::acks);
@@ -168,12 +170,17 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
 
     // A quorum queue can deliver after `cancel-ok`. If the consumer tag is the client's own, the client gets the
     // message, as it would without riprap.
-    let may_take = prefetch.has_room(unsettled.deliveries().consumed()) && consumer.is_some() == window.is_some();
+    let may_take = !is_collecting
+        && prefetch.has_room(unsettled.deliveries().consumed())
+        && consumer.is_some() == window.is_some();
     let must_wait = delivery.policy.is_some() && cx.isolation.holds_back() || may_be_known(&delivery, cx);
     let mut is_streamed = !acks || (may_take && !must_wait && consumer.is_none_or(Consumer::has_room));
     let cost = size.saturating_add(header.len() as u64);
     let mut reserved = (delivery.policy.is_some() || !is_streamed).then(|| reserve(&delivery, cost, cx)).flatten();
     if !is_streamed && reserved.is_none() {
+        if is_collecting {
+            return Sink::Discard;
+        }
         // Rather than exceed `max_memory`, even a paused consumer gets what was on its way.
         is_streamed = may_take && consumer.is_some_and(Consumer::is_below_prefetch);
         reserved = (!is_streamed).then(|| cx.shared.memory.reserve(cost));

@@ -55,6 +55,8 @@ const OUTAGE_RECHECK: Duration = Duration::from_millis(250);
 /// From this many settlements at once, RabbitMQ may hold some back for a moment.
 const BACKLOG: usize = 16;
 const LINGER: Duration = Duration::from_millis(250);
+/// How long a channel whose client has crashed waits for deliveries that are on their way.
+const COLLECT: Duration = Duration::from_millis(100);
 /// In the text with which RabbitMQ closes a channel at its consumer timeout.
 const CONSUMER_TIMEOUT: &str = "delivery acknowledgement on channel";
 
@@ -136,7 +138,7 @@ impl Channel {
     }
 
     pub fn is_draining(&self) -> bool {
-        matches!(self.state, ChannelState::Draining { .. } | ChannelState::Lingering { .. })
+        self.state.is_draining()
     }
 
     pub fn is_over(&self) -> bool {
@@ -147,6 +149,12 @@ impl Channel {
     pub fn advance(&mut self, cx: &mut Context) -> Option<Instant> {
         match self.state {
             ChannelState::Open => {}
+            ChannelState::Collecting { until, .. } if cx.now < until => return Some(until),
+            ChannelState::Collecting { ref mut close, .. } => {
+                let close = close.take();
+                self.give_back(close, cx);
+                return self.advance(cx);
+            }
             ChannelState::Draining { until, .. } if self.unsettled.deliveries().has_leaving() && cx.now < until => {
                 return Some(until);
             }
@@ -219,11 +227,8 @@ impl Channel {
     }
 
     /// Call [`Self::drain`] next.
-    pub fn client_crashed(&mut self, cx: &mut Context) {
-        if matches!(self.state, ChannelState::Open) && !self.unsettled.is_transactional() {
-            self.has_crashed = true;
-            self.failures(cx).give_back_counted();
-        }
+    pub fn client_crashed(&mut self) {
+        self.has_crashed |= matches!(self.state, ChannelState::Open) && !self.unsettled.is_transactional();
     }
 
     pub fn holds(&self, tag: ClientTag) -> bool {
@@ -273,7 +278,21 @@ impl Channel {
                 self.describe_crash(&mut crash, cx);
                 crash.record(cx);
             }
-            self.client_crashed(cx);
+            self.client_crashed();
+        }
+        let deliveries = self.unsettled.deliveries();
+        if self.has_crashed && deliveries.all_held().chain(deliveries.all_waiting()).any(|it| it.redelivered) {
+            self.state = ChannelState::Collecting { close, until: cx.now + COLLECT };
+        } else {
+            self.give_back(close, cx);
+            self.advance(cx);
+        }
+    }
+
+    /// Gives back the messages that the close must not requeue.
+    fn give_back(&mut self, close: Option<OwnedMethod>, cx: &mut Context) {
+        if self.has_crashed {
+            self.failures(cx).give_back_counted();
         }
         self.failures(cx).give_back_unseen();
         let is_due = |it: &&Delivery| it.state.is_leaving() || matches!(it.state, DeliveryState::Withheld(_));
@@ -289,14 +308,11 @@ impl Channel {
             }
         });
         self.unsettled.release(self.unsettled.all_waiting(), cx);
-        self.advance(cx);
     }
 
     /// Sends any delayed close, and drops every message. The broker requeues them.
     fn stop(&mut self, cx: &mut Context) {
-        if let ChannelState::Draining { close: Some(close), .. } | ChannelState::Lingering { close: Some(close), .. } =
-            mem::replace(&mut self.state, ChannelState::Closing)
-        {
+        if let Some(close) = mem::replace(&mut self.state, ChannelState::Closing).take_close() {
             cx.upstream.send(self.number, close.get());
         }
         drop(self.unsettled.clear(cx.now));
@@ -485,8 +501,14 @@ impl Channel {
         cx: &mut Context,
     ) -> Result<(), Malformed> {
         let Some(method) = method else {
-            let accepts_deliveries = self.accepts_deliveries();
-            let to = Destination { unsettled: &mut self.unsettled, prefetch: &self.prefetch, accepts_deliveries };
+            let is_collecting = matches!(self.state, ChannelState::Collecting { .. }) && self.recovers.is_empty();
+            let accepts_deliveries = self.accepts_deliveries() || is_collecting;
+            let to = Destination {
+                unsettled: &mut self.unsettled,
+                prefetch: &self.prefetch,
+                accepts_deliveries,
+                is_collecting,
+            };
             if let Some(delivery) = self.inbound.content(frame, to, cx)?.filter(|_| accepts_deliveries) {
                 Redeliveries::new(&mut self.unsettled, self.serial, cx).arrived(*delivery);
             }

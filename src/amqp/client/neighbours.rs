@@ -18,6 +18,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
 const SETTLING_TIME: Duration = Duration::from_millis(250);
 /// The connection is closed after this long without work.
 const IDLE: Duration = Duration::from_secs(5);
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 const BATCH: usize = 256;
 
 type Question = (ConsumerCount, Arc<Login>);
@@ -80,11 +81,9 @@ async fn ask(
     answers: &mut [QueueConsumers],
 ) -> Result<(), Error> {
     let (Some((_, login)), began) = (batch.last(), Instant::now()) else { return Ok(()) };
-    let options =
-        Options { name: "riprap consumer count", blocked_timeout: ConsumerCount::TIMEOUT, on_blocked: Box::new(drop) };
     let connection = match slot {
         Some(connection) => connection,
-        None => slot.insert(Connection::open(&services.dialler, login, options).await?),
+        None => slot.insert(connect(services, login).await?),
     };
     // Otherwise a window may have been opened, closed or emptied a moment ago.
     let mut is_settled = true;
@@ -103,4 +102,19 @@ async fn ask(
             QueueConsumers { count: connection.depth(&count.queue).await?.consumers as usize, includes_cancelled };
     }
     Ok(())
+}
+
+/// Tries until a broker answers. Nothing could be parked sooner.
+async fn connect(services: &Services, login: &Arc<Login>) -> Result<Connection, Error> {
+    loop {
+        let options = Options {
+            name: "riprap consumer count",
+            blocked_timeout: ConsumerCount::TIMEOUT,
+            on_blocked: Box::new(drop),
+        };
+        match Connection::open(&services.dialler, login, options).await {
+            Err(Error::Unreachable(_)) => sleep(RECONNECT_PAUSE).await,
+            outcome => return outcome,
+        }
+    }
 }

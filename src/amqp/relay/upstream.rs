@@ -119,7 +119,15 @@ impl Relay {
         match method {
             Some(Method::Close { .. }) => self.broker_closes(frame),
             Some(Method::CloseOk) => self.broker_closed(),
-            _ if !self.client.may_receive() => {}
+            _ if !self.client.may_receive() => {
+                if let Some(channel) = self.channels.get_mut(&frame.channel).filter(|channel| channel.is_collecting()) {
+                    let for_client = mem::take(&mut self.cx.to_client);
+                    let outcome = channel.broker_frame(frame, method, &mut self.cx);
+                    self.cx.to_client = for_client;
+                    mark_dirty(&mut self.dirty, channel);
+                    return outcome;
+                }
+            }
             _ => match self.channels.get_mut(&frame.channel) {
                 Some(channel) => {
                     channel.broker_frame(frame, method, &mut self.cx)?;

@@ -141,6 +141,11 @@ impl Channel {
         self.state.is_draining()
     }
 
+    /// Whether it takes deliveries for a client that is gone.
+    pub fn is_collecting(&self) -> bool {
+        matches!(self.state, ChannelState::Collecting { .. }) && self.recovers.is_empty()
+    }
+
     pub fn is_over(&self) -> bool {
         matches!(self.state, ChannelState::Closed)
     }
@@ -501,7 +506,7 @@ impl Channel {
         cx: &mut Context,
     ) -> Result<(), Malformed> {
         let Some(method) = method else {
-            let is_collecting = matches!(self.state, ChannelState::Collecting { .. }) && self.recovers.is_empty();
+            let is_collecting = self.is_collecting();
             let accepts_deliveries = self.accepts_deliveries() || is_collecting;
             let to = Destination {
                 unsettled: &mut self.unsettled,

@@ -154,3 +154,21 @@ impl Standing {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consumer_that_was_left_alone_may_get_its_own_messages_back_until_it_acks() {
+        let (mut standing, now, rng) = (Standing::default(), Instant::now(), &mut Rng::with_seed(0));
+        standing.failed_another();
+        standing.begin_count(true);
+        assert!(standing.counted(true, now, rng));
+        standing.begin_count(false);
+        standing.counted(false, now, rng);
+        assert!(!standing.is_on_probation() && standing.may_get_own_back());
+        standing.acked(now);
+        assert!(!standing.may_get_own_back());
+    }
+}

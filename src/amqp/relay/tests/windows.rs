@@ -127,6 +127,21 @@ fn a_cancel_requeues_what_has_failed_and_has_the_parker_return_what_the_client_n
 }
 
 #[test]
+fn what_is_on_its_way_to_a_client_that_crashed_over_a_redelivery_is_given_back() {
+    let mut test = Fixture::consuming("", 2);
+    let held = test.delivery("is held", true);
+    test.relay.broker_sent(&held, test.now);
+    test.relay.client_left(test.now);
+    test.clear_output();
+    test.deliver("is late");
+    test.pass(0.2);
+    let job = test.job();
+    test.report(&job, Outcome::Republished);
+    assert_eq!(test.broker_gets()[..2], ["cancel c", "ack 2"]);
+    assert!(test.client_gets().is_empty());
+}
+
+#[test]
 fn a_deleted_queue_is_not_consumed_again() {
     let mut test = Fixture::consuming("", 1);
     test.deliver("m");

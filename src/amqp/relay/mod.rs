@@ -78,8 +78,12 @@ impl Relay {
         &self.cx.info
     }
 
+    /// A copy waits for its channel's cancels. It would be sent to each window that is closing, and use up a delivery.
     pub fn next_job(&mut self) -> Option<Job<DeliveryId>> {
-        self.cx.jobs.pop_front()
+        let Context { jobs, upstream, .. } = &mut self.cx;
+        let is_due =
+            |job: &Job<DeliveryId>| job.task.reason().is_some() || !upstream.is_changing_consumers(job.id.channel);
+        jobs.remove(jobs.iter().position(is_due)?)
     }
 
     pub fn take_peer_query(&mut self) -> Option<PeerQuery> {

@@ -9,8 +9,16 @@ const MAX_MESSAGES: usize = 16_384;
 /// For each message.
 const MAX_HAND_OFFS: usize = 32;
 
-/// The consumer of each hand-off.
-pub struct HandOffs(Mutex<LruCache<Digest, Vec<u64>>>);
+pub struct HandOffs(Mutex<LruCache<Digest, Record>>);
+
+#[derive(Default)]
+struct Record {
+    count: usize,
+    /// The most messages with this digest that were handed off together. Each has its own share of hand-offs.
+    twins: usize,
+    /// The latest consumers that it was taken from.
+    consumers: Vec<u64>,
+}
 
 impl Default for HandOffs {
     fn default() -> Self {
@@ -20,19 +28,24 @@ impl Default for HandOffs {
 
 impl HandOffs {
     pub fn is_exhausted(&self, digest: Digest) -> bool {
-        self.0.lock().peek(&digest).is_some_and(|consumers| consumers.len() >= MAX_HAND_OFFS)
+        self.0.lock().peek(&digest).is_some_and(|record| record.count >= MAX_HAND_OFFS.saturating_mul(record.twins))
     }
 
     pub fn was_taken_from(&self, digest: Digest, consumer: u64) -> bool {
-        self.0.lock().peek(&digest).is_some_and(|consumers| consumers.contains(&consumer))
+        self.0.lock().peek(&digest).is_some_and(|record| record.consumers.contains(&consumer))
     }
 
-    /// If this is the message's first delivery, earlier hand-offs were of another message that is identical.
-    pub fn record(&self, digest: Digest, consumer: u64, is_redelivery: bool) {
+    /// So many identical messages, the `twins`, were taken from a consumer. If one is on its first delivery, earlier
+    /// hand-offs were of others.
+    pub fn record(&self, digest: Digest, consumer: u64, twins: usize, are_redelivered: bool) {
         let mut messages = self.0.lock();
-        let mut consumers = messages.remove(&digest).filter(|_| is_redelivery).unwrap_or_default();
-        consumers.truncate(MAX_HAND_OFFS - 1);
-        consumers.push(consumer);
-        messages.insert(digest, consumers);
+        let mut record = messages.remove(&digest).unwrap_or_default();
+        if !are_redelivered {
+            record = Record { twins: record.twins, ..Record::default() };
+        }
+        (record.count, record.twins) = (record.count.saturating_add(1), record.twins.max(twins));
+        record.consumers.truncate(MAX_HAND_OFFS - 1);
+        record.consumers.insert(0, consumer);
+        messages.insert(digest, record);
     }
 }

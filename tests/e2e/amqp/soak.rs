@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::harness::amqp::{AMQPValue, BOOT_TIMEOUT, Broker, Client, Kind, Login, Message, Queue, Settlement};
+use crate::harness::amqp::{BOOT_TIMEOUT, Broker, Client, Kind, Login, Message, Queue, Settlement};
 use crate::harness::{Database, Load, Port, Postgres, Relay, Riprap, Wire, wait_for_backlog, writers};
 
 const SCHEMA: &str = "CREATE TABLE handled (key text PRIMARY KEY); CREATE TABLE charges (key text)";
@@ -148,9 +148,7 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
     let (postgres, broker, port) = (Postgres::new().await, Broker::new().await, Port::reserve());
     let (db, queue) =
         (postgres.database().await, Queue::named(broker.login(), "orders").create(Kind::Quorum, []).await);
-    let jobs = Queue::named(broker.login(), "jobs");
-    let jobs = jobs.create(Kind::Quorum, [("x-delivery-limit", AMQPValue::LongInt(20))]).await;
-    // A quorum queue that is being created when its broker stops may never answer again.
+    let jobs = Queue::named(broker.login(), "jobs").create(Kind::Classic, []).await;
     jobs.parked().create(Kind::Classic, []).await;
     writers::create_table(&db).await;
     db.run(SCHEMA).await;

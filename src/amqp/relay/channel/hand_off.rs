@@ -137,8 +137,11 @@ impl<'a> HandOff<'a> {
                 {
                     match delivery.digest(self.cx) {
                         Some(digest) if delivery.redelivered && hand_offs.is_exhausted(digest) => continue,
-                        // Identical messages count as one.
-                        Some(digest) => *failed.entry(digest).or_insert(true) &= delivery.redelivered,
+                        Some(digest) => {
+                            let (twins, are_redelivered) = failed.entry(digest).or_insert((0, true));
+                            *twins += 1;
+                            *are_redelivered &= delivery.redelivered;
+                        }
                         None => {}
                     }
                 }
@@ -149,6 +152,8 @@ impl<'a> HandOff<'a> {
                 self.failures().give_back(delivery);
             }
         }
-        failed.into_iter().for_each(|(digest, is_redelivery)| hand_offs.record(digest, id.0, is_redelivery));
+        for (digest, (twins, are_redelivered)) in failed {
+            hand_offs.record(digest, id.0, twins, are_redelivered);
+        }
     }
 }

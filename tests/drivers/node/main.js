@@ -74,6 +74,8 @@ const commands = {
     await builder.destroy();
 
     const [caller, target] = [await open(), await open()];
+    // The socket closes after the query's error, which the client reports as another.
+    target.on("error", () => {});
     const ended = assert.rejects(target.query("SELECT announce_and_sleep()"), { code: "57P01" });
     await event(target, "notice");
     assert.deepEqual(await row(caller, `SELECT pg_terminate_backend(${target.processID})`), [true]);

@@ -168,7 +168,8 @@ async fn an_ordered_queue_keeps_its_order_through_a_long_outage(storage: Storage
 
 /// Ends the outage once all `count` messages have gone back to the queue, and stayed there for another `max_hold`.
 async fn end_outage_after_max_hold(setup: &Setup, client: &mut Client, count: u32) {
-    setup.amqp.queue.wait_for_consumers(0).await;
+    // The broker's count of consumers would include the task that keeps a paused consumer's quorum queue alive.
+    setup.amqp.wait_for_pause().await;
     setup.amqp.queue.wait_for(count).await;
     setup.amqp.riprap.wait_out(MAX_HOLD).await;
     setup.amqp.assert_no_delivery(client).await;

@@ -129,6 +129,9 @@ async fn startup_parameters_count() {
     }
     riprap.wait_for_event("error").await;
     wait_for_use(&riprap, MIB / 4..=MIB / 2).await;
+    // At the limit, a running query's buffers would be more than any of these holds.
+    drop(clients);
+    wait_for_use(&riprap, 0..=MIB / 4).await;
     other_client.assert_usable().await;
 }
 

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::read::Section;
+use super::values::ensure_tcp;
 use super::{Address, Secret};
 
 #[derive(Clone, Debug)]
@@ -14,11 +15,13 @@ pub struct Admin {
 
 impl Admin {
     pub(super) fn read(section: &mut Section) -> Self {
-        Self {
+        let admin = Self {
             listen: section.or("listen", ([127, 0, 0, 1], 9930).into()),
             peers: section.or("peers", Vec::new()),
             token: section.secret("token"),
-        }
+        };
+        ensure_tcp(section, "peers", &admin.peers);
+        admin
     }
 }
 

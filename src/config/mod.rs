@@ -27,4 +27,4 @@ pub use recovery::Recovery;
 pub use runtime::{LogFormat, Runtime};
 pub use settings::Settings;
 pub use tls::{ListenerTls, ServerTls, TlsMode};
-pub use values::{Address, ByteSize, Glob, HttpUrl, Secret, Timeout};
+pub use values::{Address, ByteSize, Glob, HttpUrl, Secret, SocketPath, Timeout};

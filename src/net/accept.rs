@@ -1,7 +1,6 @@
 //! Accepts clients, and limits those that have not logged in, so that they cannot use up the descriptors.
 
 use std::convert::Infallible;
-use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,6 +10,8 @@ use rlimit::Resource;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
+
+use super::{ClientAddress, Socket};
 
 /// Connections beyond `max_clients` that may be logging in, being refused or cancelling.
 const MAX_PENDING: usize = 4096;
@@ -48,7 +49,7 @@ impl PendingLogin {
 pub async fn accept<Task: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     more_sockets: usize,
-    serve: impl Fn(TcpStream, IpAddr, PendingLogin) -> Task,
+    serve: impl Fn(Socket, ClientAddress, PendingLogin) -> Task,
 ) -> Infallible {
     let [permits, surplus] = [MAX_PENDING, MAX_SURPLUS].map(|count| Arc::new(Semaphore::new(count)));
     let evict = Arc::new(Notify::new());
@@ -67,7 +68,7 @@ pub async fn accept<Task: Future<Output = ()> + Send + 'static>(
             evict.notify_waiters();
         }
         let _permit = take_permit(if has_room { &permits } else { &surplus }, &evict).await;
-        tokio::spawn(serve(socket, address.ip(), PendingLogin { has_room, evict: evict.clone(), _permit }));
+        tokio::spawn(serve(socket.into(), address.into(), PendingLogin { has_room, evict: evict.clone(), _permit }));
     }
 }
 

@@ -1,109 +1,146 @@
-//! Listening, looking names up, and the options that every TCP connection gets.
+//! A connected socket, TCP or Unix.
 
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{Interest, Ready};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use rustix::net::{RecvFlags, recv};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf, Ready};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::sleep;
 
-use crate::config::Address;
+use super::{ServerAddress, tcp};
 
-const BACKLOG: u32 = 4096;
-const PROBES: u32 = 3;
+/// How soon a Unix socket whose accept queue is full is tried again.
+const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(10);
 
-pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit it, which covers a login until its socket is tuned.
-    socket.set_nodelay(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
+#[derive(Debug)]
+pub enum Socket {
+    Tcp(TcpStream),
+    Unix(UnixStream),
 }
 
-pub async fn resolve(server: Address) -> io::Result<Vec<SocketAddr>> {
-    Ok(tokio::net::lookup_host((server.host, server.port)).await?.collect())
-}
-
-/// Whether the peer is known to have closed or reset the connection, even if its last bytes have not been read.
-pub fn has_hung_up(stream: &TcpStream) -> bool {
-    let readiness = stream.ready(Interest::READABLE).now_or_never();
-    // A reset that has only just come is not in the readiness yet.
-    readiness.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed)) || stream.peer_addr().is_err()
-}
-
-/// Sends small writes at once, and gives up on a dead peer after twice `keepalive`: one period of
-/// quiet, and one of unanswered probes. Unacknowledged data gets the same time.
-/// A listener hands all of this down to the sockets that it accepts.
-pub fn tune(socket: &impl AsFd, keepalive: Option<Duration>) -> io::Result<()> {
-    let options = SockRef::from(socket);
-    #[cfg(target_os = "linux")]
-    options.set_tcp_user_timeout(user_timeout(keepalive))?;
-    match keepalive {
-        Some(keepalive) => tune_for_stalls(socket, keepalive),
-        None => options.set_tcp_nodelay(true).and(options.set_keepalive(false)),
-    }
-}
-
-/// As [`tune`], for an accepted socket. If it inherited the right options, this is one system call, not six.
-pub fn retune(stream: &TcpStream, keepalive: Option<Duration>) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    if SockRef::from(stream).tcp_user_timeout()? == user_timeout(keepalive) {
-        return Ok(());
-    }
-    tune(stream, keepalive)
-}
-
-/// As [`tune`], for a peer that may rightly read nothing for a long time: unsent data has no deadline.
-pub fn tune_for_stalls(socket: &impl AsFd, keepalive: Duration) -> io::Result<()> {
-    let options = SockRef::from(socket);
-    options.set_tcp_nodelay(true)?;
-    let probes = TcpKeepalive::new().with_time(whole(keepalive)).with_interval(whole(keepalive / PROBES));
-    options.set_tcp_keepalive(&probes.with_retries(PROBES))
-}
-
-#[cfg(target_os = "linux")]
-fn user_timeout(keepalive: Option<Duration>) -> Option<Duration> {
-    keepalive.map(|keepalive| whole(keepalive) * 2)
-}
-
-/// The kernel counts in whole seconds, up to a limit.
-fn whole(duration: Duration) -> Duration {
-    Duration::from_secs(duration.as_secs().clamp(1, 32_767))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn an_accepted_socket_sends_small_writes_at_once() {
-        let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
-        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        assert!(listener.accept().await.unwrap().0.nodelay().unwrap());
-    }
-
-    #[cfg(target_os = "linux")]
-    #[tokio::test]
-    async fn an_accepted_socket_ends_up_as_asked_whatever_it_inherited() {
-        let periods = [None, Some(Duration::from_secs(30)), Some(Duration::from_secs(600))];
-        for (inherited, wanted) in periods.iter().flat_map(|&first| periods.map(|second| (first, second))) {
-            let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
-            tune(&listener, inherited).unwrap();
-            let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-            let (accepted, _) = listener.accept().await.unwrap();
-            retune(&accepted, wanted).unwrap();
-
-            let options = SockRef::from(&accepted);
-            let probes = options.keepalive().unwrap().then(|| {
-                let (quiet, apart) = (options.tcp_keepalive_time(), options.tcp_keepalive_interval());
-                (quiet.unwrap(), apart.unwrap() * options.tcp_keepalive_retries().unwrap())
-            });
-            assert_eq!(probes, wanted.map(|period| (period, period)), "after {inherited:?}");
-            assert_eq!(options.tcp_user_timeout().unwrap(), wanted.map(|period| period * 2));
+macro_rules! either {
+    ($socket:expr, $inner:ident => $call:expr) => {
+        match $socket {
+            Socket::Tcp($inner) => $call,
+            Socket::Unix($inner) => $call,
         }
+    };
+}
+
+impl Socket {
+    /// The caller must limit the wait.
+    pub async fn connect(address: ServerAddress) -> io::Result<Self> {
+        match address {
+            ServerAddress::Tcp(address) => TcpStream::connect(address).await.map(Self::Tcp),
+            ServerAddress::Unix(path) => loop {
+                match UnixStream::connect(path).await {
+                    // The server is busy, not down. TCP would send its SYN again.
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => sleep(FULL_QUEUE_PAUSE).await,
+                    outcome => return outcome.map(Self::Unix),
+                }
+            },
+        }
+    }
+
+    pub fn is_unix(&self) -> bool {
+        matches!(self, Self::Unix(_))
+    }
+
+    /// Waits for bytes, and copies them without taking them. 0 is the end of the stream.
+    pub async fn peek(&self, into: &mut [u8]) -> io::Result<usize> {
+        let peek = || Ok(recv(self, &mut *into, RecvFlags::PEEK)?.0);
+        either!(self, socket => socket.async_io(Interest::READABLE, peek).await)
+    }
+
+    /// Whether the peer has neither sent anything nor hung up. While that holds, this costs no system call.
+    #[inline]
+    pub fn is_quiet(&self) -> bool {
+        let peek = || SockRef::from(self).peek(&mut [MaybeUninit::uninit()]);
+        let outcome = either!(self, socket => socket.try_io(Interest::READABLE, peek));
+        outcome.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
+    /// Whether the peer is known to have closed or reset the connection, even if its last bytes have not been read.
+    pub fn has_hung_up(&self) -> bool {
+        let readiness = either!(self, socket => socket.ready(Interest::READABLE).now_or_never());
+        // A reset that has only just come is not in the readiness yet.
+        readiness.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed))
+            || match self {
+                Self::Tcp(socket) => socket.peer_addr().is_err(),
+                Self::Unix(socket) => {
+                    SockRef::from(socket).send(&[]).is_err_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+                }
+            }
+    }
+
+    /// See [`tcp::tune`]. A Unix socket needs no options, because its peer cannot vanish unnoticed.
+    pub fn tune(&self, keepalive: Option<Duration>) -> io::Result<()> {
+        self.tcp().map_or(Ok(()), |socket| tcp::tune(socket, keepalive))
+    }
+
+    /// As [`Self::tune`], for an accepted socket, which may have inherited the right options.
+    pub fn retune(&self, keepalive: Option<Duration>) -> io::Result<()> {
+        self.tcp().map_or(Ok(()), |socket| tcp::retune(socket, keepalive))
+    }
+
+    pub fn tcp(&self) -> Option<&TcpStream> {
+        match self {
+            Self::Tcp(socket) => Some(socket),
+            Self::Unix(_) => None,
+        }
+    }
+}
+
+impl From<TcpStream> for Socket {
+    fn from(socket: TcpStream) -> Self {
+        Self::Tcp(socket)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        either!(self, socket => socket.as_fd())
+    }
+}
+
+impl AsyncRead for Socket {
+    #[inline]
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        either!(self.get_mut(), socket => Pin::new(socket).poll_read(cx, into))
+    }
+}
+
+impl AsyncWrite for Socket {
+    #[inline]
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        either!(self.get_mut(), socket => Pin::new(socket).poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        either!(self.get_mut(), socket => Pin::new(socket).poll_write_vectored(cx, slices))
+    }
+
+    /// So that TLS sends several records with one system call.
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        either!(self.get_mut(), socket => Pin::new(socket).poll_shutdown(cx))
     }
 }

@@ -7,10 +7,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsStream};
 
-use super::Buffer;
+use super::{Buffer, Socket};
 
 const READ_SIZE: usize = 128 * 1024;
 /// The default limit of rustls.
@@ -26,12 +25,12 @@ thread_local! {
 
 #[derive(Debug)]
 pub enum Stream {
-    Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Plain(Socket),
+    Tls(Box<TlsStream<Socket>>),
 }
 
 impl Stream {
-    pub fn tls(stream: impl Into<TlsStream<TcpStream>>) -> Self {
+    pub fn tls(stream: impl Into<TlsStream<Socket>>) -> Self {
         Self::Tls(Box::new(stream.into()))
     }
 
@@ -45,7 +44,8 @@ impl Stream {
         matches!(self, Self::Tls(_))
     }
 
-    pub fn tcp(&self) -> &TcpStream {
+    #[inline]
+    pub fn socket(&self) -> &Socket {
         match self {
             Self::Plain(stream) => stream,
             Self::Tls(stream) => stream.get_ref().0,

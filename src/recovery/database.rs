@@ -130,7 +130,7 @@ impl TlsConnect<TcpStream> for Handshake {
         Box::pin(async move {
             let connector = self.connector.ok_or(io::ErrorKind::Unsupported)?;
             let name = ServerName::try_from(self.host).map_err(io::Error::other)?;
-            Ok(Stream::tls(connector.connect(name, socket).await?))
+            Ok(Stream::tls(connector.connect(name, net::Socket::from(socket)).await?))
         })
     }
 }

@@ -15,7 +15,7 @@ use super::{Error, FrameStream};
 use crate::amqp::wire::{Method, PROTOCOL_HEADER};
 use crate::config::{Address, ServerTls};
 use crate::net::tls::{self, TlsError};
-use crate::net::{self, Stream};
+use crate::net::{self, Socket, Stream};
 
 /// TCP keep-alive, for peers without heartbeats.
 pub const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -87,9 +87,9 @@ impl Brokers {
         let tcp = TcpStream::connect(address).await?;
         net::tune_for_stalls(&tcp, KEEPALIVE)?;
         let stream = match &self.tls {
-            None => Stream::Plain(tcp),
+            None => Stream::Plain(tcp.into()),
             Some(connector) => {
-                let secured = connector.connect(ServerName::try_from(server.host.clone())?, tcp).await;
+                let secured = connector.connect(ServerName::try_from(server.host.clone())?, Socket::from(tcp)).await;
                 Stream::tls(secured.map_err(|error| format!("TLS failed: {error}"))?)
             }
         };

@@ -26,7 +26,7 @@ impl FrameStream {
     }
 
     pub fn local_address(&self) -> io::Result<SocketAddr> {
-        self.socket.tcp().local_addr()
+        self.socket.socket().tcp().ok_or(io::ErrorKind::Unsupported)?.local_addr()
     }
 
     /// Buffers a method, to be written during the next read.

@@ -1,13 +1,11 @@
 //! Logs a new client in, or refuses it: TLS, protocol header, broker connection and permit.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_util::future::join;
-use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use super::GatewayState;
@@ -19,7 +17,7 @@ use crate::amqp::broker::{Error, FrameStream, KEEPALIVE};
 use crate::amqp::relay::{ClientInfo, Relay};
 use crate::amqp::resume::{BACKOFF, Handshake};
 use crate::amqp::wire::{Method, PROTOCOL_HEADER, code};
-use crate::net::{self, PendingLogin, Stream};
+use crate::net::{self, ClientAddress, PendingLogin, Socket, Stream};
 
 /// How long a new client waits for a broker. Few clients would wait longer.
 const MAX_WAIT: Duration = Duration::from_secs(10);
@@ -30,8 +28,8 @@ const NO_DESCRIPTORS: &str = "NOT_ALLOWED - riprap has as many clients as its fi
 
 pub(super) async fn log_in(
     gateway: &Arc<GatewayState>,
-    socket: TcpStream,
-    address: IpAddr,
+    socket: Socket,
+    address: ClientAddress,
     pending: PendingLogin,
 ) -> Option<Box<Driver>> {
     let (mut client, header) = pending.wait(LOGIN_TIMEOUT, accept(gateway, socket, address)).await??;
@@ -54,8 +52,8 @@ pub(super) async fn log_in(
             return None;
         }
     };
-    let is_disguised = loopback::disguises(address, &broker);
-    let check = |login: &_| if is_disguised { gateway.loopback_users.check(login, address) } else { Ok(()) };
+    let is_disguised = loopback::disguises(address.host(), &broker);
+    let check = |login: &_| if is_disguised { gateway.loopback_users.check(login, address.host()) } else { Ok(()) };
     let agreed = pending.wait(LOGIN_TIMEOUT, handshake::relay(&mut client, &mut broker, check)).await?;
     let Negotiated { name, login, capabilities, reconnect, frame_limit, client_heartbeat } = match agreed {
         Ok(agreed) => agreed,
@@ -85,7 +83,7 @@ pub(super) async fn log_in(
     };
     let info = ClientInfo {
         id: gateway.next_id.fetch_add(1, Relaxed),
-        address,
+        address: address.host(),
         name,
         login: Arc::new(login),
         capabilities,
@@ -117,7 +115,7 @@ async fn await_broker(gateway: &GatewayState) -> Result<FrameStream, Error> {
     }
 }
 
-async fn accept(gateway: &GatewayState, socket: TcpStream, address: IpAddr) -> Option<(FrameStream, [u8; 8])> {
+async fn accept(gateway: &GatewayState, socket: Socket, address: ClientAddress) -> Option<(FrameStream, [u8; 8])> {
     net::tune_for_stalls(&socket, KEEPALIVE).ok()?;
     let acceptor = gateway.acceptor.lock().clone();
     let stream = match acceptor {
@@ -133,7 +131,7 @@ async fn accept(gateway: &GatewayState, socket: TcpStream, address: IpAddr) -> O
 }
 
 /// Replies to `connection.open` with a close.
-async fn refuse(mut client: FrameStream, address: IpAddr, code: u16, why: &str) {
+async fn refuse(mut client: FrameStream, address: ClientAddress, code: u16, why: &str) {
     tracing::warn!(%address, why, "refused an AMQP client");
     client.send(0, Method::close(code, why));
     handshake::await_close_ok(&mut client).await;

@@ -59,7 +59,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (far, _) = listener.accept().await.unwrap();
-        (FrameStream::new(Stream::Plain(near)), FrameStream::new(Stream::Plain(far)))
+        (FrameStream::new(Stream::Plain(near.into())), FrameStream::new(Stream::Plain(far.into())))
     }
 
     #[tokio::test]

@@ -8,14 +8,12 @@ mod neighbours;
 mod permits;
 mod reconnect;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use loopback::LoopbackUsers;
 use parking_lot::Mutex;
 use permits::Permits;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
@@ -25,7 +23,7 @@ use super::parking::Services;
 use super::relay::Control;
 use super::resume::Temporaries;
 use crate::config;
-use crate::net::PendingLogin;
+use crate::net::{ClientAddress, PendingLogin, Socket};
 
 pub struct GatewayState {
     pub acceptor: Mutex<Option<TlsAcceptor>>,
@@ -51,7 +49,7 @@ impl GatewayState {
 }
 
 /// Serves one connection. `pending` is held until the login ends.
-pub async fn serve(gateway: Arc<GatewayState>, socket: TcpStream, address: IpAddr, pending: PendingLogin) {
+pub async fn serve(gateway: Arc<GatewayState>, socket: Socket, address: ClientAddress, pending: PendingLogin) {
     // Boxed, so that an idle client's task is no larger than its driver.
     if let Some(mut driver) = Box::pin(login::log_in(&gateway, socket, address, pending)).await {
         std::future::poll_fn(|cx| driver.poll(cx)).await;

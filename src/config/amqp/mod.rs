@@ -9,7 +9,7 @@ pub use queue::{AutomaticReplay, OnReject, QueueRule, Retries};
 pub use tier::Tier;
 
 use super::read::Section;
-use super::values::ensure_servers;
+use super::values::{ensure_servers, ensure_tcp};
 use super::{Address, ByteSize, ListenerTls, ServerTls, Timeout, TlsMode};
 
 #[derive(Clone, Debug)]
@@ -44,6 +44,7 @@ impl Amqp {
             server_tls: section.section("server_tls", read_server_tls),
             queues: Vec::new(),
         };
+        ensure_tcp(section, "servers", &amqp.servers);
         ensure_servers(section, &amqp.servers, amqp.listen);
         let queues = section.repeated("queues", |rule| QueueRule::read(rule, &amqp.retries, dependencies));
         Self { queues, ..amqp }

@@ -4,16 +4,28 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
+use super::SocketPath;
 use crate::config::read::{Node, Section, Setting};
+
+const POSTGRES_PORT: u16 = 5432;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// A name or an IP address, without brackets.
+    /// A name or an IP address, without brackets. As in libpq, an absolute path is the folder of a Unix socket.
     pub host: String,
     pub port: u16,
 }
 
 impl Address {
+    pub fn is_unix(&self) -> bool {
+        self.host.starts_with('/')
+    }
+
+    /// The path, if this is a Unix socket.
+    pub fn socket_path(&self) -> Option<Result<SocketPath, String>> {
+        self.is_unix().then(|| SocketPath::new(&self.host, self.port))
+    }
+
     /// Whether dialling this is sure to reach a socket of this machine bound to `listen`.
     fn is(&self, listen: SocketAddr) -> bool {
         let ip = match self.host.as_str() {
@@ -56,7 +68,9 @@ impl FromStr for Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
+        if self.is_unix() {
+            f.write_str(&SocketPath::spell(&self.host, self.port))
+        } else if self.host.contains(':') {
             write!(f, "[{}]:{}", self.host, self.port)
         } else {
             write!(f, "{}:{}", self.host, self.port)
@@ -66,12 +80,20 @@ impl fmt::Display for Address {
 
 impl Setting for Address {
     fn parse(node: &Node) -> Result<Self, String> {
-        Ok(node.string().unwrap_or_default().trim().parse()?)
+        let text = node.string().unwrap_or_default().trim();
+        let Some((host, port)) = SocketPath::split(text).transpose()? else { return Ok(text.parse()?) };
+        let port = port.unwrap_or(POSTGRES_PORT);
+        SocketPath::new(&host, port).map(|_| Self { host, port })
     }
 
     fn show(&self) -> String {
         self.to_string().show()
     }
+}
+
+/// For a setting whose addresses are not those of Postgres servers.
+pub fn ensure_tcp(section: &mut Section, key: &str, addresses: &[Address]) {
+    section.ensure(!addresses.iter().any(Address::is_unix), key, "write HOST:PORT; only Postgres has Unix sockets");
 }
 
 /// Checks the `servers` of a section that listens on `listen`.

@@ -1,7 +1,6 @@
 //! The task that owns a client's socket and, while it has one, its server's. It moves bytes and executes the session's
 //! actions, and decides nothing.
 
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,7 +11,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::registry::{ClientPermit, Done, Request};
 use super::shared::{Shared, ShutdownPhase};
 use super::signaller::{self, Signaller};
-use crate::net::{self, Stream, Timer};
+use crate::net::{ClientAddress, Stream, Timer};
 use crate::postgres::continuity::Finding;
 use crate::postgres::memory::{Reservation, Use};
 use crate::postgres::pool::{GrantMailbox, Lease, Pool, ServerSocket, overflow, serve_listeners};
@@ -47,7 +46,7 @@ pub(super) struct Driver {
     control_version: u32,
     /// A reload has replaced `pool`.
     is_outdated: bool,
-    address: IpAddr,
+    address: ClientAddress,
     permit: ClientPermit,
     pool: Arc<Pool>,
     shared: Arc<Shared>,
@@ -64,7 +63,7 @@ impl Driver {
     pub fn new(
         session: Session,
         client: Stream,
-        address: IpAddr,
+        address: ClientAddress,
         permit: ClientPermit,
         pool: Arc<Pool>,
         grants: GrantMailbox,
@@ -166,7 +165,7 @@ impl Driver {
     #[cold]
     fn check_hang_up(&mut self, cx: &mut Context<'_>, now: Instant) {
         self.write_client(cx, now);
-        if net::has_hung_up(self.client.tcp()) {
+        if self.client.socket().has_hung_up() {
             self.session.client_left(now);
             self.run_actions(now);
         }
@@ -425,7 +424,7 @@ impl Driver {
     #[cold]
     fn join_new_pool(&mut self) {
         let pool = self.shared.clusters.pool(&self.pool.key);
-        let _ = net::retune(self.client.tcp(), pool.route.keepalive.get());
+        let _ = self.client.socket().retune(pool.route.keepalive.get());
         self.session.set_config(pool.session_config.clone());
         (self.pool, self.is_outdated) = (pool, false);
     }

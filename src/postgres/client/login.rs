@@ -1,11 +1,8 @@
 //! Logging a client in.
 
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-use tokio::net::TcpStream;
 
 use super::driver::Driver;
 use super::password::AuthExchange;
@@ -13,7 +10,7 @@ use super::registry::ClientPermit;
 use super::shared::{Prepared, Shared};
 use super::{replication, signaller, startup, verifier, waiting};
 use crate::config::AuthMethod;
-use crate::net::{self, Buffer, Mailbox, PendingLogin};
+use crate::net::{Buffer, ClientAddress, Mailbox, PendingLogin, Socket};
 use crate::postgres::auth::Credential;
 use crate::postgres::memory::{Account, Reservation, Use};
 use crate::postgres::pool::{Admission, Admitted, LoginCheck, Pool, PoolKey};
@@ -30,8 +27,8 @@ const MAX_STEP_TIMEOUT: Duration = Duration::from_secs(60);
 /// Logs a client in and returns its driver. Cancels, replication and refused logins are served here to their end.
 pub(super) async fn log_in(
     shared: Arc<Shared>,
-    socket: TcpStream,
-    address: IpAddr,
+    socket: Socket,
+    address: ClientAddress,
     pending: PendingLogin,
 ) -> Option<Box<Driver>> {
     let (prepared, began) = (shared.control().prepared, Instant::now());
@@ -94,7 +91,14 @@ pub(super) async fn log_in(
     Some(driver)
 }
 
-fn refuse(shared: &Shared, prepared: &Prepared, address: IpAddr, began: Instant, fault: Fault, out: &mut Buffer) {
+fn refuse(
+    shared: &Shared,
+    prepared: &Prepared,
+    address: ClientAddress,
+    began: Instant,
+    fault: Fault,
+    out: &mut Buffer,
+) {
     let error = match fault {
         Fault::Plain(error) => error,
         Fault::Transient(signal) => {
@@ -113,7 +117,7 @@ struct Login<'a> {
     shared: &'a Shared,
     /// The settings at the time when the client connected.
     prepared: &'a Prepared,
-    address: IpAddr,
+    address: ClientAddress,
     exchange: AuthExchange,
 }
 
@@ -128,7 +132,7 @@ impl Login<'_> {
     async fn authenticate(&mut self, startup: Startup) -> Result<(Request, ClientPermit, Admitted), Fault> {
         let config = &self.prepared.settings;
         startup.negotiate(&mut self.exchange.out);
-        if config.tls.require && !self.exchange.is_tls() {
+        if config.tls.require && !self.exchange.is_tls() && !self.exchange.socket().is_unix() {
             return Err(unauthorized("riprap requires TLS here", "Connect with sslmode=require."));
         }
         let mut packet = Buffer::default();
@@ -148,7 +152,7 @@ impl Login<'_> {
 
         let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
         let pool = self.shared.clusters.pool(&key);
-        let _ = net::retune(self.exchange.tcp(), pool.route.keepalive.get());
+        let _ = self.exchange.socket().retune(pool.route.keepalive.get());
         let mut request = Request { settings, startup, pool };
         let admitted = match config.auth.method {
             AuthMethod::Passthrough => self.pass_through(&mut request).await?,
@@ -166,14 +170,14 @@ impl Login<'_> {
     async fn admit(&self, request: &mut Request, offered: &Credential) -> Admission {
         let (startup, settings) = (&request.startup, &request.settings);
         let admit = |pool| LoginCheck::new(pool, startup, settings, offered).run();
-        waiting::run(self.shared, self.exchange.tcp(), &mut request.pool, admit).await?
+        waiting::run(self.shared, self.exchange.socket(), &mut request.pool, admit).await?
     }
 
     async fn pass_through(&mut self, request: &mut Request) -> Admission {
         let config = &self.prepared.settings;
         let mut outcome = self.admit(request, &Credential::None).await?;
         if outcome.is_none() {
-            if !(self.exchange.is_tls() || self.address.to_canonical().is_loopback() || config.auth.allow_cleartext) {
+            if !(self.exchange.is_tls() || self.address.is_local() || config.auth.allow_cleartext) {
                 return Err(unauthorized(
                     "riprap does not take a password in clear text from another host without TLS",
                     "Connect with TLS (sslmode=require), or set postgres.auth.method to \"scram\", \
@@ -197,7 +201,7 @@ impl Login<'_> {
     async fn scram(&mut self, request: &mut Request) -> Admission {
         let Request { startup, pool, .. } = request;
         let look_up = |pool| verifier::find(self.shared, self.prepared, pool);
-        let (verifier, password) = waiting::run(self.shared, self.exchange.tcp(), pool, look_up).await??;
+        let (verifier, password) = waiting::run(self.shared, self.exchange.socket(), pool, look_up).await??;
         let keys = self.exchange.scram(&startup.user, verifier.clone()).await?;
         *pool.account.verifier.lock() = Some(verifier);
         self.admit(request, &password.unwrap_or(Credential::Keys(keys))).await

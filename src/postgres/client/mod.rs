@@ -11,18 +11,16 @@ mod startup;
 mod verifier;
 mod waiting;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use shared::{Prepared, SetupError, Shared, ShutdownPhase};
-use tokio::net::TcpStream;
 
-use crate::net::PendingLogin;
+use crate::net::{ClientAddress, PendingLogin, Socket};
 
 /// Serves one connection. `pending` is held until the client has logged in or left.
 ///
 /// Logging in and closing are boxed, so that an idle client's task is no larger than its driver.
-pub async fn serve(shared: Arc<Shared>, socket: TcpStream, address: IpAddr, pending: PendingLogin) {
+pub async fn serve(shared: Arc<Shared>, socket: Socket, address: ClientAddress, pending: PendingLogin) {
     let Some(mut driver) = Box::pin(login::log_in(shared, socket, address, pending)).await else { return };
     std::future::poll_fn(|cx| driver.poll(cx)).await;
     Box::pin(driver.finish()).await;

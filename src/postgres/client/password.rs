@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use zeroize::Zeroizing;
 
 use super::startup::LoginStream;
-use crate::net::{Buffer, PendingLogin};
+use crate::net::{Buffer, PendingLogin, Socket};
 use crate::postgres::auth::scram::{Challenge, Keys, ScramError, Verifier};
 use crate::postgres::auth::{Credential, random};
 use crate::postgres::memory::Reservation;
@@ -39,8 +38,8 @@ impl AuthExchange {
         self.stream.get_ref().is_tls()
     }
 
-    pub fn tcp(&self) -> &TcpStream {
-        self.stream.get_ref().tcp()
+    pub fn socket(&self) -> &Socket {
+        self.stream.get_ref().socket()
     }
 
     pub async fn password(&mut self) -> Result<Credential, Fault> {

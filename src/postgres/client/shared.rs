@@ -1,6 +1,5 @@
 //! What all clients of one listener share.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -13,7 +12,7 @@ use super::registry::ClientRegistry;
 use crate::config::{self, TlsMode};
 use crate::health::Health;
 use crate::health::peers::Peers;
-use crate::net::tls;
+use crate::net::{ClientAddress, tls};
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
 use crate::postgres::cluster::Dialler;
@@ -140,7 +139,7 @@ impl Shared {
         }
     }
 
-    pub(super) fn ended_for_memory(&self, pool: &Pool, address: IpAddr, bytes: usize) {
+    pub(super) fn ended_for_memory(&self, pool: &Pool, address: ClientAddress, bytes: usize) {
         metrics::counter!("riprap_postgres_memory_closes_total").increment(1);
         let (held, limit) = (bytes / 1024, self.memory.limit() / 1024);
         pool.warn(&format!(
@@ -149,13 +148,13 @@ impl Shared {
         ));
     }
 
-    pub(super) fn failed(&self, address: IpAddr, code: SqlState, now: Instant) {
-        self.health.sql_errors.record(address, code.0, now);
+    pub(super) fn failed(&self, address: ClientAddress, code: SqlState, now: Instant) {
+        self.health.sql_errors.record(address.host(), code.0, now);
     }
 
-    pub(super) fn signalled(&self, address: IpAddr, reason: Reason, began: Instant) {
+    pub(super) fn signalled(&self, address: ClientAddress, reason: Reason, began: Instant) {
         metrics::counter!("riprap_postgres_signals_total", "reason" => reason.name()).increment(1);
         tracing::debug!(%address, reason = reason.name(), "sent a signal");
-        self.health.signalled(address, began);
+        self.health.signalled(address.host(), began);
     }
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use super::shared::Shared;
-use crate::net::has_hung_up;
+use crate::net::Socket;
 use crate::postgres::pool::Pool;
 use crate::postgres::signal::Fault;
 use crate::postgres::wire::{Notice, SqlState};
@@ -19,7 +18,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// that a driver that keeps reconnecting cannot use up the pending logins.
 pub(super) async fn run<Response: Future>(
     shared: &Shared,
-    client: &TcpStream,
+    client: &Socket,
     pool: &mut Arc<Pool>,
     request: impl Fn(Arc<Pool>) -> Response,
 ) -> Result<Response::Output, Fault> {
@@ -30,7 +29,7 @@ pub(super) async fn run<Response: Future>(
             biased;
             answer = request(pool.clone()) => {
                 // The requests that it sent behind its login must not run either.
-                return if began.elapsed() >= POLL_INTERVAL && has_hung_up(client) { Err(gone()) } else { Ok(answer) };
+                return if began.elapsed() >= POLL_INTERVAL && client.has_hung_up() { Err(gone()) } else { Ok(answer) };
             }
             successor = moved(shared, pool) => successor,
             () = hung_up(client) => return Err(gone()),
@@ -49,9 +48,9 @@ async fn moved(shared: &Shared, pool: &Pool) -> Arc<Pool> {
     }
 }
 
-async fn hung_up(client: &TcpStream) {
+async fn hung_up(client: &Socket) {
     sleep(POLL_INTERVAL).await;
-    while !has_hung_up(client) {
+    while !client.has_hung_up() {
         sleep(POLL_INTERVAL).await;
     }
 }

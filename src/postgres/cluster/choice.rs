@@ -2,7 +2,6 @@
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 /// How long an older timeline must be all that answers in place of the server in use, to count as a restored backup.
@@ -15,12 +14,14 @@ const MAX_FORMER: usize = 16;
 pub struct Identity {
     /// Its index in `servers`.
     pub index: usize,
-    pub address: SocketAddr,
+    pub address: ServerAddress,
     /// When it started. A replication connection cannot ask.
     pub started: Option<Box<[u8]>>,
     /// Known only for a primary, and only if the server allows the query.
     pub timeline: Option<Timeline>,
 }
+
+use crate::net::ServerAddress;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timeline {
@@ -34,7 +35,7 @@ pub struct Timeline {
 pub enum Change {
     None,
     Restarted,
-    Moved { from: SocketAddr },
+    Moved { from: ServerAddress },
 }
 
 impl Identity {
@@ -76,7 +77,7 @@ impl Choice {
     }
 
     /// The index and the address at which the server in use was reached.
-    pub fn place(&self) -> Option<(usize, SocketAddr)> {
+    pub fn place(&self) -> Option<(usize, ServerAddress)> {
         self.current.as_ref().map(|current| (current.index, current.address))
     }
 
@@ -147,7 +148,7 @@ mod tests {
     use super::*;
 
     fn server(index: usize, started: u8, system: u8, timeline: u32) -> Identity {
-        let address = SocketAddr::from(([127, 0, 0, 1], 5432 + index as u16));
+        let address = ServerAddress::Tcp(std::net::SocketAddr::from(([127, 0, 0, 1], 5432 + index as u16)));
         Identity {
             index,
             address,

@@ -1,7 +1,6 @@
 //! A logged-in server connection, the errors in getting one, and riprap's own exchanges on it.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Instant;
 
 use rustls::pki_types::ServerName;
@@ -11,7 +10,7 @@ use super::choice::Identity;
 use super::profile::Profile;
 use super::sockets::SocketHandle;
 use crate::config::Address;
-use crate::net::{Buffer, Stream};
+use crate::net::{Buffer, ServerAddress, Stream};
 use crate::postgres::session::Reported;
 use crate::postgres::wire::backend::{self, CancelKey, DATA_ROW, ERROR, READY, Row};
 use crate::postgres::wire::{Frame, Notice, SqlState, frontend};
@@ -40,7 +39,7 @@ pub struct Connection {
 /// How a server was reached, so that a cancel can take the same way.
 #[derive(Clone)]
 pub struct Peer {
-    pub address: SocketAddr,
+    pub address: ServerAddress,
     pub(super) tls_name: Option<ServerName<'static>>,
 }
 

@@ -1,21 +1,19 @@
 //! Connects to one address: socket, TLS and login.
 
 use std::io;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashSet;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, DialError, Peer};
 use super::handshake::{self, Login, Needs};
 use crate::config::Address;
-use crate::net::{self, Buffer, Stream};
+use crate::net::{Buffer, ServerAddress, Socket, Stream};
 use crate::postgres::wire::backend::CancelKey;
 use crate::postgres::wire::{SqlState, startup};
 
@@ -24,7 +22,7 @@ const MAX_STEP_TIMEOUT: Duration = Duration::from_secs(5);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const NO_ANSWER: &str = "it did not answer";
 
-type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
+type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<ServerAddress>>> + Send>>;
 
 pub struct Dialler {
     tls: Option<TlsConnector>,
@@ -42,16 +40,16 @@ pub(super) struct Opened {
 
 impl Dialler {
     pub fn new(tls: Option<TlsConnector>, allows_plain: bool) -> Self {
-        Self { tls, allows_plain, resolve: Box::new(|server| Box::pin(net::resolve(server))) }
+        Self { tls, allows_plain, resolve: Box::new(|server| Box::pin(ServerAddress::resolve(server))) }
     }
 
     #[cfg(test)]
-    pub(super) fn resolving(resolve: impl Fn() -> Vec<SocketAddr> + Send + Sync + 'static) -> Self {
+    pub(super) fn resolving(resolve: impl Fn() -> Vec<ServerAddress> + Send + Sync + 'static) -> Self {
         Self { resolve: Box::new(move |_| Box::pin(std::future::ready(Ok(resolve())))), ..Self::new(None, true) }
     }
 
     /// At least one address, and none twice.
-    pub(super) async fn resolve(&self, server: &Address, login: &Login) -> Result<Vec<SocketAddr>, DialError> {
+    pub(super) async fn resolve(&self, server: &Address, login: &Login) -> Result<Vec<ServerAddress>, DialError> {
         let lookup = timeout(step_timeout(login), (self.resolve)(server.clone())).await;
         let addresses = lookup.map_err(|_| DialError::unreachable("looking up its name timed out"))??;
         let addresses: LinkedHashSet<_> = addresses.into_iter().collect();
@@ -61,8 +59,19 @@ impl Dialler {
         }
     }
 
-    pub(super) async fn open(&self, server: &Address, address: SocketAddr, login: &Login) -> Result<Opened, DialError> {
-        let name = self.tls.as_ref().map(|_| ServerName::try_from(server.host.clone())).transpose();
+    pub(super) async fn open(
+        &self,
+        server: &Address,
+        address: ServerAddress,
+        login: &Login,
+    ) -> Result<Opened, DialError> {
+        // As in libpq, a Unix socket has no TLS, whatever the mode.
+        let name = self
+            .tls
+            .as_ref()
+            .filter(|_| !address.is_unix())
+            .map(|_| ServerName::try_from(server.host.clone()))
+            .transpose();
         self.open_peer(Peer { address, tls_name: name.map_err(DialError::unreachable)? }, login).await
     }
 
@@ -70,7 +79,7 @@ impl Dialler {
         let at = Instant::now();
         let stream = timeout(step_timeout(login), self.connect(&mut peer)).await;
         let stream = stream.map_err(|_| DialError::unreachable(NO_ANSWER))??;
-        net::tune(stream.tcp(), login.route.keepalive.get())?;
+        stream.socket().tune(login.route.keepalive.get())?;
         Ok(Opened { stream, peer, at })
     }
 
@@ -93,20 +102,20 @@ impl Dialler {
 
     /// Opens a socket, with TLS if `peer` asks for it. If that falls back to plain TCP, `peer` is updated.
     async fn connect(&self, peer: &mut Peer) -> Result<Stream, DialError> {
-        let mut tcp = TcpStream::connect(peer.address).await?;
+        let mut socket = Socket::connect(peer.address).await?;
         let (Some(connector), Some(name)) = (&self.tls, peer.tls_name.take()) else {
-            return Ok(Stream::Plain(tcp));
+            return Ok(Stream::Plain(socket));
         };
-        match request_tls(&mut tcp).await? {
-            b'S' => match connector.connect(name.clone(), tcp).await {
+        match request_tls(&mut socket).await? {
+            b'S' => match connector.connect(name.clone(), socket).await {
                 Ok(stream) => {
                     peer.tls_name = Some(name);
                     Ok(Stream::tls(stream))
                 }
-                Err(_) if self.allows_plain => Ok(Stream::Plain(TcpStream::connect(peer.address).await?)),
+                Err(_) if self.allows_plain => Ok(Stream::Plain(Socket::connect(peer.address).await?)),
                 Err(error) => Err(DialError::unreachable(format!("TLS failed: {error}"))),
             },
-            b'N' if self.allows_plain => Ok(Stream::Plain(tcp)),
+            b'N' if self.allows_plain => Ok(Stream::Plain(socket)),
             b'N' => Err(DialError::unreachable("it offers no TLS, which postgres.server_tls.mode requires")),
             _ => Err(DialError::unreachable("it refused the request for TLS")),
         }
@@ -126,17 +135,17 @@ impl Dialler {
 }
 
 /// Whether the server starts a process for a new connection. It answers a request for TLS before it takes any lock.
-pub(super) async fn is_answering(address: SocketAddr, login: &Login) -> bool {
-    let ask = async { request_tls(&mut TcpStream::connect(address).await?).await };
+pub(super) async fn is_answering(address: ServerAddress, login: &Login) -> bool {
+    let ask = async { request_tls(&mut Socket::connect(address).await?).await };
     matches!(timeout(step_timeout(login), ask).await, Ok(Ok(_)))
 }
 
 /// Reads exactly one byte: anything more that came in the clear must not be taken as encrypted.
-async fn request_tls(tcp: &mut TcpStream) -> io::Result<u8> {
+async fn request_tls(socket: &mut Socket) -> io::Result<u8> {
     let mut request = Buffer::default();
     startup::ssl_request(&mut request);
-    tcp.write_all(&request).await?;
-    tcp.read_u8().await
+    socket.write_all(&request).await?;
+    socket.read_u8().await
 }
 
 /// A name look-up and an address's first answer get a third of `connect_timeout`, within limits, so that one that
@@ -158,7 +167,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_name_look_up_that_never_returns_times_out_and_the_next_is_used() {
-        let address = SocketAddr::from(([127, 0, 0, 1], 1));
+        let address = ServerAddress::Tcp(std::net::SocketAddr::from(([127, 0, 0, 1], 1)));
         let has_hung = AtomicBool::new(false);
         let resolve = move |_| -> Lookup {
             match has_hung.swap(true, Ordering::Relaxed) {

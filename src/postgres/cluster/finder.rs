@@ -1,6 +1,5 @@
 //! Finds the right server for each new connection, and moves to another when a dial or a check shows a promotion.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +20,7 @@ use super::search::{Failure, Outcome, ServerDial, Verdict};
 use super::sockets::Sockets;
 use crate::config::{Address, Route, Target};
 use crate::health::EventKind;
+use crate::net::ServerAddress;
 use crate::net::until;
 use crate::postgres::wire::SqlState;
 
@@ -44,7 +44,7 @@ struct State {
     sockets: Sockets,
     checks: Checks,
     /// Other addresses at which the server in use has answered, such as the second of `localhost`.
-    aliases: Vec<SocketAddr>,
+    aliases: Vec<ServerAddress>,
     /// There has been more than one address to try.
     has_alternatives: bool,
 }
@@ -67,7 +67,7 @@ impl Finder {
     }
 
     /// The address of the server in use.
-    pub(super) fn address(&self) -> Option<SocketAddr> {
+    pub(super) fn address(&self) -> Option<ServerAddress> {
         self.state.lock().choice.place().map(|(_, address)| address)
     }
 
@@ -132,7 +132,7 @@ impl Finder {
     }
 
     /// Where to dial without a search: at the server in use, while checks watch the others.
-    fn place_to_stay(&self, now: Instant) -> Option<(usize, SocketAddr)> {
+    fn place_to_stay(&self, now: Instant) -> Option<(usize, ServerAddress)> {
         let is_down = self.monitor.is_down();
         let state = self.state.lock();
         let stays = match self.target {

@@ -1,7 +1,6 @@
 //! The logins that are under way. One that waits for a lock has a backend, which outlives a closed socket. So riprap
 //! never hangs up on a login while its server answers, and starts fewer and fewer beside it.
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +13,7 @@ use super::connection::{Connection, DialError};
 use super::dial::{Dialler, NO_ANSWER, is_answering, step_timeout};
 use super::handshake::{Login, Needs};
 use crate::config::Address;
+use crate::net::ServerAddress;
 
 /// The pause before a login beside two that nobody waits for any more. It doubles with each further one.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ pub(super) struct Logins(Arc<Mutex<Vec<Pending>>>);
 
 struct Pending {
     login: Arc<Login>,
-    address: SocketAddr,
+    address: ServerAddress,
     id: u64,
     began: Instant,
     /// It is overdue, although its server answers.
@@ -46,7 +46,7 @@ impl Logins {
     pub async fn dial(
         &self,
         dialler: Arc<Dialler>,
-        (server, address): (&Address, SocketAddr),
+        (server, address): (&Address, ServerAddress),
         login: Arc<Login>,
         needs: Needs,
     ) -> Result<Connection, DialError> {
@@ -75,7 +75,7 @@ impl Logins {
     }
 
     /// The logins that hang at `address`, or at any if that is `None`, each with when it began.
-    pub fn hung(&self, address: Option<SocketAddr>) -> Vec<(Arc<Login>, Instant)> {
+    pub fn hung(&self, address: Option<ServerAddress>) -> Vec<(Arc<Login>, Instant)> {
         let is_hung =
             |it: &&Pending| it.is_hung && !it.is_outdated && address.is_none_or(|address| address == it.address);
         self.0.lock().iter().filter(is_hung).map(|it| (it.login.clone(), it.began)).collect()
@@ -87,7 +87,7 @@ impl Logins {
     }
 
     /// When another login may start, unless it need not wait.
-    fn next_turn(&self, address: SocketAddr, login: &Login) -> Option<Instant> {
+    fn next_turn(&self, address: ServerAddress, login: &Login) -> Option<Instant> {
         let all = self.0.lock();
         let alike = all.iter().filter(|it| !it.is_outdated && it.address == address && it.login.is_like(login));
         let abandoned = alike.filter_map(|it| it.abandoned);
@@ -95,7 +95,7 @@ impl Logins {
         Some(abandoned.max()? + FIRST_PAUSE * (1 << doublings.min(16)))
     }
 
-    fn add(&self, address: SocketAddr, login: Arc<Login>) -> Entry {
+    fn add(&self, address: ServerAddress, login: Arc<Login>) -> Entry {
         let mut all = self.0.lock();
         let id = all.last().map_or(0, |last| last.id + 1);
         all.push(Pending {
@@ -116,7 +116,7 @@ impl Entry {
         self.logins.0.lock().iter_mut().find(|it| it.id == self.id).map(change);
     }
 
-    async fn until_server_is_silent(&self, address: SocketAddr, login: &Login) {
+    async fn until_server_is_silent(&self, address: ServerAddress, login: &Login) {
         sleep(step_timeout(login) / 2).await;
         let is_unwanted = |it: &Pending| it.id == self.id && it.is_outdated && it.abandoned.is_some();
         while !self.logins.0.lock().iter().any(is_unwanted) && is_answering(address, login).await {

@@ -17,7 +17,6 @@ mod sockets;
 #[cfg(test)]
 mod tests;
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -41,7 +40,7 @@ use tokio::time::sleep;
 
 use crate::config::{Address, Route, Target};
 use crate::health::{BreakerState, Health, Timestamp};
-use crate::net::{holding, until, within};
+use crate::net::{ServerAddress, holding, until, within};
 use crate::resilience::{Backoff, Breaker};
 
 /// With jitter, probes are at most 250 ms apart.
@@ -68,7 +67,7 @@ pub struct ClusterState {
     servers: Vec<String>,
     target: &'static str,
     /// The server that was last chosen. None until a client has logged in.
-    current: Option<SocketAddr>,
+    current: Option<ServerAddress>,
     breaker: BreakerState,
     since: Timestamp,
     opens_at: Option<Timestamp>,

@@ -1,6 +1,5 @@
 //! Logs in at every address of some servers at once, and says what the failures amount to.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
@@ -11,6 +10,7 @@ use super::dial::Dialler;
 use super::handshake::{Login, Needs};
 use super::logins::Logins;
 use crate::config::Address;
+use crate::net::ServerAddress;
 
 /// The dials to one server.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub(super) struct Failure {
     /// The server's index in `servers`.
     pub index: usize,
     /// `None` if its name could not be looked up.
-    pub address: Option<SocketAddr>,
+    pub address: Option<ServerAddress>,
     pub error: DialError,
 }
 
@@ -48,7 +48,7 @@ pub(super) enum Verdict {
 impl ServerDial {
     /// The outcome at each address that `select` leaves, as it arrives. Any address may lead to the newest primary, so
     /// all are tried. If any server will do, they are tried in order until one answers.
-    pub fn run(self, select: impl FnOnce(&mut Vec<SocketAddr>) + Send + 'static) -> BoxStream<'static, Outcome> {
+    pub fn run(self, select: impl FnOnce(&mut Vec<ServerAddress>) + Send + 'static) -> BoxStream<'static, Outcome> {
         let outcomes = async move {
             let mut addresses = match self.dialler.resolve(&self.server, &self.login).await {
                 Ok(addresses) => addresses,
@@ -70,12 +70,12 @@ impl ServerDial {
         outcomes.flatten_stream().boxed()
     }
 
-    async fn dial(self, address: SocketAddr) -> Outcome {
+    async fn dial(self, address: ServerAddress) -> Outcome {
         let dial = self.logins.dial(self.dialler.clone(), (&self.server, address), self.login.clone(), self.needs);
         dial.await.map_err(|error| self.failure(Some(address), error))
     }
 
-    fn failure(&self, address: Option<SocketAddr>, error: DialError) -> Failure {
+    fn failure(&self, address: Option<ServerAddress>, error: DialError) -> Failure {
         Failure { index: self.needs.index, address, error: error.at(&self.server) }
     }
 }
@@ -86,7 +86,7 @@ impl Failure {
     }
 
     /// Whether it is the failure of the server with this index, at this address.
-    pub fn is_at(&self, place: Option<(usize, SocketAddr)>) -> bool {
+    pub fn is_at(&self, place: Option<(usize, ServerAddress)>) -> bool {
         place.is_some_and(|(index, address)| self.index == index && self.address.is_none_or(|own| own == address))
     }
 }
@@ -96,7 +96,7 @@ impl Verdict {
     pub fn of(
         mut failures: Vec<Failure>,
         mut reasons: Vec<String>,
-        current: Option<(usize, SocketAddr)>,
+        current: Option<(usize, ServerAddress)>,
         servers: &[Address],
     ) -> Self {
         // A name may have an address at which nothing listens, as `localhost` often has.

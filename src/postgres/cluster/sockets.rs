@@ -17,7 +17,7 @@ pub(super) struct Sockets(Vec<Weak<(Socket, Identity)>>);
 
 impl SocketHandle {
     pub(super) fn new(stream: &Stream, server: Identity) -> io::Result<Self> {
-        Ok(Self(Arc::new((SockRef::from(stream.tcp()).try_clone()?, server))))
+        Ok(Self(Arc::new((SockRef::from(stream.socket()).try_clone()?, server))))
     }
 
     pub fn server(&self) -> &Identity {

@@ -18,7 +18,7 @@ use crate::postgres::wire::write;
 
 /// Answers riprap's login queries, and nothing else.
 struct Server {
-    addresses: [SocketAddr; 2],
+    addresses: [ServerAddress; 2],
     system: &'static str,
     /// 0 while it is a standby.
     timeline: AtomicU32,
@@ -30,7 +30,7 @@ impl Server {
     async fn start(system: &'static str, timeline: u32) -> Arc<Self> {
         let listeners =
             [TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap()];
-        let addresses = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+        let addresses = listeners.each_ref().map(|listener| listener.local_addr().unwrap().into());
         let (hangs_logins, logins) = Default::default();
         let server = Arc::new(Self { addresses, system, timeline: timeline.into(), hangs_logins, logins });
         for listener in listeners {
@@ -91,11 +91,11 @@ async fn read_body(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
 struct Name {
     cluster: Cluster,
     login: Arc<Login>,
-    addresses: Arc<Mutex<Vec<SocketAddr>>>,
+    addresses: Arc<Mutex<Vec<ServerAddress>>>,
 }
 
 impl Name {
-    fn new(addresses: &[SocketAddr]) -> Self {
+    fn new(addresses: &[ServerAddress]) -> Self {
         let servers = vec![Address { host: "db".into(), port: 1 }];
         let route = Route { servers, connect_timeout: Duration::from_secs(9).into(), ..Route::default() };
         let addresses = Arc::new(Mutex::new(addresses.to_vec()));
@@ -183,7 +183,7 @@ fn simulation_of_replicas_that_never_go_back_and_agree_once_they_reach_every_ser
         let mut rng = Rng::with_seed(seed);
         let primary = |index: usize, started: u8, system: u8, id| Identity {
             index,
-            address: SocketAddr::from(([127, 0, 0, 1], index as u16)),
+            address: ServerAddress::Tcp(([127, 0, 0, 1], index as u16).into()),
             started: Some([started].into()),
             timeline: Some(Timeline { system: [system].into(), id }),
         };

@@ -1,10 +1,9 @@
 //! A pooled server connection, and the ways in which it ends.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
-use tokio::io::Interest;
 use tokio::time::timeout;
 
 use super::abandoned::{AbandonedBackend, Cancel};
@@ -125,9 +124,7 @@ impl ServerSocket {
     /// An idle server sends something only when it ends the session. Until then, this costs no system call.
     #[inline]
     pub(super) fn is_quiet(&self) -> bool {
-        let tcp = self.stream.tcp();
-        let peek = || socket2::SockRef::from(tcp).peek(&mut [mem::MaybeUninit::uninit()]);
-        tcp.try_io(Interest::READABLE, peek).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        self.stream.socket().is_quiet()
     }
 
     /// Says whether the server has acted on the cancel.

@@ -20,7 +20,6 @@ mod recoveries;
 mod revocation;
 mod scheduler;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -46,7 +45,7 @@ use super::sql::{Pin, PinOn, Pins};
 use super::wire::text;
 use crate::config::{self, Route};
 use crate::health::EventKind;
-use crate::net::Mailbox;
+use crate::net::{ClientAddress, Mailbox};
 
 /// Where a waiting client receives its connection or its error.
 pub type GrantMailbox = Arc<Mailbox<Result<Lease, Box<Fault>>>>;
@@ -187,7 +186,7 @@ impl Pool {
     }
 
     /// Records why a client is pinned, and warns when pinned clients hold half the pool.
-    pub fn pin(&self, pid: i32, address: IpAddr, pins: Pins, now: Instant) {
+    pub fn pin(&self, pid: i32, address: ClientAddress, pins: Pins, now: Instant) {
         let reason = pins.iter().map(Pin::name).collect::<Vec<_>>().join(",");
         let (user, database) = (text(&self.key.user), text(&self.key.database));
         tracing::info!(%address, pid, user = &*user, database = &*database, reason, "pinned a client");

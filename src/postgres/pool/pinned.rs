@@ -1,12 +1,12 @@
 //! Which of a pool's clients are pinned, and why.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use crate::health::Timestamp;
+use crate::net::ClientAddress;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -19,19 +19,19 @@ pub(super) struct PinnedClients {
 #[derive(Clone, Serialize)]
 pub(super) struct PinnedClient {
     pid: i32,
-    address: IpAddr,
+    address: ClientAddress,
     reason: String,
     since: Timestamp,
 }
 
 impl PinnedClients {
     /// Adds a client or updates its reason, and says whether the client is new.
-    pub fn insert(&mut self, pid: i32, address: IpAddr, reason: String, now: Instant) -> bool {
+    pub fn insert(&mut self, pid: i32, address: ClientAddress, reason: String, now: Instant) -> bool {
         let since = self.clients.get(&pid).map_or(Timestamp(now), |client| client.since);
-        self.clients.insert(pid, PinnedClient { pid, address: address.to_canonical(), reason, since }).is_none()
+        self.clients.insert(pid, PinnedClient { pid, address, reason, since }).is_none()
     }
 
-    pub fn remove(&mut self, pid: i32) -> Option<IpAddr> {
+    pub fn remove(&mut self, pid: i32) -> Option<ClientAddress> {
         self.clients.remove(&pid).map(|client| client.address)
     }
 

@@ -7,8 +7,6 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::digest::{SHA256, digest};
-use subtle::ConstantTimeEq;
 
 use crate::config::Secret;
 
@@ -23,10 +21,10 @@ pub enum Denial {
 pub fn check(token: Option<&Secret>, address: IpAddr, method: &Method, headers: &HeaderMap) -> Result<(), Denial> {
     match token {
         // No page can make a browser add this header.
-        Some(token) if credentials(headers, "bearer").is_some_and(|given| is_token(given, token)) => Ok(()),
+        Some(token) if credentials(headers, "bearer").is_some_and(|given| token.is(given)) => Ok(()),
         // A browser does add a password that it remembers, whichever page asks. But an alert's link must work.
         Some(_) if is_cross_site(headers) && !is_followed_link(method, headers) => Err(Denial::CrossSite),
-        Some(token) if password(headers).is_some_and(|given| is_token(&given, token)) => Ok(()),
+        Some(token) if password(headers).is_some_and(|given| token.is(&given)) => Ok(()),
         Some(_) => Err(Denial::NoToken),
         None if !address.to_canonical().is_loopback() => Err(Denial::NotLoopback),
         // A site can point its own name at 127.0.0.1, and then its requests are not cross-site.
@@ -45,11 +43,6 @@ fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a [u8]> {
 fn password(headers: &HeaderMap) -> Option<Vec<u8>> {
     let pair = BASE64_STANDARD.decode(credentials(headers, "basic")?).ok()?;
     pair.splitn(2, |&byte| byte == b':').nth(1).map(|password| password.trim_ascii().to_vec())
-}
-
-/// Comparing digests hides the token's length too. A header cannot carry spaces at its ends.
-fn is_token(given: &[u8], token: &Secret) -> bool {
-    digest(&SHA256, given).as_ref().ct_eq(digest(&SHA256, token.expose().trim().as_bytes()).as_ref()).into()
 }
 
 /// Browsers send `Sec-Fetch-Site` only to HTTPS and loopback, but `Origin` with every POST.

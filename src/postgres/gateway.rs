@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
-use super::client::{self, Shared, ShutdownPhase};
+use super::client::{self, ConsoleGate, Shared, ShutdownPhase};
 pub use super::client::{Prepared, SetupError};
 use super::pool::ClusterStatus;
 use super::session::{Address, Location};
@@ -75,6 +75,10 @@ impl Gateway {
             max_memory,
             clusters: self.0.clusters.status(),
         }
+    }
+
+    pub fn console(&self) -> &ConsoleGate {
+        &self.0.console
     }
 
     async fn sample_memory(&self) -> Infallible {

@@ -27,4 +27,5 @@ pub mod signal;
 pub mod sql;
 pub mod wire;
 
+pub use client::{ConsoleClient, ConsoleGate, ConsolePermit};
 pub use gateway::{Gateway, Prepared, SetupError, Status};

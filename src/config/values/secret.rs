@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
+use ring::digest::{SHA256, digest};
+use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::config::read::{Node, Setting, fingerprint};
@@ -16,6 +18,13 @@ pub struct Secret {
 impl Secret {
     pub fn expose(&self) -> &str {
         &self.text
+    }
+
+    /// Whether `given` is this token, in constant time. Comparing digests hides the token's length too. Spaces at
+    /// the ends do not count, since an HTTP header cannot carry them.
+    pub fn is(&self, given: &[u8]) -> bool {
+        let [own, given] = [self.text.trim().as_bytes(), given.trim_ascii()].map(|text| digest(&SHA256, text));
+        own.as_ref().ct_eq(given.as_ref()).into()
     }
 
     /// Reads its file again, if it has one. A file that is being replaced leaves it as it was.

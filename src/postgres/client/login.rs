@@ -4,12 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::console::{ConsoleClient, ConsolePermit};
 use super::driver::Driver;
-use super::password::AuthExchange;
+use super::password::{AuthExchange, Proved};
 use super::registry::ClientPermit;
 use super::shared::{Prepared, Shared};
 use super::{replication, signaller, startup, verifier, waiting};
-use crate::config::AuthMethod;
+use crate::config::{AuthMethod, Secret};
 use crate::net::{Buffer, ClientAddress, Mailbox, PendingLogin, Socket};
 use crate::postgres::auth::Credential;
 use crate::postgres::memory::{Account, Reservation, Use};
@@ -60,7 +61,12 @@ pub(super) async fn log_in(
     let AuthExchange { stream, mut out, pending, memory, .. } = login.exchange;
     drop(memory);
     let (Request { pool, settings, .. }, permit, admitted) = match outcome {
-        Ok(outcome) => outcome,
+        Ok(Outcome::Client(request, permit, admitted)) => (request, permit, admitted),
+        Ok(Outcome::Console(permit)) => {
+            let (unsent, unread) = (out, stream.buffer().to_vec());
+            shared.console.hand_over(ConsoleClient { stream: stream.into_inner(), unsent, unread, address, permit });
+            return None;
+        }
         Err(fault) => {
             refuse(&shared, &prepared, address, began, fault, &mut out);
             pending.wait(timeout, stream.into_inner().close(out)).await;
@@ -128,8 +134,21 @@ struct Request {
     pool: Arc<Pool>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
+enum Outcome {
+    Client(Request, ClientPermit, Admitted),
+    Console(ConsolePermit),
+}
+
+/// What a client that may mean the console has answered.
+enum Answer {
+    Token(Secret),
+    /// Another password, or why it cannot be used.
+    Password(Result<Credential, Fault>),
+}
+
 impl Login<'_> {
-    async fn authenticate(&mut self, startup: Startup) -> Result<(Request, ClientPermit, Admitted), Fault> {
+    async fn authenticate(&mut self, startup: Startup) -> Result<Outcome, Fault> {
         let config = &self.prepared.settings;
         startup.negotiate(&mut self.exchange.out);
         if config.tls.require && !self.exchange.is_tls() && !self.exchange.socket().is_unix() {
@@ -146,17 +165,25 @@ impl Login<'_> {
         if !self.exchange.pending.has_room {
             return Err(Signal::out_of_descriptors().into());
         }
+        let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
+        let given = match self.ask_for_token(&key).await? {
+            Some(Answer::Token(token)) => {
+                return Ok(Outcome::Console(ConsolePermit::new(self.shared, &startup, token)?));
+            }
+            Some(Answer::Password(given)) => Some(given),
+            None => None,
+        };
         if self.shared.registry.is_full(config.max_clients) {
             return Err(Signal::too_many_clients().into());
         }
 
-        let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
         let pool = self.shared.clusters.pool(&key);
         let _ = self.exchange.socket().retune(pool.route.keepalive.get());
         let mut request = Request { settings, startup, pool };
-        let admitted = match config.auth.method {
-            AuthMethod::Passthrough => self.pass_through(&mut request).await?,
-            AuthMethod::Scram => self.scram(&mut request).await?,
+        let admitted = match (config.auth.method, given) {
+            (AuthMethod::Passthrough, given) => self.pass_through(&mut request, given).await?,
+            (AuthMethod::Scram, Some(given)) => self.admit(&mut request, &given?).await?,
+            (AuthMethod::Scram, None) => self.scram(&mut request).await?,
         };
         let startup = &request.startup;
         let admitted = admitted.ok_or_else(|| Notice::wrong_password(&startup.user))?;
@@ -164,7 +191,40 @@ impl Login<'_> {
         let permit = self.shared.registry.register(config.max_clients, startup.replication.is_some());
         let permit = permit.await.ok_or_else(Signal::too_many_clients)?;
         tracing::debug!(address = %self.address, pid = permit.key.pid, user = &*text(&startup.user), "logged a client in");
-        Ok((request, permit, admitted))
+        Ok(Outcome::Client(request, permit, admitted))
+    }
+
+    /// Asks a client that may mean the console for its password before any server is asked, since only the password
+    /// tells the console from a database of its name.
+    async fn ask_for_token(&mut self, key: &PoolKey) -> Result<Option<Answer>, Fault> {
+        let Some(token) = self.shared.console.token_for(&key.database) else { return Ok(None) };
+        Ok(Some(match self.prepared.settings.auth.method {
+            AuthMethod::Passthrough if !self.may_send_cleartext() => return Ok(None),
+            AuthMethod::Passthrough => match self.exchange.password().await {
+                Ok(Credential::Password(password)) if token.is(&password) => Answer::Token(token),
+                // An empty password will do for a server that asks for none.
+                Err(Fault::Plain(error)) if error.code() == SqlState::INVALID_PASSWORD => {
+                    Answer::Password(Err(error.into()))
+                }
+                outcome => Answer::Password(Ok(outcome?)),
+            },
+            AuthMethod::Scram => {
+                let pool = self.shared.clusters.pool(key);
+                let (verifier, password) = verifier::find_soon(self.shared, self.prepared, &pool).await;
+                match (self.exchange.scram(&key.user, verifier.clone(), Some(token)).await, password) {
+                    (Ok(Proved::Token(token)), _) => Answer::Token(token),
+                    (_, Err(fault)) | (Err(fault), _) => return Err(fault),
+                    (Ok(Proved::Password(keys)), Ok(password)) => {
+                        *pool.account.verifier.lock() = Some(verifier);
+                        Answer::Password(Ok(password.unwrap_or(Credential::Keys(keys))))
+                    }
+                }
+            }
+        }))
+    }
+
+    fn may_send_cleartext(&self) -> bool {
+        self.exchange.is_tls() || self.address.is_local() || self.prepared.settings.auth.allow_cleartext
     }
 
     async fn admit(&self, request: &mut Request, offered: &Credential) -> Admission {
@@ -173,18 +233,18 @@ impl Login<'_> {
         waiting::run(self.shared, self.exchange.socket(), &mut request.pool, admit).await?
     }
 
-    async fn pass_through(&mut self, request: &mut Request) -> Admission {
+    async fn pass_through(&mut self, request: &mut Request, given: Option<Result<Credential, Fault>>) -> Admission {
         let config = &self.prepared.settings;
         let mut outcome = self.admit(request, &Credential::None).await?;
         if outcome.is_none() {
-            if !(self.exchange.is_tls() || self.address.is_local() || config.auth.allow_cleartext) {
+            if !self.may_send_cleartext() {
                 return Err(unauthorized(
                     "riprap does not take a password in clear text from another host without TLS",
                     "Connect with TLS (sslmode=require), or set postgres.auth.method to \"scram\", \
                      or, on a network that you trust, set postgres.auth.allow_cleartext.",
                 ));
             }
-            let password = self.exchange.password().await?;
+            let password = if let Some(given) = given { given? } else { self.exchange.password().await? };
             outcome = self.admit(request, &password).await?;
         }
         let is_trusted = outcome.as_ref().is_some_and(|admitted| admitted.trusted);
@@ -202,7 +262,9 @@ impl Login<'_> {
         let Request { startup, pool, .. } = request;
         let look_up = |pool| verifier::find(self.shared, self.prepared, pool);
         let (verifier, password) = waiting::run(self.shared, self.exchange.socket(), pool, look_up).await??;
-        let keys = self.exchange.scram(&startup.user, verifier.clone()).await?;
+        let Proved::Password(keys) = self.exchange.scram(&startup.user, verifier.clone(), None).await? else {
+            return Ok(None);
+        };
         *pool.account.verifier.lock() = Some(verifier);
         self.admit(request, &password.unwrap_or(Credential::Keys(keys))).await
     }

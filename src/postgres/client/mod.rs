@@ -1,5 +1,6 @@
 //! A client's connection, from its first byte to its last.
 
+mod console;
 mod driver;
 mod login;
 mod password;
@@ -13,6 +14,7 @@ mod waiting;
 
 use std::sync::Arc;
 
+pub use console::{ConsoleClient, ConsoleGate, ConsolePermit};
 pub use shared::{Prepared, SetupError, Shared, ShutdownPhase};
 
 use crate::net::{ClientAddress, PendingLogin, Socket};

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
+use tokio::task::spawn_blocking;
 use zeroize::Zeroizing;
 
 use super::startup::LoginStream;
+use crate::config::Secret;
 use crate::net::{Buffer, PendingLogin, Socket};
 use crate::postgres::auth::scram::{Challenge, Keys, ScramError, Verifier};
 use crate::postgres::auth::{Credential, random};
@@ -17,6 +19,11 @@ use crate::postgres::wire::{HEADER, Notice, Reader, SqlState, measure};
 
 /// The server's own limit, which leaves room for tokens.
 const MAX_ANSWER: usize = 65_535;
+
+pub(super) enum Proved {
+    Password(Keys),
+    Token(Secret),
+}
 
 pub(super) struct AuthExchange {
     pub stream: LoginStream,
@@ -50,7 +57,8 @@ impl AuthExchange {
         }
     }
 
-    pub async fn scram(&mut self, user: &[u8], verifier: Verifier) -> Result<Keys, Fault> {
+    /// Has the client prove the password of `verifier`, or else the console's `token`.
+    pub async fn scram(&mut self, user: &[u8], verifier: Verifier, token: Option<Secret>) -> Result<Proved, Fault> {
         let failure = |error| match error {
             ScramError::WrongPassword => Notice::wrong_password(user),
             ScramError::Malformed(_) => Notice::violation(error.to_string()),
@@ -61,10 +69,16 @@ impl AuthExchange {
             return Err(Notice::violation("client selected an invalid SASL authentication mechanism").into());
         };
         let (challenge, server_first) = Challenge::new(verifier, first, random()).map_err(failure)?;
-        let (keys, signature) =
-            challenge.verify(&self.ask(auth::SASL_CONTINUE, &server_first).await?).map_err(failure)?;
+        let proof = self.ask(auth::SASL_CONTINUE, &server_first).await?;
+        if let Some(token) = token
+            && let Some(signature) = verify_token(challenge.clone(), &proof, token.clone()).await
+        {
+            authentication(&mut self.out, auth::SASL_FINAL, &signature);
+            return Ok(Proved::Token(token));
+        }
+        let (keys, signature) = challenge.verify(&proof).map_err(failure)?;
         authentication(&mut self.out, auth::SASL_FINAL, &signature);
-        Ok(keys)
+        Ok(Proved::Password(keys))
     }
 
     async fn ask(&mut self, step: i32, data: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {
@@ -90,4 +104,10 @@ impl AuthExchange {
         let outcome = self.pending.wait(self.timeout, ask).await;
         outcome.unwrap_or_else(|| Err(Notice::violation("the client took too long to give its password").into()))
     }
+}
+
+/// The server's final message, if the client has proved the token under the salt that it was given.
+async fn verify_token(challenge: Challenge, proof: &[u8], token: Secret) -> Option<Vec<u8>> {
+    let challenge = spawn_blocking(move || challenge.for_password(token.expose().trim().as_bytes())).await.ok()??;
+    challenge.verify(proof).ok().map(|(_, signature)| signature)
 }

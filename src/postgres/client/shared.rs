@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+use super::console::ConsoleGate;
 use super::registry::ClientRegistry;
 use crate::config::{self, TlsMode};
 use crate::health::Health;
@@ -34,6 +35,7 @@ pub struct Shared {
     pub registry: Arc<ClientRegistry>,
     pub clusters: Clusters,
     pub memory: Arc<Budget>,
+    pub console: Arc<ConsoleGate>,
     /// Seeds the mock salts of users that do not exist.
     pub(super) mock_secret: [u8; 32],
     control: watch::Sender<Control>,
@@ -93,6 +95,7 @@ impl Shared {
             registry: Arc::new(ClientRegistry::new()),
             clusters,
             memory,
+            console: ConsoleGate::new(),
             mock_secret: random(),
             control: watch::Sender::new(control),
             version: AtomicU32::new(0),
@@ -131,6 +134,7 @@ impl Shared {
 
     /// Executes a client's cancel, here or on the peer that has its session.
     pub(super) async fn cancel(&self, key: CancelKey) {
+        self.console.cancel(key);
         let peers = self.health.peers();
         let is_elsewhere = !self.registry.cancel(key).await && LOGIN_IDS.contains(&key.pid) && !peers.is_empty();
         if is_elsewhere && self.unknown_cancels.lock().spend(Instant::now()) && peers.cancel(key.pid, key.secret).await

@@ -1,7 +1,9 @@
 //! Finding a user's SCRAM verifier, in the users file or through `auth_query`.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
 
 use super::shared::{Prepared, Shared};
 use crate::config::Route;
@@ -17,6 +19,29 @@ use crate::postgres::wire::{Notice, SqlState, text};
 
 /// The size of the pool that `auth_user` has for each database.
 const AUTH_CONNECTIONS: usize = 2;
+/// How long a client that may mean the console waits for `auth_query`.
+const CONSOLE_WAIT: Duration = Duration::from_secs(3);
+
+/// As [`find`], for a client that may mean the console, which must not depend on a server or a database. If the user's
+/// verifier cannot be had soon, a mock stands in, with the error for a client that turns out to have another password.
+pub(super) async fn find_soon(
+    shared: &Shared,
+    prepared: &Prepared,
+    pool: &Arc<Pool>,
+) -> (Verifier, Result<Option<Credential>, Fault>) {
+    let mut availability = pool.pools.cluster.monitor.watch();
+    let cached = || pool.account.verifier.lock().clone().map(|it| (it, None)).ok_or(Signal::unavailable().into());
+    let outcome = tokio::select! {
+        biased;
+        outcome = find(shared, prepared, pool.clone()) => outcome,
+        _ = availability.wait_for(Availability::is_unavailable) => cached(),
+        () = sleep(CONSOLE_WAIT) => cached(),
+    };
+    match outcome {
+        Ok((verifier, password)) => (verifier, Ok(password)),
+        Err(fault) => (Verifier::mock(&pool.key.user, &shared.mock_secret), Err(fault)),
+    }
+}
 
 /// The verifier of `pool`'s user, and the password if it is known. An unknown user gets a mock verifier.
 pub(super) async fn find(

@@ -125,7 +125,8 @@ impl Pool {
     /// Returns `error` if the refused credential is the cached one.
     pub(super) fn refused(&self, credential: &Credential, error: Notice) -> Option<Notice> {
         let is_first = self.account.logins().refuse(credential)?;
-        if is_first {
+        // Any client can name a database that does not exist, and the console's clients do.
+        if is_first && !(self.key.is_for_auth && error.code() == SqlState::UNKNOWN_DATABASE) {
             let message = format!("the server now refuses the remembered login of {}: {error}", self.key);
             self.pools.cluster.monitor.raise(EventKind::Error, message);
         }

@@ -3,10 +3,10 @@
 use super::ScramError::{Malformed, WrongPassword};
 use super::keys::Secret;
 use super::message::{decode, encode, take, take_nonce};
-use super::{Keys, ScramError, Verifier};
+use super::{Keys, MAX_ITERATIONS, ScramError, Verifier};
 
 /// An exchange that awaits the client's final message.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Challenge {
     verifier: Verifier,
     header: &'static [u8],
@@ -40,6 +40,13 @@ impl Challenge {
         let server_first = [b"r=", nonce.as_slice(), kdf.as_bytes()].concat();
         let transcript = [bare, &server_first].join(&b',');
         Ok((Self { verifier, header, nonce, transcript }, server_first))
+    }
+
+    /// The same exchange, in which the client must have proved `password`. This hashes the password, which blocks.
+    pub fn for_password(self, password: &[u8]) -> Option<Self> {
+        let kdf = Some(self.verifier.kdf.clone()).filter(|kdf| kdf.iterations.get() <= MAX_ITERATIONS)?;
+        let Keys { kdf, client, server } = Keys::derive(password, kdf);
+        Some(Self { verifier: Verifier { kdf, stored: client.hash(), server }, ..self })
     }
 
     /// Checks the proof, and gives the keys that it reveals and the server's final message.

@@ -83,7 +83,10 @@ pub struct StatusQuery {
 }
 
 pub async fn status(cx: Context, Query(query): Query<StatusQuery>) -> Outcome<Json<Report>> {
-    let own = async { report(json!(cx.admin.replica.status())) };
+    let own = async {
+        cx.admin.replica.health.check_servers().await;
+        report(json!(cx.admin.replica.status()))
+    };
     Ok(Json(if query.peers { cx.run(&cx.admin.commands, status_call(), own).await? } else { own.await }))
 }
 

@@ -143,9 +143,7 @@ impl Subscriber {
 
     /// Only these carry an `id` line, since only this replica's ids are in order.
     async fn send_own(&self, event: &Event) -> u64 {
-        let mut data = data(event.kind.name(), event.at, &event.subject, &event.message);
-        data["id"] = event.id.into();
-        self.write(format!("id: {}\n{}", event.id, frame(&data))).await;
+        self.write(format!("id: {}\n{}", event.id, frame(&describe(event)))).await;
         event.id
     }
 
@@ -157,6 +155,12 @@ impl Subscriber {
         // It fails only once the subscriber has gone, which ends the task.
         let _ = self.frames.send(frame).await;
     }
+}
+
+pub fn describe(event: &Event) -> Value {
+    let mut data = data(event.kind.name(), event.at, &event.subject, &event.message);
+    (data["id"], data["count"]) = (event.id.into(), event.count.into());
+    data
 }
 
 fn data(event: &str, at: SystemTime, subject: &str, detail: &str) -> Value {

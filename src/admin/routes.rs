@@ -61,6 +61,8 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Refu
 }
 
 async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    // For the next scrape, since this one must not wait for a silent server.
+    drop(admin.replica.health.check_servers());
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
         admin.metrics.render(&admin.replica.dead_letter_queues()),

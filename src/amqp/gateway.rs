@@ -14,7 +14,7 @@ use super::parking::{DeadLetterStatus, Services};
 use super::relay::{Control, Shutdown};
 use super::{Shared, Status};
 use crate::config;
-use crate::health::Health;
+use crate::health::{Health, Unreachable};
 use crate::net;
 use crate::net::tls::{self, TlsError};
 
@@ -103,6 +103,7 @@ impl Gateway {
             () = serving => {}
             never = self.sample() => match never {},
             never = self.probe() => match never {},
+            never = self.0.shared.monitor.reachability().keep_checking(|was_up| self.ping(was_up)) => match never {},
             never = self.0.shared.keep_alive.run(&self.0.services) => match never {},
         }
         self.0.shared.keep_alive.stop().await;
@@ -114,6 +115,12 @@ impl Gateway {
             metrics.kept_bytes.set(memory.used() as f64);
             sleep(SAMPLE_INTERVAL).await;
         }
+    }
+
+    /// While clients are connected, the broker in use must answer, and otherwise any.
+    async fn ping(&self, was_up: bool) -> Result<(), Unreachable> {
+        let in_use = self.0.shared.monitor.state().current.filter(|_| self.0.permits.taken() > 0);
+        self.0.services.dialler.ping(in_use, was_up).await
     }
 
     async fn probe(&self) -> Infallible {

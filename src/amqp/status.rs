@@ -8,8 +8,7 @@ use serde::Serialize;
 use super::client::GatewayState;
 use super::stats::QueueStats;
 use super::wire::text;
-use crate::health::{BreakerState, Timestamp};
-use crate::resilience::Breaker;
+use crate::health::ServerStatus;
 
 /// Queues with paused consumers or waiting messages are listed first.
 const MAX_LISTED: usize = 200;
@@ -21,10 +20,8 @@ pub struct Status {
     resuming_clients: usize,
     servers: Vec<String>,
     current: Option<String>,
-    breaker: BreakerState,
-    since: Timestamp,
-    opens_at: Option<Timestamp>,
-    last_error: Option<String>,
+    #[serde(flatten)]
+    status: ServerStatus,
     kept_bytes: u64,
     max_memory: u64,
     waiting: u64,
@@ -44,11 +41,6 @@ impl Status {
     pub(super) fn of(gateway: &GatewayState) -> Self {
         let (state, snapshot) = (gateway.shared.monitor.state(), gateway.shared.stats.snapshot());
         let opens_at = state.breaker.opens_at(gateway.control.borrow().outage_timeout);
-        let (breaker, since) = match state.breaker {
-            Breaker::Up { since } => (BreakerState::Closed, since),
-            Breaker::Down { since } if opens_at.is_some_and(|at| at <= Instant::now()) => (BreakerState::Open, since),
-            Breaker::Down { since } => (BreakerState::Holding, since),
-        };
         let mut queues = Vec::from_iter(&snapshot.queues);
         queues.sort_by_key(|(_, it)| Reverse((it.paused_consumers, it.waiting, it.parked)));
         let queues = queues.into_iter().take(MAX_LISTED).map(|((vhost, name), &counts)| Queue {
@@ -62,10 +54,7 @@ impl Status {
             resuming_clients: gateway.shared.monitor.resuming(),
             servers: gateway.services.dialler.servers().iter().map(ToString::to_string).collect(),
             current: state.current.as_ref().map(ToString::to_string),
-            breaker,
-            since: Timestamp(since),
-            opens_at: opens_at.map(Timestamp),
-            last_error: state.last_error,
+            status: gateway.shared.monitor.reachability().status(state.breaker, opens_at, Instant::now()),
             kept_bytes: gateway.shared.memory.used(),
             max_memory: gateway.shared.memory.limit(),
             waiting: snapshot.queues.values().map(|counts| counts.waiting).sum(),

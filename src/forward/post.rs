@@ -42,7 +42,8 @@ impl Shared {
         let is_invalid = matches!(answer, Answer::Refused(status) if INVALID.contains(&status));
         let (cause, retry_after, why) = match answer {
             Answer::Done => {
-                self.status.lock().delivered += 1;
+                let status = &mut *self.status.lock();
+                (status.delivered, status.failures) = (status.delivered + 1, 0);
                 return PostOutcome::Done;
             }
             Answer::Unauthorized => {
@@ -54,7 +55,7 @@ impl Shared {
             Answer::Refused(status) => (Cause::Rejected, None, status.to_string()),
         };
         let symptom = Some(response.map_or_else(|| Symptom::NoResponse(why.clone()), Symptom::Response));
-        self.status.lock().last_error = Some(why);
+        self.status.lock().post_failed(why);
         if was_outage {
             PostOutcome::DependencyDown
         } else {

@@ -1,6 +1,10 @@
 //! A forwarder's part of `/status`.
 
+use std::time::Instant;
+
 use serde::Serialize;
+
+use crate::health::Timestamp;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
@@ -13,8 +17,18 @@ pub struct Status {
     pub waiting: usize,
     pub delivered: u64,
     pub parked: u64,
+    /// The posts that have failed since one last succeeded.
+    pub failures: u64,
+    pub last_failed_at: Option<Timestamp>,
     /// The latest failure of a post, or of the broker.
     pub last_error: Option<String>,
+}
+
+impl Status {
+    pub(super) fn post_failed(&mut self, why: String) {
+        self.failures += 1;
+        (self.last_failed_at, self.last_error) = (Some(Timestamp(Instant::now())), Some(why));
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

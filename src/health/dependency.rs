@@ -9,7 +9,7 @@ use reqwest::{Method, StatusCode};
 use serde::Serialize;
 
 use super::events::Events;
-use super::{Answer, BreakerState, Endpoint, EndpointError, EventKind, Timestamp};
+use super::{Answer, BreakerState, Condition, Endpoint, EndpointError, EventKind, Timestamp};
 use crate::config;
 use crate::resilience::{Thresholds, WindowBreaker};
 
@@ -20,6 +20,7 @@ pub struct Dependencies(BTreeMap<String, Arc<Dependency>>);
 #[derive(Serialize)]
 pub struct DependencyStatus {
     name: String,
+    condition: Condition,
     breaker: BreakerState,
     since: Timestamp,
     /// None while its breaker is closed and its latest result is a success.
@@ -115,9 +116,22 @@ impl Dependency {
     }
 
     pub fn status(&self) -> DependencyStatus {
-        let State { breaker, since, last_error, .. } = &*self.state.lock();
+        let State { breaker, since, last_error, latest, is_unclear, .. } = &*self.state.lock();
+        let condition = match latest {
+            _ if breaker.is_open() => Condition::Down,
+            None => Condition::Unchecked,
+            Some((at, _)) if *is_unclear && at.elapsed() > self.interval * 2 => Condition::Unchecked,
+            Some((_, true)) => Condition::Failing,
+            Some((_, false)) => Condition::Up,
+        };
         let breaker = if breaker.is_open() { BreakerState::Open } else { BreakerState::Closed };
-        DependencyStatus { name: self.name.clone(), breaker, since: Timestamp(*since), last_error: last_error.clone() }
+        DependencyStatus {
+            name: self.name.clone(),
+            condition,
+            breaker,
+            since: Timestamp(*since),
+            last_error: last_error.clone(),
+        }
     }
 
     pub fn publish(&self) {

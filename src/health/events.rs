@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
+use hashlink::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
@@ -10,6 +11,8 @@ use tokio::sync::broadcast;
 const BACKLOG: usize = 2048;
 /// How many are remembered of each kind, so that a flood of one cannot push out the outage that caused it.
 const HISTORY: usize = 50;
+/// How many pairs of a kind and a subject are counted. Beyond that, the least recent starts again from 0.
+const MAX_COUNTED: usize = 4096;
 /// Subjects and messages quote servers and clients.
 const MAX_CHARS: usize = 1000;
 
@@ -22,6 +25,8 @@ pub struct Event {
     /// What it happened to, such as a cluster.
     pub subject: String,
     pub message: String,
+    /// How many events of this kind its subject has had, this one included.
+    pub count: u64,
 }
 
 impl Event {
@@ -31,7 +36,7 @@ impl Event {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EventKind {
     ConnectionFailed,
     ConnectionRestored,
@@ -70,15 +75,18 @@ pub struct Events {
     history: Mutex<History>,
 }
 
-#[derive(Default)]
 struct History {
     last_id: u64,
     kinds: BTreeMap<EventKind, VecDeque<Event>>,
+    totals: BTreeMap<&'static str, u64>,
+    counts: LruCache<(EventKind, String), u64>,
 }
 
 impl Default for Events {
     fn default() -> Self {
-        Self { live: broadcast::Sender::new(BACKLOG), history: Mutex::default() }
+        let (kinds, totals) = Default::default();
+        let history = History { last_id: 0, kinds, totals, counts: LruCache::new(MAX_COUNTED) };
+        Self { live: broadcast::Sender::new(BACKLOG), history: Mutex::new(history) }
     }
 }
 
@@ -94,10 +102,14 @@ impl Events {
         }
         metrics::counter!("riprap_events_total", "event" => event).increment(1);
 
-        let [subject, message] = [subject, detail].map(|text| text.chars().take(MAX_CHARS).collect());
+        let [subject, message]: [String; 2] = [subject, detail].map(|text| text.chars().take(MAX_CHARS).collect());
         let (mut history, at) = (self.history.lock(), SystemTime::now());
         history.last_id = Event::id_at(at).max(history.last_id + 1);
-        let event = Event { id: history.last_id, kind, at, subject, message };
+        *history.totals.entry(event).or_default() += 1;
+        let key = (kind, subject.clone());
+        let count = history.counts.remove(&key).unwrap_or(0) + 1;
+        history.counts.insert(key, count);
+        let event = Event { id: history.last_id, kind, at, subject, message, count };
         let recent = history.kinds.entry(kind).or_default();
         if recent.len() == HISTORY {
             recent.pop_front();
@@ -105,6 +117,11 @@ impl Events {
         recent.push_back(event.clone());
         // Sending fails only when nobody listens.
         let _ = self.live.send(event);
+    }
+
+    /// How many events of each kind there have been.
+    pub fn totals(&self) -> BTreeMap<&'static str, u64> {
+        self.history.lock().totals.clone()
     }
 
     /// The remembered events that followed `last_id`, oldest first, and then each new one, with none in both.
@@ -127,6 +144,7 @@ mod tests {
         (0..1000).for_each(|n| events.raise(EventKind::MessageParked, "queue", n.to_string()));
         let (past, _) = events.subscribe(0);
         assert_eq!(past.len(), 1 + HISTORY);
+        assert_eq!((past[HISTORY].count, events.totals()["message_parked"]), (1000, 1000));
         assert_eq!((past[0].kind, past[HISTORY].message.as_str()), (EventKind::ConnectionFailed, "999"));
     }
 

@@ -5,15 +5,17 @@ mod endpoint;
 mod events;
 mod failures;
 pub mod peers;
+mod problems;
+mod reachability;
 mod sql_errors;
 mod status;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use dependency::Dependency;
 pub use dependency::{Dependencies, DependencyStatus};
@@ -21,24 +23,32 @@ pub use endpoint::{Answer, Endpoint, EndpointError, Excerpt};
 use events::Events;
 pub use events::{Event, EventKind};
 use failures::LastFailures;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 pub use peers::Peers;
+pub use problems::{Occurrences, Problem, ProblemGuard, Problems};
+pub use reachability::{CHECK_TIMEOUT, Condition, FRESH, Reachability, ServerStatus, Unreachable};
 use sql_errors::SqlErrors;
 pub use sql_errors::{Code, Codes};
 pub use status::{BreakerState, Timestamp};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::resilience::{Breaker, jitter};
 
 /// The dependency that is riprap's own Postgres.
 const POSTGRES: &str = "postgres";
 const PROBE_JITTER: f64 = 0.1;
+/// Long enough for a check to time out, and shorter than a peer waits for the status.
+const CHECK_WAIT: Duration = CHECK_TIMEOUT.saturating_add(Duration::from_millis(250));
 
 #[derive(Default)]
 pub struct Health {
     pub events: Events,
     pub sql_errors: SqlErrors,
+    pub problems: Problems,
+    servers: Mutex<Vec<Weak<Reachability>>>,
     peers: Peers,
     failures: Mutex<LastFailures>,
     breakers: Mutex<BTreeMap<String, Breaker>>,
@@ -163,7 +173,23 @@ impl Health {
 
     /// Logs an event, counts it and hands it to subscribers.
     pub fn raise(&self, kind: EventKind, subject: &str, message: String) {
+        if kind == EventKind::Error {
+            self.problems.note(Problem::Error { subject: subject.into() }, &message, Instant::now());
+        }
         self.events.raise(kind, subject, message);
+    }
+
+    fn add_server(&self, server: &Arc<Reachability>) {
+        let mut servers = self.servers.lock();
+        servers.retain(|other| other.strong_count() > 0);
+        servers.push(Arc::downgrade(server));
+    }
+
+    /// Starts a check of each server that has not answered lately. The future waits while nothing is known of one.
+    pub fn check_servers(&self) -> impl Future<Output = ()> + use<> {
+        let servers = Vec::from_iter(self.servers.lock().iter().filter_map(Weak::upgrade));
+        servers.iter().for_each(|server| server.want_check(Instant::now()));
+        async move { drop(timeout(CHECK_WAIT, join_all(servers.iter().map(|it| it.until_checked()))).await) }
     }
 
     pub fn peers(&self) -> &Peers {
@@ -173,21 +199,21 @@ impl Health {
     /// Publishes a change in the state of the Postgres cluster called `name`.
     pub fn cluster_changed(&self, name: &str, breaker: Breaker, now: Instant) {
         let before = self.breakers.lock().insert(name.to_owned(), breaker);
-        self.publish_cluster(name, before, u8::from(!breaker.is_down()).into(), now);
+        self.publish_cluster(before, now);
     }
 
     /// Forgets a cluster that the settings no longer name.
     pub fn cluster_removed(&self, name: &str, now: Instant) {
         let before = self.breakers.lock().remove(name);
         // A series cannot be withdrawn, and NaN sets off no alert.
-        self.publish_cluster(name, before, f64::NAN, now);
+        metrics::gauge!("riprap_postgres_up", "cluster" => name.to_owned()).set(f64::NAN);
+        self.publish_cluster(before, now);
     }
 
-    fn publish_cluster(&self, name: &str, before: Option<Breaker>, up: f64, now: Instant) {
+    fn publish_cluster(&self, before: Option<Breaker>, now: Instant) {
         if before.is_some_and(Breaker::is_down) {
             self.failures.lock().for_everyone(now);
         }
-        metrics::gauge!("riprap_postgres_up", "cluster" => name.to_owned()).set(up);
         self.changes.send_replace(());
     }
 
@@ -210,8 +236,6 @@ impl Health {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]

@@ -4,6 +4,7 @@ mod pause;
 mod prepared;
 mod supervisor;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -78,6 +79,7 @@ pub struct Status {
     forwards: Vec<forward::Status>,
     dead_letter_queues: Vec<DeadLetterStatus>,
     sweeps: Vec<recovery::Status>,
+    event_counts: BTreeMap<&'static str, u64>,
 }
 
 impl Replica {
@@ -118,6 +120,7 @@ impl Replica {
             forwards: self.forwarders.workers().iter().map(Forwarder::status).collect(),
             dead_letter_queues: self.dead_letter_queues(),
             sweeps: self.sweepers.workers().iter().map(Sweeper::status).collect(),
+            event_counts: self.health.events.totals(),
         }
     }
 

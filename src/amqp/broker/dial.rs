@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -14,6 +16,7 @@ use tokio_rustls::TlsConnector;
 use super::{Error, FrameStream};
 use crate::amqp::wire::{Method, PROTOCOL_HEADER};
 use crate::config::{Address, ServerTls};
+use crate::health::Unreachable;
 use crate::net::tls::{self, TlsError};
 use crate::net::{self, Socket, Stream};
 
@@ -21,6 +24,8 @@ use crate::net::{self, Socket, Stream};
 pub const KEEPALIVE: Duration = Duration::from_secs(30);
 /// For the DNS look-up, and for each address's `connection.start`.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A proxy that cannot reach its broker hangs up within this time.
+const HANG_UP_WAIT: Duration = Duration::from_millis(100);
 
 type Reason = Box<dyn std::error::Error + Send + Sync>;
 
@@ -67,9 +72,37 @@ impl Dialler {
         }
         Err(Error::Unreachable(failures.join("; ")))
     }
+
+    /// Checks without a login that `only`, or else any server, answers. A broker logs each connection that sends it
+    /// anything, so one that `was_up` is asked for `connection.start` only if it fails a check that sends nothing.
+    pub async fn ping(&self, only: Option<Address>, was_up: bool) -> Result<(), Unreachable> {
+        let brokers = &*self.0.lock().clone();
+        let servers = only.filter(|it| brokers.servers.contains(it)).map_or(brokers.servers.clone(), |it| vec![it]);
+        let ping = |server: Address| async move {
+            let addresses = net::resolve(server.clone()).await.map_err(|error| error.to_string())?;
+            if addresses.is_empty() {
+                return Err("its name has no address".to_owned());
+            }
+            let ping = |address| Box::pin(brokers.ping(&server, address, was_up));
+            select_ok(addresses.into_iter().map(ping)).await.map(drop).map_err(|why| why.to_string())
+        };
+        Unreachable::unless_any(servers.into_iter().map(|server| (server.to_string(), ping(server)))).await
+    }
 }
 
 impl Brokers {
+    async fn ping(&self, server: &Address, address: SocketAddr, was_up: bool) -> Result<(), Reason> {
+        if was_up {
+            let mut tcp = TcpStream::connect(address).await?;
+            if timeout(HANG_UP_WAIT, tcp.read_u8()).await.is_err() && tcp.shutdown().await.is_ok() {
+                // The kernel accepts connections for a broker that has stopped, but only the broker closes them.
+                let _ = tcp.read_u8().await;
+                return Ok(());
+            }
+        }
+        self.connect(server, address).await.map(drop)
+    }
+
     async fn dial_server(&self, server: &Address) -> Result<FrameStream, Reason> {
         let lookup = timeout(DIAL_TIMEOUT, net::resolve(server.clone())).await;
         let mut failure = "its name has no address".into();

@@ -10,7 +10,7 @@ use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 use super::{Dialler, Error, FrameStream};
 use crate::amqp::metrics::GaugeGuard;
 use crate::config::Address;
-use crate::health::{EventKind, Health};
+use crate::health::{EventKind, Health, Reachability};
 use crate::resilience::Breaker;
 
 const SUBJECT: &str = "amqp";
@@ -20,7 +20,7 @@ const SHUTDOWN_WINDOW: Duration = Duration::from_secs(10);
 pub struct Monitor {
     state: Mutex<Availability>,
     health: Arc<Health>,
-    up: Gauge,
+    reachability: Arc<Reachability>,
     /// The clients that are being reconnected.
     resuming: TaskTracker,
     resuming_gauge: Gauge,
@@ -31,7 +31,6 @@ pub struct Availability {
     pub breaker: Breaker,
     /// The server that answered last.
     pub current: Option<Address>,
-    pub last_error: Option<String>,
     announced: Option<Instant>,
 }
 
@@ -41,14 +40,18 @@ pub type ResumeGuard = (TaskTrackerToken, GaugeGuard);
 impl Monitor {
     pub fn new(health: Arc<Health>) -> Self {
         let breaker = Breaker::Up { since: Instant::now() };
-        let state = Availability { breaker, current: None, last_error: None, announced: None };
-        let (up, resuming_gauge) = (gauge!("riprap_amqp_up"), gauge!("riprap_amqp_resuming_clients"));
-        up.set(1);
-        Self { state: state.into(), health, up, resuming: TaskTracker::new(), resuming_gauge }
+        let state = Availability { breaker, current: None, announced: None };
+        let reachability = Reachability::new(SUBJECT, gauge!("riprap_amqp_up"), health.clone());
+        let resuming_gauge = gauge!("riprap_amqp_resuming_clients");
+        Self { state: state.into(), health, reachability, resuming: TaskTracker::new(), resuming_gauge }
     }
 
     pub fn state(&self) -> Availability {
         self.state.lock().clone()
+    }
+
+    pub fn reachability(&self) -> &Reachability {
+        &self.reachability
     }
 
     /// Dials, and records the result.
@@ -61,21 +64,17 @@ impl Monitor {
 
     fn failed(&self, why: String, began: Instant) {
         let mut state = self.state.lock();
-        state.last_error = Some(why.clone());
-        if state.breaker.failed(began) {
-            self.up.set(0);
-            self.health.raise(EventKind::ConnectionFailed, SUBJECT, why);
+        if state.breaker.failed(began) || state.breaker.is_down() {
+            self.reachability.failed(&why, began);
         }
     }
 
     fn connected(&self, server: Address) {
         let mut state = self.state.lock();
-        if let Some(outage) = state.breaker.succeeded(Instant::now()) {
+        if state.breaker.succeeded(Instant::now()).is_some() {
             state.announced = None;
-            self.up.set(1);
-            let message = format!("reachable again after {:.1} s", outage.as_secs_f64());
-            self.health.raise(EventKind::ConnectionRestored, SUBJECT, message);
         }
+        self.reachability.connected(Instant::now());
         if let Some(before) = state.current.replace(server.clone()).filter(|before| *before != server) {
             self.health.raise(EventKind::Failover, SUBJECT, format!("now using {server} in place of {before}"));
         }

@@ -17,6 +17,7 @@ use crate::amqp::broker::{Error, FrameStream, KEEPALIVE};
 use crate::amqp::relay::{ClientInfo, Relay};
 use crate::amqp::resume::{BACKOFF, Handshake};
 use crate::amqp::wire::{Method, PROTOCOL_HEADER, code};
+use crate::health::Problem;
 use crate::net::{self, ClientAddress, PendingLogin, Socket, Stream};
 
 /// How long a new client waits for a broker. Few clients would wait longer.
@@ -48,7 +49,7 @@ pub(super) async fn log_in(
         Ok(broker) => broker,
         Err((code, why)) => {
             pending.wait(LOGIN_TIMEOUT, handshake::act_as_broker(&mut client)).await?.ok()?;
-            pending.wait(LOGIN_TIMEOUT, refuse(client, address, code, &why)).await;
+            pending.wait(LOGIN_TIMEOUT, refuse(gateway, client, address, code, &why)).await;
             return None;
         }
     };
@@ -70,7 +71,7 @@ pub(super) async fn log_in(
     // Taken only now, so that clients that never log in use no permit.
     let Some(permit) = gateway.permits.try_acquire() else {
         broker.send(0, Method::close(code::SUCCESS, "riprap is full"));
-        join(refuse(client, address, code::NOT_ALLOWED, TOO_MANY_CLIENTS), broker.close()).await;
+        join(refuse(gateway, client, address, code::NOT_ALLOWED, TOO_MANY_CLIENTS), broker.close()).await;
         return None;
     };
     client.output.push(broker.frame().ok()?.bytes);
@@ -131,8 +132,11 @@ async fn accept(gateway: &GatewayState, socket: Socket, address: ClientAddress) 
 }
 
 /// Replies to `connection.open` with a close.
-async fn refuse(mut client: FrameStream, address: ClientAddress, code: u16, why: &str) {
+async fn refuse(gateway: &GatewayState, mut client: FrameStream, address: ClientAddress, code: u16, why: &str) {
     tracing::warn!(%address, why, "refused an AMQP client");
+    if code == code::NOT_ALLOWED {
+        gateway.shared.health.problems.note(Problem::AmqpClientRefused, why, Instant::now());
+    }
     client.send(0, Method::close(code, why));
     handshake::await_close_ok(&mut client).await;
     client.close().await;

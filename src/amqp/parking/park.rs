@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::sleep;
 
@@ -19,7 +20,7 @@ use crate::amqp::broker::{Arguments, BATCH, BATCH_BYTES, Confirm, Connection, De
 use crate::amqp::message::Message;
 use crate::amqp::retry::{Cause, Policy};
 use crate::amqp::wire::{MAX_NAME, text};
-use crate::health::EventKind;
+use crate::health::{EventKind, Problem, ProblemGuard};
 use crate::net::until;
 use crate::resilience::Backoff;
 
@@ -33,6 +34,8 @@ struct Backlog<T> {
     failures: u32,
     /// The last attempt succeeded. Otherwise messages go singly, to isolate the one that fails.
     may_batch: bool,
+    /// Held from a failed attempt until one succeeds.
+    problem: Option<ProblemGuard>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +56,8 @@ pub(super) struct Worker<T> {
     reporter: Reporter<T>,
     backlogs: BTreeMap<Vec<u8>, Backlog<T>>,
     connection: Option<Connection>,
+    /// Held while an alarm holds up an attempt.
+    blocked: Arc<Mutex<Option<ProblemGuard>>>,
 }
 
 /// Sends outcomes, and raises their events.
@@ -63,7 +68,12 @@ struct Reporter<T> {
 
 impl<T: Copy> Worker<T> {
     pub fn new(services: Services, outcomes: UnboundedSender<(T, Outcome)>) -> Self {
-        Self { reporter: Reporter { services, outcomes }, backlogs: BTreeMap::new(), connection: None }
+        Self {
+            reporter: Reporter { services, outcomes },
+            backlogs: BTreeMap::new(),
+            connection: None,
+            blocked: Arc::default(),
+        }
     }
 
     pub async fn run(mut self, mut jobs: UnboundedReceiver<(Job<T>, SystemTime)>) {
@@ -98,7 +108,8 @@ impl<T: Copy> Worker<T> {
     }
 
     fn enqueue(&mut self, job: (Job<T>, SystemTime)) {
-        let empty = || Backlog { jobs: VecDeque::new(), due: Instant::now(), failures: 0, may_batch: false };
+        let empty =
+            || Backlog { jobs: VecDeque::new(), due: Instant::now(), failures: 0, may_batch: false, problem: None };
         let backlog = self.backlogs.entry(job.0.policy.dead_letter_queue()).or_insert_with(empty);
         // Its consumer need not wait for the next attempt to learn that parking is failing.
         if backlog.failures > 0 {
@@ -117,8 +128,9 @@ impl<T: Copy> Worker<T> {
         let (login, policy) = (newest.login.clone(), newest.policy.clone());
         let outcome = self.store(&name, &mut backlog, &login).await;
         backlog.may_batch = outcome.is_ok();
+        *self.blocked.lock() = None;
         if let Err(failure) = outcome {
-            self.reporter.failed(&failure, &text(&name), &policy, &login);
+            backlog.problem = Some(self.reporter.failed(&failure, &text(&name), &policy, &login));
             backlog.jobs.iter().for_each(|(job, _)| self.reporter.send(job, Outcome::Delayed));
             // One message that cannot be parked must not hold up the others.
             backlog.jobs.rotate_left(backlog.jobs.len().min(1));
@@ -126,7 +138,7 @@ impl<T: Copy> Worker<T> {
             backlog.due = Instant::now() + BACKOFF.pause(backlog.failures, &mut Rng::new());
             backlog.failures = backlog.failures.saturating_add(1);
         } else {
-            (backlog.due, backlog.failures) = (Instant::now(), 0);
+            (backlog.due, backlog.failures, backlog.problem) = (Instant::now(), 0, None);
         }
         self.backlogs.insert(name, backlog);
     }
@@ -150,8 +162,12 @@ impl<T: Copy> Worker<T> {
     async fn store(&mut self, name: &[u8], backlog: &mut Backlog<T>, login: &Arc<Login>) -> Result<(), Failure> {
         let Some(source) = backlog.jobs.front().map(|(job, _)| job.policy.queue.clone()) else { return Ok(()) };
         let (reporter, services) = (&self.reporter, &self.reporter.services);
-        let health = services.health.clone();
-        let on_blocked = move |why| health.raise(EventKind::Error, "amqp", format!("parking must wait: {why}"));
+        let (health, blocked) = (services.health.clone(), self.blocked.clone());
+        let on_blocked = move |why| {
+            let message = format!("parking must wait: {why}");
+            *blocked.lock() = Some(health.problems.begin(Problem::PublisherBlocked, &message, Instant::now()));
+            health.raise(EventKind::Error, "amqp", message);
+        };
         let connection = services.connect(&mut self.connection, login, "riprap parking", on_blocked).await?;
 
         // An older reading could show a dead-letter exchange that the queue has since lost.
@@ -304,7 +320,7 @@ impl<T: Copy> Reporter<T> {
         self.services.health.raise(EventKind::ParkedMessagesGone, name, message);
     }
 
-    fn failed(&self, failure: &Failure, name: &str, policy: &Policy, login: &Login) {
+    fn failed(&self, failure: &Failure, name: &str, policy: &Policy, login: &Login) -> ProblemGuard {
         let remedy = match failure {
             Failure::Broker(error) if error.is_forbidden() => {
                 let user = login.user().map_or("the client's user".into(), text);
@@ -320,7 +336,9 @@ impl<T: Copy> Reporter<T> {
         let message = format!(
             "cannot park a message in {name}, so it stays unacknowledged while riprap tries again: {failure}{remedy}"
         );
-        self.services.health.raise(EventKind::Error, &text(&policy.queue), message);
+        let (health, queue) = (&self.services.health, text(&policy.queue));
+        health.raise(EventKind::Error, &queue, message.clone());
+        health.problems.begin(Problem::ParkingFails { queue: queue.into() }, &message, Instant::now())
     }
 }
 

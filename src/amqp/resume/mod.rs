@@ -37,6 +37,7 @@ use topology::{LateBindings, Redeclare};
 
 use super::Shared;
 use super::wire::{self, Frame, Kind, Malformed, Method, OwnedMethod, code};
+use crate::health::{Problem, ProblemGuard};
 use crate::net::Buffer;
 
 /// How long a close waits for a connected, unblocked broker that makes no progress.
@@ -57,7 +58,7 @@ pub struct RecoveringConnection {
     /// Since when a close or a `tx.select` has waited for a silent broker.
     waiting_since: Option<Instant>,
     /// The reason in the broker's `connection.blocked`.
-    blocked: Option<Box<[u8]>>,
+    blocked: Option<Box<(Box<[u8]>, ProblemGuard)>>,
 }
 
 enum SocketState {
@@ -130,7 +131,10 @@ impl RecoveringConnection {
     /// The reason to send the client in `connection.blocked`.
     pub fn blocked_reason(&self) -> Option<&[u8]> {
         let is_waiting = self.outage.is_some() && self.channels.any(Condition::HasUnconfirmed);
-        self.blocked.as_deref().or(is_waiting.then_some(b"riprap is reconnecting to the broker"))
+        self.blocked
+            .as_ref()
+            .map(|blocked| &*blocked.0)
+            .or(is_waiting.then_some(b"riprap is reconnecting to the broker"))
     }
 
     /// Past `max_memory`, a client waits only for its own commands in flight.
@@ -198,7 +202,10 @@ impl RecoveringConnection {
                 self.refused(code, text, (class, id), now);
             }
             (Some(Method::CloseOk), SocketState::Closing) => self.end(Method::CloseOk),
-            (Some(Method::Blocked { reason }), _) => self.blocked = Some(reason.into()),
+            (Some(Method::Blocked { reason }), _) => {
+                let guard = self.conn.shared.health.problems.begin(Problem::PublisherBlocked, &wire::text(reason), now);
+                self.blocked = Some(Box::new((reason.into(), guard)));
+            }
             (Some(Method::Unblocked), _) => self.unblock(now),
             (Some(method), SocketState::Redeclaring(redeclare)) => redeclare.receive(method, &mut self.conn, now),
             _ => match self.conn.numbers.borrower(frame.channel) {

@@ -338,7 +338,9 @@ impl Driver {
             Action::LookUp(inquiry) => self.look_up = Some(Box::pin(self.pool.look_up(*inquiry))),
             Action::Notify(Event::Recovered(outcome)) => self.pool.recovered(outcome),
             Action::Notify(Event::CloseIdle(database)) => self.shared.clusters.close_connections(&database),
-            Action::Notify(Event::Signalled(reason, began)) => self.shared.signalled(self.address, reason, began),
+            Action::Notify(Event::Signalled(reason, began)) => {
+                self.shared.signalled(self.address, Some(&self.pool), reason, began)
+            }
             Action::Notify(Event::Failed(code)) => self.shared.failed(self.address, code, now),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),
             Action::Notify(Event::Locate(addresses)) => {

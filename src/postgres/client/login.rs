@@ -108,7 +108,7 @@ fn refuse(
     let error = match fault {
         Fault::Plain(error) => error,
         Fault::Transient(signal) => {
-            shared.signalled(address, signal.reason, began);
+            shared.signalled(address, None, signal.reason, began);
             signal.at_login().render(&Codes(prepared.settings.signals.clone()))
         }
     };

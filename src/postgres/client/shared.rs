@@ -11,8 +11,8 @@ use tokio_rustls::TlsAcceptor;
 use super::console::ConsoleGate;
 use super::registry::ClientRegistry;
 use crate::config::{self, TlsMode};
-use crate::health::Health;
 use crate::health::peers::Peers;
+use crate::health::{Health, Problem};
 use crate::net::{ClientAddress, tls};
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
@@ -21,9 +21,9 @@ use crate::postgres::memory::Budget;
 use crate::postgres::pool::{Clusters, Pool};
 use crate::postgres::session::LOGIN_IDS;
 use crate::postgres::signal::Reason;
-use crate::postgres::wire::SqlState;
 use crate::postgres::wire::backend::CancelKey;
 use crate::postgres::wire::startup::ALPN;
+use crate::postgres::wire::{SqlState, text};
 use crate::resilience::RateLimiter;
 
 /// Anyone can send a cancel, and an unknown key costs a request to every peer. So keys that no peer knows either are
@@ -156,9 +156,11 @@ impl Shared {
         self.health.sql_errors.record(address.host(), code.0, now);
     }
 
-    pub(super) fn signalled(&self, address: ClientAddress, reason: Reason, began: Instant) {
+    pub(super) fn signalled(&self, address: ClientAddress, pool: Option<&Pool>, reason: Reason, began: Instant) {
         metrics::counter!("riprap_postgres_signals_total", "reason" => reason.name()).increment(1);
         tracing::debug!(%address, reason = reason.name(), "sent a signal");
         self.health.signalled(address.host(), began);
+        let pool = pool.map(|pool| [&pool.key.user, &pool.key.database].map(|name| text(name).into_owned()));
+        self.health.problems.note(Problem::Signal { reason: reason.name(), pool }, "", Instant::now());
     }
 }

@@ -10,6 +10,7 @@ mod finder;
 mod handshake;
 mod logins;
 mod monitor;
+mod ping;
 mod profile;
 mod queries;
 mod search;
@@ -39,7 +40,7 @@ pub use sockets::SocketHandle;
 use tokio::time::sleep;
 
 use crate::config::{Address, Route, Target};
-use crate::health::{BreakerState, Health, Timestamp};
+use crate::health::{Health, ServerStatus, Unreachable};
 use crate::net::{ServerAddress, holding, until, within};
 use crate::resilience::{Backoff, Breaker};
 
@@ -68,10 +69,8 @@ pub struct ClusterState {
     target: &'static str,
     /// The server that was last chosen. None until a client has logged in.
     current: Option<ServerAddress>,
-    breaker: BreakerState,
-    since: Timestamp,
-    opens_at: Option<Timestamp>,
-    last_error: Option<String>,
+    #[serde(flatten)]
+    status: ServerStatus,
 }
 
 impl Cluster {
@@ -104,21 +103,29 @@ impl Cluster {
     pub fn state(&self, outage_timeout: Option<Duration>, now: Instant) -> ClusterState {
         let availability = self.monitor.availability();
         let opens_at = availability.opens_at(outage_timeout);
-        let (breaker, since) = match availability.breaker {
-            Breaker::Up { since } => (BreakerState::Closed, since),
-            Breaker::Down { since } if opens_at.is_some_and(|at| at <= now) => (BreakerState::Open, since),
-            Breaker::Down { since } => (BreakerState::Holding, since),
-        };
         ClusterState {
             name: self.monitor.name.clone(),
             servers: self.servers.iter().map(Address::to_string).collect(),
             target: if self.target == Target::Any { "any" } else { "primary" },
             current: self.finder.address(),
-            breaker,
-            since: Timestamp(since),
-            opens_at: opens_at.map(Timestamp),
-            last_error: self.monitor.last_error(),
+            status: self.monitor.reachability.status(availability.breaker, opens_at, now),
         }
+    }
+
+    /// Checks the cluster without a login. While it `is_in_use`, the server in use must answer, and otherwise any.
+    pub async fn ping(&self, is_in_use: bool) -> Result<(), Unreachable> {
+        if let Some(current) = self.finder.address() {
+            let outcome = Unreachable::unless_any([(current.to_string(), ping::ping(current))]).await;
+            if outcome.is_ok() || is_in_use {
+                return outcome;
+            }
+        }
+        Unreachable::unless_any(self.servers.iter().map(|it| (it.to_string(), ping::ping_server(it.clone())))).await?;
+        // Only a login shows whether the server that answered has taken over.
+        if self.finder.address().is_some() {
+            self.monitor.want_probe();
+        }
+        Ok(())
     }
 
     /// Runs `work` until the deadline of a client that began to wait at `began`.

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::Availability;
-use crate::health::{EventKind, Health};
+use crate::health::{EventKind, Health, Problem, Reachability};
 use crate::postgres::signal::Signal;
 use crate::postgres::wire::{Notice, SqlState};
 use crate::resilience::Breaker;
@@ -19,6 +19,7 @@ const SHUTDOWN_WINDOW: Duration = Duration::from_secs(10);
 
 pub struct Monitor {
     pub name: String,
+    pub reachability: Arc<Reachability>,
     health: Arc<Health>,
     availability: watch::Sender<Availability>,
     dials: TaskTracker,
@@ -44,7 +45,9 @@ impl Monitor {
         let breaker = Breaker::Up { since: now };
         health.cluster_changed(&name, breaker, now);
         let (dials, is_retired, state) = Default::default();
-        Self { name, health, availability: watch::Sender::new(breaker.into()), dials, is_retired, state }
+        let up = metrics::gauge!("riprap_postgres_up", "cluster" => name.clone());
+        let reachability = Reachability::new(&name, up, health.clone());
+        Self { name, reachability, health, availability: watch::Sender::new(breaker.into()), dials, is_retired, state }
     }
 
     pub fn is_down(&self) -> bool {
@@ -64,7 +67,7 @@ impl Monitor {
     }
 
     /// Why the cluster is unreachable, while it is.
-    pub(super) fn last_error(&self) -> Option<String> {
+    fn last_error(&self) -> Option<String> {
         let state = self.state.lock();
         self.is_down().then(|| state.last_failure.clone())
     }
@@ -75,6 +78,7 @@ impl Monitor {
     }
 
     pub fn retire(&self) {
+        self.reachability.retire();
         // Under the lock that `change_breaker` holds, so that no outage is published afterwards.
         self.availability.send_modify(|_| {
             self.is_retired.store(true, Ordering::Relaxed);
@@ -93,6 +97,7 @@ impl Monitor {
     }
 
     pub fn set_paused(&self, is_paused: bool, now: Instant) {
+        self.reachability.set_paused(is_paused);
         self.state.lock().needs_probe |= !is_paused;
         self.availability.send_modify(|availability| availability.set_paused(is_paused, now));
     }
@@ -105,6 +110,17 @@ impl Monitor {
     /// Whether a dial is needed to find out if a server is there.
     pub fn needs_probe(&self) -> bool {
         (self.state.lock().needs_probe || self.is_down()) && !self.availability().is_paused() && !self.is_retired()
+    }
+
+    /// Has a login find out which server to use.
+    pub(super) fn want_probe(&self) {
+        self.state.lock().needs_probe = true;
+    }
+
+    /// Notes that a connected client was refused a server connection.
+    pub fn note_denial(&self, error: &Notice) {
+        let problem = Problem::LoginRefused { cluster: self.name.clone() };
+        self.health.problems.note(problem, &error.to_string(), Instant::now());
     }
 
     /// Notes that a server hung up on an open connection.
@@ -145,23 +161,19 @@ impl Monitor {
     }
 
     pub(super) fn succeeded(&self) {
-        let (now, mut outage) = (Instant::now(), None);
-        self.change_breaker(now, |breaker| {
-            outage = breaker.succeeded(now);
-            outage.is_some()
-        });
-        self.state.lock().shutdown_reported = false;
-        if let Some(outage) = outage {
-            self.raise(EventKind::ConnectionRestored, format!("reachable again after {:.1} s", outage.as_secs_f64()));
-        }
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        self.change_breaker(now, |breaker| breaker.succeeded(now).is_some());
+        state.shutdown_reported = false;
+        self.reachability.connected(now);
     }
 
     pub(super) fn failed(&self, why: &str, is_shutting_down: bool, began: Instant) {
         let mut state = self.state.lock();
         state.last_failure = why.into();
         self.report_shutdown(&mut state, is_shutting_down);
-        if self.change_breaker(began, |breaker| breaker.failed(began)) {
-            self.raise(EventKind::ConnectionFailed, why.into());
+        if self.change_breaker(began, |breaker| breaker.failed(began)) || self.is_down() {
+            self.reachability.failed(why, began);
         }
     }
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::scheduler::Counts;
 use super::{Pool, Pools};
+use crate::health::{FRESH, Unreachable};
 use crate::postgres::cluster::{CheckEnd, Login};
 
 /// How often timeouts are checked. A waiter may be refused this much late, but needs no timer of its own.
@@ -31,6 +33,10 @@ impl Maintenance {
     /// Ends once the cluster is retired and its pools are unused.
     pub async fn run(pools: Arc<Pools>, servers: usize) {
         let (probe, checks, inspections, hung) = Default::default();
+        let pinged = pools.clone();
+        let _pings = AbortOnDropHandle::new(tokio::spawn(async move {
+            pinged.cluster.monitor.reachability.keep_checking(|_| ping(&pinged)).await
+        }));
         let mut availability = pools.cluster.monitor.watch();
         let mut this =
             Self { pools, probe, checks, inspections, failed_probes: 0, failed_checks: vec![0; servers], hung };
@@ -137,6 +143,16 @@ async fn check(pools: Arc<Pools>, pool: Option<Arc<Pool>>, index: usize, is_in_u
     let login = pool.as_ref().map(|pool| pool.probe_login());
     let check = pools.cluster.finder.check(index, login.as_ref());
     (index, if let Some(pool) = pool.filter(|_| is_in_use) { pool.beyond_cap(check).await } else { check.await })
+}
+
+/// A server that has just finished a transaction is up, even if it is slow to take a new connection.
+async fn ping(pools: &Arc<Pools>) -> Result<(), Unreachable> {
+    let has_answered = || pools.update(|scheduler, _| scheduler.last_release()).is_some_and(|at| at.elapsed() < FRESH);
+    if has_answered() {
+        return Ok(());
+    }
+    let is_in_use = pools.update(|scheduler, _| scheduler.counts()).active > 0;
+    pools.cluster.ping(is_in_use).await.or_else(|why| if has_answered() { Ok(()) } else { Err(why) })
 }
 
 /// Dials once, so that the cluster learns whether a server is there. Says whether it got in.

@@ -308,7 +308,12 @@ impl Pools {
     fn execute(self: &Arc<Self>, command: Command<Lease, GrantMailbox>) {
         match command {
             Command::Grant(waiter, lease) => waiter.put(Ok(lease)),
-            Command::Refuse(waiter, refusal) => waiter.put(Err(Box::new(self.fault(refusal)))),
+            Command::Refuse(waiter, refusal) => {
+                if let Refusal::Denied(error) = &refusal {
+                    self.cluster.monitor.note_denial(error);
+                }
+                waiter.put(Err(Box::new(self.fault(refusal))));
+            }
             Command::Close(lease) => lease.close_counted(),
             Command::Dial(id) => drop(tokio::spawn(self.clone().dial(id))),
         }

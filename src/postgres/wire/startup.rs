@@ -111,6 +111,10 @@ impl Startup {
     }
 }
 
+pub fn gss_request(out: &mut Buffer) {
+    packet(out, GSS, &[]);
+}
+
 pub fn ssl_request(out: &mut Buffer) {
     packet(out, SSL, &[]);
 }

@@ -43,7 +43,9 @@ async fn every_field_is_documented() {
     fn check(value: &Value) {
         for (name, value) in value.as_object().into_iter().flatten() {
             assert!(include_str!("../../../docs/admin.md").contains(&format!("`{name}`")), "{name}");
-            check(value);
+            if name != "event_counts" {
+                check(value);
+            }
         }
         value.as_array().into_iter().flatten().for_each(check);
     }

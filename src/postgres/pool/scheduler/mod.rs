@@ -410,6 +410,11 @@ impl<C: Pooled, W> Scheduler<C, W> {
         }
     }
 
+    /// When a client last gave back a connection, which shows that the server was answering.
+    pub fn last_release(&self) -> Option<Instant> {
+        self.pools.values().filter_map(|state| state.last_release).max()
+    }
+
     /// What counts against `max_total`. Logins that hang get no more than half of it, or they would starve other pools.
     #[inline]
     fn shared_total(&self) -> usize {

@@ -12,12 +12,26 @@ tests:
         values: 1x30
       - series: riprap_amqp_up
         values: 1x9 0x20
-      - series: riprap_amqp_parking_failures_total
+      - series: riprap_amqp_queue_parking_failures_total{vhost="/", queue="orders"}
         values: 0x9 1+1x20
       - series: riprap_dependency_up{dependency="billing"}
         values: 1 1 0 0 1x5 0x20
-      - series: riprap_postgres_signals_total{reason="pool_timeout"}
+      - series: riprap_postgres_pool_timeouts_total{cluster="db:5432", database="shop", user="web"}
         values: 0 1x8 2+1x20
+      - series: riprap_postgres_pool_timeouts_total{cluster="db:5432", database="shop", user="jobs"}
+        values: 3x30
+      - series: riprap_postgres_pool_longest_wait_seconds{cluster="db:5432", database="shop", user="web"}
+        values: 0 4 4 0x6 2x20
+      - series: riprap_postgres_pool_longest_wait_seconds{cluster="db:5432", database="shop", user="jobs"}
+        values: 0.2x30
+      - series: riprap_amqp_queue_deliveries_total{vhost="/", queue="orders"}
+        values: 0+100x30
+      - series: riprap_amqp_queue_retries_total{vhost="/", queue="orders", tier="quick"}
+        values: 0x9 80+80x20
+      - series: riprap_amqp_queue_deliveries_total{vhost="/", queue="mail"}
+        values: 0+100x30
+      - series: riprap_amqp_queue_retries_total{vhost="/", queue="mail", tier="quick"}
+        values: 0+10x30
       - series: riprap_postgres_signals_total{reason="outcome_unknown"}
         values: _x15 1x15
       - series: riprap_amqp_parked_total{reason="quick"}
@@ -51,11 +65,15 @@ tests:
             value: 1
           - labels: '{alertname="RiprapBrokerUnreachable"}'
             value: 1
-          - labels: '{alertname="RiprapParkingFails"}'
+          - labels: '{alertname="RiprapParkingFails", vhost="/", queue="orders"}'
             value: 1
           - labels: '{alertname="RiprapDependencyDown", dependency="billing"}'
             value: 1
-          - labels: '{alertname="RiprapPoolExhausted", reason="pool_timeout"}'
+          - labels: '{alertname="RiprapPoolExhausted", cluster="db:5432", database="shop", user="web"}'
+            value: 1
+          - labels: '{alertname="RiprapPoolQueueing", cluster="db:5432", database="shop", user="web"}'
+            value: 1
+          - labels: '{alertname="RiprapQueueFailing", vhost="/", queue="orders"}'
             value: 1
           - labels: '{alertname="RiprapOutcomeUnknown"}'
             value: 1

@@ -27,12 +27,12 @@ groups:
           summary: riprap cannot reach a broker. The status page has the error.
 
       - alert: RiprapParkingFails
-        expr: sum(increase(riprap_amqp_parking_failures_total[5m])) > 0
+        expr: sum by (vhost, queue) (increase(riprap_amqp_queue_parking_failures_total[5m])) > 0
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: Failed messages cannot be parked, and will hold their queue up. The error event says why.
+          summary: Failed messages of {{ $labels.queue }} cannot be parked, and will hold it up. The error event says why.
 
       - alert: RiprapDependencyDown
         expr: min by (dependency) (riprap_dependency_up) == 0
@@ -43,12 +43,34 @@ groups:
           summary: The queues that depend on {{ $labels.dependency }} are paused, because it is down.
 
       - alert: RiprapPoolExhausted
-        expr: sum by (reason) (rate(riprap_postgres_signals_total{reason=~"pool_timeout|pin_limit"}[2m])) > 0
+        expr: sum by (cluster, database, user) (rate(riprap_postgres_pool_timeouts_total[2m])) > 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: Clients get {{ $labels.reason }}. Look for long transactions and pins before you enlarge the pool.
+          summary: >-
+            Clients of {{ $labels.user }} on {{ $labels.database }} get errors because their pool is full.
+            Run riprap clients to see who holds it, before you enlarge it.
+
+      - alert: RiprapPoolQueueing
+        expr: max by (cluster, database, user) (riprap_postgres_pool_longest_wait_seconds) > 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Clients of {{ $labels.user }} on {{ $labels.database }} wait for over a second for a connection.
+            Run riprap clients to see who holds their pool.
+
+      - alert: RiprapQueueFailing
+        expr: |
+          sum by (vhost, queue) (rate(riprap_amqp_queue_retries_total[5m]))
+          > sum by (vhost, queue) (rate(riprap_amqp_queue_deliveries_total[5m])) / 2
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Most deliveries from {{ $labels.queue }} are retries. Read its consumers' logs.
 
       # A new series starts at 1, and `increase` misses that first step.
       - alert: RiprapOutcomeUnknown

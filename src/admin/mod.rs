@@ -3,6 +3,7 @@
 mod commands;
 mod connection;
 mod events;
+mod exposition;
 mod guard;
 mod metrics;
 mod page;

@@ -60,13 +60,17 @@ async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Refu
     if is_stopping { Err((StatusCode::SERVICE_UNAVAILABLE, "not ready\n")) } else { Ok("ready\n") }
 }
 
-async fn scrape(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+async fn scrape(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse, StatusCode> {
     // For the next scrape, since this one must not wait for a silent server.
     drop(admin.replica.health.check_servers());
-    (
-        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        admin.metrics.render(&admin.replica.dead_letter_queues()),
-    )
+    // One at a time, since anybody may ask.
+    let turn = admin.scraping.clone().lock_owned().await;
+    let text = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        admin.metrics.render(&admin.replica)
+    });
+    let text = text.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
 /// No browser may keep an answer, guess its type, run it, or hand it to another site.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use super::metrics::Metrics;
 use super::page::Trends;
@@ -12,6 +12,7 @@ use crate::replica::Replica;
 pub struct Admin {
     pub replica: Arc<Replica>,
     pub metrics: Metrics,
+    pub scraping: Arc<Mutex<()>>,
     pub trends: Trends,
     // Each kind of long request has its own limit, so that no kind can shut out another.
     pub streams: Arc<Semaphore>,
@@ -22,7 +23,7 @@ pub struct Admin {
 impl Admin {
     pub fn new(replica: Arc<Replica>, metrics: Metrics) -> Self {
         let [streams, pauses, commands] = [128, 32, 32].map(|count| Arc::new(Semaphore::new(count)));
-        Self { replica, metrics, trends: Trends::default(), streams, pauses, commands }
+        Self { replica, metrics, scraping: Arc::default(), trends: Trends::default(), streams, pauses, commands }
     }
 
     /// A blank token, as an unset variable in a template gives, is none.

@@ -6,6 +6,7 @@ mod gateway;
 mod message;
 mod metrics;
 pub mod parking;
+mod queue_metrics;
 pub mod relay;
 mod repeats;
 mod resume;
@@ -17,6 +18,7 @@ pub mod wire;
 
 pub use gateway::{Gateway, Prepared};
 pub use message::{Message, Origin};
+pub use queue_metrics::{QueueGuard, QueueMetrics};
 pub use resume::RESENT_HEADER;
 pub use shared::Shared;
 pub use status::Status;

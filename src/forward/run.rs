@@ -12,11 +12,11 @@ use super::hand_back::HandBack;
 use super::in_flight::{Action, Conditions, Counts, InFlight, Key, PostOutcome};
 use super::shutdown::Deadlines;
 use super::{Shared, State};
-use crate::amqp::Message;
 use crate::amqp::broker::{Error, Subscription};
 use crate::amqp::parking::{Outcome, Parker, Task, format};
 use crate::amqp::retry::Cause;
 use crate::amqp::wire::Header;
+use crate::amqp::{Message, QueueGuard, QueueMetrics};
 use crate::health::EventKind;
 use crate::net::until;
 
@@ -44,7 +44,7 @@ enum JobId {
 
 impl<'a> ConsumerRun<'a> {
     pub fn new(shared: &'a Arc<Shared>, subscription: Subscription, in_flight: &'a mut InFlight) -> Self {
-        let (parker, status) = (Parker::spawn(shared.services.clone()), StatusGuard(shared.clone()));
+        let (parker, status) = (Parker::spawn(shared.services.clone()), StatusGuard::new(shared));
         let was_failing = in_flight.is_failing();
         Self { shared, subscription, in_flight, posts: JoinSet::new(), parker, deadlines: None, was_failing, status }
     }
@@ -128,7 +128,7 @@ impl<'a> ConsumerRun<'a> {
             Action::Settle(tag, settlement) => self.subscription.settle(tag, settlement),
             Action::Post { id, message, attempt } => {
                 let shared = self.shared.clone();
-                shared.services.metrics.deliveries.increment(1);
+                shared.services.metrics.delivered(Some(self.status.metrics()));
                 self.posts.spawn(async move { (id, shared.post(id, &message, attempt).await) });
             }
             Action::Park { id, message, received, reason } => {
@@ -145,7 +145,7 @@ impl<'a> ConsumerRun<'a> {
 
     fn posted(&mut self, id: u64, outcome: PostOutcome) {
         if let Some(tier) = self.in_flight.posted(id, outcome, Instant::now()) {
-            self.shared.services.metrics.retried(tier);
+            self.shared.services.metrics.retried(Some(self.status.metrics()), tier);
         }
     }
 
@@ -188,14 +188,23 @@ impl<'a> ConsumerRun<'a> {
     }
 }
 
-/// Updates the status and the gauge, and resets them when dropped.
-struct StatusGuard(Arc<Shared>);
+/// Updates the status and the gauges, and resets them when dropped.
+struct StatusGuard(Arc<Shared>, QueueGuard);
 
 impl StatusGuard {
+    fn new(shared: &Arc<Shared>) -> Self {
+        let metrics = QueueMetrics::of(&shared.login.vhost, &shared.policy.queue);
+        Self(shared.clone(), metrics.count(|queue| &queue.consumers))
+    }
+
+    fn metrics(&self) -> &QueueMetrics {
+        &self.1.metrics
+    }
+
     fn update(&self, state: State, Counts { held, posting, waiting, .. }: Counts) {
         let status = &mut *self.0.status.lock();
         if waiting != status.waiting {
-            self.0.services.metrics.waiting.increment(waiting as f64 - status.waiting as f64);
+            self.0.services.metrics.waiting_changed(self.metrics(), status.waiting, waiting);
         }
         (status.state, status.held, status.in_flight, status.waiting) = (state, held, posting, waiting);
     }

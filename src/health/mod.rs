@@ -4,6 +4,7 @@ mod dependency;
 mod endpoint;
 mod events;
 mod failures;
+pub mod histogram;
 pub mod peers;
 mod problems;
 mod reachability;

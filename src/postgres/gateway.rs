@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::client::{self, ConsoleGate, Shared, ShutdownPhase};
 pub use super::client::{Prepared, SetupError};
-use super::pool::ClusterStatus;
+use super::pool::{ClusterReport, ClusterStatus};
 use super::session::{Address, Location};
 use super::wire::backend::CancelKey;
 use crate::health::Health;
@@ -75,6 +75,15 @@ impl Gateway {
             max_memory,
             clusters: self.0.clusters.status(),
         }
+    }
+
+    pub fn pools(&self) -> Vec<ClusterReport> {
+        self.0.clusters.reports()
+    }
+
+    /// Replaces the server connections to `database`, or to all, as soon as no client has them.
+    pub fn reconnect(&self, database: Option<&[u8]>) {
+        self.0.clusters.reconnect(database);
     }
 
     pub fn console(&self) -> &ConsoleGate {

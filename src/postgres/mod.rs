@@ -9,6 +9,7 @@
 //! | `session` | The state machine that decides everything about a client's messages |
 //! | `catalog`, `defaults`, `notifications` | What the server's own code may do, what a login sets, who listens to what |
 //! | `memory` | Counts what clients make riprap hold, and picks those that must end |
+//! | `usage` | Counts queries, transactions and bytes for each pool |
 //! | `continuity` | What proves whether a lost transaction has committed |
 //! | `auth`, `signal`, `sql`, `wire` | Passwords, transient errors, the SQL lexer, the protocol |
 
@@ -25,7 +26,9 @@ mod pool;
 pub mod session;
 pub mod signal;
 pub mod sql;
+pub mod usage;
 pub mod wire;
 
 pub use client::{ConsoleClient, ConsoleGate, ConsolePermit};
 pub use gateway::{Gateway, Prepared, SetupError, Status};
+pub use pool::{ClusterReport, DatabaseUsage, PoolReport, ServerReport, Totals};

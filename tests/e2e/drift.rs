@@ -145,7 +145,9 @@ fn sources(folder: &Path) -> String {
 #[test]
 fn alerts_panels_and_docs_name_only_metrics_that_exist() {
     let source: String = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).split_whitespace().collect();
-    let registered = ["counter", "gauge", "histogram"].map(|kind| metrics(&source, &format!("{kind}!(\"")));
+    // By a macro of the recorder, or by a method of one scrape's exposition.
+    let source = source.replace("!(", "(");
+    let registered = ["counter", "gauge", "histogram"].map(|kind| metrics(&source, &format!("{kind}(\"")));
     let registered = BTreeSet::from_iter(registered.into_iter().flatten());
     assert_eq!(metrics(&read("docs/monitoring.md"), "\n| `"), registered);
     for path in ["deploy/prometheus/alerts.yml", "deploy/grafana/dashboard.json"] {

@@ -16,6 +16,7 @@ use super::parker::{IDLE, PARKING_GRACE};
 use super::rotation::{Reader, RotationError};
 use super::services::{Notice, disconnect};
 use super::{Job, Outcome, Services, Task};
+use crate::amqp::QueueMetrics;
 use crate::amqp::broker::{Arguments, BATCH, BATCH_BYTES, Confirm, Connection, Depth, Error, Login, QueueType};
 use crate::amqp::message::Message;
 use crate::amqp::retry::{Cause, Policy};
@@ -304,7 +305,7 @@ impl<T: Copy> Reporter<T> {
 
     fn parked(&self, job: &Job<T>, name: &str, source: &Arguments) {
         let Some(reason) = job.task.reason() else { return };
-        self.services.metrics.parked(reason.cause);
+        self.services.metrics.parked(&QueueMetrics::of(&job.login.vhost, &job.policy.queue), reason.cause);
         let (cause, deliveries) = (reason.cause.name(), reason.deliveries);
         let message = format!("parked a message in {name} at attempt {deliveries} ({cause}); see `riprap dlq peek`");
         self.services.health.raise(EventKind::MessageParked, &text(&job.policy.queue), message);
@@ -332,7 +333,7 @@ impl<T: Copy> Reporter<T> {
             }
             _ => String::new(),
         };
-        self.services.metrics.parking_failures.increment(1);
+        self.services.metrics.parking_failed(&QueueMetrics::of(&login.vhost, &policy.queue));
         let message = format!(
             "cannot park a message in {name}, so it stays unacknowledged while riprap tries again: {failure}{remedy}"
         );

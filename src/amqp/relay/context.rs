@@ -10,12 +10,13 @@ use fastrand::Rng;
 use super::DeliveryId;
 use super::channel::ConsumerId;
 use super::isolation::Isolation;
+use crate::amqp::QueueMetrics;
 use crate::amqp::Shared;
 use crate::amqp::broker::Login;
 use crate::amqp::message::Memory;
 use crate::amqp::parking::Job;
 use crate::amqp::resume::{MAX_UNFINISHED, RecoveringConnection};
-use crate::amqp::retry::{Key, QueueKind, Rules};
+use crate::amqp::retry::{Cause, Key, Policy, QueueKind, Rules};
 use crate::amqp::stats::{CountGuard, Field};
 use crate::amqp::wire::text;
 use crate::config;
@@ -160,6 +161,15 @@ impl Context {
 
     pub fn count(&self, queue: &[u8], field: Field) -> CountGuard {
         self.shared.stats.count(self.key(queue), field)
+    }
+
+    pub fn queue_metrics(&self, queue: &[u8]) -> Arc<QueueMetrics> {
+        QueueMetrics::of(&self.info.login.vhost, queue)
+    }
+
+    /// Counts the retry of a delivery that has `policy`.
+    pub fn retried(&self, policy: Option<&Policy>, tier: Cause) {
+        self.shared.metrics.retried(policy.map(|policy| self.queue_metrics(&policy.queue)).as_deref(), tier);
     }
 
     pub fn kind_of(&self, queue: &[u8]) -> QueueKind {

@@ -29,11 +29,12 @@ pub struct Policy {
 }
 
 /// An empty name stands for a server-named queue.
+pub fn is_server_named(queue: &[u8]) -> bool {
+    queue.is_empty() || queue.starts_with(RESERVED_PREFIX) || queue.starts_with(GENERATED_PREFIX)
+}
+
 pub fn is_temporary(queue: &[u8], kind: QueueKind) -> bool {
-    queue.is_empty()
-        || queue.starts_with(RESERVED_PREFIX)
-        || queue.starts_with(GENERATED_PREFIX)
-        || kind.lifetime != Lifetime::Permanent
+    is_server_named(queue) || kind.lifetime != Lifetime::Permanent
 }
 
 impl Rules {

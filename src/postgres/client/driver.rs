@@ -14,9 +14,10 @@ use super::signaller::{self, Signaller};
 use crate::net::{ClientAddress, Stream, Timer};
 use crate::postgres::continuity::Finding;
 use crate::postgres::memory::{Reservation, Use};
-use crate::postgres::pool::{GrantMailbox, Lease, Pool, ServerSocket, overflow, serve_listeners};
+use crate::postgres::pool::{GrantMailbox, Lease, Membership, Pool, ServerSocket, overflow, serve_listeners};
 use crate::postgres::session::{Action, CheckoutRequest, Event, RunState, Session};
-use crate::postgres::signal::Fault;
+use crate::postgres::signal::{Fault, Reason};
+use crate::postgres::usage::Usage;
 
 /// A client that keeps its driver busy can add this many reads to its memory before they are counted.
 const TURNS_PER_MEMORY_CHECK: u32 = 8;
@@ -48,6 +49,7 @@ pub(super) struct Driver {
     is_outdated: bool,
     address: ClientAddress,
     permit: ClientPermit,
+    membership: Membership,
     pool: Arc<Pool>,
     shared: Arc<Shared>,
 }
@@ -88,6 +90,7 @@ impl Driver {
             is_outdated: false,
             address,
             permit,
+            membership: pool.join(),
             pool,
             shared,
         })
@@ -196,6 +199,9 @@ impl Driver {
             Poll::Ready(Err(_)) => self.session.server_left(now),
         }
         self.run_actions(now);
+        if let Some(usage) = self.session.take_usage() {
+            self.pool.stats.log.add(usage);
+        }
         !self.would_block.server
     }
 
@@ -298,12 +304,12 @@ impl Driver {
         match grant {
             Ok(lease) if !self.session.is_waiting() => self.pool.release(lease, now),
             Ok(Lease { socket, connection }) => {
-                self.pool.pools.metrics.wait.record(now.saturating_duration_since(self.since));
+                self.pool.stats.log.granted(now.saturating_duration_since(self.since));
                 (self.server, self.since, self.would_block.server) = (Some(socket), now, false);
                 self.session.granted(connection, now);
             }
             Err(fault) => {
-                self.pool.pools.metrics.wait.record(now.saturating_duration_since(self.since));
+                self.pool.stats.log.refused(now.saturating_duration_since(self.since));
                 self.session.refused(*fault, now);
             }
         }
@@ -324,13 +330,13 @@ impl Driver {
             Action::Acquire(_) if self.awaits_grant => {}
             Action::Acquire(checkout) => self.acquire(checkout, now),
             Action::Withdraw => self.awaits_grant &= !self.pool.withdraw(&self.grants),
-            Action::Release(connection) => {
-                if let Some(socket) = self.take_server(now) {
+            Action::Release(mut connection) => {
+                if let Some(socket) = self.take_server(connection.take_usage(), now) {
                     self.pool.release(Lease { socket, connection }, now);
                 }
             }
             Action::Close(reason, in_flight) => {
-                if let Some(socket) = self.take_server(now) {
+                if let Some(socket) = self.take_server(Usage::default(), now) {
                     socket.close_with(reason, in_flight);
                 }
             }
@@ -339,7 +345,10 @@ impl Driver {
             Action::Notify(Event::Recovered(outcome)) => self.pool.recovered(outcome),
             Action::Notify(Event::CloseIdle(database)) => self.shared.clusters.close_connections(&database),
             Action::Notify(Event::Signalled(reason, began)) => {
-                self.shared.signalled(self.address, Some(&self.pool), reason, began)
+                if matches!(reason, Reason::PoolTimeout | Reason::PinLimit) {
+                    self.pool.stats.log.timed_out();
+                }
+                self.shared.signalled(self.address, Some(&self.pool), reason, began);
             }
             Action::Notify(Event::Failed(code)) => self.shared.failed(self.address, code, now),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),
@@ -428,7 +437,7 @@ impl Driver {
         let pool = self.shared.clusters.pool(&self.pool.key);
         let _ = self.client.socket().retune(pool.route.keepalive.get());
         self.session.set_config(pool.session_config.clone());
-        (self.pool, self.is_outdated) = (pool, false);
+        (self.membership, self.pool, self.is_outdated) = (pool.join(), pool, false);
     }
 
     #[cold]
@@ -441,8 +450,8 @@ impl Driver {
         has_ended
     }
 
-    fn take_server(&mut self, now: Instant) -> Option<Box<ServerSocket>> {
-        self.pool.pools.metrics.transaction.record(now.saturating_duration_since(self.since));
+    fn take_server(&mut self, usage: Usage, now: Instant) -> Option<Box<ServerSocket>> {
+        self.pool.stats.log.released(now.saturating_duration_since(self.since), usage);
         (self.cancelling, self.cancel, self.idle_guard) = (None, None, None);
         self.unpin();
         self.server.take()

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{ClusterStatus, Pool, PoolKey, Pools};
+use super::{ClusterReport, ClusterStatus, Pool, PoolKey, Pools};
 use crate::config::{self, Route};
 use crate::health::Health;
 use crate::postgres::cluster::{Cluster, Dialler};
@@ -79,6 +79,16 @@ impl Clusters {
     pub fn close_connections(&self, database: &[u8]) {
         let all = self.0.lock().all();
         all.iter().for_each(|pools| pools.close_connections(database));
+    }
+
+    pub fn reconnect(&self, database: Option<&[u8]>) {
+        let all = self.0.lock().all();
+        all.iter().for_each(|pools| pools.reconnect(database));
+    }
+
+    pub fn reports(&self) -> Vec<ClusterReport> {
+        let all = self.0.lock().all();
+        all.iter().map(|pools| pools.report(Instant::now())).collect()
     }
 
     pub fn status(&self) -> Vec<ClusterStatus> {

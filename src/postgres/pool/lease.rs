@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 use super::abandoned::{AbandonedBackend, Cancel};
+use super::report::ServerInfo;
 use super::revocation::{Backend, Revocations};
 use super::scheduler::{PoolId, Pooled, Scheduler};
+use super::statistics::PoolStats;
 use super::{Account, Pool, Pools};
 use crate::net::{Buffer, Stream};
 use crate::postgres::cluster::{Connection, Peer, Process, SocketHandle};
@@ -55,6 +57,8 @@ pub(super) struct Slot {
     /// When riprap began to close it. Its backend ended no later, even if the server's error is read after another dial.
     closing_since: Option<Instant>,
     is_abandoned: bool,
+    /// Its entry among its pool's connections, until it begins to close.
+    listing: Option<(Arc<PoolStats>, Arc<ServerInfo>)>,
 }
 
 impl Lease {
@@ -70,9 +74,19 @@ impl Lease {
         let backend = Backend { pid: key.pid, server: server.clone(), since: Instant::now() };
         pool.account.revocations().opened(backend.clone());
         let (owner, account) = (pool.pools.clone(), pool.account.clone());
-        let slot =
-            Slot { owner, pool: pool.id, account, backend: Some(backend), closing_since: None, is_abandoned: false };
+        pool.stats.logged_in(&pool.key.database, &owner.metrics);
+        let listing = Some((pool.stats.clone(), pool.stats.list(ServerInfo::new(&stream, &peer, key.pid, opened))));
+        let slot = Slot {
+            owner,
+            pool: pool.id,
+            account,
+            backend: Some(backend),
+            closing_since: None,
+            is_abandoned: false,
+            listing,
+        };
         let mut connection = ServerConnection::new(key.pid, &server, reported, defaults, opened);
+        connection.set_usage_log(pool.stats.log.clone());
         profile.run.inspect(|reading| connection.set_backend(pool.pools.runs.backend(reading)));
         Self {
             connection,
@@ -127,6 +141,10 @@ impl ServerSocket {
         self.stream.socket().is_quiet()
     }
 
+    pub(super) fn pid(&self) -> i32 {
+        self.key.pid
+    }
+
     /// Says whether the server has acted on the cancel.
     pub fn cancel(&self) -> impl Future<Output = bool> + use<> {
         let (dialler, peer, key) = (self.slot.owner.cluster.dialler(), self.peer.clone(), self.key);
@@ -145,6 +163,9 @@ impl ServerSocket {
         self.slot.account.revocations().opened(backend.clone());
         self.slot.end_backend(false);
         self.slot.backend = Some(backend);
+        if let Some((stats, listing)) = &mut self.slot.listing {
+            *listing = stats.list(ServerInfo::new(&self.stream, &self.peer, self.key.pid, other.opened));
+        }
     }
 
     /// Logs out, and waits until the server no longer counts the connection. The pool counts it until it is dropped.
@@ -256,6 +277,7 @@ impl Slot {
     }
 
     fn begin_closing(&mut self) {
+        self.listing = None;
         if self.closing_since.is_none() {
             self.closing_since = Some(Instant::now());
             self.owner.update(|scheduler, _| scheduler.closing(self.pool));

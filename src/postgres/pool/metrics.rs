@@ -1,40 +1,48 @@
-//! The metrics of a cluster's pools. Their only label is the cluster, so that clients cannot add series.
+//! The metrics of a cluster as a whole, and the totals that its pools share.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use metrics::{Gauge, Histogram, gauge, histogram};
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::scheduler::Counts;
+use super::statistics::{DatabaseTotals, Totals};
+use crate::postgres::usage::Batch;
+
+/// How many of a cluster's pools have series of their own.
+const MAX_SERIES: usize = 500;
 
 pub struct PoolMetrics {
-    pub wait: Timings,
-    pub transaction: Timings,
+    wait: Histogram,
+    transaction: Histogram,
     pub(super) pins: Gauge,
     idle: Gauge,
     active: Gauge,
     waiters: Gauge,
     abandoned: Gauge,
-}
-
-/// A histogram that is updated in batches, which is cheaper: each system call leaves its code out of the CPU's cache.
-pub struct Timings {
-    histogram: Histogram,
-    batch: Mutex<Vec<Duration>>,
+    series: Arc<Semaphore>,
+    /// Of the pools that found no room for series of their own.
+    pub(super) others: Mutex<Option<Totals>>,
+    databases: Mutex<HashMap<Box<[u8]>, Weak<DatabaseTotals>>>,
 }
 
 impl PoolMetrics {
     pub(super) fn new(cluster: &str) -> Self {
         let name = || cluster.to_owned();
-        let timings = |histogram| Timings { histogram, batch: Mutex::default() };
         Self {
-            wait: timings(histogram!("riprap_postgres_wait_seconds", "cluster" => name())),
-            transaction: timings(histogram!("riprap_postgres_transaction_seconds", "cluster" => name())),
+            wait: histogram!("riprap_postgres_wait_seconds", "cluster" => name()),
+            transaction: histogram!("riprap_postgres_transaction_seconds", "cluster" => name()),
             pins: gauge!("riprap_postgres_pinned_clients", "cluster" => name()),
             idle: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "idle"),
             active: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "active"),
             waiters: gauge!("riprap_postgres_waiters", "cluster" => name()),
             abandoned: gauge!("riprap_postgres_abandoned_backends", "cluster" => name()),
+            series: Arc::new(Semaphore::new(MAX_SERIES)),
+            others: Mutex::default(),
+            databases: Mutex::default(),
         }
     }
 
@@ -45,16 +53,32 @@ impl PoolMetrics {
         self.abandoned.set(counts.abandoned as f64);
     }
 
-    pub(super) fn publish_timings(&self) {
-        for Timings { histogram, batch } in [&self.wait, &self.transaction] {
-            batch.lock().drain(..).for_each(|duration| histogram.record(duration));
-        }
+    pub(super) fn publish_timings(&self, batch: &Batch) {
+        batch.waits.iter().for_each(|duration| self.wait.record(*duration));
+        batch.holds.iter().for_each(|duration| self.transaction.record(*duration));
     }
-}
 
-impl Timings {
-    #[inline]
-    pub fn record(&self, duration: Duration) {
-        self.batch.lock().push(duration);
+    /// Room for one more pool's series, until it is dropped.
+    pub(super) fn reserve_series(&self) -> Option<OwnedSemaphorePermit> {
+        let permit = self.series.clone().try_acquire_owned().ok();
+        if permit.is_none() {
+            self.others.lock().get_or_insert_default();
+        }
+        permit
+    }
+
+    /// They last as long as the database has a pool, so that they do not fall when one of several pools is removed.
+    pub(super) fn totals_of(&self, database: &[u8], now: Instant) -> Arc<DatabaseTotals> {
+        let mut databases = self.databases.lock();
+        databases.get(database).and_then(Weak::upgrade).unwrap_or_else(|| {
+            databases.retain(|_, totals| totals.strong_count() > 0);
+            let totals = Arc::new(DatabaseTotals::new(now));
+            databases.insert(database.into(), Arc::downgrade(&totals));
+            totals
+        })
+    }
+
+    pub(super) fn databases(&self) -> Vec<(Box<[u8]>, Arc<DatabaseTotals>)> {
+        self.databases.lock().iter().filter_map(|(name, totals)| Some((name.clone(), totals.upgrade()?))).collect()
     }
 }

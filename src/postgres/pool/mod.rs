@@ -17,8 +17,10 @@ mod overflow;
 mod pinned;
 mod pools;
 mod recoveries;
+mod report;
 mod revocation;
 mod scheduler;
+mod statistics;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,8 +36,11 @@ use parking_lot::Mutex;
 use pinned::{PinnedClient, PinnedClients};
 pub use pools::Pools;
 use recoveries::LastOutage;
+pub use report::{ClusterReport, PoolReport, ServerReport};
 use scheduler::{Counts, Limits, PoolId};
 use serde::Serialize;
+use statistics::PoolStats;
+pub use statistics::{DatabaseUsage, Membership, Totals};
 
 use super::auth::Credential;
 use super::cluster::{ClusterState, Login};
@@ -73,6 +78,8 @@ pub struct Pool {
     pinned: Arc<Mutex<PinnedClients>>,
     /// Shared with its successors in this cluster.
     look_ups: Arc<LookUps>,
+    /// Shared with its successors in this cluster.
+    pub stats: Arc<PoolStats>,
 }
 
 #[derive(Serialize)]
@@ -118,8 +125,8 @@ impl Pool {
             sequences: Arc::default(),
             parsed: Default::default(),
         });
-        let (account, pinned, look_ups) = Default::default();
-        Self { id, key, route, settings, session_config, pools, account, pinned, look_ups }
+        let (account, pinned, look_ups, stats) = Default::default();
+        Self { id, key, route, settings, session_config, pools, account, pinned, look_ups, stats }
     }
 
     /// Takes over the caches and counts of `old`. Call it before the pool is shared.
@@ -131,6 +138,7 @@ impl Pool {
         if Arc::ptr_eq(&self.pools, &old.pools) {
             self.pinned = old.pinned.clone();
             self.look_ups = old.look_ups.clone();
+            self.stats = old.stats.clone();
             session_config.pins.inherit(&old.session_config.pins);
             session_config.notifications = old.session_config.notifications.clone();
         } else {
@@ -150,6 +158,12 @@ impl Pool {
     fn limits(&self) -> Limits {
         let (connect_timeout, outage_timeout) = (self.route.connect_timeout.get(), self.route.outage_timeout.get());
         Limits { connections: size(&self.route, &self.settings), connect_timeout, outage_timeout }
+    }
+
+    /// Counts a client that has logged in.
+    pub fn join(&self) -> Membership {
+        self.stats.logged_in(&self.key.database, &self.pools.metrics);
+        self.stats.join()
     }
 
     /// An idle connection, or `None` if the client was queued and its answer will come through `grants`.

@@ -35,6 +35,10 @@ impl PinnedClients {
         self.clients.remove(&pid).map(|client| client.address)
     }
 
+    pub fn len(&self) -> usize {
+        self.clients.len()
+    }
+
     pub fn list(&self) -> Vec<PinnedClient> {
         self.clients.values().cloned().collect()
     }

@@ -14,7 +14,7 @@ use super::maintenance::Maintenance;
 use super::metrics::PoolMetrics;
 use super::recoveries::Recoveries;
 use super::scheduler::{Command, Commands, Counts, Limits, PoolId, Refusal, Scheduler};
-use super::{Account, ClusterStatus, GrantMailbox, Lease, Pool, PoolKey, cap};
+use super::{Account, ClusterReport, ClusterStatus, GrantMailbox, Lease, Pool, PoolKey, cap};
 use crate::config::{self, Route};
 use crate::postgres::cluster::{Cluster, DialError};
 use crate::postgres::continuity::Runs;
@@ -227,7 +227,7 @@ impl Pools {
 
     /// Ends the waits and the idle connections whose time is up, and publishes the metrics.
     pub(super) fn tick(self: &Arc<Self>, now: Instant) -> Counts {
-        self.metrics.publish_timings();
+        self.directory.lock().pools.values().for_each(|pool| pool.stats.flush(&self.metrics, now));
         self.update(|scheduler, commands| {
             let is_retired = self.cluster.monitor.is_retired();
             scheduler.tick(|lease| !is_retired && lease.socket.is_quiet(), now, commands);
@@ -278,6 +278,17 @@ impl Pools {
             last_outage,
             pools,
         })
+    }
+
+    pub(super) fn report(&self, now: Instant) -> ClusterReport {
+        let all: Vec<_> = self.directory.lock().pools.values().cloned().collect();
+        ClusterReport::of(self, &all, now)
+    }
+
+    pub(super) fn reconnect(self: &Arc<Self>, database: Option<&[u8]>) {
+        for pool in self.current().iter().filter(|pool| database.is_none_or(|name| *pool.key.database == *name)) {
+            self.update(|scheduler, commands| scheduler.invalidate(pool.id, Instant::now(), commands));
+        }
     }
 
     pub(super) fn sync_availability(&self) {

@@ -47,6 +47,7 @@ pub use surveyor::Surveyor;
 use super::continuity::{Finding, Hindrance, Inquiry};
 use super::signal::Fault;
 use super::sql::Interrupt;
+use super::usage::Usage;
 use super::wire::frontend::{Message, SYNC};
 use super::wire::{Frame, Malformed, Notice, SqlState};
 use crate::net::Buffer;
@@ -309,6 +310,12 @@ impl Session {
     #[inline]
     pub fn check_memory(&mut self, socket_bytes: usize, now: Instant) -> bool {
         memory::check(&mut self.client, &mut self.link, socket_bytes, now)
+    }
+
+    /// The usage of a server connection that the client keeps, once a transaction has ended on it.
+    #[inline]
+    pub fn take_usage(&mut self) -> Option<Usage> {
+        self.link.connection_mut().filter(|it| it.has_finished_transaction()).map(ServerConnection::take_usage)
     }
 
     pub fn has_actions(&self) -> bool {

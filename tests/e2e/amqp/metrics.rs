@@ -1,5 +1,7 @@
 //! What an operator sees of retries.
 
+use amq_protocol::protocol::{basic, queue};
+
 use super::fixture::{ENDLESS_PAUSE, Fixture};
 use crate::harness::amqp::Settlement;
 
@@ -21,19 +23,44 @@ async fn deliveries_retries_and_parked_messages_are_counted() {
         ("kept_bytes", &[], 0),
     ];
     for (name, labels, value) in expected {
-        let name = format!("riprap_amqp_{name}");
-        fixture.riprap.wait_for_metric(&name, labels, value.into()).await;
+        fixture.riprap.wait_for_metric(&format!("riprap_amqp_{name}"), labels, value.into()).await;
+        if name.ends_with("_total") {
+            let labels = [labels, &[("queue", &*fixture.queue.name)]].concat();
+            fixture.riprap.wait_for_metric(&format!("riprap_amqp_queue_{name}"), &labels, value.into()).await;
+        }
     }
 }
 
 #[tokio::test]
 async fn waiting_messages_are_counted_until_their_consumer_leaves() {
     let fixture = Fixture::new(ENDLESS_PAUSE).await;
-    let waiting = |count| fixture.riprap.wait_for_metric("riprap_amqp_waiting_messages", &[], count);
+    let waiting = async |count| {
+        fixture.riprap.wait_for_metric("riprap_amqp_waiting_messages", &[], count).await;
+        let queue = [("queue", &*fixture.queue.name)];
+        fixture.riprap.wait_for_metric("riprap_amqp_queue_waiting_messages", &queue, count).await;
+    };
     fixture.queue.put(["one", "two"]).await;
     let mut client = fixture.consumer(1).await;
     client.take_many(2, Settlement::Requeue).await;
     waiting(2.0).await;
     drop(client);
     waiting(0.0).await;
+}
+
+#[tokio::test]
+async fn only_a_queue_that_exists_and_has_a_name_of_its_own_keeps_series() {
+    let fixture = Fixture::new("").await;
+    let mut client = fixture.client().await;
+    let generated = client.declare(queue::Declare { exclusive: true, ..Default::default() }).await;
+    client.consume(&generated).await;
+    client.publish(&generated, "counted").await;
+    client.take(Settlement::Ack).await;
+    let unnamed = [("vhost", ""), ("queue", "")];
+    fixture.riprap.wait_for_metric("riprap_amqp_queue_deliveries_total", &unnamed, 1.0).await;
+
+    client.send(basic::Consume { queue: "invented".into(), ..Default::default() }).await;
+    assert_eq!(client.channel_error().await.reply_code, 404);
+    fixture.riprap.wait_for_metric("riprap_amqp_queue_consumers", &[], 0.0).await;
+    let metrics = fixture.riprap.metrics().await.0;
+    assert!(!metrics.contains("invented") && !metrics.contains(&generated), "{metrics}");
 }

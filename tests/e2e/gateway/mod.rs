@@ -5,6 +5,7 @@ mod bad_input;
 mod cancels;
 mod deadlines;
 mod keepalive;
+mod metrics;
 mod overrides;
 mod passthrough;
 mod pipelines;

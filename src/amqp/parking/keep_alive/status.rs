@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::{Instant, SystemTime};
 
-use metrics::gauge;
 use serde::Serialize;
 
 use super::registry::Key;
@@ -16,13 +15,13 @@ const MAX_LISTED: usize = 200;
 
 #[derive(Serialize)]
 pub struct DeadLetterStatus {
-    vhost: String,
+    pub vhost: String,
     /// The original queue.
-    queue: String,
-    name: String,
-    depth: u32,
+    pub queue: String,
+    pub name: String,
+    pub depth: u32,
     oldest: Option<String>,
-    age_seconds: Option<u64>,
+    pub age_seconds: Option<u64>,
     checked_at: Timestamp,
 }
 
@@ -53,14 +52,5 @@ impl DeadLetterStatus {
         all.sort_by(|a, b| (b.depth, &a.vhost, &a.name).cmp(&(a.depth, &b.vhost, &b.name)));
         all.truncate(MAX_LISTED);
         all
-    }
-
-    pub fn record(&self) {
-        let labels = [("vhost", &self.vhost), ("queue", &self.queue), ("dead_letter_queue", &self.name)];
-        let labels = labels.map(|(label, value)| (label, value.clone()));
-        gauge!("riprap_amqp_dead_letter_messages", &labels).set(self.depth);
-        if let Some(age) = self.age_seconds {
-            gauge!("riprap_amqp_dead_letter_age_seconds", &labels).set(age as f64);
-        }
     }
 }

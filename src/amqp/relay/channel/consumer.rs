@@ -13,6 +13,7 @@ use crate::amqp::parking::Guard;
 use crate::amqp::retry::{Policy, QueueKind, is_temporary};
 use crate::amqp::stats::CountGuard;
 use crate::amqp::wire::{Header, Method, Table, Value, flag, text};
+use crate::amqp::{QueueGuard, QueueMetrics};
 use crate::health::EventKind;
 
 /// How often a stalled consumer checks whether there is still an outage, or still no memory.
@@ -45,6 +46,7 @@ pub(super) struct Consumer {
     policy: Option<Arc<Policy>>,
     /// They count the consumer in `/status`, and keep queues from expiring.
     _while_consuming: Option<(CountGuard, Guard)>,
+    counted: QueueGuard,
     while_paused: Option<CountGuard>,
     /// From a pause until it has a window again.
     while_absent: Option<Guard>,
@@ -94,6 +96,7 @@ impl Consumer {
         let reads_stream = (subscription.kind.is_declared || limit.each == 0).then_some(false);
         let mut consumer = Self {
             id: ConsumerId(cx.rng.u64(..)),
+            counted: cx.queue_metrics(&subscription.queue).count(|queue| &queue.consumers),
             subscription,
             limit,
             is_ordered: false,
@@ -136,6 +139,11 @@ impl Consumer {
 
     pub fn queue(&self) -> &[u8] {
         &self.subscription.queue
+    }
+
+    #[inline]
+    pub fn metrics(&self) -> &QueueMetrics {
+        &self.counted.metrics
     }
 
     pub fn standing(&self) -> &Standing {

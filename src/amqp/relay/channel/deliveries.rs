@@ -6,8 +6,12 @@ use std::mem;
 
 use super::delivery::{Delivery, DeliveryState};
 use super::{BrokerTag, ClientTag, Context};
+use crate::amqp::QueueGuard;
 use crate::amqp::metrics::GaugeGuard;
 use crate::amqp::stats::CountGuard;
+
+/// They count a failed message in the metrics and in `/status`.
+type WaitingGuards = ((GaugeGuard, QueueGuard), CountGuard);
 
 #[derive(Default)]
 pub(super) struct Deliveries {
@@ -16,7 +20,7 @@ pub(super) struct Deliveries {
     /// How many of those came through a consumer, and so count against a global prefetch.
     consumed: usize,
     late: usize,
-    waiting: BTreeMap<BrokerTag, (Delivery, Option<(GaugeGuard, CountGuard)>)>,
+    waiting: BTreeMap<BrokerTag, (Delivery, Option<WaitingGuards>)>,
     leaving: usize,
 }
 
@@ -81,7 +85,8 @@ impl Deliveries {
         delivery.is_late = true;
         self.leaving += usize::from(delivery.state.is_leaving());
         let counted = delivery.policy.as_ref().filter(|_| delivery.state.is_failure()).map(|policy| {
-            (GaugeGuard::new(&cx.shared.metrics.waiting), cx.count(&policy.queue, |counts| &mut counts.waiting))
+            let metrics = cx.shared.metrics.waiting(cx.queue_metrics(&policy.queue));
+            (metrics, cx.count(&policy.queue, |counts| &mut counts.waiting))
         });
         self.waiting.insert(delivery.tag, (delivery, counted));
     }

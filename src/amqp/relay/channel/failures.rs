@@ -356,7 +356,7 @@ impl<'a> Failures<'a> {
                 DeliveryState::Suspected { is_due: false } => self.redeliveries().await_turn(delivery),
                 DeliveryState::Suspected { is_due: true } => self.defer(delivery),
                 DeliveryState::Backoff(failure) if delivery.message.is_none() => {
-                    self.cx.shared.metrics.retried(failure.cause);
+                    self.cx.retried(delivery.policy.as_deref(), failure.cause);
                     self.requeue(delivery);
                 }
                 DeliveryState::Backoff(failure) if !has_passed(delivery.hold_until()) => {

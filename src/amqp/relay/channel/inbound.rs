@@ -139,7 +139,7 @@ impl Inbound {
             }
             let Some((delivery, state)) = unsettled.take_waiting(tag) else { return };
             if let DeliveryState::Due(failure) = state {
-                cx.shared.metrics.retried(failure.cause);
+                cx.retried(delivery.policy.as_deref(), failure.cause);
             }
             deliver(delivery, unsettled, cx);
         }
@@ -194,8 +194,8 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
     let client_tag = unsettled.deliveries().next_tag();
     deliver_method(consumer.map_or(name, Consumer::tag), client_tag, redelivered, origin)
         .write(unsettled.channel(), &mut cx.to_client);
+    cx.shared.metrics.delivered(consumer.map(Consumer::metrics));
     unsettled.take_tag();
-    cx.shared.metrics.deliveries.increment(1);
     if !acks {
         return Sink::Client(None);
     }
@@ -231,7 +231,7 @@ pub(super) fn deliver(mut delivery: Delivery, unsettled: &mut Unsettled, cx: &mu
     deliver_method(consumer.tag(), client_tag, is_retry || delivery.redelivered, message.origin())
         .write(channel, &mut cx.to_client);
     frame::write_content(&mut cx.to_client, channel, header, message.body(), limit);
-    cx.shared.metrics.deliveries.increment(1);
+    cx.shared.metrics.delivered(Some(consumer.metrics()));
     unsettled.take_tag();
     unsettled.hold(client_tag, delivery);
 }

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use pool_state::PoolState;
-pub use pool_state::{Command, Commands, Counts, FULL_SERVER_BACKOFF, Limits, PoolId, Pooled, Refusal};
+pub use pool_state::{Command, Commands, Counts, FULL_SERVER_BACKOFF, Limits, PoolDetail, PoolId, Pooled, Refusal};
 
 use super::revocation::Revocation;
 use crate::postgres::cluster::Availability;
@@ -396,6 +396,15 @@ impl<C: Pooled, W> Scheduler<C, W> {
     pub fn pool_counts(&self, pool: PoolId) -> (Counts, Option<Instant>) {
         let Some(state) = self.pools.get(&pool) else { return Default::default() };
         (state.counts(), state.waiters.front().map(|(_, checkout)| checkout.since))
+    }
+
+    pub fn pool_detail(&self, pool: PoolId, pid: impl Fn(&C) -> i32) -> PoolDetail {
+        let Some(state) = self.pools.get(&pool) else { return PoolDetail::default() };
+        PoolDetail {
+            dialling: state.dialling,
+            idle: state.idle.iter().map(|(connection, since)| (pid(connection), *since)).collect(),
+            outdated_before: self.stale_before.max(state.invalid_before),
+        }
     }
 
     /// When a client last had or wanted a connection of `pool`, or else of any pool.

@@ -1,6 +1,6 @@
 //! The connections and the queue of one pool, and the types in the scheduler's interface.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -69,6 +69,15 @@ pub struct Counts {
     pub active: usize,
     pub waiters: usize,
     pub abandoned: usize,
+}
+
+#[derive(Default)]
+pub struct PoolDetail {
+    pub dialling: usize,
+    /// By process id, the time at which each became idle.
+    pub idle: HashMap<i32, Instant>,
+    /// Connections opened before this are closed when they are released.
+    pub outdated_before: Option<Instant>,
 }
 
 pub(super) struct PoolState<C, W> {

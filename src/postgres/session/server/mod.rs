@@ -15,6 +15,7 @@ mod forward;
 mod journal;
 mod lifecycle;
 mod marks;
+mod meter;
 mod own_timeout;
 mod owner;
 mod pending;
@@ -65,6 +66,7 @@ use crate::postgres::defaults::Defaults;
 use crate::postgres::memory::{Account, Reservation, Use};
 use crate::postgres::signal::Fault;
 use crate::postgres::sql::{Interrupt, Path, Pin, Pins};
+use crate::postgres::usage::{Usage, UsageLog};
 use crate::postgres::wire::backend::{ERROR, NOTICE, READY};
 use crate::postgres::wire::frontend::Message;
 use crate::postgres::wire::{Frame, Malformed, Notice, frames};
@@ -99,6 +101,7 @@ impl ServerConnection {
                 backend: None,
                 opened: now,
                 marks: Default::default(),
+                meter: Default::default(),
                 recording: Default::default(),
                 committed_settings: Vec::new(),
                 defaults,
@@ -126,6 +129,23 @@ impl ServerConnection {
     /// Says which process it is, on a server that can tell what became of a transaction.
     pub fn set_backend(&mut self, backend: Backend) {
         self.state.backend = Some(backend);
+    }
+
+    /// Where its usage goes if it is closed.
+    pub fn set_usage_log(&mut self, log: Arc<UsageLog>) {
+        self.state.meter.set_log(log);
+    }
+
+    /// What has been done on it since the last call.
+    #[inline]
+    pub fn take_usage(&mut self) -> Usage {
+        self.state.meter.parsed(self.statements.take_parses());
+        self.state.meter.take()
+    }
+
+    #[inline]
+    pub(super) fn has_finished_transaction(&self) -> bool {
+        self.state.meter.has_finished_transaction()
     }
 
     /// How little work it takes to serve `request`, from 0 to [`Self::PERFECT_FIT`].
@@ -181,6 +201,7 @@ impl ServerConnection {
         self.state.residue.attach(client.state.login.id, client.state.checkouts, self.state.last_activity);
         client.state.checkouts += 1;
         self.reservation = None;
+        self.state.meter.stop();
         (self.state.checkout, self.attached_at, self.state.last_activity) = (Some(checkout), now, now);
     }
 
@@ -194,7 +215,8 @@ impl ServerConnection {
         now: Instant,
     ) -> Result<Step, Malformed> {
         if self.pipeline.is_copying() {
-            return self.forwarder(client, now).forward_copy(message, frame);
+            let step = self.forwarder(client, now).forward_copy(message, frame)?;
+            return Ok(self.meter(message, step, now));
         }
         if self.pipeline.is_blocked() || self.state.checkout.is_some() {
             return Ok(Step::Hold);
@@ -213,10 +235,20 @@ impl ServerConnection {
         if yields && self.pipeline.drain() {
             return Ok(Step::Hold);
         }
-        Ok(self.forwarder(client, now).forward(message, frame, following))
+        let step = self.forwarder(client, now).forward(message, frame, following);
+        Ok(self.meter(message, step, now))
+    }
+
+    #[inline]
+    fn meter(&mut self, message: Message<'_>, step: Step, now: Instant) -> Step {
+        if let Step::Took(bytes @ 1..) = step {
+            self.state.meter.forwarded(message, bytes, now);
+        }
+        step
     }
 
     pub(super) fn forward_part(&mut self, part: &[u8], sql: Option<Box<LargeSql>>, client: &mut Client, now: Instant) {
+        self.state.meter.received(part.len());
         self.forwarder(client, now).forward_part(part, sql);
     }
 

@@ -57,6 +57,7 @@ impl ReplyHandler for ReplyRouter<'_> {
     #[inline]
     fn forward(&mut self, bytes: &[u8]) {
         self.client.writer.forward(bytes);
+        self.server.meter.sent(bytes.len());
         if let Some(request) = self.pipeline.oldest_request() {
             request.has_replies = true;
             if request.may_write && bytes.first() == Some(&DATA_ROW) {
@@ -67,6 +68,7 @@ impl ReplyHandler for ReplyRouter<'_> {
 
     fn forward_rest(&mut self, bytes: &[u8]) {
         self.client.writer.forward_rest(bytes);
+        self.server.meter.sent(bytes.len());
         if let Some(rows) = self.server.recording.rows() {
             rows.keep_rest(bytes, self.client.state.config.max_journal);
         }
@@ -93,6 +95,8 @@ impl<'a> ReplyRouter<'a> {
         self.client.transaction.update(status);
         self.client.report(&self.server.reported);
         self.client.writer.ready(self.client.transaction.status());
+        let has_next = !self.pipeline.requests().is_empty();
+        self.server.meter.answered(status, request.begins.is_some(), has_next, self.server.last_activity);
         let (next, recording) = (self.pipeline.unanswered_from(), &mut self.server.recording);
         if status == Status::Idle {
             self.pipeline.journal_mut().drop_before(next);

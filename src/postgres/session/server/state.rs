@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::bounds::LiftedBounds;
 use super::marks::Marks;
+use super::meter::Meter;
 use super::owner::Owner;
 use super::recording::Recording;
 use super::residue::Residue;
@@ -25,6 +26,7 @@ pub struct ServerState {
     pub backend: Option<Backend>,
     pub opened: Instant,
     pub marks: Marks,
+    pub meter: Meter,
     pub recording: Recording,
     /// The settings that were read before a commit, until a state sync has read them after it.
     pub committed_settings: Vec<SettingValue>,

@@ -45,11 +45,18 @@ pub struct ServerStatements {
     own: Vec<(Box<str>, ServerName)>,
     /// The latest ParameterDescription.
     parameter_types: Vec<u8>,
+    /// How many named statements of clients have been prepared since [`Self::take_parses`].
+    parses: u64,
 }
 
 impl ServerStatements {
     pub fn portals(&mut self) -> &mut Portals {
         &mut self.portals
+    }
+
+    #[inline]
+    pub fn take_parses(&mut self) -> u64 {
+        std::mem::take(&mut self.parses)
     }
 
     /// The memory that it holds for the client.
@@ -117,6 +124,7 @@ impl ServerStatements {
             self.is_large_unbound = statement.sql.is_none();
             self.unnamed = Some(statement.clone());
         }
+        self.parses += u64::from(!statement.name.is_empty());
         pipeline.send(Sent::Parse, Purpose::Change);
         self.change(pipeline, statement.name.clone(), Some(statement), None);
     }
@@ -417,6 +425,7 @@ impl ServerStatements {
     /// Makes room on the server for one more statement, and names it.
     fn new_alias(&mut self, pipeline: &mut Pipeline, state: &SessionState) -> ServerName {
         pipeline.request();
+        self.parses += 1;
         self.cache.shrink_to(state.config.max_prepared.saturating_sub(self.pending.aliases() + 1));
         self.evict_stale(pipeline);
         self.cache.new_name()

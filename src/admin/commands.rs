@@ -1,59 +1,36 @@
-//! Status, pause, resume and reload, each run here and on the peers at once; and answers to a peer's questions.
+//! The routes for status, pause, resume and reload, and the answers to a peer's questions.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::extract::{FromRequestParts, Query, State};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::future::OptionFuture;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::calls::{
+    PauseQuery, ResumeQuery, database_name, pause_call, pause_span, reload_call, resume_call, status_call,
+};
 use super::connection::{Connection, Refusal};
+use super::replicas::{Replicas, report};
 use super::state::Admin;
-use crate::health::peers::{Call, NoAnswer, PEER_TIMEOUT, PeerSet, Question, Report, SENDER};
+use crate::health::peers::{Call, PEER_TIMEOUT, Question, Report, SENDER};
 use crate::postgres::session::Address;
 use crate::postgres::sql::Interrupt;
 
 const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
-/// How long a live replica may take over a command that involves no waiting.
-const WORK_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Outcome<T = Response> = Result<T, Refusal>;
-
-pub fn status_call() -> Call {
-    Call { method: Method::GET, path: "/status?peers=true".into(), limit: PEER_TIMEOUT }
-}
-
-pub fn pause_call(span: Duration) -> Call {
-    Call { method: Method::POST, path: format!("/pause?for={}ms", span.as_millis()), limit: span + WORK_TIMEOUT }
-}
-
-pub fn resume_call() -> Call {
-    Call { method: Method::POST, path: "/resume".into(), limit: PEER_TIMEOUT }
-}
-
-pub fn reload_call() -> Call {
-    Call { method: Method::POST, path: "/reload".into(), limit: WORK_TIMEOUT }
-}
-
-pub fn pause_span(text: &str) -> Result<Duration, &'static str> {
-    let span = humantime::parse_duration(text).ok();
-    span.filter(|span| (Duration::from_millis(1)..=LONGEST_PAUSE).contains(span))
-        .ok_or("write a duration such as 30s or 5m, from 1ms to 24h")
-}
+pub type Outcome<T = Response> = Result<T, Refusal>;
 
 pub struct Context {
     pub admin: Arc<Admin>,
     pub connection: Arc<Connection>,
-    /// The peers to pass the command on to. `None` if one of them sent it.
-    pub peers: Option<Arc<PeerSet>>,
+    pub replicas: Replicas,
 }
 
 impl FromRequestParts<Arc<Admin>> for Context {
@@ -61,18 +38,15 @@ impl FromRequestParts<Arc<Admin>> for Context {
 
     async fn from_request_parts(request: &mut Parts, admin: &Arc<Admin>) -> Result<Self, StatusCode> {
         let connection = request.extensions.get().cloned().ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
-        let peers = admin.replica.health.peers().current().filter(|_| !request.headers.contains_key(SENDER));
-        Ok(Self { admin: admin.clone(), connection, peers })
+        let replicas = if request.headers.contains_key(SENDER) { Replicas::without_peers } else { Replicas::new };
+        Ok(Self { admin: admin.clone(), connection, replicas: replicas(admin.replica.clone()) })
     }
 }
 
 impl Context {
-    /// Runs `own` while the peers answer `call`, and adds their reports to its own.
-    async fn run(&self, permits: &Arc<Semaphore>, call: Call, own: impl Future<Output = Report>) -> Outcome<Report> {
-        self.connection.extend(permits, call.limit + PEER_TIMEOUT)?;
-        let (mut own, peers) = tokio::join!(own, OptionFuture::from(self.peers.as_ref().map(|it| it.call(&call))));
-        own.insert("peers".into(), peers.into_iter().flatten().map(entry).collect());
-        Ok(own)
+    /// Takes one of `permits`, and gives the connection the time that the peers may take over `call`.
+    pub fn allow(&self, permits: &Arc<Semaphore>, call: Call) -> Outcome<()> {
+        self.connection.extend(permits, call.limit + PEER_TIMEOUT)
     }
 }
 
@@ -83,46 +57,36 @@ pub struct StatusQuery {
 }
 
 pub async fn status(cx: Context, Query(query): Query<StatusQuery>) -> Outcome<Json<Report>> {
-    let own = async {
-        cx.admin.replica.health.check_servers().await;
-        report(json!(cx.admin.replica.status()))
-    };
-    Ok(Json(if query.peers { cx.run(&cx.admin.commands, status_call(), own).await? } else { own.await }))
+    if !query.peers {
+        return Ok(Json(cx.replicas.own_status().await));
+    }
+    cx.allow(&cx.admin.commands, status_call())?;
+    Ok(Json(cx.replicas.status().await))
 }
 
-/// A misspelt `for` must not pass for the default.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PauseQuery {
-    r#for: Option<String>,
-}
-
-pub async fn pause(cx: Context, Query(query): Query<PauseQuery>) -> Outcome {
+pub(super) async fn pause(cx: Context, Query(query): Query<PauseQuery>) -> Outcome {
     let span = match query.r#for.as_deref().map_or(Ok(DEFAULT_PAUSE), pause_span) {
         Ok(span) => span,
         Err(fix) => return Ok((StatusCode::BAD_REQUEST, format!("for: {fix}\n")).into_response()),
     };
-    let own = async { cx.admin.replica.pause(span).await.map_or_else(failure, |()| state(&cx.admin)) };
-    Ok(respond(cx.run(&cx.admin.pauses, pause_call(span), own).await?, StatusCode::CONFLICT))
+    let database = check_name(query.database.as_deref())?;
+    cx.allow(&cx.admin.pauses, pause_call(span, database))?;
+    Ok(respond(cx.replicas.pause(span, database).await, StatusCode::CONFLICT))
 }
 
-pub async fn resume(cx: Context) -> Outcome {
-    let own = async {
-        cx.admin.replica.resume();
-        state(&cx.admin)
-    };
-    Ok(respond(cx.run(&cx.admin.commands, resume_call(), own).await?, StatusCode::CONFLICT))
+pub(super) async fn resume(cx: Context, Query(query): Query<ResumeQuery>) -> Outcome {
+    let database = check_name(query.database.as_deref())?;
+    cx.allow(&cx.admin.commands, resume_call(database))?;
+    Ok(respond(cx.replicas.resume(database).await, StatusCode::CONFLICT))
 }
 
-/// It goes to the peers from before the reload, with the old token, which is the one that they know.
 pub async fn reload(cx: Context) -> Outcome {
-    let own = async {
-        // It reads files.
-        let replica = cx.admin.replica.clone();
-        let reload = move || replica.reload().map_or_else(failure, |done| report(json!(done)));
-        tokio::task::spawn_blocking(reload).await.unwrap_or_else(failure)
-    };
-    Ok(respond(cx.run(&cx.admin.commands, reload_call(), own).await?, StatusCode::UNPROCESSABLE_ENTITY))
+    cx.allow(&cx.admin.commands, reload_call())?;
+    Ok(respond(cx.replicas.reload().await, StatusCode::UNPROCESSABLE_ENTITY))
+}
+
+fn check_name(database: Option<&str>) -> Outcome<Option<&str>> {
+    database.map(database_name).transpose().map(|_| database).map_err(|fix| (StatusCode::BAD_REQUEST, fix))
 }
 
 /// `POST /peer`: answers another replica's question, without passing it on.
@@ -147,13 +111,6 @@ pub async fn peer(State(admin): State<Arc<Admin>>, Json(question): Json<Question
     Json(report(json!({ "found": found })))
 }
 
-fn entry((label, answer): (String, Result<Report, NoAnswer>)) -> Value {
-    let mut entry = answer.unwrap_or_else(|why| Report::from_iter([("error".into(), why.to_string().into())]));
-    entry.remove("peers");
-    entry.insert("address".into(), label.into());
-    entry.into()
-}
-
 /// Any failure shows in the HTTP status, so that a script does not go ahead when one replica has failed.
 fn respond(report: Report, if_failed_here: StatusCode) -> Response {
     let mut peers = report.get("peers").and_then(Value::as_array).into_iter().flatten();
@@ -165,20 +122,4 @@ fn respond(report: Report, if_failed_here: StatusCode) -> Response {
         StatusCode::OK
     };
     (status, Json(report)).into_response()
-}
-
-/// The version tells the caller that a riprap answered.
-fn report(fields: Value) -> Report {
-    let mut report = if let Value::Object(fields) = fields { fields } else { Report::new() };
-    report.insert("version".into(), env!("CARGO_PKG_VERSION").into());
-    report
-}
-
-fn state(admin: &Admin) -> Report {
-    let status = json!(admin.replica.status());
-    report(json!({ "state": status["state"], "paused_until": status["paused_until"] }))
-}
-
-fn failure(error: impl Display) -> Report {
-    report(json!({ "error": error.to_string() }))
 }

@@ -44,7 +44,7 @@ pub async fn subscribe(
     Query(query): Query<EventsQuery>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    let Context { admin, connection, peers } = cx;
+    let Context { admin, connection, replicas } = cx;
     connection.extend(&admin.streams, Duration::MAX)?;
     let last_id = headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok());
     let last_id = last_id.or(query.history.then_some(0));
@@ -58,7 +58,7 @@ pub async fn subscribe(
             () = subscriber.frames.closed() => {}
             () = subscriber.keep_alive(&admin) => {}
             () = subscriber.follow_own(health, own) => {}
-            () = subscriber.follow_peers(health), if query.peers && peers.is_some() => {}
+            () = subscriber.follow_peers(health), if query.peers && replicas.has_peers() => {}
         }
     });
     // The second keeps nginx from holding events back.

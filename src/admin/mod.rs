@@ -1,5 +1,7 @@
-//! The HTTP side: health checks, metrics, status, events, the status page, and pause, resume and reload.
+//! The HTTP side: health checks, metrics, status, events, the status page, and the operator's commands.
 
+mod calls;
+mod clients;
 mod commands;
 mod connection;
 mod events;
@@ -7,12 +9,16 @@ mod exposition;
 mod guard;
 mod metrics;
 mod page;
+mod replicas;
 mod routes;
 mod server;
 mod state;
 
-pub use commands::{pause_call, pause_span, reload_call, resume_call, status_call};
+pub use calls::{
+    clients_call, database_name, kill_call, pause_call, pause_span, reload_call, resume_call, status_call,
+};
 pub use events::PEER_SILENT;
 pub use metrics::Metrics;
 pub use page::items;
+pub use replicas::{ClientList, Replicas, report};
 pub use server::serve;

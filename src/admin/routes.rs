@@ -12,7 +12,7 @@ use axum::{Extension, Router};
 
 use super::connection::{Connection, Refusal};
 use super::state::Admin;
-use super::{commands, events, guard, page};
+use super::{clients, commands, events, guard, page};
 use crate::health::peers::SENDER;
 
 const MAX_BODY_BYTES: usize = 1024;
@@ -23,17 +23,23 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/page/trends", get(page::trends).with_state(admin.trends.clone()))
         .route("/status", get(commands::status))
         .route("/events", get(events::subscribe))
+        .route("/clients", get(clients::list))
+        .route("/kill", post(clients::kill))
         .route("/pause", post(commands::pause))
         .route("/resume", post(commands::resume))
         .route("/reload", post(commands::reload))
         .route("/peer", post(commands::peer).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
+        .route("/peer/clients", get(clients::report))
         // This guards the routes above it.
         .route_layer(from_fn_with_state(admin.clone(), admit))
         // Neither asks a server: during an outage riprap is needed most, and must not be restarted.
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape))
-        .fallback((StatusCode::NOT_FOUND, "not found; try /, /status, /events, /healthz, /readyz or /metrics\n"))
+        .fallback((
+            StatusCode::NOT_FOUND,
+            "not found; try /, /status, /clients, /events, /healthz, /readyz or /metrics\n",
+        ))
         .layer(map_response(harden))
         .with_state(admin)
 }

@@ -18,12 +18,22 @@ pub struct Admin {
     pub streams: Arc<Semaphore>,
     pub pauses: Arc<Semaphore>,
     pub commands: Arc<Semaphore>,
+    pub listings: Arc<Semaphore>,
 }
 
 impl Admin {
     pub fn new(replica: Arc<Replica>, metrics: Metrics) -> Self {
-        let [streams, pauses, commands] = [128, 32, 32].map(|count| Arc::new(Semaphore::new(count)));
-        Self { replica, metrics, scraping: Arc::default(), trends: Trends::default(), streams, pauses, commands }
+        let [streams, pauses, commands, listings] = [128, 32, 32, 16].map(|count| Arc::new(Semaphore::new(count)));
+        Self {
+            replica,
+            metrics,
+            scraping: Arc::default(),
+            trends: Trends::default(),
+            streams,
+            pauses,
+            commands,
+            listings,
+        }
     }
 
     /// A blank token, as an unset variable in a template gives, is none.

@@ -14,6 +14,7 @@ use super::parking::{DeadLetterStatus, Services};
 use super::relay::{Control, Shutdown};
 use super::{Shared, Status};
 use crate::config;
+use crate::health::clients::{Act, ClientInfo, Filter};
 use crate::health::{Health, Unreachable};
 use crate::net;
 use crate::net::tls::{self, TlsError};
@@ -53,6 +54,7 @@ impl Gateway {
             shared,
             control: tokio::sync::watch::Sender::new(Control::new(&settings, Shutdown::None)),
             permits: Default::default(),
+            registry: Default::default(),
             loopback_users: Default::default(),
             temporaries: Default::default(),
             next_id: 0.into(),
@@ -82,6 +84,15 @@ impl Gateway {
 
     pub fn status(&self) -> Status {
         Status::of(&self.0)
+    }
+
+    pub async fn clients(&self, filter: &Filter) -> Vec<ClientInfo> {
+        self.0.registry.describe(filter).await
+    }
+
+    /// Acts on a client for an operator. Describes the client as it was, if it is connected to this replica.
+    pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
+        self.0.registry.act(id, act).await
     }
 
     pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {

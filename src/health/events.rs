@@ -51,6 +51,8 @@ pub enum EventKind {
     /// A dead-letter queue holds fewer messages than it did.
     ParkedMessagesGone,
     JobRecovered,
+    ClientKilled,
+    StatementCancelled,
 }
 
 impl EventKind {
@@ -66,6 +68,8 @@ impl EventKind {
             Self::MessageParked => "message_parked",
             Self::ParkedMessagesGone => "parked_messages_gone",
             Self::JobRecovered => "job_recovered",
+            Self::ClientKilled => "client_killed",
+            Self::StatementCancelled => "statement_cancelled",
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What riprap knows about the health of its dependencies. The Postgres and AMQP sides share it.
 
+pub mod clients;
 mod dependency;
 mod endpoint;
 mod events;
 mod failures;
 pub mod histogram;
+mod paused;
 pub mod peers;
 mod problems;
 mod reachability;
@@ -14,7 +16,6 @@ mod status;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ pub use events::{Event, EventKind};
 use failures::LastFailures;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+pub use paused::Paused;
 pub use peers::Peers;
 pub use problems::{Occurrences, Problem, ProblemGuard, Problems};
 pub use reachability::{CHECK_TIMEOUT, Condition, FRESH, Reachability, ServerStatus, Unreachable};
@@ -54,7 +56,7 @@ pub struct Health {
     failures: Mutex<LastFailures>,
     breakers: Mutex<BTreeMap<String, Breaker>>,
     dependencies: watch::Sender<Dependencies>,
-    is_paused: AtomicBool,
+    paused: Mutex<Paused>,
     changes: watch::Sender<()>,
 }
 
@@ -157,13 +159,18 @@ impl Health {
 
     /// Whether an operator has paused riprap, so that no new work may reach a server.
     pub fn is_paused(&self) -> bool {
-        self.is_paused.load(Ordering::Acquire)
+        self.paused.lock().all
     }
 
-    pub fn set_paused(&self, is_paused: bool, now: Instant) {
+    /// Whether an operator has paused riprap or one of its databases.
+    pub fn has_pause(&self) -> bool {
+        self.paused.lock().covers_any()
+    }
+
+    pub fn set_paused(&self, paused: Paused, now: Instant) {
         // A driver may time out during a pause, and that is not the fault of the message being handled.
         self.failures.lock().for_everyone(now);
-        self.is_paused.store(is_paused, Ordering::Release);
+        *self.paused.lock() = paused;
         self.changes.send_replace(());
     }
 
@@ -231,7 +238,7 @@ impl Health {
     /// Whether Postgres was unreachable or paused, at any moment from `since` on, or failed a request that `address`
     /// has begun since.
     pub fn postgres_failed_since(&self, address: IpAddr, since: Instant) -> bool {
-        self.has_outage() || self.is_paused() || self.failures.lock().latest(address) >= Some(since)
+        self.has_outage() || self.has_pause() || self.failures.lock().latest(address) >= Some(since)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Types that several parts of `/status` share.
 
+use std::fmt;
 use std::time::{Instant, SystemTime};
 
 use serde::{Serialize, Serializer};
@@ -18,10 +19,16 @@ pub enum BreakerState {
     Open,
 }
 
-impl Serialize for Timestamp {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (clock, now) = (SystemTime::now(), Instant::now());
         let at = clock + self.0.saturating_duration_since(now) - now.saturating_duration_since(self.0);
-        serializer.collect_str(&humantime::format_rfc3339_millis(at.max(SystemTime::UNIX_EPOCH)))
+        humantime::format_rfc3339_millis(at.max(SystemTime::UNIX_EPOCH)).fmt(f)
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }

@@ -48,3 +48,14 @@ impl<T> Mailbox<T> {
         std::future::poll_fn(|_| self.take().map_or(Poll::Pending, Poll::Ready)).await
     }
 }
+
+impl<T> Mailbox<Vec<T>> {
+    /// Adds to the values that have not been taken, and drops those that are not `wanted` any more.
+    pub fn push(&self, value: T, wanted: impl Fn(&T) -> bool) {
+        let mut values = self.value.lock();
+        values.get_or_insert_default().retain(wanted);
+        values.get_or_insert_default().push(value);
+        self.is_full.store(true, Ordering::Release);
+        self.owner.wake_by_ref();
+    }
+}

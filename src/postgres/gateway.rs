@@ -14,7 +14,8 @@ pub use super::client::{Prepared, SetupError};
 use super::pool::{ClusterReport, ClusterStatus};
 use super::session::{Address, Location};
 use super::wire::backend::CancelKey;
-use crate::health::Health;
+use crate::health::clients::{Act, ClientInfo, Filter};
+use crate::health::{Health, Paused};
 use crate::net;
 
 /// A pause and a shutdown poll this often, so that no transaction has to announce its end.
@@ -114,14 +115,28 @@ impl Gateway {
         self.0.registry.interrupt(address).await
     }
 
-    pub fn set_paused(&self, is_paused: bool) {
-        self.0.clusters.set_paused(is_paused);
-        self.0.update(|control| control.is_paused = is_paused);
+    pub async fn clients(&self, filter: &Filter) -> Vec<ClientInfo> {
+        self.0.registry.describe(filter).await
     }
 
-    /// During a pause, waits until no server is doing anything for riprap.
-    pub async fn quiet(&self) {
-        until(|| self.0.clusters.are_quiet()).await;
+    /// Acts on a client for an operator. Describes the client as it was, if it is connected to this replica.
+    pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
+        self.0.registry.act(id, act).await
+    }
+
+    pub fn set_paused(&self, paused: &Paused) {
+        self.0.clusters.set_paused(paused);
+        self.0.update(|control| control.paused = Arc::new(paused.clone()));
+    }
+
+    /// Whether a client has lately used `database`.
+    pub fn has_database(&self, database: &str) -> bool {
+        self.0.clusters.has_database(database.as_bytes())
+    }
+
+    /// During a pause, waits until no server is doing anything for riprap in `database`, or else in any.
+    pub async fn quiet(&self, database: Option<&str>) {
+        until(|| self.0.clusters.are_quiet(database.map(str::as_bytes))).await;
     }
 
     /// Stops accepting, disconnects each client once it is between transactions, and waits until all are gone.
@@ -133,8 +148,8 @@ impl Gateway {
     /// Disconnects the remaining clients, and logs out of the servers.
     pub async fn close(&self) {
         self.0.update(|control| control.phase = ShutdownPhase::Closed);
-        self.0.clusters.set_paused(true);
-        let _ = tokio::join!(timeout(SERVER_CLOSE_TIMEOUT, self.quiet()), sleep(LINGER));
+        self.0.clusters.set_paused(&Paused::ALL);
+        let _ = tokio::join!(timeout(SERVER_CLOSE_TIMEOUT, self.quiet(None)), sleep(LINGER));
     }
 }
 

@@ -9,10 +9,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use parking_lot::Mutex;
-use pause::Pause;
-pub use pause::StillBusy;
+pub use pause::PauseError;
+use pause::{Pause, PausedDatabase};
 use prepared::Prepared;
 pub use prepared::{SetupError, load};
 use serde::Serialize;
@@ -26,6 +26,7 @@ use tracing::{info, warn};
 use crate::amqp::parking::DeadLetterStatus;
 use crate::config::{Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
+use crate::health::clients::{Act, ClientInfo, Filter, Protocol};
 use crate::health::{DependencyStatus, EventKind, Health, Timestamp};
 use crate::net::within;
 use crate::postgres::wire::backend::CancelKey;
@@ -65,6 +66,11 @@ pub struct Reloaded {
     needs_restart: Vec<String>,
 }
 
+pub enum ActError {
+    NoSuchClient,
+    NothingToCancel(Box<ClientInfo>),
+}
+
 /// A replica as `/status` shows it.
 #[derive(Serialize)]
 pub struct Status {
@@ -73,6 +79,7 @@ pub struct Status {
     started_at: Timestamp,
     state: &'static str,
     paused_until: Option<Timestamp>,
+    paused_databases: Vec<PausedDatabase>,
     postgres: Option<postgres::Status>,
     amqp: Option<amqp::Status>,
     dependencies: Vec<DependencyStatus>,
@@ -114,6 +121,7 @@ impl Replica {
                 None => "serving",
             },
             paused_until,
+            paused_databases: self.pause.databases(),
             postgres: self.postgres.as_ref().map(postgres::Gateway::status),
             amqp: self.amqp.as_ref().map(amqp::Gateway::status),
             dependencies: self.health.dependencies(),
@@ -140,17 +148,42 @@ impl Replica {
         self.postgres.as_ref()
     }
 
-    /// Pauses for `span` from now, and returns when the servers are quiet. Dropping the future ends no pause.
-    pub async fn pause(&self, span: Duration) -> Result<(), StillBusy> {
-        let quiet = async {
-            join_all(self.sweepers.workers().iter().map(Sweeper::finish_job)).await;
-            join_all(self.postgres.iter().map(postgres::Gateway::quiet)).await;
-        };
-        self.pause.begin(span, quiet).await
+    /// This replica's clients, in no order.
+    pub async fn clients(&self, filter: &Filter) -> Vec<ClientInfo> {
+        let postgres = self.postgres.as_ref().filter(|_| filter.includes(Protocol::Postgres));
+        let amqp = self.amqp.as_ref().filter(|_| filter.includes(Protocol::Amqp));
+        let mut clients = OptionFuture::from(postgres.map(|it| it.clients(filter))).await.unwrap_or_default();
+        clients.extend(OptionFuture::from(amqp.map(|it| it.clients(filter))).await.unwrap_or_default());
+        clients
     }
 
-    pub fn resume(&self) {
-        self.pause.resume();
+    /// Acts on one of this replica's clients for an operator, and describes the client as it was.
+    pub async fn act(&self, id: u64, act: Act) -> Result<ClientInfo, ActError> {
+        let postgres = OptionFuture::from(self.postgres.as_ref().map(|it| it.act(id, act))).await.flatten();
+        let amqp = OptionFuture::from(self.amqp.as_ref().map(|it| it.act(id, act))).await.flatten();
+        let client = postgres.or(amqp).ok_or(ActError::NoSuchClient)?;
+        let (kind, done) = match act {
+            Act::Kill => (EventKind::ClientKilled, "ended"),
+            Act::Cancel if client.has_statement() => (EventKind::StatementCancelled, "cancelled the statement of"),
+            Act::Cancel => return Err(ActError::NothingToCancel(Box::new(client))),
+        };
+        self.health.raise(kind, "riprap", format!("an operator {done} {client}"));
+        Ok(client)
+    }
+
+    /// Pauses `database`, or else everything, for `span` from now. Returns when the servers are quiet. Dropping the
+    /// future ends no pause.
+    pub async fn pause(&self, span: Duration, database: Option<&str>) -> Result<(), PauseError> {
+        let quiet = async {
+            join_all(self.sweepers.workers().iter().filter(|_| database.is_none()).map(Sweeper::finish_job)).await;
+            join_all(self.postgres.iter().map(|gateway| gateway.quiet(database))).await;
+        };
+        self.pause.begin(database, span, quiet).await
+    }
+
+    /// Ends the pause of `database`, or else every pause.
+    pub fn resume(&self, database: Option<&str>) {
+        self.pause.resume(database);
     }
 
     /// Reads the settings and the files that they name again, which blocks. An error changes nothing.

@@ -1,83 +1,133 @@
 //! Holding new work while a server is restarted, for a limited time.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use tokio::sync::watch;
 
 use crate::config::Timeout;
-use crate::health::{EventKind, Health};
+use crate::health::{EventKind, Health, Paused, Timestamp};
 use crate::net::until;
 use crate::postgres::Gateway;
 
+const MAX_DATABASES: usize = 1000;
+
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "the pause ended before the servers were quiet, and riprap is serving again; \
-     end the transactions that are still open, or pause for longer"
-)]
-pub struct StillBusy;
+pub enum PauseError {
+    #[error(
+        "the pause ended before the servers were quiet, and riprap is serving again; \
+         end the transactions that are still open, or pause for longer"
+    )]
+    StillBusy,
+    #[error("{MAX_DATABASES} databases are paused already; pause them all instead")]
+    TooMany,
+}
+
+/// When each pause ends, by its database. `None` is the pause of everything.
+type Ends = BTreeMap<Option<String>, Instant>;
 
 pub struct Pause {
-    end: watch::Sender<Option<Instant>>,
+    ends: watch::Sender<Ends>,
     health: Arc<Health>,
     postgres: Option<Gateway>,
 }
 
+#[derive(Serialize)]
+pub struct PausedDatabase {
+    database: String,
+    paused_until: Timestamp,
+}
+
 impl Pause {
     pub fn new(health: Arc<Health>, postgres: Option<Gateway>) -> Arc<Self> {
-        Arc::new(Self { end: watch::Sender::default(), health, postgres })
+        Arc::new(Self { ends: watch::Sender::default(), health, postgres })
     }
 
+    /// Of the pause of everything.
     pub fn end(&self) -> Option<Instant> {
-        *self.end.borrow()
+        self.ends.borrow().get(&None).copied()
     }
 
-    /// Pauses for `span`, and fails if the pause ends before `quiet` does.
-    pub async fn begin(&self, span: Duration, quiet: impl Future<Output = ()>) -> Result<(), StillBusy> {
-        let span = Timeout::from(span);
-        self.end.send_modify(|end| {
-            *end = Some(Instant::now() + span.get().unwrap_or_default());
-            self.publish(true, format!("paused for at most {span}"));
+    pub fn databases(&self) -> Vec<PausedDatabase> {
+        let paused = |(database, end): (&Option<String>, &Instant)| {
+            Some(PausedDatabase { database: database.clone()?, paused_until: Timestamp(*end) })
+        };
+        self.ends.borrow().iter().filter_map(paused).collect()
+    }
+
+    /// Pauses `database`, or else everything, for `span`. Fails if the pause ends before `quiet` does.
+    pub async fn begin(
+        &self,
+        database: Option<&str>,
+        span: Duration,
+        quiet: impl Future<Output = ()>,
+    ) -> Result<(), PauseError> {
+        let key = database.map(str::to_owned);
+        let has_begun = self.ends.send_if_modified(|ends| {
+            let has_room = key.is_none() || ends.contains_key(&key) || ends.len() < MAX_DATABASES;
+            if has_room {
+                ends.insert(key.clone(), Instant::now() + span);
+                self.publish(ends);
+                self.raise(database, "paused", &format!(" for at most {}", Timeout::from(span)));
+            }
+            has_room
         });
-        let mut end = self.end.subscribe();
+        let mut ends = self.ends.subscribe();
         tokio::select! {
             biased;
-            _ = end.wait_for(Option::is_none) => Err(StillBusy),
+            _ = ends.wait_for(|ends| !ends.contains_key(&key)) => {
+                Err(if has_begun { PauseError::StillBusy } else { PauseError::TooMany })
+            }
             () = quiet => Ok(()),
         }
     }
 
-    pub fn resume(&self) {
-        self.end_if(|_| true, "resumed");
+    /// Ends the pause of `database`, or else every pause.
+    pub fn resume(&self, database: Option<&str>) {
+        self.end_if(|paused, _| database.is_none() || paused == database, "");
     }
 
     pub async fn expire(self: Arc<Self>) -> Infallible {
-        metrics::gauge!("riprap_paused").increment(0);
-        let mut ends = self.end.subscribe();
+        set_gauges(&Paused::default());
+        let mut ends = self.ends.subscribe();
         loop {
-            let end = *ends.borrow_and_update();
-            if until(end, ends.changed()).await.is_none() {
-                self.end_if(|end| end <= Instant::now(), "resumed, because the pause ran out");
+            let first = ends.borrow_and_update().values().min().copied();
+            if until(first, ends.changed()).await.is_none() {
+                self.end_if(|_, end| end <= Instant::now(), ", because the pause ran out");
             }
         }
     }
 
-    fn end_if(&self, is_due: impl FnOnce(Instant) -> bool, message: &str) {
-        self.end.send_if_modified(|end| {
-            let has_ended = end.take_if(|end| is_due(*end)).is_some();
-            if has_ended {
-                self.publish(false, message.to_owned());
+    fn end_if(&self, is_due: impl Fn(Option<&str>, Instant) -> bool, why: &str) {
+        self.ends.send_if_modified(|ends| {
+            let ended: Vec<_> = ends.extract_if(.., |database, end| is_due(database.as_deref(), *end)).collect();
+            if !ended.is_empty() {
+                self.publish(ends);
             }
-            has_ended
+            ended.iter().for_each(|(database, _)| self.raise(database.as_deref(), "resumed", why));
+            !ended.is_empty()
         });
     }
 
-    /// Called with `end` locked, so that every part hears of pauses in the same order.
-    fn publish(&self, is_paused: bool, message: String) {
-        self.health.set_paused(is_paused, Instant::now());
-        self.postgres.iter().for_each(|gateway| gateway.set_paused(is_paused));
-        metrics::gauge!("riprap_paused").set(u8::from(is_paused));
-        self.health.raise(EventKind::Maintenance, "riprap", message);
+    /// Called with `ends` locked, so that every part hears of pauses in the same order.
+    fn publish(&self, ends: &Ends) {
+        let databases = ends.keys().flatten().map(|database| database.as_bytes().into()).collect();
+        let paused = Paused { all: ends.contains_key(&None), databases };
+        self.health.set_paused(paused.clone(), Instant::now());
+        self.postgres.iter().for_each(|gateway| gateway.set_paused(&paused));
+        set_gauges(&paused);
     }
+
+    fn raise(&self, database: Option<&str>, act: &str, rest: &str) {
+        let database = database.map(|database| format!(" database {database:?}")).unwrap_or_default();
+        self.health.raise(EventKind::Maintenance, "riprap", format!("{act}{database}{rest}"));
+    }
+}
+
+fn set_gauges(paused: &Paused) {
+    metrics::gauge!("riprap_paused").set(u8::from(paused.all));
+    metrics::gauge!("riprap_paused_databases").set(paused.databases.len() as f64);
 }

@@ -16,10 +16,13 @@ use super::GatewayState;
 use super::neighbours::Neighbours;
 use super::permits::Permit;
 use super::reconnect::Reconnect;
+use super::registry::Registration;
 use crate::amqp::broker::{Error, FrameStream};
 use crate::amqp::metrics::GaugeGuard;
 use crate::amqp::parking::Parker;
 use crate::amqp::relay::{Control, DeliveryId, PeerQuery, Relay};
+use crate::amqp::wire::text;
+use crate::health::clients::{Act, AmqpDetails, ClientInfo, Details, State, seconds};
 use crate::net::{Buffer, Stream, Timer};
 
 pub(super) struct Driver {
@@ -39,6 +42,7 @@ pub(super) struct Driver {
     parker: Option<Parker<DeliveryId>>,
     gateway: Arc<GatewayState>,
     permit: Permit,
+    registration: Registration,
     _counted: GaugeGuard,
 }
 
@@ -50,6 +54,7 @@ impl Driver {
         reconnect: Reconnect,
         gateway: Arc<GatewayState>,
         permit: Permit,
+        registration: Registration,
     ) -> Box<Self> {
         let (client, from_client, to_client) = client.into_parts();
         *relay.to_client() = to_client;
@@ -66,6 +71,7 @@ impl Driver {
             neighbours: None,
             parker: None,
             permit,
+            registration,
             _counted: GaugeGuard::new(&gateway.services.metrics.clients),
             gateway,
         });
@@ -88,6 +94,12 @@ impl Driver {
         }
         while let Poll::Ready(Some(())) = Pin::new(&mut self.health_changes).poll_next(cx) {
             self.relay.health_changed(Instant::now());
+        }
+        for request in self.registration.requests.take().unwrap_or_default() {
+            let now = Instant::now();
+            if self.describe(now).and_then(|client| request.answer(client)) == Some(Act::Kill) {
+                self.relay.kill(now);
+            }
         }
         loop {
             let now = Instant::now();
@@ -113,6 +125,33 @@ impl Driver {
             }
             return Poll::Pending;
         }
+    }
+
+    /// `None` once the client has left.
+    #[cold]
+    fn describe(&mut self, now: Instant) -> Option<ClientInfo> {
+        let (is_tls, is_blocked) = (self.client.as_ref()?.is_tls(), self.relay.upstream().is_blocked_by_broker());
+        let unsent = self.relay.to_client().len() + self.relay.to_broker().len();
+        let (activity, info, Registration { id, address, since, .. }) =
+            (self.relay.activity(), self.relay.info(), &self.registration);
+        let details = Details::Amqp(AmqpDetails {
+            vhost: text(&info.login.vhost).into(),
+            connection_name: info.name.as_deref().map(Into::into),
+            queues: activity.queues.iter().map(|queue| text(queue)).collect::<Vec<_>>().join(","),
+            unsettled: activity.unsettled,
+            waiting: activity.waiting,
+        });
+        Some(ClientInfo {
+            state: match activity.unsettled {
+                _ if self.broker.is_none() => State::Recovering,
+                _ if is_blocked => State::Waiting,
+                0 => State::Idle,
+                _ => State::Active,
+            },
+            held_seconds: activity.held_since.map(|since| seconds(since, now)),
+            memory_bytes: activity.bytes + unsent,
+            ..ClientInfo::new(*id, *address, is_tls, info.login.user().unwrap_or_default(), *since, details)
+        })
     }
 
     fn read_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {

@@ -92,10 +92,11 @@ pub(super) async fn log_in(
         client_heartbeat,
         broker_heartbeat: reconnect.tuning.heartbeat,
     };
+    let registration = gateway.registry.register(address).await;
     let mut relay =
         Relay::new(info, gateway.control.borrow().clone(), gateway.shared.clone(), Rng::new(), Instant::now());
     relay.upstream().set_handshake(handshake);
-    Some(Driver::new(relay, client, broker, reconnect, gateway.clone(), permit))
+    Some(Driver::new(relay, client, broker, reconnect, gateway.clone(), permit, registration))
 }
 
 /// Retries until [`MAX_WAIT`] has passed, or the outage has lasted `outage_timeout`.

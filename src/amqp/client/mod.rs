@@ -7,6 +7,7 @@ mod loopback;
 mod neighbours;
 mod permits;
 mod reconnect;
+mod registry;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -14,6 +15,7 @@ use std::sync::atomic::AtomicU64;
 use loopback::LoopbackUsers;
 use parking_lot::Mutex;
 use permits::Permits;
+use registry::Registry;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
@@ -31,6 +33,7 @@ pub struct GatewayState {
     pub shared: Arc<Shared>,
     pub control: watch::Sender<Control>,
     pub permits: Permits,
+    pub registry: Registry,
     pub loopback_users: LoopbackUsers,
     pub temporaries: Temporaries,
     pub next_id: AtomicU64,

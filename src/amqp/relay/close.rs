@@ -10,6 +10,7 @@ const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a shutdown waits for outstanding replies and confirms.
 const REPLY_GRACE: Duration = Duration::from_secs(1);
 const SHUTDOWN: &str = "CONNECTION_FORCED - riprap is shutting down; connect again";
+const KILLED: &str = "CONNECTION_FORCED - an operator closed the connection in riprap";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ClientState {
@@ -162,11 +163,12 @@ impl Relay {
         let (now, upstream) = (self.cx.now, &self.cx.upstream);
         let has_work = upstream.is_in_transaction() || self.channels.values().any(Channel::is_busy);
         let until = self.client.deadline().unwrap_or(now + REPLY_GRACE);
-        self.client = match self.cx.control.shutdown {
+        self.client = match if self.cx.is_killed { Shutdown::Immediate } else { self.cx.control.shutdown } {
             Shutdown::Graceful if has_work => ClientState::Open,
             Shutdown::Graceful if now < until && !upstream.is_idle() => ClientState::Idle { until },
             _ => {
-                Method::close(code::CONNECTION_FORCED, SHUTDOWN).write(0, &mut self.cx.to_client);
+                let why = if self.cx.is_killed { KILLED } else { SHUTDOWN };
+                Method::close(code::CONNECTION_FORCED, why).write(0, &mut self.cx.to_client);
                 ClientState::ShutdownSent { until: now + CLOSE_OK_TIMEOUT }
             }
         };

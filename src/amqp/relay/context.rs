@@ -121,6 +121,8 @@ pub(super) struct Context {
     pub isolation: Isolation,
     /// A delivery waits for `to_client` to drain.
     pub awaits_client: bool,
+    /// An operator has ended the connection.
+    pub is_killed: bool,
     pub info: ClientInfo,
     pub control: Control,
     pub shared: Arc<Shared>,
@@ -139,6 +141,7 @@ impl Context {
             counts: Vec::new(),
             isolation: Isolation::default(),
             awaits_client: false,
+            is_killed: false,
             info,
             control,
             shared,
@@ -152,7 +155,7 @@ impl Context {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.control.shutdown != Shutdown::None
+        self.is_killed || self.control.shutdown != Shutdown::None
     }
 
     pub fn key(&self, queue: &[u8]) -> Key {

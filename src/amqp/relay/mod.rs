@@ -3,6 +3,7 @@
 //! Bytes, events and the time go in. Bytes and parking jobs come out. This file handles the client's side of the
 //! connection, [`upstream`] the broker's side, and [`channel`] each channel's frames.
 
+mod activity;
 mod blocking;
 mod channel;
 mod close;
@@ -20,6 +21,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
+use activity::Activity;
 use blocking::BlockState;
 use channel::Channel;
 use close::{BrokerState, ClientState};
@@ -76,6 +78,18 @@ impl Relay {
 
     pub fn info(&self) -> &ClientInfo {
         &self.cx.info
+    }
+
+    pub fn activity(&self) -> Activity<'_> {
+        let mut activity = Activity::default();
+        self.channels.values().for_each(|channel| channel.describe(&mut activity));
+        activity
+    }
+
+    /// Closes the connection for an operator, as the end of a shutdown does. That counts as no crash.
+    pub fn kill(&mut self, now: Instant) {
+        self.cx.is_killed = true;
+        self.health_changed(now);
     }
 
     /// A copy waits for its channel's cancels. It would be sent to each window that is closing, and use up a delivery.

@@ -86,7 +86,7 @@ impl Policy {
 
     /// Whether Postgres or a dependency is failing now.
     pub fn has_outage(&self, health: &Health) -> bool {
-        health.has_outage() || health.is_paused() || self.depends_on.iter().any(|name| health.is_failing(name))
+        health.has_outage() || health.has_pause() || self.depends_on.iter().any(|name| health.is_failing(name))
     }
 
     pub fn classify(&self, requeue: bool, had_trouble: bool) -> Cause {

@@ -7,16 +7,34 @@ use serde_json::Value;
 use super::target::unanswered;
 use crate::admin::{items, pause_call, reload_call, resume_call};
 use crate::cli::failure::Failure;
-use crate::cli::terminal::{escape, print, text};
+use crate::cli::terminal::{escape, note, print, text};
 use crate::health::peers::{Call, PEER_TIMEOUT, Remote};
 
-pub async fn pause(remote: &Remote, span: Duration) -> Result<(), Failure> {
-    let describe = |report: &Value| format!("paused until {}\n", text(&report["paused_until"]));
-    Reports::fetch(remote, pause_call(span)).await?.print("pause", describe)
+pub async fn pause(remote: &Remote, span: Duration, database: Option<&str>) -> Result<(), Failure> {
+    let reports = Reports::fetch(remote, pause_call(span, database)).await?;
+    if reports.each().all(|(_, report)| report["database_in_use"] == false) {
+        note("warning: no client has used this database lately, so check its name\n");
+    }
+    reports.print("pause", |report| {
+        let paused = items(&report["paused_databases"]).find(|paused| paused["database"].as_str() == database);
+        format!("paused{} until {}\n", named(database), text(&paused.unwrap_or(report)["paused_until"]))
+    })
 }
 
-pub async fn resume(remote: &Remote) -> Result<(), Failure> {
-    Reports::fetch(remote, resume_call()).await?.print("resume", |_| "resumed\n".into())
+pub async fn resume(remote: &Remote, database: Option<&str>) -> Result<(), Failure> {
+    Reports::fetch(remote, resume_call(database)).await?.print("resume", |report| {
+        let left = items(&report["paused_databases"]).map(|paused| text(&paused["database"])).collect::<Vec<_>>();
+        let left = match report["state"].as_str() {
+            Some("paused") => "; the pause of all databases goes on".into(),
+            _ if left.is_empty() => String::new(),
+            _ => format!("; still paused: {}", left.join(", ")),
+        };
+        format!("resumed{}{left}\n", named(database))
+    })
+}
+
+fn named(database: Option<&str>) -> String {
+    database.map(|name| format!(" database {name:?}")).unwrap_or_default()
 }
 
 pub async fn reload(remote: &Remote) -> Result<(), Failure> {

@@ -1,5 +1,6 @@
 //! The commands that talk to a running riprap, which passes them on to its peers.
 
+mod clients;
 mod control;
 mod events;
 mod status;
@@ -12,7 +13,8 @@ pub use status::dead_letter_table;
 pub use target::Target;
 
 use super::failure::Failure;
-use crate::admin::pause_span;
+use crate::admin::{database_name, pause_span};
+use crate::health::clients::{Act, Filter};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -35,8 +37,30 @@ pub enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// List the clients of a replica and its peers, with the longest holder of a connection or a message first
+    Clients {
+        #[command(flatten)]
+        target: Target,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        filter: Box<Filter>,
+    },
+    /// End a client, on whichever replica it is, and roll its transaction back
+    Kill {
+        /// The client's id, from `riprap clients`
+        id: u64,
+        /// Only cancel its statement
+        #[arg(long)]
+        cancel: bool,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Let transactions finish and hold new ones, on a replica and its peers
     Pause {
+        #[command(flatten)]
+        database: Database,
         #[command(flatten)]
         target: Target,
         /// End the pause after this long
@@ -44,17 +68,43 @@ pub enum Action {
         span: Duration,
     },
     /// End a pause, on a replica and its peers
-    Resume(Target),
+    Resume {
+        #[command(flatten)]
+        database: Database,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Have a replica and its peers read their settings again
     Reload(Target),
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct Database {
+    /// Only this database, by the name that clients use
+    #[arg(value_name = "DATABASE", value_parser = database_name)]
+    name: Option<String>,
+    /// The same, as a flag
+    #[arg(long, value_name = "NAME", value_parser = database_name)]
+    database: Option<String>,
+}
+
+impl Database {
+    fn name(&self) -> Option<&str> {
+        self.name.as_deref().or(self.database.as_deref())
+    }
 }
 
 pub async fn act(action: &Action) -> Result<(), Failure> {
     match action {
         Action::Status { target, json } => status::status(&target.remote()?, *json).await,
         Action::Events { target, history, json } => events::events(&target.remote()?, *history, *json).await,
-        Action::Pause { target, span } => control::pause(&target.remote()?, *span).await,
-        Action::Resume(target) => control::resume(&target.remote()?).await,
+        Action::Clients { target, json, filter } => clients::clients(&target.remote()?, filter, *json).await,
+        Action::Kill { id, cancel, target } => {
+            clients::kill(&target.remote()?, *id, if *cancel { Act::Cancel } else { Act::Kill }).await
+        }
+        Action::Pause { database, target, span } => control::pause(&target.remote()?, *span, database.name()).await,
+        Action::Resume { database, target } => control::resume(&target.remote()?, database.name()).await,
         Action::Reload(target) => control::reload(&target.remote()?).await,
     }
 }

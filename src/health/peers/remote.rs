@@ -21,7 +21,10 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const MISSED_KEEP_ALIVES: u32 = 4;
 const MAX_LINE_BYTES: usize = 1 << 20;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_ANSWER_BYTES: usize = 32 << 20;
+/// Enough for a list of 100,000 clients.
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+/// A longer answer is parsed on another thread, so that no traffic waits.
+const SHORT_ANSWER_BYTES: usize = 64 << 10;
 
 /// What a replica says, in JSON. It has `error` if the replica could not do as it was asked.
 pub type Report = Map<String, Value>;
@@ -153,7 +156,9 @@ async fn report(request: RequestBuilder) -> Result<Report, NoAnswer> {
         }
     }
     // Some other service's JSON must not pass for a replica that has paused.
-    let report = serde_json::from_slice::<Report>(&body).ok().filter(|report| report.contains_key("version"));
+    let is_short = body.len() <= SHORT_ANSWER_BYTES;
+    let parse = move || serde_json::from_slice::<Report>(&body).ok().filter(|report| report.contains_key("version"));
+    let report = if is_short { parse() } else { tokio::task::spawn_blocking(parse).await.ok().flatten() };
     report.ok_or_else(|| refusal(response.status()))
 }
 

@@ -11,13 +11,15 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::registry::{ClientPermit, Done, Request};
 use super::shared::{Shared, ShutdownPhase};
 use super::signaller::{self, Signaller};
+use crate::health::clients::{Act, ClientInfo, Details, PostgresDetails, seconds};
 use crate::net::{ClientAddress, Stream, Timer};
 use crate::postgres::continuity::Finding;
 use crate::postgres::memory::{Reservation, Use};
 use crate::postgres::pool::{GrantMailbox, Lease, Membership, Pool, ServerSocket, overflow, serve_listeners};
-use crate::postgres::session::{Action, CheckoutRequest, Event, RunState, Session};
+use crate::postgres::session::{Action, Activity, CheckoutRequest, Event, RunState, Session};
 use crate::postgres::signal::{Fault, Reason};
 use crate::postgres::usage::Usage;
+use crate::postgres::wire::text;
 
 /// A client that keeps its driver busy can add this many reads to its memory before they are counted.
 const TURNS_PER_MEMORY_CHECK: u32 = 8;
@@ -246,6 +248,29 @@ impl Driver {
             Request::Locate(interrupt, answer) => {
                 _ = answer.send(signaller::location(&self.pool, self.session.locate(interrupt, now)));
             }
+            // A client that has left is not listed, although its connection may still be being cleaned up.
+            Request::Operator(_) if self.session.is_closed() => {}
+            Request::Operator(request) => match request.answer(self.describe(now)) {
+                Some(Act::Kill) => self.session.kill(now),
+                Some(Act::Cancel) => self.session.cancel(now),
+                None => {}
+            },
+        }
+    }
+
+    fn describe(&self, now: Instant) -> ClientInfo {
+        let Activity { state, since, application_name, server_pid, pinned, statement, memory } =
+            self.session.activity();
+        let (permit, key) = (&self.permit, &self.pool.key);
+        let (database, pid) = (text(&key.database).into(), permit.key.pid);
+        let details =
+            Details::Postgres(PostgresDetails { database, application_name, pid, server_pid, pinned, statement });
+        ClientInfo {
+            state,
+            state_seconds: Some(seconds(since, now)),
+            held_seconds: self.server.is_some().then(|| seconds(self.since, now)),
+            memory_bytes: memory + self.client.unsent_size(),
+            ..ClientInfo::new(permit.id, self.address, self.client.is_tls(), &key.user, permit.since, details)
         }
     }
 
@@ -401,7 +426,8 @@ impl Driver {
         self.is_outdated = !Arc::ptr_eq(&control.prepared.settings, &self.pool.settings);
         match control.phase {
             ShutdownPhase::Serving => {
-                self.session.set_run_state(if control.is_paused { RunState::Paused } else { RunState::Running }, now)
+                let is_paused = control.paused.covers(&self.pool.key.database);
+                self.session.set_run_state(if is_paused { RunState::Paused } else { RunState::Running }, now);
             }
             ShutdownPhase::Draining => self.session.set_run_state(RunState::Draining, now),
             ShutdownPhase::Closed => self.session.shut_down(now),
@@ -446,7 +472,7 @@ impl Driver {
         self.run_actions(now);
         let idle_guard = self.idle_guard.take();
         self.idle_guard =
-            self.session.holds_idle_connection().then(|| idle_guard.unwrap_or_else(|| self.pool.pools.idle_guard()));
+            self.session.holds_idle_connection().then(|| idle_guard.unwrap_or_else(|| self.pool.idle_guard()));
         has_ended
     }
 

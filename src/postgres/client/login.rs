@@ -60,7 +60,7 @@ pub(super) async fn log_in(
     };
     let AuthExchange { stream, mut out, pending, memory, .. } = login.exchange;
     drop(memory);
-    let (Request { pool, settings, .. }, permit, admitted) = match outcome {
+    let (Request { pool, settings, startup }, permit, admitted) = match outcome {
         Ok(Outcome::Client(request, permit, admitted)) => (request, permit, admitted),
         Ok(Outcome::Console(permit)) => {
             let (unsent, unread) = (out, stream.buffer().to_vec());
@@ -82,7 +82,7 @@ pub(super) async fn log_in(
         let dialler = pool.pools.cluster.dialler();
         let location = Location { backend: Some(connection.key.pid), ..signaller::location(&pool, None) };
         drop((pool, prepared));
-        replication::relay(stream, out, *connection, &permit, &dialler, location).await;
+        replication::relay(stream, out, *connection, &permit, &dialler, location, (address, startup)).await;
         return None;
     }
     let grants = Mailbox::new().await;

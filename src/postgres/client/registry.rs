@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use metrics::Gauge;
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use subtle::ConstantTimeEq;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use crate::health::clients::{self, Act, ClientInfo, Filter};
 use crate::net::Mailbox;
 use crate::postgres::auth::random;
 use crate::postgres::session::{Address, LOGIN_IDS, Location};
@@ -28,6 +29,7 @@ pub enum Request {
     Cancel(Done),
     Terminate(Done),
     Locate(Interrupt, oneshot::Sender<Location>),
+    Operator(clients::Request),
 }
 
 pub struct ClientRegistry {
@@ -36,6 +38,7 @@ pub struct ClientRegistry {
 }
 
 struct Client {
+    id: u64,
     secret: i32,
     /// Shutdown does not wait for a replication stream: it never ends, and a synchronous commit may need it.
     is_replication: bool,
@@ -45,6 +48,9 @@ struct Client {
 /// A client's entry in the registry, which counts against `max_clients` until it is dropped.
 pub struct ClientPermit {
     registry: Arc<ClientRegistry>,
+    /// What an operator calls it. A process id may be the same on two replicas.
+    pub id: u64,
+    pub since: Instant,
     pub key: CancelKey,
     pub requests: Arc<Mailbox<Vec<Request>>>,
 }
@@ -61,9 +67,16 @@ impl ClientRegistry {
         while max_clients == 0 || clients.len() < max_clients {
             let pid = fastrand::i32(LOGIN_IDS);
             if let Entry::Vacant(entry) = clients.entry(pid) {
-                entry.insert(Client { secret, is_replication, requests: requests.clone() });
+                let (id, since) = (clients::new_id(), Instant::now());
+                entry.insert(Client { id, secret, is_replication, requests: requests.clone() });
                 self.gauge.increment(1);
-                return Some(ClientPermit { registry: self.clone(), key: CancelKey { pid, secret }, requests });
+                return Some(ClientPermit {
+                    registry: self.clone(),
+                    id,
+                    since,
+                    key: CancelKey { pid, secret },
+                    requests,
+                });
             }
         }
         None
@@ -108,15 +121,18 @@ impl ClientRegistry {
         timeout(LOCATE_TIMEOUT, answer).await.ok()?.ok()
     }
 
-    fn send(&self, id: i32, request: Request) -> bool {
-        // The lock keeps other senders out between the `take` and the `put`.
-        let clients = self.clients.lock();
-        let Some(client) = clients.get(&id) else { return false };
-        let mut requests = client.requests.take().unwrap_or_default();
-        requests.retain(Request::is_awaited);
-        requests.push(request);
-        client.requests.put(requests);
-        true
+    pub async fn describe(&self, filter: &Filter) -> Vec<ClientInfo> {
+        let pids = self.clients.lock().keys().copied().collect();
+        clients::describe_all(pids, filter, |pid, request| _ = self.send(pid, Request::Operator(request))).await
+    }
+
+    pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
+        let pid = *self.clients.lock().iter().find(|(_, client)| client.id == id)?.0;
+        clients::ask(|answer| _ = self.send(pid, Request::Operator(clients::Request::Act(act, answer)))).await
+    }
+
+    fn send(&self, pid: i32, request: Request) -> bool {
+        self.clients.lock().get(&pid).map(|client| client.requests.push(request, Request::is_awaited)).is_some()
     }
 }
 
@@ -126,6 +142,7 @@ impl Request {
             Self::Cancel(done) => !done.is_closed(),
             Self::Terminate(_) => true,
             Self::Locate(_, answer) => !answer.is_closed(),
+            Self::Operator(request) => request.is_awaited(),
         }
     }
 }

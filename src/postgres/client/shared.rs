@@ -12,7 +12,7 @@ use super::console::ConsoleGate;
 use super::registry::ClientRegistry;
 use crate::config::{self, TlsMode};
 use crate::health::peers::Peers;
-use crate::health::{Health, Problem};
+use crate::health::{Health, Paused, Problem};
 use crate::net::{ClientAddress, tls};
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
@@ -49,7 +49,7 @@ pub struct Shared {
 #[derive(Clone)]
 pub struct Control {
     pub prepared: Arc<Prepared>,
-    pub is_paused: bool,
+    pub paused: Arc<Paused>,
     pub phase: ShutdownPhase,
 }
 
@@ -90,7 +90,7 @@ impl Shared {
     pub fn new(prepared: Prepared, health: Arc<Health>) -> Self {
         let clusters = Clusters::new(prepared.settings.clone(), prepared.dialler.clone(), health.clone());
         let memory = Budget::new(prepared.max_memory());
-        let control = Control { prepared: Arc::new(prepared), is_paused: false, phase: ShutdownPhase::Serving };
+        let control = Control { prepared: Arc::new(prepared), paused: Arc::default(), phase: ShutdownPhase::Serving };
         Self {
             registry: Arc::new(ClientRegistry::new()),
             clusters,

@@ -10,7 +10,7 @@ use crate::config::Route;
 use crate::net::{Mailbox, within};
 use crate::postgres::auth::Credential;
 use crate::postgres::auth::scram::Verifier;
-use crate::postgres::cluster::{Availability, Exchange};
+use crate::postgres::cluster::Exchange;
 use crate::postgres::pool::{GrantMailbox, Pool, PoolKey};
 use crate::postgres::session::{CheckoutRequest, CloseReason};
 use crate::postgres::signal::{Fault, Signal};
@@ -34,7 +34,7 @@ pub(super) async fn find_soon(
     let outcome = tokio::select! {
         biased;
         outcome = find(shared, prepared, pool.clone()) => outcome,
-        _ = availability.wait_for(Availability::is_unavailable) => cached(),
+        _ = availability.wait_for(|it| it.of(&pool.key.database).is_unavailable()) => cached(),
         () = sleep(CONSOLE_WAIT) => cached(),
     };
     match outcome {
@@ -64,7 +64,7 @@ pub(super) async fn find(
     auth_pool.configure(password.unwrap_or(Credential::None));
 
     let (cached, mut availability) = (pool.account.verifier.lock().clone(), pool.pools.cluster.monitor.watch());
-    if let Some(verifier) = cached.clone().filter(|_| availability.borrow().is_paused()) {
+    if let Some(verifier) = cached.clone().filter(|_| pool.availability().is_paused()) {
         return Ok((verifier, None));
     }
     // Query at every login, so that a new password works at once. Its own task finishes the query even if this login
@@ -72,7 +72,7 @@ pub(super) async fn find(
     let query = tokio::spawn(query(auth_pool, auth.auth_query.clone(), user.into()));
     let outcome = tokio::select! {
         Ok(outcome) = query => outcome,
-        true = async { availability.wait_for(Availability::is_unavailable).await.is_ok() }, if cached.is_some() => {
+        true = async { availability.wait_for(|it| it.of(&pool.key.database).is_unavailable()).await.is_ok() }, if cached.is_some() => {
             Err(Signal::unavailable().into())
         }
         else => Err(Signal::unavailable().into()),

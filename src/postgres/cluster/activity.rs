@@ -23,6 +23,7 @@ pub struct Process {
 pub enum BackendSignal {
     CancelIfItHasNotWritten,
     TerminateIfItWaitsForClient,
+    Terminate,
 }
 
 #[derive(Debug, Default)]
@@ -42,13 +43,14 @@ impl Connection {
         let queries = [
             signals(BackendSignal::CancelIfItHasNotWritten, "pg_cancel_backend", HAS_NOT_WRITTEN),
             signals(BackendSignal::TerminateIfItWaitsForClient, "pg_terminate_backend", WAITS_FOR_CLIENT),
+            signals(BackendSignal::Terminate, "pg_terminate_backend", "true"),
             from(backends.iter().map(|(process, _)| process))
                 .map(|from| format!("{AS_USER} SELECT pid, {WAITS_FOR_CLIENT} {from}")),
             Some("SELECT current_setting('synchronous_standby_names') = ''".into()),
         ];
         let mut exchange = Exchange::new(&mut self.stream);
         let sql = queries.each_ref().map(|query| query.as_deref().unwrap_or_default());
-        let [_, _, listed, is_asynchronous] = Queries::new(&mut exchange, &self.reported).run(sql).await?;
+        let [_, _, _, listed, is_asynchronous] = Queries::new(&mut exchange, &self.reported).run(sql).await?;
         let backend = |row| {
             let mut row = values(vec![row]);
             Some((text(&row.next()?).parse().ok()?, *row.next()? == *b"t"))

@@ -1,60 +1,58 @@
 //! Works out how long a client may wait for a cluster, given its outages and the operator's pauses.
 
-use std::ops::Range;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::pauses::{PauseState, Pauses};
+use crate::health::Paused;
 use crate::resilience::Breaker;
 
-/// How many pauses are remembered. Earlier ones count as time waited.
-const MAX_PAUSES: usize = 64;
+/// Past this many, the databases that are not paused any more are forgotten.
+const MAX_DATABASES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Availability {
     pub breaker: Breaker,
-    state: PauseState,
-    /// Oldest first.
-    pauses: Vec<Range<Instant>>,
-}
-
-/// It stays `Resumed` until a server has been tried, since an outage may have ended during the pause.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum PauseState {
-    Serving,
-    Paused { since: Instant },
-    Resumed { at: Instant },
+    pauses: Pauses,
+    /// Each database that has been paused by name. Its pauses include the cluster's.
+    databases: Arc<BTreeMap<Box<[u8]>, Pauses>>,
 }
 
 impl From<Breaker> for Availability {
     fn from(breaker: Breaker) -> Self {
-        Self { breaker, state: PauseState::Serving, pauses: Vec::new() }
+        Self { breaker, pauses: Pauses::default(), databases: Arc::default() }
     }
 }
 
 impl Availability {
-    pub fn set_paused(&mut self, is_paused: bool, now: Instant) {
-        match (self.state, is_paused) {
-            (PauseState::Paused { since }, false) => {
-                self.pauses.drain(..self.pauses.len().saturating_sub(MAX_PAUSES - 1));
-                self.pauses.push(since..now);
-                self.state = PauseState::Resumed { at: now };
-            }
-            (PauseState::Serving | PauseState::Resumed { .. }, true) => self.state = PauseState::Paused { since: now },
-            _ => {}
+    /// As the clients of `database` find it.
+    pub fn of(&self, database: &[u8]) -> Self {
+        Self { pauses: self.databases.get(database).unwrap_or(&self.pauses).clone(), ..self.clone() }
+    }
+
+    /// Says whether that has ended a pause.
+    pub fn set_paused(&mut self, paused: &Paused, now: Instant) -> bool {
+        let databases = Arc::make_mut(&mut self.databases);
+        if databases.len() > MAX_DATABASES {
+            databases.retain(|_, pauses| pauses.is_paused() && !self.pauses.is_paused());
         }
+        for database in &paused.databases {
+            databases.entry(database.clone()).or_insert_with(|| self.pauses.clone());
+        }
+        let has_ended = self.pauses.set(paused.all, now);
+        databases.iter_mut().fold(has_ended, |any, (database, pauses)| any | pauses.set(paused.covers(database), now))
     }
 
     /// Notes the end of an attempt that `began` then, and says whether it was the first since a pause.
     pub fn note_attempt(&mut self, began: Instant) -> bool {
-        let is_first = matches!(self.state, PauseState::Resumed { at } if at <= began);
-        if is_first {
-            self.state = PauseState::Serving;
-        }
-        is_first
+        let is_first = self.pauses.note_attempt(began);
+        Arc::make_mut(&mut self.databases).values_mut().fold(is_first, |any, pauses| any | pauses.note_attempt(began))
     }
 
     #[inline]
     pub fn is_paused(&self) -> bool {
-        matches!(self.state, PauseState::Paused { .. })
+        self.pauses.is_paused()
     }
 
     /// Whether no server can be asked anything now.
@@ -64,7 +62,7 @@ impl Availability {
 
     /// The breaker with paused time left out. `None` during a pause, when no wait times out.
     pub fn effective_breaker(&self) -> Option<Breaker> {
-        match (self.state, self.breaker) {
+        match (self.pauses.state(), self.breaker) {
             (PauseState::Paused { .. }, _) => None,
             (PauseState::Resumed { at }, Breaker::Down { .. }) => Some(Breaker::Up { since: at }),
             (_, Breaker::Down { since }) => Some(Breaker::Down { since: self.skip_pauses(since) }),
@@ -74,8 +72,7 @@ impl Availability {
 
     /// `start`, made later by all the time that has been paused since.
     pub fn skip_pauses(&self, start: Instant) -> Instant {
-        let paused = |pause: &Range<Instant>| pause.end.saturating_duration_since(pause.start.max(start));
-        start + self.pauses.iter().map(paused).sum::<Duration>()
+        self.pauses.skip(start)
     }
 
     /// As [`Breaker::opens_at`].
@@ -105,25 +102,40 @@ mod tests {
     fn paused_time_is_charged_to_no_wait() {
         let at = clock();
         let mut availability = Availability::from(Breaker::Up { since: at(0) });
-        availability.set_paused(true, at(10));
-        availability.set_paused(true, at(50));
+        availability.set_paused(&Paused::ALL, at(10));
+        availability.set_paused(&Paused::ALL, at(50));
         assert_eq!(availability.deadline(at(5), CONNECT, OUTAGE), None);
-        availability.set_paused(false, at(110));
+        availability.set_paused(&Paused::default(), at(110));
         let deadlines =
             |availability: &Availability| [5, 60, 111].map(|began| availability.deadline(at(began), CONNECT, OUTAGE));
         assert_eq!(deadlines(&availability), [120, 125, 126].map(|end| Some(at(end))));
 
-        availability.set_paused(true, at(112));
-        availability.set_paused(false, at(212));
+        availability.set_paused(&Paused::ALL, at(112));
+        availability.set_paused(&Paused::default(), at(212));
         assert_eq!(deadlines(&availability), [220, 225, 226].map(|end| Some(at(end))));
+    }
+
+    #[test]
+    fn a_database_is_charged_for_neither_its_own_pauses_nor_the_clusters() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let mut availability = Availability::from(Breaker::Up { since: start });
+        let paused = |all| Paused { all, databases: [b"a"[..].into()].into() };
+        availability.set_paused(&paused(false), at(10));
+        assert!(availability.of(b"a").is_paused() && !availability.of(b"b").is_paused());
+        availability.set_paused(&paused(true), at(20));
+        availability.set_paused(&Paused::ALL, at(25));
+        assert!(availability.of(b"a").is_paused());
+        availability.set_paused(&Paused::default(), at(30));
+        assert_eq!([b"a", b"b"].map(|name| availability.of(name).skip_pauses(at(5))), [at(25), at(15)]);
     }
 
     #[test]
     fn a_pause_does_not_age_an_outage() {
         let at = clock();
         let mut availability = Availability::from(Breaker::Down { since: at(0) });
-        availability.set_paused(true, at(5));
-        availability.set_paused(false, at(105));
+        availability.set_paused(&Paused::ALL, at(5));
+        availability.set_paused(&Paused::default(), at(105));
         assert!(availability.note_attempt(at(105)));
         assert_eq!(availability.opens_at(OUTAGE), Some(at(120)));
     }
@@ -132,8 +144,8 @@ mod tests {
     fn an_open_breaker_fails_nobody_until_a_server_has_been_tried_after_the_pause() {
         let at = clock();
         let mut availability = Availability::from(Breaker::Down { since: at(0) });
-        availability.set_paused(true, at(50));
-        availability.set_paused(false, at(60));
+        availability.set_paused(&Paused::ALL, at(50));
+        availability.set_paused(&Paused::default(), at(60));
         assert!(!availability.note_attempt(at(49)), "begun before the pause");
         assert_eq!(availability.deadline(at(55), CONNECT, OUTAGE), Some(at(75)));
         assert!(availability.note_attempt(at(60)));

@@ -10,6 +10,7 @@ mod finder;
 mod handshake;
 mod logins;
 mod monitor;
+mod pauses;
 mod ping;
 mod profile;
 mod queries;
@@ -128,12 +129,18 @@ impl Cluster {
         Ok(())
     }
 
-    /// Runs `work` until the deadline of a client that began to wait at `began`.
-    pub async fn within<T>(&self, began: Instant, route: &Route, work: impl Future<Output = T>) -> Option<T> {
+    /// Runs `work` until the deadline of a client of `database` that began to wait at `began`.
+    pub async fn within<T>(
+        &self,
+        began: Instant,
+        database: &[u8],
+        route: &Route,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         let (mut work, mut watch) = (pin!(work), self.monitor.watch());
         loop {
-            let deadline =
-                watch.borrow_and_update().deadline(began, route.connect_timeout.get(), route.outage_timeout.get());
+            let availability = watch.borrow_and_update().of(database);
+            let deadline = availability.deadline(began, route.connect_timeout.get(), route.outage_timeout.get());
             tokio::select! {
                 outcome = until(deadline, &mut work) => return outcome,
                 _ = watch.changed() => {}
@@ -152,21 +159,26 @@ impl Cluster {
     }
 
     async fn connect_within(&self, login: &Arc<Login>, limit: Option<Duration>) -> Result<Connection, DialError> {
-        let mut watch = self.monitor.watch();
-        let turn = tokio::select! {
-            biased;
-            _ = watch.wait_for(|availability| !availability.breaker.is_down()) => None,
-            turn = self.probing.lock() => Some(turn),
-        };
-        let Some(mut turn) = turn else { return self.attempt(login, limit).await };
-        // The first probe after an operator's pause does not wait.
-        if let Some(Breaker::Down { since }) = self.monitor.availability().effective_breaker() {
-            let failures = turn.filter(|(outage, _)| *outage == since).map_or(0, |(_, failures)| failures);
-            *turn = Some((since, failures.saturating_add(1)));
-            sleep(PROBING.pause(failures, &mut fastrand::Rng::new())).await;
+        let (mut watch, database) = (self.monitor.watch(), &*login.startup.database);
+        loop {
+            // A paused database must not take the turn from the others.
+            let _ = watch.wait_for(|availability| !availability.of(database).is_paused()).await;
+            let turn = tokio::select! {
+                biased;
+                _ = watch.wait_for(|availability| !availability.breaker.is_down()) => None,
+                turn = self.probing.lock() => Some(turn),
+            };
+            let Some(mut turn) = turn else { return self.attempt(login, limit).await };
+            // The first probe after an operator's pause does not wait.
+            if let Some(Breaker::Down { since }) = self.monitor.availability().of(database).effective_breaker() {
+                let failures = turn.filter(|(outage, _)| *outage == since).map_or(0, |(_, failures)| failures);
+                *turn = Some((since, failures.saturating_add(1)));
+                sleep(PROBING.pause(failures, &mut fastrand::Rng::new())).await;
+            }
+            if !self.monitor.availability().of(database).is_paused() {
+                return holding(turn, step_timeout(login) * 2, self.attempt(login, limit)).await;
+            }
         }
-        let _ = watch.wait_for(|availability| !availability.is_paused()).await;
-        holding(turn, step_timeout(login) * 2, self.attempt(login, limit)).await
     }
 
     /// Dials during a pause, for something that the pause is still waiting for.
@@ -174,9 +186,10 @@ impl Cluster {
         self.find(login, Instant::now(), attempt_timeout(login)).await
     }
 
-    /// Dials at once, unless another probe is under way.
+    /// Dials at once, unless another probe is under way or the database is paused.
     pub async fn probe(&self, login: &Arc<Login>) -> Option<Result<Connection, DialError>> {
-        let turn = self.probing.try_lock().ok()?;
+        let is_paused = self.monitor.availability().of(&login.startup.database).is_paused();
+        let turn = self.probing.try_lock().ok().filter(|_| !is_paused)?;
         Some(holding(turn, step_timeout(login) * 2, self.attempt(login, attempt_timeout(login))).await)
     }
 
@@ -210,7 +223,7 @@ impl Cluster {
     }
 
     async fn attempt(&self, login: &Arc<Login>, limit: Option<Duration>) -> Result<Connection, DialError> {
-        let dialling = self.monitor.begin_dial().await;
+        let dialling = self.monitor.begin_dial(&login.startup.database).await;
         let began = Instant::now();
         // A pause does not wait for a login that hangs.
         let outcome = holding(dialling, step_timeout(login) * 3, self.find(login, began, limit)).await;

@@ -1,15 +1,14 @@
 //! Tracks whether a cluster is reachable or paused, from its dials and lost connections, and raises the events.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::Availability;
-use crate::health::{EventKind, Health, Problem, Reachability};
+use crate::health::{EventKind, Health, Paused, Problem, Reachability};
 use crate::postgres::signal::Signal;
 use crate::postgres::wire::{Notice, SqlState};
 use crate::resilience::Breaker;
@@ -22,7 +21,8 @@ pub struct Monitor {
     pub reachability: Arc<Reachability>,
     health: Arc<Health>,
     availability: watch::Sender<Availability>,
-    dials: TaskTracker,
+    /// The database of each dial that is under way.
+    dials: Mutex<Vec<Weak<[u8]>>>,
     /// The settings no longer name the cluster, so it raises no events.
     is_retired: AtomicBool,
     state: Mutex<State>,
@@ -96,15 +96,17 @@ impl Monitor {
         }
     }
 
-    pub fn set_paused(&self, is_paused: bool, now: Instant) {
-        self.reachability.set_paused(is_paused);
-        self.state.lock().needs_probe |= !is_paused;
-        self.availability.send_modify(|availability| availability.set_paused(is_paused, now));
+    pub fn set_paused(&self, paused: &Paused, now: Instant) {
+        self.reachability.set_paused(paused.all);
+        let mut has_ended = false;
+        self.availability.send_modify(|availability| has_ended = availability.set_paused(paused, now));
+        self.state.lock().needs_probe |= has_ended;
     }
 
-    /// Whether a login is under way on a server that may be up.
-    pub fn is_dialling(&self) -> bool {
-        !self.dials.is_empty() && !self.is_down()
+    /// Whether a login to `database`, or else to any, is under way on a server that may be up.
+    pub fn is_dialling(&self, database: Option<&[u8]>) -> bool {
+        let is_wanted = |dialled: Arc<[u8]>| database.is_none_or(|database| *dialled == *database);
+        !self.is_down() && self.dials.lock().iter().filter_map(Weak::upgrade).any(is_wanted)
     }
 
     /// Whether a dial is needed to find out if a server is there.
@@ -139,12 +141,17 @@ impl Monitor {
         (state.needs_probe, state.stale_before) = (true, Some(Instant::now()));
     }
 
-    /// Waits until there is no pause. A later pause waits until the token is dropped.
-    pub(super) async fn begin_dial(&self) -> TaskTrackerToken {
+    /// Waits until `database` is not paused. A later pause waits until the token is dropped.
+    pub(super) async fn begin_dial(&self, database: &[u8]) -> Arc<[u8]> {
+        let token = Arc::from(database);
         // No pause can begin while the value is borrowed, so a pause sees every dial that began before it.
-        let token = self.watch().wait_for(|it| !it.is_paused()).await.map(|_borrowed| self.dials.token());
+        if let Ok(_borrowed) = self.watch().wait_for(|it| !it.of(database).is_paused()).await {
+            let mut dials = self.dials.lock();
+            dials.retain(|dial| dial.strong_count() > 0);
+            dials.push(Arc::downgrade(&token));
+        }
         self.state.lock().needs_probe = false;
-        token.expect("the monitor holds the sender")
+        token
     }
 
     pub(super) fn end_dial(&self, began: Instant, has_connected: bool) {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{ClusterReport, ClusterStatus, Pool, PoolKey, Pools};
 use crate::config::{self, Route};
-use crate::health::Health;
+use crate::health::{Health, Paused};
 use crate::postgres::cluster::{Cluster, Dialler};
 
 pub struct Clusters(Mutex<Inner>);
@@ -16,7 +16,7 @@ struct Inner {
     settings: Arc<config::Postgres>,
     dialler: Arc<Dialler>,
     health: Arc<Health>,
-    is_paused: bool,
+    paused: Paused,
     configured: Vec<Arc<Pools>>,
     /// Clusters that no route leads to any more. Each lasts until its last connection is released.
     retired: Vec<Weak<Pools>>,
@@ -24,8 +24,8 @@ struct Inner {
 
 impl Clusters {
     pub fn new(settings: Arc<config::Postgres>, dialler: Arc<Dialler>, health: Arc<Health>) -> Self {
-        let (configured, retired) = Default::default();
-        Self(Mutex::new(Inner { settings, dialler, health, is_paused: false, configured, retired }))
+        let (paused, configured, retired) = Default::default();
+        Self(Mutex::new(Inner { settings, dialler, health, paused, configured, retired }))
     }
 
     /// Starts every cluster, so that it has metrics and a status before its first client.
@@ -64,15 +64,20 @@ impl Clusters {
         inner.start();
     }
 
-    pub fn set_paused(&self, is_paused: bool) {
+    pub fn set_paused(&self, paused: &Paused) {
         let inner = &mut *self.0.lock();
-        inner.is_paused = is_paused;
-        inner.all().iter().for_each(|pools| pools.set_paused(is_paused, Instant::now()));
+        inner.paused = paused.clone();
+        inner.all().iter().for_each(|pools| pools.set_paused(paused, Instant::now()));
     }
 
-    /// Whether no server is doing anything for riprap.
-    pub fn are_quiet(&self) -> bool {
-        self.0.lock().all().iter().all(|pools| pools.are_quiet())
+    /// Whether no server is doing anything for riprap in `database`, or else in any.
+    pub fn are_quiet(&self, database: Option<&[u8]>) -> bool {
+        self.0.lock().all().iter().all(|pools| pools.are_quiet(database))
+    }
+
+    /// Whether a client has lately used `database`.
+    pub fn has_database(&self, database: &[u8]) -> bool {
+        self.0.lock().all().iter().flat_map(|pools| pools.current()).any(|pool| *pool.key.database == *database)
     }
 
     /// Closes idle connections to `database` in every cluster, since different routes may reach the same server.
@@ -125,9 +130,7 @@ impl Inner {
             return pools.clone();
         }
         let cluster = Cluster::new(route, self.dialler.clone(), self.health.clone());
-        if self.is_paused {
-            cluster.monitor.set_paused(true, Instant::now());
-        }
+        cluster.monitor.set_paused(&self.paused, Instant::now());
         let pools = Pools::start(cluster, route.servers.len(), self.settings.max_total_connections);
         self.configured.push(pools.clone());
         pools

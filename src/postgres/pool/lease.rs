@@ -200,7 +200,7 @@ impl ServerSocket {
             _ if in_flight != InFlight::Nothing => self.abandon(cancel, true),
             // The server has said something, which will tell how the backend ended.
             CloseReason::Unusable if !self.is_quiet() => drop(tokio::spawn(self.read_last_words())),
-            CloseReason::Unusable | CloseReason::Abandoned | CloseReason::Stalled => {
+            CloseReason::Unusable | CloseReason::Abandoned | CloseReason::Killed | CloseReason::Stalled => {
                 self.slot.end_backend(false);
                 tokio::spawn(self.close_idle());
             }
@@ -236,7 +236,7 @@ impl ServerSocket {
 
     /// Says that nothing more will be sent, and keeps the share of the caps until the backend has ended.
     fn abandon(mut self: Box<Self>, cancel: Cancel, is_finishing: bool) {
-        if cancel == Cancel::Always && is_finishing {
+        if cancel.is_immediate() && is_finishing {
             tokio::spawn(self.cancel());
         }
         self.slot.end_backend(false);

@@ -56,13 +56,13 @@ impl<'a> LoginCheck<'a> {
         let (startup, credential) = (self.startup.clone(), self.offered.clone());
         let login = Arc::new(Login { startup, credential, route: route.clone(), depth: Depth::Fingerprint });
         // While the breaker is open no client waits. This login may be the only way to probe, so it tries once.
-        if cluster.monitor.availability().opens_at(route.outage_timeout.get()).is_some_and(|opens| opens <= began) {
+        if self.pool.availability().opens_at(route.outage_timeout.get()).is_some_and(|opens| opens <= began) {
             let outcome = cluster.probe(&login).await.ok_or_else(|| cluster.monitor.unavailable())?;
             let record = async {
                 let _checking = OptionFuture::from(outcome.is_ok().then(|| account.checking.lock())).await;
                 self.conclude(self.record(outcome, None).await)
             };
-            let outcome = cluster.within(Instant::now(), route, record).await;
+            let outcome = self.pool.within(Instant::now(), record).await;
             return outcome.unwrap_or_else(|| Err(cluster.monitor.unavailable().into()));
         }
         let mut full = None;
@@ -93,7 +93,7 @@ impl<'a> LoginCheck<'a> {
                 }
             }
         };
-        let outcome = cluster.within(began, route, check).await;
+        let outcome = self.pool.within(began, check).await;
         let refusal = full.map_or(Refusal::Unavailable, Refusal::ServerFull);
         outcome.or_else(|| self.look_up(None)).unwrap_or_else(|| Err(pools.fault(refusal)))
     }
@@ -122,7 +122,7 @@ impl<'a> LoginCheck<'a> {
 
     /// How old a cached login may be. There is no limit while the server cannot be asked.
     fn max_age(&self) -> Option<Duration> {
-        let is_available = !self.pool.pools.cluster.monitor.availability().is_unavailable();
+        let is_available = !self.pool.availability().is_unavailable();
         is_available.then_some(self.max_age)
     }
 

@@ -92,7 +92,7 @@ impl Maintenance {
 
     fn inspect_abandoned(&mut self, now: Instant) {
         let (pools, cluster) = (&self.pools, &self.pools.cluster);
-        let is_left = cluster.monitor.is_retired() && !pools.abandoned.is_any_finishing();
+        let is_left = cluster.monitor.is_retired() && !pools.abandoned.is_any_finishing(|_| true);
         pools.abandoned.free_ended(|server| is_left || !cluster.finder.is_in_use(server));
         // During an outage, only the probe dials.
         if cluster.monitor.is_down() {
@@ -124,10 +124,11 @@ impl Maintenance {
         pools.set_held(may_check && cluster.finder.awaits_check(now), now);
     }
 
-    /// Among the pools whose login the server has accepted: the one that clients used last, and another after each failure.
+    /// Among the pools whose login the server has accepted, and that are not paused: the one that clients used last, and another after each failure.
     fn pool_to_log_in_with(&self, failures: usize, now: Instant) -> Option<Arc<Pool>> {
         let rank = |pool: Arc<Pool>| {
-            let accepted_at = pool.account.logins().accepted_at()?;
+            let is_paused = pool.availability().is_paused();
+            let accepted_at = pool.account.logins().accepted_at().filter(|_| !is_paused)?;
             let is_hung = self.hung.iter().any(|login| pool.key.is_of(login));
             let last_use = self.pools.update(|scheduler, _| scheduler.last_use(Some(pool.id), now));
             Some(((is_hung, Reverse((last_use, accepted_at))), pool))
@@ -161,8 +162,13 @@ async fn probe(pools: Arc<Pools>, pool: Option<Arc<Pool>>) -> bool {
         pools.cluster.probe_with_failed_login().await;
         return false;
     };
-    let login = pool.login();
-    match pools.cluster.connect(&login).await {
+    let (login, mut availability) = (pool.login(), pools.cluster.monitor.watch());
+    let outcome = tokio::select! {
+        outcome = pools.cluster.connect(&login) => outcome,
+        // The next probe takes the login of another database.
+        _ = availability.wait_for(|it| !it.is_paused() && it.of(&pool.key.database).is_paused()) => return false,
+    };
+    match outcome {
         Ok(connection) => {
             // The credential stays unconfirmed: the transaction that terminated the backends may be changing it.
             pool.account.note_backends(&connection);

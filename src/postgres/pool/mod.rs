@@ -41,9 +41,10 @@ use scheduler::{Counts, Limits, PoolId};
 use serde::Serialize;
 use statistics::PoolStats;
 pub use statistics::{DatabaseUsage, Membership, Totals};
+use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::auth::Credential;
-use super::cluster::{ClusterState, Login};
+use super::cluster::{Availability, ClusterState, Login};
 use super::session::{CheckoutRequest, CloseReason, PinSlots, SessionConfig};
 use super::signal::{Codes, Fault};
 use super::sql::{Pin, PinOn, Pins};
@@ -80,6 +81,8 @@ pub struct Pool {
     look_ups: Arc<LookUps>,
     /// Shared with its successors in this cluster.
     pub stats: Arc<PoolStats>,
+    /// Counts the tokens from [`Self::idle_guard`], and from its successors in this cluster.
+    idle_guards: TaskTracker,
 }
 
 #[derive(Serialize)]
@@ -125,8 +128,8 @@ impl Pool {
             sequences: Arc::default(),
             parsed: Default::default(),
         });
-        let (account, pinned, look_ups, stats) = Default::default();
-        Self { id, key, route, settings, session_config, pools, account, pinned, look_ups, stats }
+        let (account, pinned, look_ups, stats, idle_guards) = Default::default();
+        Self { id, key, route, settings, session_config, pools, account, pinned, look_ups, stats, idle_guards }
     }
 
     /// Takes over the caches and counts of `old`. Call it before the pool is shared.
@@ -139,6 +142,7 @@ impl Pool {
             self.pinned = old.pinned.clone();
             self.look_ups = old.look_ups.clone();
             self.stats = old.stats.clone();
+            self.idle_guards = old.idle_guards.clone();
             session_config.pins.inherit(&old.session_config.pins);
             session_config.notifications = old.session_config.notifications.clone();
         } else {
@@ -182,6 +186,22 @@ impl Pool {
             }
             lease.socket.close(CloseReason::Unusable);
         }
+    }
+
+    /// The cluster's, with the pauses of this pool's database.
+    pub fn availability(&self) -> Availability {
+        self.pools.cluster.monitor.availability().of(&self.key.database)
+    }
+
+    /// Runs `work` until the deadline of a client that began to wait at `began`.
+    async fn within<T>(&self, began: Instant, work: impl Future<Output = T>) -> Option<T> {
+        self.pools.cluster.within(began, &self.key.database, &self.route, work).await
+    }
+
+    /// Tells a pause not to wait for a connection that a client keeps but will not use. Drop the token before the
+    /// connection is released.
+    pub fn idle_guard(&self) -> TaskTrackerToken {
+        self.idle_guards.token()
     }
 
     /// Whether clients hold all the connections that it may have.

@@ -20,7 +20,7 @@ pub async fn overflow(pool: Arc<Pool>, grants: GrantMailbox, since: Instant) {
             Some(true) => break,
         }
     }
-    let dialled = pools.cluster.within(Instant::now(), &pool.route, pool.dial()).await;
+    let dialled = pool.within(Instant::now(), pool.dial()).await;
     let connection = dialled.and_then(|(_, outcome)| outcome.ok().flatten());
     let lease = connection.map(|(connection, defaults)| Lease::new(connection, defaults, &pool));
     pools.update(|scheduler, commands| scheduler.end_overflow(id, is_client, lease, Instant::now(), commands));

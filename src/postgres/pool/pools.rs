@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
-use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::abandoned::Abandoned;
 use super::maintenance::Maintenance;
@@ -16,6 +15,7 @@ use super::recoveries::Recoveries;
 use super::scheduler::{Command, Commands, Counts, Limits, PoolId, Refusal, Scheduler};
 use super::{Account, ClusterReport, ClusterStatus, GrantMailbox, Lease, Pool, PoolKey, cap};
 use crate::config::{self, Route};
+use crate::health::Paused;
 use crate::postgres::cluster::{Cluster, DialError};
 use crate::postgres::continuity::Runs;
 use crate::postgres::session::{PinLimit, Surveyor};
@@ -38,8 +38,6 @@ pub struct Pools {
     pub(super) abandoned: Abandoned,
     /// Idle connections wait for a check for a promotion.
     is_held: AtomicBool,
-    /// Counts the tokens from [`Self::idle_guard`].
-    idle_guards: TaskTracker,
     /// Wakes the background task before its next tick.
     wake: Notify,
     pub metrics: PoolMetrics,
@@ -60,7 +58,7 @@ impl Pools {
     pub(super) fn start(cluster: Cluster, servers: usize, max_total: usize) -> Arc<Self> {
         let metrics = PoolMetrics::new(&cluster.monitor.name);
         let scheduler = Mutex::new(Scheduler::new(cap(max_total), cluster.monitor.availability()));
-        let (directory, surveyors, abandoned, is_held, idle_guards, wake, runs, recoveries) = Default::default();
+        let (directory, surveyors, abandoned, is_held, wake, runs, recoveries) = Default::default();
         let (guesses, pin_limit) = (Semaphore::new(MAX_GUESSES), PinLimit::of(cap(max_total)));
         let pools = Arc::new(Self {
             cluster,
@@ -71,7 +69,6 @@ impl Pools {
             pin_limit,
             abandoned,
             is_held,
-            idle_guards,
             wake,
             metrics,
             runs,
@@ -128,6 +125,7 @@ impl Pools {
         }
         self.update(|scheduler, commands| {
             scheduler.set_limits(id, pool.limits(), commands);
+            scheduler.set_database(id, &key.database);
             if known.is_some_and(|old| !old.dials_like(&pool)) {
                 scheduler.recycle(id, Instant::now(), commands);
             }
@@ -176,7 +174,7 @@ impl Pools {
     /// Removes the pools that nobody uses, and says whether any pool is left.
     pub(super) fn remove_unused(&self, now: Instant) -> bool {
         let monitor = &self.cluster.monitor;
-        let (is_unavailable, is_retired) = (monitor.availability().is_unavailable(), monitor.is_retired());
+        let is_retired = monitor.is_retired();
         let Directory { ids, pools, .. } = &mut *self.directory.lock();
         pools.retain(|id, pool| {
             let is_current = ids.get(&pool.key) == Some(id);
@@ -186,7 +184,8 @@ impl Pools {
                 || (is_current && Arc::strong_count(&pool.account) > 1);
             // Any client can make riprap create a pool for `auth_query`, and its password is in the settings.
             let accepted_at = || pool.account.logins().accepted_at().filter(|_| !pool.key.is_for_auth);
-            let has_cached_login = || accepted_at().is_some_and(|at| is_unavailable || now < at + KEEP_UNUSED);
+            let has_cached_login =
+                || accepted_at().is_some_and(|at| now < at + KEEP_UNUSED || pool.availability().is_unavailable());
             let is_kept =
                 is_held || (is_current && !is_retired && has_cached_login()) || !self.scheduler.lock().remove(*id);
             if is_current && !is_kept {
@@ -197,23 +196,20 @@ impl Pools {
         !pools.is_empty()
     }
 
-    pub(super) fn set_paused(self: &Arc<Self>, is_paused: bool, now: Instant) {
-        self.cluster.monitor.set_paused(is_paused, now);
+    pub(super) fn set_paused(self: &Arc<Self>, paused: &Paused, now: Instant) {
+        self.cluster.monitor.set_paused(paused, now);
         self.sync_availability();
-        let change = if is_paused { Scheduler::pause } else { Scheduler::resume };
-        self.update(|scheduler, commands| change(scheduler, now, commands));
+        self.update(|scheduler, commands| scheduler.apply_pauses(now, commands));
     }
 
-    /// Tells a pause not to wait for a connection that a client keeps but will not use. Drop the token before the
-    /// connection is released.
-    pub fn idle_guard(&self) -> TaskTrackerToken {
-        self.idle_guards.token()
-    }
-
-    pub(super) fn are_quiet(&self) -> bool {
-        let is_working = self.cluster.monitor.is_dialling() || self.abandoned.is_any_finishing();
+    /// Whether the server is doing nothing for riprap in `database`, or else in any.
+    pub(super) fn are_quiet(&self, database: Option<&[u8]>) -> bool {
+        let is_wanted = |pool: &&Arc<Pool>| database.is_none_or(|database| *pool.key.database == *database);
+        let pools: Vec<_> = self.directory.lock().pools.values().filter(is_wanted).cloned().collect();
+        let is_finishing = self.abandoned.is_any_finishing(|id| pools.iter().any(|pool| pool.id == id));
+        let is_working = is_finishing || self.cluster.monitor.is_dialling(database);
         let scheduler = self.scheduler.lock();
-        !is_working && scheduler.busy() <= self.idle_guards.len()
+        !is_working && pools.iter().all(|pool| scheduler.busy(pool.id) <= pool.idle_guards.len())
     }
 
     /// Makes the background task run before its next tick.

@@ -37,6 +37,8 @@ pub enum CloseReason {
     Unusable,
     /// Its client is gone, so its statement is cancelled where that is safe.
     Abandoned,
+    /// An operator has ended its client, so its statement is stopped whatever it is.
+    Killed,
     /// Its client stalled. A deadline never cancels.
     Stalled,
     /// It has stopped answering.

@@ -4,6 +4,7 @@
 //! is either answered in [`local`] or forwarded on a [`server`] connection. If that connection is
 //! lost, [`loss`] decides what the client is told.
 
+mod activity;
 mod checkout;
 mod client;
 mod config;
@@ -28,6 +29,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use activity::Activity;
 pub use checkout::{CheckoutRequest, CloseReason, InFlight};
 use client::{Client, Input, Obstacle, Step};
 pub use client::{Event, RunState};
@@ -368,6 +370,11 @@ impl Session {
         self.client.writer.is_closed() && self.link.connection().is_none()
     }
 
+    /// The client has left, or is being sent its last bytes.
+    pub fn is_closed(&self) -> bool {
+        self.client.writer.is_closed()
+    }
+
     pub fn run_state(&self) -> RunState {
         self.client.run_state
     }
@@ -395,6 +402,15 @@ impl Session {
     /// Ends the session, whatever it is doing.
     pub fn shut_down(&mut self, now: Instant) {
         self.losses(now).lose(Cause::Shutdown);
+    }
+
+    /// Ends the session for an operator. Its transaction is neither looked up nor replayed.
+    pub fn kill(&mut self, now: Instant) {
+        self.losses(now).lose(Cause::Killed);
+    }
+
+    pub fn activity(&self) -> Activity {
+        Activity::of(&self.client, self.link.state(), self.link.connection())
     }
 
     /// Takes a reloaded config, which only a session without a server connection may. It keeps its mode.

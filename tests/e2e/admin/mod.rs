@@ -1,6 +1,7 @@
 //! The admin listener: its routes and guards, the commands that use it, and the status page.
 
 mod browser;
+mod clients;
 mod command;
 mod commands;
 mod events;

@@ -121,3 +121,56 @@ async fn a_held_statement_can_be_cancelled_and_never_runs() {
     riprap.command("/resume").await;
     assert_eq!(client.value("SELECT count(*) FROM t").await, "0");
 }
+
+#[tokio::test]
+async fn a_pause_of_one_database_holds_no_other_and_outlasts_a_restart() {
+    let mut server = Postgres::new().await;
+    let (paused, other) = (server.database().await, server.database().await);
+    writers::create_table(&paused).await;
+    let riprap = Riprap::start(&paused, "max_connections = 4").await;
+    let mut load = writers::start(paused.via(&riprap).wires(8).await);
+    let mut holder = other.via(&riprap).wire().await;
+    holder.hold_connection().await;
+    load.wait_for_progress().await;
+
+    let report = riprap.command(&format!("/pause?database={}", paused.name)).await;
+    assert_eq!(
+        (&report["state"], &report["paused_databases"][0]["database"]),
+        (&"serving".into(), &paused.name.clone().into())
+    );
+    assert_eq!(paused.backends().await, 0);
+    holder.run("COMMIT").await;
+    server.restart().await;
+    other.via(&riprap).wire().await.assert_usable().await;
+    holder.assert_usable().await;
+    riprap.command(&format!("/resume?database={}", other.name)).await;
+    riprap.wait_for_waiters(8).await;
+    assert_eq!(paused.backends().await, 0);
+
+    riprap.command(&format!("/resume?database={}", paused.name)).await;
+    load.wait_for_progress().await;
+    assert_eq!(writers::verify(&paused, &load.finish().await.concat()).await, 0);
+}
+
+#[tokio::test]
+async fn a_paused_database_can_be_renamed_and_its_clients_outlast_their_deadlines() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut client = db.via(&riprap).wire().await;
+    client.assert_usable().await;
+    riprap.command(&format!("/pause?database={}", db.name)).await;
+    let deadline = Duration::from_secs(4);
+    riprap.reload(&format!("connect_timeout = '{deadline:?}'\noutage_timeout = '100ms'")).await;
+    let mut admin = Database::shared().await.admin().await;
+    admin.run(format!("ALTER DATABASE {0} RENAME TO {0}_away", db.name)).await;
+    client.start("SELECT 1").await;
+    let mut new_client = db.via(&riprap).param("work_mem", "5MB").pipeline(&[]).await;
+    riprap.wait_out(deadline).await;
+    client.assert_nothing_received().await;
+    admin.run(format!("ALTER DATABASE {0}_away RENAME TO {0}", db.name)).await;
+    // It ends every pause.
+    riprap.command("/resume").await;
+    assert_eq!(client.reply().await.value(), "1");
+    new_client.reply().await.ok();
+    assert_eq!(riprap.request("POST", "/pause?database=").await.0, 400);
+}

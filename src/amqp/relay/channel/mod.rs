@@ -40,6 +40,7 @@ use state::ChannelState;
 use unsettled::Unsettled;
 pub(super) use windows::ConsumerId;
 
+use super::activity::Activity;
 use super::isolation::Trial;
 use super::tags::{BrokerTag, ClientTag, DeliveryId};
 use super::{Context, QueueConsumers};
@@ -118,6 +119,16 @@ impl Channel {
 
     pub fn issued(&self, id: DeliveryId) -> bool {
         id.serial == self.serial
+    }
+
+    pub fn describe<'a>(&'a self, activity: &mut Activity<'a>) {
+        let (consumers, deliveries) = (self.unsettled.consumers(), self.unsettled.deliveries());
+        activity.queues.extend(consumers.iter().filter(|it| !it.is_cancelled()).map(Consumer::queue));
+        activity.unsettled += deliveries.all_held().count();
+        activity.waiting += deliveries.all_waiting().count();
+        activity.held_since = deliveries.all_held().map(|it| it.sent_at).chain(activity.held_since).min();
+        let copies = deliveries.all_held().chain(deliveries.all_waiting()).filter_map(|it| it.message.as_ref());
+        activity.bytes += copies.map(|copy| copy.header().len() + copy.body().len()).sum::<usize>();
     }
 
     /// Whether [`Self::advance`] has nothing to do, as when nothing fails.

@@ -27,6 +27,8 @@ pub type BackendId = u64;
 /// the write visible, although no standby has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cancel {
+    /// An operator has killed its client, so the backend is terminated too, in case it ignores the cancel.
+    AndTerminate,
     Always,
     IfAsynchronousOrUnwritten,
     IfAsynchronous,
@@ -68,6 +70,7 @@ impl Cancel {
     /// A deadline never cancels. After a loss, a write is left to finish, and a read makes room for its second attempt.
     pub fn of(reason: &CloseReason, in_flight: InFlight, is_standby: bool) -> Self {
         match (reason, in_flight) {
+            (CloseReason::Killed, _) => Self::AndTerminate,
             (_, InFlight::Nothing | InFlight::Unbreakable) => Self::Never,
             (CloseReason::Abandoned, InFlight::Uncommitted) => Self::Always,
             (CloseReason::Abandoned, InFlight::Read) if is_standby => Self::Always,
@@ -77,6 +80,11 @@ impl Cancel {
             (CloseReason::Lost(_), InFlight::Read) => Self::IfUnwritten,
             _ => Self::Never,
         }
+    }
+
+    /// Whether it needs no inspection first.
+    pub fn is_immediate(self) -> bool {
+        matches!(self, Self::AndTerminate | Self::Always)
     }
 }
 
@@ -107,7 +115,7 @@ impl<T> AbandonedBackends<T> {
             waiting_since: None,
             has_ended: false,
             // A cancel that needs no inspection has been sent, and may well end the backend first.
-            due: if cancel == Cancel::Always { now + FIRST_PAUSE } else { now },
+            due: if cancel.is_immediate() { now + FIRST_PAUSE } else { now },
             pause: FIRST_PAUSE,
             share: share(self.last_id),
         };
@@ -121,9 +129,9 @@ impl<T> AbandonedBackends<T> {
         }
     }
 
-    /// Whether a pause should wait for one of them.
-    pub fn is_any_finishing(&self, now: Instant) -> bool {
-        self.backends.values().any(|backend| backend.is_finishing(now))
+    /// Whether a pause should wait for a backend of the pools that are wanted.
+    pub fn is_any_finishing(&self, is_wanted: impl Fn(PoolId) -> bool, now: Instant) -> bool {
+        self.backends.values().any(|backend| backend.is_finishing(now) && is_wanted(backend.pool))
     }
 
     /// Begins an inspection for each pool that is due one. During a pause, only what the pause waits for is asked about.
@@ -149,7 +157,7 @@ impl<T> AbandonedBackends<T> {
             let waits_for_client = matches!(state, Some(Some((_, true))));
             backend.waiting_since = waits_for_client.then(|| backend.waiting_since.unwrap_or(now));
             let may_cancel = match backend.cancel {
-                Cancel::Always => true,
+                Cancel::AndTerminate | Cancel::Always => true,
                 Cancel::IfAsynchronous | Cancel::IfAsynchronousOrUnwritten => activity.is_asynchronous,
                 Cancel::IfUnwritten | Cancel::Never => false,
             };
@@ -191,7 +199,9 @@ impl<T> Backend<T> {
     /// When the path to a server heals, a delayed commit arrives along with the inspection. So a backend is terminated
     /// only once it has had time to read that.
     fn signal(&self, now: Instant) -> Option<BackendSignal> {
-        if self.waiting_since.is_some_and(|since| since + TERMINATE_AFTER <= now) {
+        if self.cancel == Cancel::AndTerminate {
+            return Some(BackendSignal::Terminate);
+        } else if self.waiting_since.is_some_and(|since| since + TERMINATE_AFTER <= now) {
             return Some(BackendSignal::TerminateIfItWaitsForClient);
         }
         matches!(self.cancel, Cancel::IfUnwritten | Cancel::IfAsynchronousOrUnwritten)

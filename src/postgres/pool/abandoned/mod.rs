@@ -61,8 +61,8 @@ impl Abandoned {
         self.0.lock().socket_closed(id, Instant::now());
     }
 
-    pub fn is_any_finishing(&self) -> bool {
-        self.0.lock().is_any_finishing(Instant::now())
+    pub fn is_any_finishing(&self, is_wanted: impl Fn(PoolId) -> bool) -> bool {
+        self.0.lock().is_any_finishing(is_wanted, Instant::now())
     }
 
     /// Frees the shares of the backends that have ended, or whose server `is_elsewhere`.

@@ -120,9 +120,13 @@ impl Dial {
 /// probes the cluster, and once a pause is quiet no transaction is open.
 fn may_be_deadlocked(pool: &Pool) -> bool {
     let (counts, _) = pool.pools.update(|scheduler, _| scheduler.pool_counts(pool.id));
-    let availability = pool.pools.cluster.monitor.availability();
+    let availability = pool.availability();
     counts.active > 0
-        && if availability.is_paused() { !pool.pools.are_quiet() } else { !availability.breaker.is_down() }
+        && if availability.is_paused() {
+            !pool.pools.are_quiet(Some(&pool.key.database))
+        } else {
+            !availability.breaker.is_down()
+        }
 }
 
 async fn dial(pool: Arc<Pool>) -> Result<Connection, DialError> {

@@ -35,7 +35,7 @@ enum Socket {
 impl Link {
     pub fn pooled(lease: Lease, pool: &Pool, pin: PinSlot) -> Self {
         let opened = lease.opened();
-        Self { socket: Socket::Pooled { idle_guard: pool.pools.idle_guard(), socket: lease.socket }, opened, _pin: pin }
+        Self { socket: Socket::Pooled { idle_guard: pool.idle_guard(), socket: lease.socket }, opened, _pin: pin }
     }
 
     pub fn beyond_cap(connection: Box<Connection>, request: LeaseRequest, pin: PinSlot) -> Self {
@@ -79,7 +79,7 @@ impl Link {
         let Socket::BeyondCap { connection, request } = &mut self.socket else { return };
         let Some(Ok(Lease { mut socket, .. })) = request.poll(now) else { return };
         socket.swap(connection);
-        let pooled = Socket::Pooled { idle_guard: pool.pools.idle_guard(), socket };
+        let pooled = Socket::Pooled { idle_guard: pool.idle_guard(), socket };
         if let Socket::BeyondCap { connection: granted, .. } = std::mem::replace(&mut self.socket, pooled) {
             granted.spawn_close();
         }

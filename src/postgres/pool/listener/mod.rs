@@ -78,7 +78,7 @@ async fn serve(pool: &mut CurrentPool, feed: &Feed, link: &mut Link) -> End {
         }
         unused_since = (!feed.is_used()).then(|| unused_since.unwrap_or(now));
         // A pause, and so a shutdown, closes every connection that no client needs.
-        if unused_since.is_some_and(|since| since + LINGER <= now || monitor.availability().is_paused()) {
+        if unused_since.is_some_and(|since| since + LINGER <= now || pool.0.availability().is_paused()) {
             return Poll::Ready(End::unusable("no client listens"));
         }
         link.join_pool(&pool.0, now);
@@ -130,7 +130,7 @@ impl CurrentPool {
 
     /// Fails the adds that have waited for as long as a request may.
     fn refuse_overdue(&self, feed: &Feed, fault: &Fault, now: Instant) {
-        let (route, availability) = (&self.0.route, self.0.pools.cluster.monitor.availability());
+        let (route, availability) = (&self.0.route, self.0.availability());
         let deadline = |since| availability.deadline(since, route.connect_timeout.get(), route.outage_timeout.get());
         feed.refuse(now, |since| deadline(since).is_some_and(|deadline| deadline <= now).then(|| fault.clone()));
     }

@@ -46,7 +46,7 @@ impl Pool {
             let mut availability = pool.pools.cluster.monitor.watch();
             loop {
                 let deadline = {
-                    let availability = availability.borrow_and_update();
+                    let availability = availability.borrow_and_update().of(&pool.key.database);
                     limit.filter(|_| !availability.is_paused()).map(|limit| availability.skip_pauses(since) + limit)
                 };
                 tokio::select! {

@@ -77,6 +77,9 @@ impl<C: Pooled, W> Scheduler<C, W> {
     }
 
     pub fn set_availability(&mut self, availability: Availability, stale_before: Option<Instant>) {
+        if availability != self.availability {
+            self.pools.values_mut().for_each(|state| state.is_paused = availability.of(&state.database).is_paused());
+        }
         (self.availability, self.stale_before) = (availability, stale_before);
     }
 
@@ -94,7 +97,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
             commands.push(Command::Refuse(waiter(), Refusal::Denied(revocation.error())));
             return None;
         }
-        while !(self.availability.is_paused() || self.is_held)
+        while !(state.is_paused || self.is_held)
             && let Some(connection) = state.take_idle(&checkout)
         {
             if state.is_reusable(&connection, Some(&checkout), self.stale_before, now) {
@@ -134,7 +137,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
         let Some(state) = self.pools.get_mut(&pool) else { return };
         state.last_release = Some(now);
         let next = state.waiters.front().map(|(_, checkout)| checkout);
-        let is_paused = self.availability.is_paused();
+        let is_paused = state.is_paused;
         // The caps may have been lowered since it was opened.
         let is_excess = state.is_over_cap() || is_over_total;
         let is_unwanted = should_yield || is_excess || (is_paused && !state.is_denied());
@@ -167,7 +170,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
                 let opened = Some(connection.opened());
                 let is_usable = opened >= self.stale_before.max(state.invalid_before) && !state.is_over_cap();
                 match state.waiters.iter().position(|(_, checkout)| opened >= checkout.opened_after) {
-                    Some(index) if is_usable && !self.availability.is_paused() => {
+                    Some(index) if is_usable && !state.is_paused => {
                         if let Some((waiter, _)) = state.waiters.remove(index) {
                             commands.push(Command::Grant(waiter, connection));
                         }
@@ -191,7 +194,9 @@ impl<C: Pooled, W> Scheduler<C, W> {
         let state = self.pools.get_mut(&pool)?;
         state.waiters.iter().find(|(waiter, checkout)| is_waiter(waiter) && checkout.since == since)?;
         let room = (state.limits.connections.checked_sub(state.total)).min(self.max_total.checked_sub(self.total));
-        let starts = room == Some(0) && state.limits.connections > 0 && !self.availability.is_unavailable();
+        let starts = room == Some(0)
+            && state.limits.connections > 0
+            && !(state.is_paused || self.availability.breaker.is_down());
         state.total += usize::from(starts);
         self.total += usize::from(starts);
         Some(starts)
@@ -214,7 +219,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
         let may_serve = |(waiter, checkout): &(W, CheckoutRequest)| {
             is_waiter(waiter) && state.is_reusable(&connection, Some(checkout), self.stale_before, now)
         };
-        let index = state.waiters.iter().position(may_serve).filter(|_| !self.availability.is_paused());
+        let index = state.waiters.iter().position(may_serve).filter(|_| !state.is_paused);
         match index.and_then(|index| state.waiters.remove(index)) {
             Some((waiter, _)) => commands.push(Command::Grant(waiter, connection)),
             None => self.release(pool, connection, now, commands),
@@ -310,9 +315,17 @@ impl<C: Pooled, W> Scheduler<C, W> {
 
     /// Adds a pool, or gives one new limits. Connections beyond them are closed once they are idle.
     pub fn set_limits(&mut self, pool: PoolId, limits: Limits, commands: &mut Commands<C, W>) {
-        let state = self.pools.entry(pool).or_insert_with(|| PoolState::new(limits));
+        let is_paused = self.availability.is_paused();
+        let state = self.pools.entry(pool).or_insert_with(|| PoolState { is_paused, ..PoolState::new(limits) });
         state.limits = limits;
         state.close_idle_if(|state, _, _| state.is_over_cap(), &mut self.closing, commands);
+    }
+
+    /// Says which pauses apply to a pool, besides the cluster's.
+    pub fn set_database(&mut self, pool: PoolId, database: &[u8]) {
+        if let Some(state) = self.pools.get_mut(&pool) {
+            (state.database, state.is_paused) = (database.into(), self.availability.of(database).is_paused());
+        }
     }
 
     pub fn set_max_total(&mut self, max_total: usize, commands: &mut Commands<C, W>) {
@@ -333,19 +346,16 @@ impl<C: Pooled, W> Scheduler<C, W> {
         }
     }
 
-    /// Call this once the availability shows a pause. A smart shutdown would wait for open connections, and after a
-    /// switchover they would lead to the wrong server.
-    pub fn pause(&mut self, now: Instant, commands: &mut Commands<C, W>) {
+    /// Call this once the availability shows that a pause has begun or ended. A paused pool closes its connections: a
+    /// smart shutdown would wait for them, and after a switchover they would lead to the wrong server.
+    pub fn apply_pauses(&mut self, now: Instant, commands: &mut Commands<C, W>) {
         for pool in self.pool_ids() {
-            self.recycle(pool, now, commands);
-        }
-    }
-
-    /// Call this once the availability shows that the pause has ended.
-    pub fn resume(&mut self, now: Instant, commands: &mut Commands<C, W>) {
-        for pool in self.pool_ids() {
+            if self.pools.get(&pool).is_some_and(|state| state.is_paused) {
+                self.recycle(pool, now, commands);
+                continue;
+            }
             let waits = |state: &&mut PoolState<C, W>| !state.waiters.is_empty();
-            while !(self.availability.is_paused() || self.is_held)
+            while !self.is_held
                 && let Some((connection, _)) = self.pools.get_mut(&pool).filter(waits).and_then(|it| it.idle.pop_back())
             {
                 self.release(pool, connection, now, commands);
@@ -368,7 +378,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
             };
             state.close_idle_if(is_done, &mut self.closing, commands);
             let is_held = self.is_held && !state.idle.is_empty() && !state.is_running_out_of_time(now);
-            if !(self.availability.is_paused() || is_held) {
+            if !(state.is_paused || is_held) {
                 state.grant_reserved(now, commands);
             }
             state.expire(&self.availability, now, commands);
@@ -430,9 +440,9 @@ impl<C: Pooled, W> Scheduler<C, W> {
         self.total - self.hung.saturating_sub(self.max_total / 2)
     }
 
-    /// How many connections are in use, or may be finishing something while they close.
-    pub fn busy(&self) -> usize {
-        self.counts().active + self.closing
+    /// How many connections of `pool` are in use, or may be finishing something while they close.
+    pub fn busy(&self, pool: PoolId) -> usize {
+        self.pools.get(&pool).map_or(0, |state| state.counts().active + state.closing)
     }
 
     fn dial_if_needed(&mut self, pool: PoolId, now: Instant, commands: &mut Commands<C, W>) {
@@ -445,7 +455,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
     /// Dials for the pools that have the fewest connections, closing other pools' idle connections for room.
     #[inline]
     fn start_dials(&mut self, now: Instant, commands: &mut Commands<C, W>) {
-        while !self.needs_dial.is_empty() && self.recent_dials < DIALS_PER_CLUSTER && !self.availability.is_paused() {
+        while !self.needs_dial.is_empty() && self.recent_dials < DIALS_PER_CLUSTER {
             let wanted = |pool: &PoolId| self.pools.get(pool).map_or(0, |state| state.wanted_dials(now));
             self.needs_dial.retain(|pool| wanted(pool) > 0);
             let wanted: usize = self.needs_dial.iter().map(wanted).sum();

@@ -81,6 +81,9 @@ pub struct PoolDetail {
 }
 
 pub(super) struct PoolState<C, W> {
+    pub database: Box<[u8]>,
+    /// What the availability says of its database.
+    pub is_paused: bool,
     pub limits: Limits,
     /// Each with the time at which it became idle, oldest first.
     pub idle: VecDeque<(C, Instant)>,
@@ -104,6 +107,8 @@ impl<C: Pooled, W> PoolState<C, W> {
     pub fn new(limits: Limits) -> Self {
         let (idle, waiters, last_release, invalid_before, refused, revocation) = Default::default();
         Self {
+            database: Box::default(),
+            is_paused: false,
             limits,
             idle,
             waiters,
@@ -144,6 +149,7 @@ impl<C: Pooled, W> PoolState<C, W> {
         let room = self.limits.connections.saturating_sub(self.total).min(most.saturating_sub(self.dialling));
         let wanted = self.waiters.len().saturating_sub(self.dialling).min(room);
         match self.refused {
+            _ if self.is_paused => 0,
             None => wanted,
             Some((Refusal::Denied(_), _)) if self.total > self.abandoned => 0,
             Some((Refusal::ServerFull(_), at)) if self.dialling > 0 || now < at + FULL_SERVER_BACKOFF => 0,
@@ -233,6 +239,10 @@ impl<C: Pooled, W> PoolState<C, W> {
     }
 
     pub fn expire(&mut self, availability: &Availability, now: Instant, commands: &mut Commands<C, W>) {
+        if self.waiters.is_empty() {
+            return;
+        }
+        let availability = availability.of(&self.database);
         let breaker = match availability.effective_breaker() {
             None => return,
             // Open connections may still work while no new one can be had.

@@ -30,7 +30,7 @@ impl<'a> LossHandler<'a> {
 
     /// Closes the server connection, if there is one. Its transaction is looked up or replayed, or else the loss is reported.
     pub fn lose(&mut self, cause: Cause) {
-        let may_recover = !matches!(cause, Cause::Shutdown | Cause::OutOfMemory)
+        let may_recover = !cause.is_deliberate()
             && !self.client.writer.is_closed()
             && !self.client.process_ids.is_terminated_by(&cause, self.now);
         if !may_recover && let Some((connection, _)) = self.abandon_recovery() {
@@ -133,6 +133,7 @@ impl<'a> LossHandler<'a> {
                 self.link.set(ServerLink::Broken(lost.state, Box::new(signal), Some(now + CLOSE_DELAY)));
             }
             Next::Close(signal) => self.end(signal.map(Fault::from)),
+            Next::Terminate => self.end(Some(process_ids::termination().into())),
         }
     }
 

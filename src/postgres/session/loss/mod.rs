@@ -39,6 +39,8 @@ pub enum Cause {
     QueryFailed(Notice),
     /// `shutdown_timeout` has passed.
     Shutdown,
+    /// An operator has ended the session.
+    Killed,
     /// The client held the most when `max_memory` was reached.
     OutOfMemory,
 }
@@ -102,6 +104,8 @@ pub enum Next {
     Checkout(CheckoutRequest),
     /// The session ends, with this error if one can be sent.
     Close(Option<Signal>),
+    /// The session ends as if its backend had been terminated, with no invitation to retry.
+    Terminate,
     /// This state is lost, and the error answers the client's next request. libpq would drop an unasked error.
     CloseAtNextRequest(Pins, Signal),
     /// The session ends once the catalog has said whether its lost reads may have written.
@@ -112,14 +116,14 @@ pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: 
     let mut plan =
         Plan { answers: Vec::new(), transaction: transaction.clone(), next: Next::Continue, is_in_doubt: false };
     let (outcomes, is_shutdown) = (outcomes(cause, transaction.status(), lost), matches!(cause, Cause::Shutdown));
-    let is_out_of_memory = matches!(cause, Cause::OutOfMemory);
+    let (is_out_of_memory, is_killed) = (matches!(cause, Cause::OutOfMemory), matches!(cause, Cause::Killed));
 
     // If the server had finished the request, only the internal queries after it were lost. Its effects stand
     // unless they are all in the session, where they went with the connection and the request can be repeated.
     let finished = lost.requests.first().and_then(|request| request.final_status);
     let stands = finished.is_some() && (lost.unsynced.is_empty() || outcomes.iter().any(|it| it.may_have_committed));
     let mut state = if stands { lost.state.with(lost.unsynced) } else { lost.state };
-    let succeeds = finished.filter(|_| is_shutdown || is_out_of_memory || (stands && !state.intersects(PASSIVE)));
+    let succeeds = finished.filter(|_| cause.is_deliberate() || (stands && !state.intersects(PASSIVE)));
     if let Some(status) = succeeds {
         plan.transaction.update(status);
         plan.answers.push(Answer { error: None, status: plan.transaction.status() });
@@ -145,7 +149,8 @@ pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: 
     plan.next = match lost.checkout {
         _ if lost.is_inside_reply => Next::Close(None),
         _ if is_shutdown => close(if is_in_doubt { Signal::shutdown_in_doubt() } else { Signal::shutdown() }),
-        _ if is_out_of_memory && is_in_doubt => close(Signal::outcome_unknown().because(cause).fatal()),
+        _ if cause.is_deliberate() && is_in_doubt => close(Signal::outcome_unknown().because(cause).fatal()),
+        _ if is_killed => Next::Terminate,
         _ if is_out_of_memory && requests.is_empty() && !lost.is_pinned && !state.intersects(PASSIVE) => {
             Next::CloseAtNextRequest(Pins::of(&Pin::ALL), Signal::out_of_memory())
         }
@@ -343,6 +348,11 @@ impl Cause {
         matches!(self.code(), Some(SqlState::IDLE_IN_TRANSACTION_TIMEOUT | SqlState::IDLE_SESSION_TIMEOUT))
     }
 
+    /// riprap itself is ending the session, and nothing is wrong with the server.
+    pub fn is_deliberate(&self) -> bool {
+        matches!(self, Self::Shutdown | Self::Killed | Self::OutOfMemory)
+    }
+
     pub fn code(&self) -> Option<SqlState> {
         match self {
             Self::Fatal(error) => Some(error.code()),
@@ -358,6 +368,7 @@ impl Cause {
             Self::Silent => CloseReason::Silent,
             Self::Malformed(_) | Self::ClientStalled => CloseReason::Stalled,
             Self::QueryFailed(_) => CloseReason::Unusable,
+            Self::Killed => CloseReason::Killed,
             Self::Shutdown | Self::OutOfMemory => return None,
         })
     }
@@ -380,6 +391,7 @@ impl fmt::Display for Cause {
                 f.write_str("25P03: the client stalled inside a request for longer than the idle timeout")
             }
             Self::Shutdown => f.write_str("57P01: riprap is shutting down"),
+            Self::Killed => f.write_str("57P01: terminating connection due to administrator command"),
             Self::OutOfMemory => {
                 f.write_str("53200: riprap reached postgres.max_memory, and this client held the most")
             }

@@ -97,6 +97,7 @@ fn describe(mut plan: Plan, requests: usize) -> String {
             words.extend((repeated > 0).then(|| format!("repeat={repeated}")));
         }
         Next::Checkout(request) => words.push(if request.opened_after.is_some() { "dial" } else { "wait" }.into()),
+        Next::Terminate => words.push("terminate".into()),
         Next::Close(None) => words.push("close".into()),
         Next::Close(Some(signal)) => words.push(format!("fatal={}", word(signal.into()))),
         Next::CloseAtNextRequest(_, signal) => words.push(format!("next={}", word(signal.into()))),

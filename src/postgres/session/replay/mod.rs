@@ -125,6 +125,15 @@ impl LostTransaction {
         record + saved + self.connection.size() + self.transcript.as_ref().map_or(0, |it| it.size())
     }
 
+    pub fn lost_at(&self) -> Instant {
+        self.lost_at
+    }
+
+    /// The connection that the client knew.
+    pub fn connection(&self) -> &ServerConnection {
+        &self.connection
+    }
+
     /// Whether the client waits for an answer.
     pub fn has_requests(&self) -> bool {
         !self.connection.has_answered()

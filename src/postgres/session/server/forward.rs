@@ -263,6 +263,7 @@ impl<'a> Forwarder<'a> {
             self.drain()?;
             self.client.state.statements.set(b"", None);
             let purpose = self.statements.drop_unnamed(self.pipeline, &self.client.state);
+            self.server.latest_sql.set(sql, self.client.state.reported.dialect(), self.now);
             return self.send(frame, Sent::Query, purpose);
         }
         let (facts, dialect) = self.client.scan(sql);
@@ -301,6 +302,7 @@ impl<'a> Forwarder<'a> {
         } else {
             self.send(frame, sent, purpose)?;
         }
+        self.server.latest_sql.set(sql, dialect, self.now);
         self.note_statements(&facts);
         let position = self.pipeline.journal().end();
         if is_marked {
@@ -387,6 +389,8 @@ impl<'a> Forwarder<'a> {
             Some(statement) => statement.clone(),
             None => Arc::new(self.new_statement(name, sql, types, is_verbatim)),
         };
+        // A Parse by itself can wait for a lock.
+        self.server.latest_sql.set(sql, statement.dialect, self.now);
         if is_verbatim {
             self.pipeline.output().push(frame.raw);
             self.statements.parsed_verbatim(self.pipeline, statement);
@@ -462,6 +466,8 @@ impl<'a> Forwarder<'a> {
             Additions::AfterExecute(additions) => Some(additions),
             _ => None,
         };
+        let dialect = statement.as_ref().map(|statement| statement.dialect);
+        self.server.latest_sql.set(text.unwrap_or_default(), dialect.unwrap_or_default(), self.now);
         let request = self.pipeline.request();
         request.binds = true;
         // Text that was not kept can be neither checked nor parsed again.

@@ -13,6 +13,7 @@ mod dirty;
 mod expected;
 mod forward;
 mod journal;
+mod latest_sql;
 mod lifecycle;
 mod marks;
 mod meter;
@@ -55,6 +56,7 @@ use state::ServerState;
 use statements::ServerStatements;
 pub use task::Exit;
 
+use super::activity;
 use super::checkout::{CheckoutRequest, CloseReason, InFlight};
 use super::client::{Client, Event, LargeSql, Step};
 use super::loss::{Cause, Checkout, Recovery, Snapshot};
@@ -100,6 +102,7 @@ impl ServerConnection {
                 server_start,
                 backend: None,
                 opened: now,
+                latest_sql: Default::default(),
                 marks: Default::default(),
                 meter: Default::default(),
                 recording: Default::default(),
@@ -202,6 +205,7 @@ impl ServerConnection {
         client.state.checkouts += 1;
         self.reservation = None;
         self.state.meter.stop();
+        self.state.latest_sql.clear();
         (self.state.checkout, self.attached_at, self.state.last_activity) = (Some(checkout), now, now);
     }
 
@@ -571,9 +575,36 @@ impl ServerConnection {
             || self.pipeline.cancel() == Cancel::InFlight
     }
 
+    pub fn pid(&self) -> i32 {
+        self.state.pid
+    }
+
+    /// Whether the client waits for the server, even if only for an internal query.
+    pub(super) fn is_active(&self, client: &Client) -> bool {
+        self.is_busy(client) || self.pipeline.is_blocked() || self.state.checkout.is_some()
+    }
+
+    pub(super) fn busy_since(&self) -> Instant {
+        self.state.latest_sql.sent_at().unwrap_or(self.attached_at)
+    }
+
+    /// The statement that the server is working on, or else the client's latest, without its literals.
+    pub(super) fn statement(&self, client: &Client) -> Option<String> {
+        let is_pipelined = self.pipeline.requests().len() > 1;
+        let unanswered = self.pipeline.journal().since(self.pipeline.unanswered_from()).filter(|_| is_pipelined);
+        unanswered.and_then(|it| activity::first_request(it, &client.state)).or_else(|| self.state.latest_sql.show())
+    }
+
+    /// Why the client keeps it between transactions, if it does.
+    pub(super) fn pin_reason(&self, client: &Client) -> Option<String> {
+        let pins = Pin::ALL.into_iter().filter(|pin| self.dirty.has(*pin)).map(Pin::name).collect::<Vec<_>>();
+        self.dirty
+            .is_pinned(&client.state)
+            .then(|| if pins.is_empty() { "session_mode".into() } else { pins.join(",") })
+    }
+
     /// Whether it is set up, outside a transaction, and has nothing in flight.
     pub(super) fn is_idle(&self, client: &Client) -> bool {
-        let is_working = self.is_busy(client) || self.pipeline.is_blocked() || self.reader.is_inside_reply();
-        self.state.checkout.is_none() && client.transaction.is_none() && !is_working
+        client.transaction.is_none() && !self.is_active(client) && !self.reader.is_inside_reply()
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::bounds::LiftedBounds;
+use super::latest_sql::LatestSql;
 use super::marks::Marks;
 use super::meter::Meter;
 use super::owner::Owner;
@@ -25,6 +26,7 @@ pub struct ServerState {
     /// `None` if the server cannot tell what became of a transaction, as a standby cannot.
     pub backend: Option<Backend>,
     pub opened: Instant,
+    pub latest_sql: LatestSql,
     pub marks: Marks,
     pub meter: Meter,
     pub recording: Recording,

@@ -4,6 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::{CONNECT_TIMEOUT, Connection, OUTAGE_TIMEOUT, POOL, World};
+use crate::health::Paused;
 use crate::postgres::continuity::tests::model::Outage;
 use crate::postgres::session::Session;
 use crate::postgres::session::tests::claims;
@@ -141,12 +142,8 @@ impl World {
         if is_paused == self.availability.is_paused() {
             return;
         }
-        self.availability.set_paused(is_paused, self.now);
-        self.pool(
-            |scheduler, now, commands| {
-                if is_paused { scheduler.pause(now, commands) } else { scheduler.resume(now, commands) }
-            },
-        );
+        self.availability.set_paused(&Paused { all: is_paused, ..Paused::default() }, self.now);
+        self.pool(|scheduler, now, commands| scheduler.apply_pauses(now, commands));
         self.set_draining(self.is_draining);
     }
 

@@ -1,0 +1,158 @@
+//! Runs a command on this replica and its peers at once, and gathers their reports.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use super::calls::{clients_call, kill_call, pause_call, reload_call, resume_call, status_call};
+use crate::health::clients::{Act, ClientInfo, Filter};
+use crate::health::peers::{Call, NoAnswer, PeerSet, Report};
+use crate::replica::{ActError, Replica};
+
+pub struct Replicas {
+    replica: Arc<Replica>,
+    /// As they were before the command, so that a reload reaches them with the token that they know.
+    peers: Option<Arc<PeerSet>>,
+}
+
+pub struct ClientList {
+    /// The longest holder first.
+    pub clients: Vec<ClientInfo>,
+    /// Each peer whose clients are missing, and why.
+    pub unanswered: Vec<(String, String)>,
+}
+
+impl Replicas {
+    pub fn new(replica: Arc<Replica>) -> Self {
+        Self { peers: replica.health.peers().current(), replica }
+    }
+
+    /// For a command that a peer has passed on.
+    pub fn without_peers(replica: Arc<Replica>) -> Self {
+        Self { peers: None, replica }
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.peers.is_some()
+    }
+
+    /// Runs `own` while the peers answer `call`, and adds their reports to its own.
+    pub async fn run(&self, call: Call, own: impl Future<Output = Report>) -> Report {
+        let (mut own, peers) = tokio::join!(own, self.ask_peers(call));
+        own.insert("peers".into(), peers.into_iter().map(entry).collect());
+        own
+    }
+
+    pub async fn status(&self) -> Report {
+        self.run(status_call(), self.own_status()).await
+    }
+
+    pub async fn own_status(&self) -> Report {
+        self.replica.health.check_servers().await;
+        report(json!(self.replica.status()))
+    }
+
+    pub async fn clients(&self, filter: &Filter) -> ClientList {
+        let peers = (filter.peers != Some(false)).then(|| self.ask_peers(clients_call(filter)));
+        let (clients, peers) = tokio::join!(self.replica.clients(filter), OptionFuture::from(peers));
+        let limit = filter.limit.unwrap_or(usize::MAX);
+        let merge = move || ClientList::merge(clients, peers.unwrap_or_default(), limit);
+        spawn_blocking(merge).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
+    /// The report has `found`. If that is true, it has the `client` as it was, or else an `error`.
+    pub async fn kill(&self, id: u64, act: Act) -> Report {
+        match self.replica.act(id, act).await {
+            Ok(client) => return report(json!({ "found": true, "client": client })),
+            Err(ActError::NothingToCancel(client)) => {
+                return report(json!({ "found": true, "error": format!("{client} is running no statement") }));
+            }
+            Err(ActError::NoSuchClient) => {}
+        }
+        let mut message = format!("no client has the id {id}; it may have left");
+        for (label, answer) in self.ask_peers(kill_call(id, act)).await {
+            match answer {
+                Ok(mut found) if found.get("found").is_some_and(|found| found == true) => {
+                    if let Some(Value::Object(client)) = found.get_mut("client") {
+                        client.insert("replica".into(), label.into());
+                    }
+                    return found;
+                }
+                Ok(_) => {}
+                Err(why) => message += &format!(", or be on {label} ({why})"),
+            }
+        }
+        report(json!({ "found": false, "error": message }))
+    }
+
+    pub async fn pause(&self, span: Duration, database: Option<&str>) -> Report {
+        let own = async {
+            let is_used = database.map(|name| self.replica.postgres().is_some_and(|it| it.has_database(name)));
+            let mut report = self.replica.pause(span, database).await.map_or_else(failure, |()| self.state());
+            report.extend(is_used.map(|is_used| ("database_in_use".into(), is_used.into())));
+            report
+        };
+        self.run(pause_call(span, database), own).await
+    }
+
+    pub async fn resume(&self, database: Option<&str>) -> Report {
+        self.replica.resume(database);
+        self.run(resume_call(database), async { self.state() }).await
+    }
+
+    pub async fn reload(&self) -> Report {
+        // It reads files.
+        let replica = self.replica.clone();
+        let reload = move || replica.reload().map_or_else(failure, |done| report(json!(done)));
+        self.run(reload_call(), async { spawn_blocking(reload).await.unwrap_or_else(failure) }).await
+    }
+
+    async fn ask_peers(&self, call: Call) -> Vec<(String, Result<Report, NoAnswer>)> {
+        OptionFuture::from(self.peers.as_ref().map(|peers| peers.call(&call))).await.unwrap_or_default()
+    }
+
+    fn state(&self) -> Report {
+        let status = json!(self.replica.status());
+        report(["state", "paused_until", "paused_databases"].into_iter().map(|it| (it, status[it].clone())).collect())
+    }
+}
+
+impl ClientList {
+    fn merge(mut clients: Vec<ClientInfo>, peers: Vec<(String, Result<Report, NoAnswer>)>, limit: usize) -> Self {
+        let mut unanswered = Vec::new();
+        for (label, answer) in peers {
+            let rows = answer.map(|mut it| it.remove("clients").unwrap_or_default()).map_err(|why| why.to_string());
+            match rows.and_then(|rows| serde_json::from_value::<Vec<ClientInfo>>(rows).map_err(|why| why.to_string())) {
+                Ok(rows) => {
+                    clients.extend(rows.into_iter().map(|it| ClientInfo { replica: Some(label.clone()), ..it }))
+                }
+                Err(why) => unanswered.push((label, why)),
+            }
+        }
+        clients.sort_unstable_by(ClientInfo::order);
+        clients.truncate(limit);
+        Self { clients, unanswered }
+    }
+}
+
+fn entry((label, answer): (String, Result<Report, NoAnswer>)) -> Value {
+    let mut entry = answer.unwrap_or_else(|why| Report::from_iter([("error".into(), why.to_string().into())]));
+    entry.remove("peers");
+    entry.insert("address".into(), label.into());
+    entry.into()
+}
+
+/// The version tells the caller that a riprap answered.
+pub fn report(fields: Value) -> Report {
+    let mut report = if let Value::Object(fields) = fields { fields } else { Report::new() };
+    report.insert("version".into(), env!("CARGO_PKG_VERSION").into());
+    report
+}
+
+fn failure(error: impl Display) -> Report {
+    report(json!({ "error": error.to_string() }))
+}

@@ -37,7 +37,9 @@ pub struct Args {
 pub fn check(args: &Args) -> Result<(), Failure> {
     let inputs = args.sources.inputs();
     let settings = replica::load(&inputs).map_err(Failure::settings)?;
-    Replica::new(inputs, settings.clone()).map_err(Failure::settings)?;
+    for warning in Replica::new(inputs, settings.clone()).map_err(Failure::settings)?.warnings() {
+        eprintln!("warning: {warning}");
+    }
     let (client_timeout, replicas) = (args.client_timeout.map(Into::into), args.replicas.map(Into::into));
     let mut deployment = Deployment { client_timeout, replicas, server_connections: None };
     let database = args.url.as_ref().map(|url| Database::new(url, &settings)).transpose();

@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::logs;
 use super::runtime::{block_on, signal};
 use crate::admin::{self, Metrics};
-use crate::config::{Deployment, Inputs};
+use crate::config::Inputs;
 use crate::net;
 use crate::replica::{self, Listeners, Replica};
 
@@ -37,9 +37,7 @@ pub fn run(inputs: Inputs) -> Result<(), Failure> {
     let open_files = rlimit::increase_nofile_limit(u64::MAX)
         .map_err(|error| Failure::runtime("raise the limit on open files", error))?;
     info!(version = env!("CARGO_PKG_VERSION"), workers, open_files, "starting");
-    for advice in settings.advice(Deployment::default()) {
-        warn!("{advice}");
-    }
+    replica.log_warnings();
 
     keep_freed_memory();
     block_on(workers, serve(replica, metrics))

@@ -92,7 +92,7 @@ impl Shared {
         policy.depends_on.extend(forward.dependency.clone().filter(|name| !policy.depends_on.contains(name)));
 
         let url: Url = forward.url.expose().parse().map_err(|why| format!("url: {why}"))?;
-        let dialler = Dialler::new(vec![url.address], &ServerTls { mode: url.tls_mode, ca: forward.ca.clone() })?;
+        let dialler = Dialler::new(vec![url.address], &ServerTls::new(url.tls_mode, forward.ca.clone()))?;
         let dependency = forward.dependency.as_ref().and_then(|name| settings.dependencies.get(name));
         let status = Status { queue: forward.queue.clone(), to: forward.to.to_string(), ..Status::default() };
         Ok(Self {

@@ -13,7 +13,7 @@ pub fn client(is_https: bool, ca: Option<PathBuf>) -> Result<ClientBuilder, TlsE
     // Plain HTTP must not need the system's root certificates, which a small image may lack.
     let mode = if is_https { TlsMode::VerifyFull } else { TlsMode::Require };
     let client = Client::builder().redirect(Policy::none()).no_proxy().user_agent("riprap");
-    Ok(match tls::connector(&ServerTls { mode, ca }, b"")? {
+    Ok(match tls::connector(&ServerTls::new(mode, ca), b"")? {
         Some(connector) => client.tls_backend_preconfigured(rustls::ClientConfig::clone(connector.config())),
         None => client,
     })

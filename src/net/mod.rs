@@ -4,6 +4,7 @@ mod accept;
 pub mod accounts;
 mod address;
 mod buffer;
+pub mod hosts;
 pub mod http;
 mod mailbox;
 mod socket;

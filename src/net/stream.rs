@@ -44,6 +44,12 @@ impl Stream {
         matches!(self, Self::Tls(_))
     }
 
+    /// The certificate that the other side presented, in DER. A resumed session has that of its first handshake.
+    pub fn peer_certificate(&self) -> Option<&[u8]> {
+        let Self::Tls(stream) = self else { return None };
+        Some(stream.get_ref().1.peer_certificates()?.first()?)
+    }
+
     #[inline]
     pub fn socket(&self) -> &Socket {
         match self {

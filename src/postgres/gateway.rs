@@ -66,6 +66,11 @@ impl Gateway {
         }
     }
 
+    /// About the files that the settings name.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.control().prepared.users.warnings().into()
+    }
+
     pub fn status(&self) -> Status {
         let max_clients = self.0.control().prepared.settings.max_clients;
         let (memory_bytes, max_memory) = (self.0.memory.used(), self.0.memory.limit());

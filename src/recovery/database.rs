@@ -24,7 +24,7 @@ pub struct Database {
     tls: Option<TlsConnector>,
     ssl_modes: &'static [SslMode],
     route: Route,
-    /// A hash of what comes from outside the URL: the timeouts, and the certificates in `sslrootcert`.
+    /// A hash of what comes from outside the URL: the timeouts, and the certificates in `sslrootcert` and `sslcert`.
     pub(super) fingerprint: u64,
 }
 
@@ -46,7 +46,7 @@ impl Database {
         if config.get_application_name().is_none() {
             config.application_name("riprap");
         }
-        let trusted = tls.ca.as_ref().and_then(|file| fs::read(file).ok());
+        let trusted = [&tls.ca, &tls.cert].map(|file| fs::read(file.as_ref()?).ok());
         let fingerprint = fingerprint((options, route.connect_timeout.get(), route.keepalive.get(), trusted));
         let tls = tls::connector(&tls, b"postgresql").map_err(|error| error.to_string())?;
         Ok(Self { config, tls, ssl_modes, route, fingerprint })
@@ -137,6 +137,8 @@ impl TlsConnect<TcpStream> for Handshake {
 
 impl TlsStream for Stream {
     fn channel_binding(&self) -> ChannelBinding {
-        ChannelBinding::none()
+        self.peer_certificate()
+            .and_then(tls::end_point)
+            .map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
     }
 }

@@ -10,7 +10,7 @@ use tokio_postgres::config::SslMode;
 use crate::config::{ServerTls, TlsMode};
 
 /// The options that tokio-postgres reads as libpq does.
-const PASSED_ON: [&str; 9] = [
+const PASSED_ON: [&str; 10] = [
     "host",
     "port",
     "user",
@@ -20,6 +20,7 @@ const PASSED_ON: [&str; 9] = [
     "application_name",
     "connect_timeout",
     "target_session_attrs",
+    "channel_binding",
 ];
 
 pub struct Url {
@@ -45,16 +46,25 @@ impl FromStr for Url {
 
         let (base, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (mut mode, mut root, mut passed_on) = (None, None, Vec::new());
+        let (mut cert, mut key) = (None, None);
         for option in query.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let value = percent_decode_str(value).decode_utf8_lossy();
             match name {
                 "sslmode" => mode = Some(value),
                 "sslrootcert" => root = Some(value),
-                "channel_binding" if matches!(&*value, "disable" | "prefer") => {}
-                "channel_binding" => return Err("riprap has no channel binding; use sslmode=verify-full".into()),
+                "sslcert" => cert = Some(value.into_owned().into()),
+                "sslkey" => key = Some(value.into_owned().into()),
+                "channel_binding" if !matches!(&*value, "disable" | "prefer" | "require") => {
+                    return Err("channel_binding is one of disable, prefer, require".into());
+                }
                 _ if PASSED_ON.contains(&name) => passed_on.push(option),
-                _ => return Err(format!("use only the options sslmode, sslrootcert, {}", PASSED_ON.join(", "))),
+                _ => {
+                    return Err(format!(
+                        "use only the options sslmode, sslrootcert, sslcert, sslkey, {}",
+                        PASSED_ON.join(", ")
+                    ));
+                }
             }
         }
         let config: Config = format!("{scheme}://{base}?{}", passed_on.join("&")).parse().map_err(|_| SHAPE)?;
@@ -63,7 +73,10 @@ impl FromStr for Url {
             return Err(SHAPE.into());
         }
         let (tls, ssl_modes) = encryption(mode.as_deref(), root.as_deref())?;
-        Ok(Self { config, tls, ssl_modes })
+        if cert.is_some() != key.is_some() {
+            return Err("give both sslcert and sslkey, or neither".into());
+        }
+        Ok(Self { config, tls: ServerTls { cert, key, ..tls }, ssl_modes })
     }
 }
 
@@ -81,7 +94,7 @@ fn encryption(mode: Option<&str>, root: Option<&str>) -> Result<(ServerTls, &'st
         (Some("verify-full"), _) => (TlsMode::VerifyFull, &[Require]),
         _ => return Err("sslmode is one of disable, allow, prefer, require, verify-ca, verify-full"),
     };
-    Ok((ServerTls { mode, ca: root.map(Into::into) }, ssl_modes))
+    Ok((ServerTls::new(mode, root.map(Into::into)), ssl_modes))
 }
 
 #[cfg(test)]
@@ -124,7 +137,8 @@ mod tests {
             ("postgres://db?sslmode=hunter2", "one of"),
             ("postgres://db?sslmode=verify-ca", "needs sslrootcert"),
             ("postgres://db?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
-            ("postgres://db?channel_binding=require", "no channel binding"),
+            ("postgres://db?channel_binding=hunter2", "one of"),
+            ("postgres://db?sslcert=hunter2", "both sslcert and sslkey"),
         ] {
             let error = url.parse::<Url>().err().expect(url);
             assert!(error.contains(fix) && !error.contains("hunter2"), "{url}: {error}");

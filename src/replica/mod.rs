@@ -195,12 +195,23 @@ impl Replica {
                 if !needs_restart.is_empty() {
                     warn!(keys = needs_restart.join(", "), "these keys need a restart, and keep their old values");
                 }
-                self.settings().advice(Deployment::default()).into_iter().for_each(|advice| warn!("{advice}"));
+                self.log_warnings();
             }
             Err(error) => self.health.raise(EventKind::Error, "riprap", format!("the reload changed nothing: {error}")),
         }
         count_reloads(if outcome.is_ok() { "ok" } else { "failed" }, 1);
         outcome
+    }
+
+    /// About the files that the settings name.
+    pub fn warnings(&self) -> Vec<String> {
+        self.postgres.iter().flat_map(postgres::Gateway::warnings).collect()
+    }
+
+    pub fn log_warnings(&self) {
+        for warning in self.settings().advice(Deployment::default()).into_iter().chain(self.warnings()) {
+            warn!("{warning}");
+        }
     }
 
     fn try_reload(&self, inputs: &Inputs) -> Result<Reloaded, SetupError> {

@@ -62,7 +62,7 @@ impl Target {
         if self.ca.is_some() && url.tls_mode == TlsMode::Disable {
             return Err(Failure::settings("--ca needs a URL that starts with amqps://"));
         }
-        let tls = ServerTls { mode: url.tls_mode, ca: self.ca.clone() };
+        let tls = ServerTls::new(url.tls_mode, self.ca.clone());
         let dialler = Dialler::new(vec![url.address], &tls).map_err(Failure::settings)?;
         let options = Options {
             name: "riprap dlq",

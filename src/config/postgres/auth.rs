@@ -18,6 +18,16 @@ pub struct Auth {
     pub auth_user: Option<String>,
     pub auth_password: Option<Secret>,
     pub auth_query: String,
+    /// Where `auth_user` connects, if not to each client's database.
+    pub auth_database: Option<String>,
+    pub hba: Option<HbaSource>,
+    pub ident_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub enum HbaSource {
+    File(PathBuf),
+    Lines(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +49,16 @@ impl Auth {
             auth_user: section.optional("auth_user"),
             auth_password: section.secret("auth_password"),
             auth_query: section.or("auth_query", AUTH_QUERY.to_owned()),
+            auth_database: section.optional("auth_database"),
+            hba: section.optional("hba_file").map(HbaSource::File).or(section.optional("hba").map(HbaSource::Lines)),
+            ident_file: section.optional("ident_file"),
         };
+        section.ensure(!(section.has("hba") && section.has("hba_file")), "hba", "hba_file is set too; keep only one");
+        section.ensure(
+            auth.ident_file.is_none() || section.has("hba_file") || section.has("hba"),
+            "ident_file",
+            "only an HBA rule can use a map; add hba_file",
+        );
         section.ensure(
             auth.method != AuthMethod::Scram || section.has("users_file") || section.has("auth_user"),
             "method",

@@ -7,11 +7,11 @@ mod signals;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-pub use auth::{Auth, AuthMethod};
+pub use auth::{Auth, AuthMethod, HbaSource};
 pub use route::{Bound, Mode, Route, RouteRule, Target};
 
 use super::read::Section;
-use super::{ByteSize, Glob, ListenerTls, ServerTls, Timeout, TlsMode};
+use super::{ByteSize, Glob, ListenerTls, ServerTls, Timeout};
 
 /// A cap of 0 is no cap.
 #[derive(Clone, Debug)]
@@ -52,7 +52,7 @@ impl Postgres {
             pin_on: section.or("pin_on", Vec::new()),
             auth: section.section("auth", Auth::read),
             tls: section.section("tls", ListenerTls::read_negotiated),
-            server_tls: section.section("server_tls", |tls| ServerTls::read(tls, TlsMode::Prefer)),
+            server_tls: section.section("server_tls", ServerTls::read_postgres),
             signals: section.section("signals", signals::read),
             routes: Vec::new(),
         };

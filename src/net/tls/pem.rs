@@ -30,7 +30,7 @@ pub enum TlsError {
     Key(PathBuf),
     #[error(
         "the key in {} does not belong to the first certificate in {}; \
-         give the matching pair, with the server's own certificate first",
+         give the matching pair, with riprap's own certificate first",
         key.display(), cert.display()
     )]
     Mismatch { cert: PathBuf, key: PathBuf },

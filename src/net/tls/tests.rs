@@ -56,7 +56,7 @@ impl Pki {
 
     fn listener(&self, cert: &str, key: &str) -> Result<TlsAcceptor, TlsError> {
         let (cert, key) = (Some(self.path(cert, "crt")), Some(self.path(key, "key")));
-        acceptor(&ListenerTls { require: false, cert, key }, ALPN)
+        acceptor(&ListenerTls { require: false, cert, key, ..ListenerTls::default() }, ALPN)
     }
 
     async fn connects(&self, server: &str, mode: TlsMode, ca: Option<&str>, host: &str) -> bool {
@@ -66,7 +66,7 @@ impl Pki {
 }
 
 fn client(mode: TlsMode, ca: Option<PathBuf>, alpn: &[u8]) -> TlsConnector {
-    connector(&ServerTls { mode, ca }, alpn).unwrap().unwrap()
+    connector(&ServerTls::new(mode, ca), alpn).unwrap().unwrap()
 }
 
 /// Gives the protocol agreed on.
@@ -79,7 +79,8 @@ async fn handshake(server: TlsAcceptor, client: TlsConnector, host: &str) -> io:
 
 #[tokio::test]
 async fn self_signed_listener_serves_clients_with_its_protocol_or_none() {
-    let server = acceptor(&ListenerTls { require: false, cert: None, key: None }, ALPN).unwrap();
+    let server =
+        acceptor(&ListenerTls { require: false, cert: None, key: None, ..ListenerTls::default() }, ALPN).unwrap();
     let offer = |alpn| handshake(server.clone(), client(Require, None, alpn), HOST);
     assert_eq!(offer(ALPN).await.unwrap().unwrap(), ALPN);
     assert_eq!(offer(b"").await.unwrap(), None);
@@ -88,7 +89,7 @@ async fn self_signed_listener_serves_clients_with_its_protocol_or_none() {
 
 #[tokio::test]
 async fn modes_check_what_libpq_checks() {
-    assert!(connector(&ServerTls { mode: Disable, ca: None }, ALPN).unwrap().is_none());
+    assert!(connector(&ServerTls::new(Disable, None), ALPN).unwrap().is_none());
     let pki = Pki::new();
     pki.self_sign("namesake", "root");
     pki.self_sign("own", HOST);

@@ -1,13 +1,14 @@
-//! Decides whether a server's certificate is good enough for the configured mode.
+//! Decides whether a certificate comes from a trusted authority, and whether a server's will do for the configured mode.
 
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme};
 
 use super::certificate::Certificate;
 use super::pem::{self, TlsError};
@@ -29,7 +30,7 @@ pub enum Trust {
 
 #[derive(Debug)]
 pub struct Authorities {
-    roots: RootCertStore,
+    roots: Arc<RootCertStore>,
     /// The `ca` file's certificates. The system's roots get none of the leniency that these do.
     listed: Vec<CertificateDer<'static>>,
 }
@@ -42,22 +43,43 @@ impl Authorities {
             if roots.is_empty() {
                 return Err(TlsError::NoSystemRoots);
             }
-            return Ok(Self { roots, listed: Vec::new() });
+            return Ok(Self { roots: roots.into(), listed: Vec::new() });
         };
         let listed = pem::certificates(path)?;
         for der in &listed {
             roots.add(der.clone()).map_err(|_| TlsError::Certificate(path.into()))?;
         }
-        Ok(Self { roots, listed })
+        Ok(Self { roots: roots.into(), listed })
+    }
+
+    pub fn subjects(&self) -> Vec<DistinguishedName> {
+        self.roots.subjects()
+    }
+
+    pub fn check_client(
+        &self,
+        der: &CertificateDer,
+        intermediates: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        self.check_leniently(der, now).unwrap_or_else(|| {
+            let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), provider().into()).build();
+            let verifier = verifier.map_err(|error| Error::General(error.to_string()))?;
+            verifier.verify_client_cert(der, intermediates, now).map(drop)
+        })
     }
 
     fn check_chain(&self, der: &CertificateDer, intermediates: &[CertificateDer], now: UnixTime) -> Result<(), Error> {
-        let leaf = Certificate::parse(der)?;
-        if self.listed.contains(der) || (leaf.is_version_1() && self.issued_directly(&leaf)) {
-            return leaf.check_dates(now);
-        }
-        let leaf = der.try_into()?;
-        verify_server_cert_signed_by_trust_anchor(&leaf, &self.roots, intermediates, now, ALGORITHMS.all)
+        self.check_leniently(der, now).unwrap_or_else(|| {
+            verify_server_cert_signed_by_trust_anchor(&der.try_into()?, &self.roots, intermediates, now, ALGORITHMS.all)
+        })
+    }
+
+    /// The verdict on a certificate that OpenSSL takes and rustls does not, if `der` is one.
+    fn check_leniently(&self, der: &CertificateDer, now: UnixTime) -> Option<Result<(), Error>> {
+        let leaf = Certificate::parse(der).ok()?;
+        (self.listed.contains(der) || (leaf.is_version_1() && self.issued_directly(&leaf)))
+            .then(|| leaf.check_dates(now))
     }
 
     fn check_name(&self, der: &CertificateDer<'_>, server: &ServerName<'_>) -> Result<(), Error> {
@@ -103,13 +125,7 @@ impl ServerCertVerifier for Trust {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let leaf = Certificate::parse(leaf)?;
-        let mut offered = ALGORITHMS.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
-        if offered.any(|(_, algorithms)| leaf.signed(message, signed.signature(), algorithms)) {
-            Ok(HandshakeSignatureValid::assertion())
-        } else {
-            Err(CertificateError::BadSignature.into())
-        }
+        check_tls12_signature(message, leaf, signed)
     }
 
     fn verify_tls13_signature(
@@ -118,11 +134,38 @@ impl ServerCertVerifier for Trust {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let leaf = Certificate::parse(leaf)?;
-        verify_tls13_signature_with_raw_key(message, &leaf.public_key(), signed, &ALGORITHMS)
+        check_tls13_signature(message, leaf, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        ALGORITHMS.supported_schemes()
+        schemes()
     }
+}
+
+/// rustls's own checks refuse version 1 certificates.
+pub fn check_tls12_signature(
+    message: &[u8],
+    leaf: &CertificateDer<'_>,
+    signed: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    let leaf = Certificate::parse(leaf)?;
+    let mut offered = ALGORITHMS.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+    if offered.any(|(_, algorithms)| leaf.signed(message, signed.signature(), algorithms)) {
+        Ok(HandshakeSignatureValid::assertion())
+    } else {
+        Err(CertificateError::BadSignature.into())
+    }
+}
+
+pub fn check_tls13_signature(
+    message: &[u8],
+    leaf: &CertificateDer<'_>,
+    signed: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    let leaf = Certificate::parse(leaf)?;
+    verify_tls13_signature_with_raw_key(message, &leaf.public_key(), signed, &ALGORITHMS)
+}
+
+pub fn schemes() -> Vec<SignatureScheme> {
+    ALGORITHMS.supported_schemes()
 }

@@ -1,10 +1,11 @@
-//! What riprap logs in to a server with.
+//! What riprap logs in to a server with, and what it checks a password against.
 
 use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use super::scram::Keys;
+use super::Md5Hash;
+use super::scram::{Keys, Verifier};
 
 #[derive(Clone)]
 pub enum Credential {
@@ -12,6 +13,30 @@ pub enum Credential {
     Password(Zeroizing<Vec<u8>>),
     /// What a client's SCRAM proof revealed.
     Keys(Keys),
+    Md5(Md5Hash),
+}
+
+/// A password as `pg_authid` stores it.
+#[derive(Clone)]
+pub enum PasswordHash {
+    Scram(Verifier),
+    Md5(Md5Hash),
+}
+
+/// What a server checked before it accepted a login.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ServerCheck {
+    #[default]
+    Password,
+    /// No password, but perhaps riprap's own certificate or system user, which say nothing about the client.
+    Riprap,
+    Nothing,
+}
+
+impl PasswordHash {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        Verifier::parse(text).map(Self::Scram).or_else(|| Md5Hash::parse(text).map(Self::Md5))
+    }
 }
 
 impl Credential {
@@ -26,6 +51,7 @@ impl PartialEq for Credential {
             (Self::None, Self::None) => true,
             (Self::Password(one), Self::Password(other)) => one.ct_eq(other).into(),
             (Self::Keys(one), Self::Keys(other)) => one == other,
+            (Self::Md5(one), Self::Md5(other)) => one == other,
             _ => false,
         }
     }

@@ -1,7 +1,11 @@
 //! Who may log in, and how riprap proves it to the server.
 
 mod credential;
+pub mod hba;
+mod md5;
 pub mod scram;
+mod text_file;
 pub mod users_file;
 
-pub use credential::{Credential, random};
+pub use credential::{Credential, PasswordHash, ServerCheck, random};
+pub use md5::Md5Hash;

@@ -3,21 +3,27 @@
 //! A line is `"user" "secret"`, with `""` for a quote inside either and anything after them
 //! ignored. A line that starts with `;` or `#` is a comment. A user's last line wins.
 
-use std::collections::HashMap;
-use std::fs;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use zeroize::Zeroizing;
 
 use super::scram::{Verifier, salt_for};
+use super::{Credential, PasswordHash, text_file};
 
 /// It has no `Debug`, so that no password can be printed.
-pub struct UsersFile(HashMap<Vec<u8>, Entry>);
+#[derive(Default)]
+pub struct UsersFile {
+    entries: HashMap<Vec<u8>, Entry>,
+    warnings: Vec<String>,
+}
 
-pub struct Entry {
-    pub verifier: Verifier,
-    /// Known only where the file gives it in plain text.
-    pub password: Option<Zeroizing<Vec<u8>>>,
+struct Entry {
+    line: usize,
+    /// `None` for an empty password, which as in Postgres no password matches.
+    hash: Option<PasswordHash>,
+    /// A SCRAM verifier gives none.
+    credential: Credential,
 }
 
 /// What is wrong with a line. None quotes it, since any part of a broken line may be a secret.
@@ -27,11 +33,6 @@ enum Fault {
     Syntax,
     #[error("the line holds zero bytes, as UTF-16 does; save the file as UTF-8")]
     NotText,
-    #[error(
-        "an md5 hash cannot check a SCRAM login; set the password again with \
-         password_encryption = 'scram-sha-256' and copy the new value from pg_authid"
-    )]
-    Md5,
     #[error("the SCRAM verifier is damaged; copy it again, whole, from pg_authid.rolpassword")]
     Verifier,
 }
@@ -39,21 +40,39 @@ enum Fault {
 impl UsersFile {
     pub fn load(path: &Path) -> Result<Self, String> {
         let unreadable = |cause| format!("cannot read the users file {}: {cause}; check `users_file`", path.display());
-        let text = Zeroizing::new(fs::read(path).map_err(unreadable)?);
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-        let lines = text.split(|&byte| byte == b'\n').flat_map(|line| line.trim_ascii().split(|&byte| byte == b'\r'));
-        let mut file = Self(HashMap::new());
-        for (number, line) in (1..).zip(lines) {
-            file.add(line.trim_ascii()).map_err(|fault| format!("{}, line {number}: {fault}", path.display()))?;
+        let (text, mut file) = (text_file::read(path).map_err(unreadable)?, Self::default());
+        for (number, line) in text_file::lines(&text) {
+            file.add(number, line.trim_ascii())
+                .map_err(|fault| format!("{}, line {number}: {fault}", path.display()))?;
         }
+        let md5 = file.entries.iter().filter(|(_, entry)| matches!(entry.hash, Some(PasswordHash::Md5(_))));
+        let md5 = BTreeMap::from_iter(md5.map(|(user, entry)| (entry.line, String::from_utf8_lossy(user))));
+        let warning = |(line, user)| {
+            format!(
+                "{}, line {line}: the user {user:?} has only an MD5 hash, which works only while the server has the same \
+                 hash; set the password again with password_encryption = 'scram-sha-256', and copy it from pg_authid",
+                path.display()
+            )
+        };
+        file.warnings = md5.into_iter().map(warning).collect();
         Ok(file)
     }
 
-    pub fn get(&self, user: &[u8]) -> Option<&Entry> {
-        self.0.get(user)
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
-    fn add(&mut self, mut line: &[u8]) -> Result<(), Fault> {
+    /// `None` if the file lacks the user, and `Some(None)` if its password is empty.
+    pub fn hash(&self, user: &[u8]) -> Option<Option<&PasswordHash>> {
+        self.entries.get(user).map(|entry| entry.hash.as_ref())
+    }
+
+    /// What the file gives riprap to log in to a server with, as `user`.
+    pub fn credential(&self, user: &[u8]) -> Credential {
+        self.entries.get(user).map_or(Credential::None, |entry| entry.credential.clone())
+    }
+
+    fn add(&mut self, number: usize, mut line: &[u8]) -> Result<(), Fault> {
         if line.contains(&0) {
             return Err(Fault::NotText);
         }
@@ -61,35 +80,28 @@ impl UsersFile {
             return Ok(());
         }
         let user = take_quoted(&mut line).ok_or(Fault::Syntax)?.to_vec();
+        // PgBouncer skips whatever stands between the two.
+        while let [b' ' | b'\t' | b',' | b':' | b'=', rest @ ..] = line {
+            line = rest;
+        }
         let secret = take_quoted(&mut line).ok_or(Fault::Syntax)?;
         // Otherwise `"pass"word"`, with its quote not doubled, would be read as `pass`.
-        if line.first().is_some_and(|next| !b" \t;#".contains(next)) {
+        if line.first().is_some_and(|next| !b" \t,;#".contains(next)) {
             return Err(Fault::Syntax);
         }
-        if secret.is_empty() {
-            // A role without a password, which as in Postgres no password lets in.
-            self.0.remove(&user);
-        } else {
-            let entry = Entry::new(&user, secret)?;
-            self.0.insert(user, entry);
-        }
+        let (hash, credential) = match PasswordHash::parse(&secret) {
+            Some(PasswordHash::Md5(hash)) => (Some(PasswordHash::Md5(hash.clone())), Credential::Md5(hash)),
+            Some(verifier) => (Some(verifier), Credential::None),
+            None if secret.is_empty() => (None, Credential::None),
+            None if secret.starts_with(Verifier::PREFIX) => return Err(Fault::Verifier),
+            None => {
+                // Anyone can ask for the salt, so it must not depend on the password.
+                let verifier = Verifier::from_password(&secret, &salt_for(&user, b""));
+                (Some(PasswordHash::Scram(verifier)), Credential::Password(secret))
+            }
+        };
+        self.entries.insert(user, Entry { line: number, hash, credential });
         Ok(())
-    }
-}
-
-impl Entry {
-    fn new(user: &[u8], secret: Zeroizing<Vec<u8>>) -> Result<Self, Fault> {
-        if secret.starts_with(Verifier::PREFIX) {
-            let verifier = Verifier::parse(&secret).ok_or(Fault::Verifier)?;
-            return Ok(Self { verifier, password: None });
-        }
-        let is_md5 = |hash: &[u8]| hash.len() == 32 && hash.iter().all(u8::is_ascii_hexdigit);
-        if secret.strip_prefix(b"md5").is_some_and(is_md5) {
-            return Err(Fault::Md5);
-        }
-        // Anyone can ask for the salt, so it must not depend on the password.
-        let verifier = Verifier::from_password(&secret, &salt_for(user, b""));
-        Ok(Self { verifier, password: Some(secret) })
     }
 }
 
@@ -114,6 +126,8 @@ fn take_quoted(line: &mut &[u8]) -> Option<Zeroizing<Vec<u8>>> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     const VERIFIER: &str = "SCRAM-SHA-256$4096:W22ZaJ0SNY7soEsUEjb6gQ==$\
@@ -125,8 +139,14 @@ mod tests {
         UsersFile::load(file.path()).unwrap()
     }
 
-    fn password<'a>(file: &'a UsersFile, user: &str) -> Option<&'a [u8]> {
-        Some(file.get(user.as_bytes())?.password.as_ref()?)
+    fn password(file: &UsersFile, user: &str) -> Option<Vec<u8>> {
+        let Credential::Password(password) = file.credential(user.as_bytes()) else { return None };
+        Some(password.to_vec())
+    }
+
+    fn verifier(file: &UsersFile, user: &[u8]) -> Verifier {
+        let Some(Some(PasswordHash::Scram(verifier))) = file.hash(user) else { panic!("no verifier") };
+        verifier.clone()
     }
 
     #[test]
@@ -138,6 +158,7 @@ mod tests {
             r#"  "o""brien"	"a ""b"" ;c" "" and the rest"#,
             &format!(r#""hashed" "{VERIFIER}""#),
             r#""none" """#,
+            r#""exported","pw","""#,
             r#""app" "md5 is only a prefix""#,
         ];
         for (mark, newline) in [("", "\n"), ("\u{feff}", "\r\n"), ("", "\r")] {
@@ -145,16 +166,27 @@ mod tests {
             assert_eq!(password(&file, "app").unwrap(), b"md5 is only a prefix");
             assert_eq!(password(&file, "o\"brien").unwrap(), br#"a "b" ;c"#);
             assert_eq!(password(&file, "hashed"), None);
-            let verifier = Verifier::parse(VERIFIER.as_bytes()).unwrap();
-            assert_eq!(file.get(b"hashed").unwrap().verifier, verifier);
-            assert!(file.get(b"gone").is_none() && file.get(b"none").is_none());
+            assert_eq!(password(&file, "exported").unwrap(), b"pw");
+            assert_eq!(verifier(&file, b"hashed"), Verifier::parse(VERIFIER.as_bytes()).unwrap());
+            assert!(matches!((file.hash(b"gone"), file.hash(b"none")), (None, Some(None))));
+            assert!(file.warnings().is_empty());
         }
+    }
+
+    #[test]
+    fn an_md5_line_gets_a_warning_without_its_hash() {
+        let md5 = "md545f2603610af569b6155c45067268c6b";
+        let file = parse(&format!("\"renewed\" \"{md5}\"\n\"admin\" \"{md5}\"\n\"renewed\" \"pw\""));
+        let [warning] = file.warnings() else { panic!("{:?}", file.warnings()) };
+        assert!(warning.contains(r#"line 2: the user "admin""#) && !warning.contains(md5), "{warning}");
+        let Credential::Md5(hash) = file.credential(b"admin") else { panic!("no hash") };
+        let answer = postgres_protocol::authentication::md5_hash(b"admin", b"1234", *b"salt") + "\0";
+        assert!(hash.is_answered_by(b"salt", answer.as_bytes()) && !hash.is_answered_by(b"else", answer.as_bytes()));
     }
 
     #[test]
     fn replicas_agree_on_a_plain_passwords_verifier() {
         let (one, other) = (parse(r#""a" "pw""#), parse("\"b\" \"pw\"\n\"a\" \"pw\""));
-        let verifier = |file: &UsersFile, user| file.get(user).unwrap().verifier.clone();
         assert_eq!(verifier(&one, b"a"), verifier(&other, b"a"));
         assert_ne!(verifier(&one, b"a"), verifier(&other, b"b"));
     }
@@ -167,7 +199,6 @@ mod tests {
             (r#""app" "hunter2"#, Fault::Syntax),
             (r#""app" "hunter2"x""#, Fault::Syntax),
             ("\"\0a\0", Fault::NotText),
-            (r#""app" "md545f2603610af569b6155c45067268c6b""#, Fault::Md5),
             (r#""app" "SCRAM-SHA-256$4096:hunter2""#, Fault::Verifier),
         ];
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -4,17 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::access::AccessCheck;
+use super::authenticator::{Authenticator, Request};
 use super::console::{ConsoleClient, ConsolePermit};
 use super::driver::Driver;
-use super::password::{AuthExchange, Proved};
+use super::password::AuthExchange;
 use super::registry::ClientPermit;
 use super::shared::{Prepared, Shared};
-use super::{replication, signaller, startup, verifier, waiting};
-use crate::config::{AuthMethod, Secret};
+use super::{replication, signaller, startup};
 use crate::net::{Buffer, ClientAddress, Mailbox, PendingLogin, Socket};
-use crate::postgres::auth::Credential;
 use crate::postgres::memory::{Account, Reservation, Use};
-use crate::postgres::pool::{Admission, Admitted, LoginCheck, Pool, PoolKey};
+use crate::postgres::pool::{Admitted, PoolKey};
 use crate::postgres::session::{Location, LoginInfo, Session, Settings};
 use crate::postgres::signal::{Codes, Fault, Signal};
 use crate::postgres::wire::backend::{Status, auth, authentication};
@@ -35,7 +35,7 @@ pub(super) async fn log_in(
     let (prepared, began) = (shared.control().prepared, Instant::now());
     let timeout = prepared.settings.base.connect_timeout.get();
     let timeout = timeout.map_or(MAX_STEP_TIMEOUT, |it| it.clamp(MIN_STEP_TIMEOUT, MAX_STEP_TIMEOUT));
-    let opened = pending.wait(timeout, startup::open(socket, &prepared.acceptor)).await;
+    let opened = pending.wait(timeout, startup::open(socket, prepared.tls.as_ref())).await;
     let opened = opened.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
     let (stream, packet) =
         opened.inspect_err(|error| tracing::debug!(%address, %error, "a connection ended before it began")).ok()?;
@@ -127,33 +127,16 @@ struct Login<'a> {
     exchange: AuthExchange,
 }
 
-/// A reload may replace `pool` while the login waits.
-struct Request {
-    startup: Startup,
-    settings: Settings,
-    pool: Arc<Pool>,
-}
-
 #[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Outcome {
     Client(Request, ClientPermit, Admitted),
     Console(ConsolePermit),
 }
 
-/// What a client that may mean the console has answered.
-enum Answer {
-    Token(Secret),
-    /// Another password, or why it cannot be used.
-    Password(Result<Credential, Fault>),
-}
-
 impl Login<'_> {
     async fn authenticate(&mut self, startup: Startup) -> Result<Outcome, Fault> {
         let config = &self.prepared.settings;
         startup.negotiate(&mut self.exchange.out);
-        if config.tls.require && !self.exchange.is_tls() && !self.exchange.socket().is_unix() {
-            return Err(unauthorized("riprap requires TLS here", "Connect with sslmode=require."));
-        }
         let mut packet = Buffer::default();
         startup.write(&mut packet);
         if packet.len() > MAX_PACKET - 4 {
@@ -166,111 +149,25 @@ impl Login<'_> {
             return Err(Signal::out_of_descriptors().into());
         }
         let key = PoolKey { user: startup.user.clone(), database: startup.database.clone(), is_for_auth: false };
-        let given = match self.ask_for_token(&key).await? {
-            Some(Answer::Token(token)) => {
-                return Ok(Outcome::Console(ConsolePermit::new(self.shared, &startup, token)?));
-            }
-            Some(Answer::Password(given)) => Some(given),
-            None => None,
-        };
+        let (shared, prepared, address) = (self.shared, self.prepared, self.address);
+        let access =
+            AccessCheck::new(shared, prepared, self.exchange.stream.get_ref(), address, &startup).run().await?;
+        let mut authenticator = Authenticator::new(shared, prepared, address, &mut self.exchange, access);
+        if let Some(token) = authenticator.ask_for_token(&key).await? {
+            return Ok(Outcome::Console(ConsolePermit::new(shared, &startup, token)?));
+        }
         if self.shared.registry.is_full(config.max_clients) {
             return Err(Signal::too_many_clients().into());
         }
 
         let pool = self.shared.clusters.pool(&key);
-        let _ = self.exchange.socket().retune(pool.route.keepalive.get());
         let mut request = Request { settings, startup, pool };
-        let admitted = match (config.auth.method, given) {
-            (AuthMethod::Passthrough, given) => self.pass_through(&mut request, given).await?,
-            (AuthMethod::Scram, Some(given)) => self.admit(&mut request, &given?).await?,
-            (AuthMethod::Scram, None) => self.scram(&mut request).await?,
-        };
+        let admitted = authenticator.run(&mut request).await?;
         let startup = &request.startup;
-        let admitted = admitted.ok_or_else(|| Notice::wrong_password(&startup.user))?;
         // Register only now, so that clients that never log in do not count against `max_clients`.
         let permit = self.shared.registry.register(config.max_clients, startup.replication.is_some());
         let permit = permit.await.ok_or_else(Signal::too_many_clients)?;
         tracing::debug!(address = %self.address, pid = permit.key.pid, user = &*text(&startup.user), "logged a client in");
         Ok(Outcome::Client(request, permit, admitted))
     }
-
-    /// Asks a client that may mean the console for its password before any server is asked, since only the password
-    /// tells the console from a database of its name.
-    async fn ask_for_token(&mut self, key: &PoolKey) -> Result<Option<Answer>, Fault> {
-        let Some(token) = self.shared.console.token_for(&key.database) else { return Ok(None) };
-        Ok(Some(match self.prepared.settings.auth.method {
-            AuthMethod::Passthrough if !self.may_send_cleartext() => return Ok(None),
-            AuthMethod::Passthrough => match self.exchange.password().await {
-                Ok(Credential::Password(password)) if token.is(&password) => Answer::Token(token),
-                // An empty password will do for a server that asks for none.
-                Err(Fault::Plain(error)) if error.code() == SqlState::INVALID_PASSWORD => {
-                    Answer::Password(Err(error.into()))
-                }
-                outcome => Answer::Password(Ok(outcome?)),
-            },
-            AuthMethod::Scram => {
-                let pool = self.shared.clusters.pool(key);
-                let (verifier, password) = verifier::find_soon(self.shared, self.prepared, &pool).await;
-                match (self.exchange.scram(&key.user, verifier.clone(), Some(token)).await, password) {
-                    (Ok(Proved::Token(token)), _) => Answer::Token(token),
-                    (_, Err(fault)) | (Err(fault), _) => return Err(fault),
-                    (Ok(Proved::Password(keys)), Ok(password)) => {
-                        *pool.account.verifier.lock() = Some(verifier);
-                        Answer::Password(Ok(password.unwrap_or(Credential::Keys(keys))))
-                    }
-                }
-            }
-        }))
-    }
-
-    fn may_send_cleartext(&self) -> bool {
-        self.exchange.is_tls() || self.address.is_local() || self.prepared.settings.auth.allow_cleartext
-    }
-
-    async fn admit(&self, request: &mut Request, offered: &Credential) -> Admission {
-        let (startup, settings) = (&request.startup, &request.settings);
-        let admit = |pool| LoginCheck::new(pool, startup, settings, offered).run();
-        waiting::run(self.shared, self.exchange.socket(), &mut request.pool, admit).await?
-    }
-
-    async fn pass_through(&mut self, request: &mut Request, given: Option<Result<Credential, Fault>>) -> Admission {
-        let config = &self.prepared.settings;
-        let mut outcome = self.admit(request, &Credential::None).await?;
-        if outcome.is_none() {
-            if !self.may_send_cleartext() {
-                return Err(unauthorized(
-                    "riprap does not take a password in clear text from another host without TLS",
-                    "Connect with TLS (sslmode=require), or set postgres.auth.method to \"scram\", \
-                     or, on a network that you trust, set postgres.auth.allow_cleartext.",
-                ));
-            }
-            let password = if let Some(given) = given { given? } else { self.exchange.password().await? };
-            outcome = self.admit(request, &password).await?;
-        }
-        let is_trusted = outcome.as_ref().is_some_and(|admitted| admitted.trusted);
-        if is_trusted && !(config.listen.ip().to_canonical().is_loopback() || config.auth.allow_trust) {
-            return Err(unauthorized(
-                "the server asks riprap for no password, so riprap cannot tell who is connecting",
-                "Have pg_hba.conf ask riprap's address for a password, or have riprap listen on loopback alone, \
-                 or set postgres.auth.allow_trust to let anyone in.",
-            ));
-        }
-        Ok(outcome)
-    }
-
-    async fn scram(&mut self, request: &mut Request) -> Admission {
-        let Request { startup, pool, .. } = request;
-        let look_up = |pool| verifier::find(self.shared, self.prepared, pool);
-        let (verifier, password) = waiting::run(self.shared, self.exchange.socket(), pool, look_up).await??;
-        let Proved::Password(keys) = self.exchange.scram(&startup.user, verifier.clone(), None).await? else {
-            return Ok(None);
-        };
-        *pool.account.verifier.lock() = Some(verifier);
-        self.admit(request, &password.unwrap_or(Credential::Keys(keys))).await
-    }
-}
-
-/// The advice goes in the message, because at login many drivers show no hint.
-fn unauthorized(message: &str, advice: &str) -> Fault {
-    Notice::fatal(SqlState::INVALID_AUTHORIZATION, format!("{message}. {advice}")).into()
 }

@@ -1,11 +1,15 @@
 //! A client's connection, from its first byte to its last.
 
+mod access;
+mod auth_user;
+mod authenticator;
 mod console;
 mod driver;
 mod login;
 mod password;
 mod registry;
 mod replication;
+mod roles;
 mod shared;
 mod signaller;
 mod startup;

@@ -8,9 +8,9 @@ use zeroize::Zeroizing;
 
 use super::startup::LoginStream;
 use crate::config::Secret;
-use crate::net::{Buffer, PendingLogin, Socket};
-use crate::postgres::auth::scram::{Challenge, Keys, ScramError, Verifier};
-use crate::postgres::auth::{Credential, random};
+use crate::net::{Buffer, PendingLogin, Socket, tls};
+use crate::postgres::auth::scram::{Challenge, Choice, ScramError, Verifier};
+use crate::postgres::auth::{Credential, Md5Hash, random};
 use crate::postgres::memory::Reservation;
 use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::wire::backend::{auth, authentication};
@@ -21,7 +21,8 @@ use crate::postgres::wire::{HEADER, Notice, Reader, SqlState, measure};
 const MAX_ANSWER: usize = 65_535;
 
 pub(super) enum Proved {
-    Password(Keys),
+    /// With what riprap can now log in to a server.
+    Password(Credential),
     Token(Secret),
 }
 
@@ -57,18 +58,45 @@ impl AuthExchange {
         }
     }
 
-    /// Has the client prove the password of `verifier`, or else the console's `token`.
-    pub async fn scram(&mut self, user: &[u8], verifier: Verifier, token: Option<Secret>) -> Result<Proved, Fault> {
+    /// Has the client prove the password of `hash`, or else the console's `token`.
+    pub async fn md5(&mut self, user: &[u8], hash: Md5Hash, token: Option<Secret>) -> Result<Proved, Fault> {
+        let salt: [u8; 4] = random();
+        let answer = self.ask(auth::MD5, &salt).await?;
+        let is_token =
+            |token: &Secret| Md5Hash::new(user, token.expose().trim().as_bytes()).is_answered_by(&salt, &answer);
+        match token.filter(is_token) {
+            Some(token) => Ok(Proved::Token(token)),
+            None if hash.is_answered_by(&salt, &answer) => Ok(Proved::Password(Credential::Md5(hash))),
+            None => Err(Notice::wrong_password(user).into()),
+        }
+    }
+
+    /// As [`Self::md5`]. `tls` is what took this client's handshake, if it made one.
+    pub async fn scram(
+        &mut self,
+        user: &[u8],
+        verifier: Verifier,
+        tls: Option<&tls::Listener>,
+        token: Option<Secret>,
+    ) -> Result<Proved, Fault> {
         let failure = |error| match error {
             ScramError::WrongPassword => Notice::wrong_password(user),
             ScramError::Malformed(_) => Notice::violation(error.to_string()),
+            ScramError::Downgraded | ScramError::OtherChannel => {
+                Notice::fatal(SqlState::INVALID_AUTHORIZATION, error.to_string())
+            }
         };
-        let answer = self.ask(auth::SASL, &[auth::SCRAM, b"\0\0"].concat()).await?;
+        let end_point = tls.filter(|_| self.is_tls()).and_then(tls::Listener::end_point);
+        let plus = end_point.map_or(Vec::new(), |_| [auth::SCRAM_PLUS, b"\0"].concat());
+        let answer = self.ask(auth::SASL, &[&plus, auth::SCRAM, b"\0\0"].concat()).await?;
         let mut answer = Reader(&answer);
-        let (Some(auth::SCRAM), Some(Some(first))) = (answer.string(), answer.value()) else {
-            return Err(Notice::violation("client selected an invalid SASL authentication mechanism").into());
+        let (choice, first) = match (answer.string(), answer.value(), end_point) {
+            (Some(auth::SCRAM_PLUS), Some(Some(first)), Some(hash)) => (Choice::Bound(hash), first),
+            (Some(auth::SCRAM), Some(Some(first)), Some(_)) => (Choice::Declined, first),
+            (Some(auth::SCRAM), Some(Some(first)), None) => (Choice::NotOffered, first),
+            _ => return Err(Notice::violation("client selected an invalid SASL authentication mechanism").into()),
         };
-        let (challenge, server_first) = Challenge::new(verifier, first, random()).map_err(failure)?;
+        let (challenge, server_first) = Challenge::new(verifier, choice, first, random()).map_err(failure)?;
         let proof = self.ask(auth::SASL_CONTINUE, &server_first).await?;
         if let Some(token) = token
             && let Some(signature) = verify_token(challenge.clone(), &proof, token.clone()).await
@@ -78,7 +106,7 @@ impl AuthExchange {
         }
         let (keys, signature) = challenge.verify(&proof).map_err(failure)?;
         authentication(&mut self.out, auth::SASL_FINAL, &signature);
-        Ok(Proved::Password(keys))
+        Ok(Proved::Password(Credential::Keys(keys)))
     }
 
     async fn ask(&mut self, step: i32, data: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 
 use super::console::ConsoleGate;
 use super::registry::ClientRegistry;
-use crate::config::{self, TlsMode};
+use crate::config;
 use crate::health::peers::Peers;
 use crate::health::{Health, Paused, Problem};
 use crate::net::{ClientAddress, tls};
+use crate::postgres::auth::hba::Hba;
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
 use crate::postgres::cluster::Dialler;
@@ -56,8 +56,10 @@ pub struct Control {
 /// One version of the settings, with the contents of the files that they name. Applying it cannot fail.
 pub struct Prepared {
     pub settings: Arc<config::Postgres>,
-    pub acceptor: TlsAcceptor,
-    pub users: Option<UsersFile>,
+    /// `None` if TLS is not offered.
+    pub tls: Option<tls::Listener>,
+    pub users: UsersFile,
+    pub hba: Option<Hba>,
     pub dialler: Arc<Dialler>,
 }
 
@@ -74,11 +76,11 @@ pub type SetupError = Box<dyn std::error::Error + Send + Sync>;
 impl Prepared {
     /// Reads the files that the settings name, and changes nothing.
     pub fn new(settings: &config::Postgres) -> Result<Self, SetupError> {
-        let acceptor = tls::acceptor(&settings.tls, ALPN)?;
-        let allows_plain = matches!(settings.server_tls.mode, TlsMode::Disable | TlsMode::Prefer);
-        let dialler = Dialler::new(tls::connector(&settings.server_tls, ALPN)?, allows_plain);
-        let users = settings.auth.users_file.as_deref().map(UsersFile::load).transpose()?;
-        Ok(Self { settings: Arc::new(settings.clone()), acceptor, users, dialler: Arc::new(dialler) })
+        let tls = (!settings.tls.is_disabled).then(|| tls::Listener::new(&settings.tls, ALPN)).transpose()?;
+        let dialler = Dialler::new(tls::connector(&settings.server_tls, ALPN)?, settings.server_tls.clone());
+        let users = settings.auth.users_file.as_deref().map(UsersFile::load).transpose()?.unwrap_or_default();
+        let hba = Hba::configured(settings)?;
+        Ok(Self { settings: Arc::new(settings.clone()), tls, users, hba, dialler: Arc::new(dialler) })
     }
 
     pub fn max_memory(&self) -> usize {

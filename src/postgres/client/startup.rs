@@ -3,9 +3,8 @@
 use std::io;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio_rustls::TlsAcceptor;
 
-use crate::net::{Socket, Stream};
+use crate::net::{Socket, Stream, tls};
 use crate::postgres::wire::Notice;
 use crate::postgres::wire::startup::{ALPN, MAX_PACKET, Packet, TLS_HANDSHAKE};
 
@@ -16,13 +15,18 @@ const READ_AHEAD: usize = 1024;
 pub(super) type LoginStream = BufReader<Stream>;
 
 /// Reads up to a startup or cancel packet. The inner error is to be sent to the client.
-pub(super) async fn open(socket: Socket, tls: &TlsAcceptor) -> io::Result<(LoginStream, Result<Packet, Notice>)> {
+pub(super) async fn open(
+    socket: Socket,
+    tls: Option<&tls::Listener>,
+) -> io::Result<(LoginStream, Result<Packet, Notice>)> {
     let buffered = |stream| BufReader::with_capacity(READ_AHEAD, stream);
     let mut first = [0];
     if socket.peek(&mut first).await? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    let mut client = if first == [TLS_HANDSHAKE] && !socket.is_unix() {
+    // As in Postgres, a Unix socket has no TLS.
+    let tls = tls.filter(|_| !socket.is_unix()).map(tls::Listener::acceptor);
+    let mut client = if let (Some(tls), [TLS_HANDSHAKE]) = (tls, first) {
         let stream = tls.accept(socket).await?;
         if stream.get_ref().1.alpn_protocol() != Some(ALPN) {
             let error = Notice::violation("a direct TLS connection must ask for \"postgresql\" through ALPN");
@@ -35,25 +39,21 @@ pub(super) async fn open(socket: Socket, tls: &TlsAcceptor) -> io::Result<(Login
     let (mut has_declined_tls, mut has_declined_gss) = (false, false);
     loop {
         let packet = read_packet(&mut client).await;
-        match packet {
-            _ if client.get_ref().is_tls() => return Ok((client, packet)),
-            // As in Postgres, a Unix socket has no TLS.
-            Ok(Packet::Ssl) if client.get_ref().socket().is_unix() => {
-                if std::mem::replace(&mut has_declined_tls, true) {
-                    return Ok((client, packet));
-                }
-                client.write_all(b"N").await?;
+        match (packet, tls) {
+            (packet, _) if client.get_ref().is_tls() => return Ok((client, packet)),
+            (Ok(Packet::Ssl), None) if !std::mem::replace(&mut has_declined_tls, true) => {
+                client.write_all(b"N").await?
             }
             // An attacker on the path could have injected these bytes, so they must not pass as encrypted.
-            Ok(Packet::Ssl) if !client.buffer().is_empty() => {
+            (Ok(Packet::Ssl), Some(_)) if !client.buffer().is_empty() => {
                 return Ok((client, Err(Notice::violation("unencrypted bytes came behind the request for TLS"))));
             }
-            Ok(Packet::Ssl) => {
+            (Ok(Packet::Ssl), Some(tls)) => {
                 client.write_all(b"S").await?;
                 client = buffered(client.into_inner().accept_tls(tls).await?);
             }
-            Ok(Packet::Gss) if !std::mem::replace(&mut has_declined_gss, true) => client.write_all(b"N").await?,
-            packet => return Ok((client, packet)),
+            (Ok(Packet::Gss), _) if !std::mem::replace(&mut has_declined_gss, true) => client.write_all(b"N").await?,
+            (packet, _) => return Ok((client, packet)),
         }
     }
 }

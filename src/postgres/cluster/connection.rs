@@ -11,6 +11,7 @@ use super::profile::Profile;
 use super::sockets::SocketHandle;
 use crate::config::Address;
 use crate::net::{Buffer, ServerAddress, Stream};
+use crate::postgres::auth::ServerCheck;
 use crate::postgres::session::Reported;
 use crate::postgres::wire::backend::{self, CancelKey, DATA_ROW, ERROR, READY, Row};
 use crate::postgres::wire::{Frame, Notice, SqlState, frontend};
@@ -25,8 +26,7 @@ pub struct Connection {
     pub peer: Peer,
     pub key: CancelKey,
     pub reported: Reported,
-    /// The server asked for no password.
-    pub trusted: bool,
+    pub check: ServerCheck,
     pub identity: Identity,
     /// `None` for a replication connection, and behind another proxy that gives out process ids of its own.
     pub process: Option<Process>,

@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, DialError, Peer};
 use super::handshake::{self, Login, Needs};
-use crate::config::Address;
+use crate::config::{Address, ChannelBinding, ServerTls, TlsMode};
 use crate::net::{Buffer, ServerAddress, Socket, Stream};
 use crate::postgres::wire::backend::CancelKey;
 use crate::postgres::wire::{SqlState, startup};
@@ -26,8 +26,7 @@ type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<ServerAddress>>> + Send
 
 pub struct Dialler {
     tls: Option<TlsConnector>,
-    /// Whether a server without TLS will do.
-    allows_plain: bool,
+    settings: ServerTls,
     resolve: Box<dyn Fn(Address) -> Lookup + Send + Sync>,
 }
 
@@ -39,13 +38,21 @@ pub(super) struct Opened {
 }
 
 impl Dialler {
-    pub fn new(tls: Option<TlsConnector>, allows_plain: bool) -> Self {
-        Self { tls, allows_plain, resolve: Box::new(|server| Box::pin(ServerAddress::resolve(server))) }
+    pub fn new(tls: Option<TlsConnector>, settings: ServerTls) -> Self {
+        Self { tls, settings, resolve: Box::new(|server| Box::pin(ServerAddress::resolve(server))) }
     }
 
     #[cfg(test)]
     pub(super) fn resolving(resolve: impl Fn() -> Vec<ServerAddress> + Send + Sync + 'static) -> Self {
-        Self { resolve: Box::new(move |_| Box::pin(std::future::ready(Ok(resolve())))), ..Self::new(None, true) }
+        Self {
+            resolve: Box::new(move |_| Box::pin(std::future::ready(Ok(resolve())))),
+            ..Self::new(None, ServerTls::default())
+        }
+    }
+
+    /// Whether a server without TLS will do.
+    fn allows_plain(&self) -> bool {
+        matches!(self.settings.mode, TlsMode::Disable | TlsMode::Prefer)
     }
 
     /// At least one address, and none twice.
@@ -85,9 +92,11 @@ impl Dialler {
 
     /// This has no timeout, since a login may wait for a lock on a server that is well.
     pub(super) async fn log_in(&self, opened: Opened, login: &Login, needs: Needs) -> Result<Connection, DialError> {
-        let log_in = async |Opened { stream, peer, at }| handshake::log_in(stream, peer, at, login, needs).await;
+        let log_in =
+            async |Opened { stream, peer, at }| handshake::log_in(stream, peer, at, login, needs, &self.settings).await;
         let plain = Peer { address: opened.peer.address, tls_name: None };
-        let may_fall_back = self.allows_plain && opened.peer.tls_name.is_some();
+        let must_bind = self.settings.channel_binding == ChannelBinding::Require;
+        let may_fall_back = self.allows_plain() && !must_bind && opened.peer.tls_name.is_some();
         match log_in(opened).await {
             // As in libpq, `prefer` tries again in the clear where pg_hba.conf refuses TLS.
             Err(DialError::Refused(error)) if may_fall_back && error.code() == SqlState::INVALID_AUTHORIZATION => {
@@ -112,10 +121,10 @@ impl Dialler {
                     peer.tls_name = Some(name);
                     Ok(Stream::tls(stream))
                 }
-                Err(_) if self.allows_plain => Ok(Stream::Plain(Socket::connect(peer.address).await?)),
+                Err(_) if self.allows_plain() => Ok(Stream::Plain(Socket::connect(peer.address).await?)),
                 Err(error) => Err(DialError::unreachable(format!("TLS failed: {error}"))),
             },
-            b'N' if self.allows_plain => Ok(Stream::Plain(socket)),
+            b'N' if self.allows_plain() => Ok(Stream::Plain(socket)),
             b'N' => Err(DialError::unreachable("it offers no TLS, which postgres.server_tls.mode requires")),
             _ => Err(DialError::unreachable("it refused the request for TLS")),
         }
@@ -175,7 +184,7 @@ mod tests {
                 true => Box::pin(async move { Ok(vec![address, address]) }),
             }
         };
-        let dialler = Dialler { resolve: Box::new(resolve), ..Dialler::new(None, true) };
+        let dialler = Dialler { resolve: Box::new(resolve), ..Dialler::new(None, ServerTls::default()) };
         let route = Route { connect_timeout: Duration::from_secs(3).into(), ..Route::default() };
         let login = Login { startup: Startup::default(), credential: Credential::None, route, depth: Depth::Nothing };
         let server = Address { host: "db".into(), port: 1 };

@@ -1,6 +1,7 @@
 //! Connects to the right server among those of a cluster, and probes the cluster during an outage.
 
 mod activity;
+mod authentication;
 mod availability;
 mod checks;
 mod choice;

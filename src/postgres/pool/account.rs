@@ -8,8 +8,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::login_cache::LoginCache;
 use super::revocation::{Revocations, next_client_id};
 use crate::config::Route;
-use crate::postgres::auth::Credential;
-use crate::postgres::auth::scram::Verifier;
+use crate::postgres::auth::hba::Roles;
+use crate::postgres::auth::{Credential, PasswordHash, ServerCheck};
 use crate::postgres::cluster::{Connection, Fingerprint, Profile};
 use crate::postgres::defaults::Defaults;
 use crate::postgres::session::{Reported, Settings};
@@ -23,13 +23,17 @@ pub struct Account {
     /// A login with an uncached password takes this first, so other logins wait behind one wrong password at most.
     pub(super) guessing: tokio::sync::Mutex<()>,
     /// The latest result of `auth_query` for this user, for use during an outage.
-    pub verifier: Mutex<Option<Verifier>>,
+    pub hash: Mutex<Option<PasswordHash>>,
+    /// The latest question about the user's roles, and its answer, for use during an outage.
+    pub roles: Mutex<Option<(String, Roles)>>,
 }
 
 #[derive(Default)]
 struct State {
     logins: LoginCache,
     revocations: Revocations,
+    /// Of the login that `logins` last accepted.
+    check: ServerCheck,
     defaults: Arc<Defaults>,
     /// Of the login that read `defaults`.
     fingerprint: Option<Fingerprint>,
@@ -42,8 +46,7 @@ pub struct Admitted {
     pub id: u64,
     pub reported: Reported,
     pub defaults: Arc<Defaults>,
-    /// The server asks for no password, so nothing about the client has been checked.
-    pub trusted: bool,
+    pub check: ServerCheck,
     /// A replication client's own connection.
     pub connection: Option<Box<Connection>>,
 }
@@ -51,6 +54,7 @@ pub struct Admitted {
 /// A login check that the server has accepted.
 pub(super) struct Accepted {
     pub credential: Credential,
+    pub check: ServerCheck,
     pub reported: Reported,
     pub began: Instant,
     /// The fingerprint was the same before and after it, so `reported` belongs to the known defaults.
@@ -102,6 +106,7 @@ impl Account {
         } else {
             state.revocations.credential_replaced(next_client_id(), login.began);
         }
+        state.check = login.check;
         state.logins.accept(login.credential, login.began);
         state.logins.store_reported(settings, login.reported.clone(), login.began, login.is_settled);
         state.admit(login.reported, route)
@@ -158,7 +163,7 @@ impl State {
     }
 
     fn admit(&mut self, reported: Reported, route: &Route) -> Admitted {
-        let (defaults, trusted) = (self.defaults(route), self.logins.is_trusted());
-        Admitted { id: next_client_id(), reported, defaults, trusted, connection: None }
+        let (defaults, check) = (self.defaults(route), self.check);
+        Admitted { id: next_client_id(), reported, defaults, check, connection: None }
     }
 }

@@ -141,7 +141,7 @@ impl LoginCache {
     }
 
     /// The server asks riprap for no password.
-    pub fn is_trusted(&self) -> bool {
+    fn is_trusted(&self) -> bool {
         self.cached.as_ref().is_some_and(|known| known.credential == Credential::None)
     }
 

@@ -12,7 +12,7 @@ use super::revocation::next_client_id;
 use super::scheduler::{FULL_SERVER_BACKOFF, Refusal};
 use super::{Admitted, Lease, Pool, ServerSocket};
 use crate::net::holding;
-use crate::postgres::auth::Credential;
+use crate::postgres::auth::{Credential, ServerCheck};
 use crate::postgres::cluster::{Connection, Depth, DialError, Fingerprint, Login};
 use crate::postgres::session::Settings;
 use crate::postgres::signal::Fault;
@@ -146,10 +146,10 @@ impl<'a> LoginCheck<'a> {
         let Pool { id, pools, account, route, .. } = &*self.pool;
         let connection = outcome?;
         pools.sync_availability();
-        let (reported, trusted, began) = (connection.reported.clone(), connection.trusted, connection.opened);
+        let (reported, check, began) = (connection.reported.clone(), connection.check, connection.opened);
         if self.startup.replication.is_some() {
             let connection = Some(Box::new(connection));
-            return Ok(Admitted { id: next_client_id(), reported, defaults: Arc::default(), trusted, connection });
+            return Ok(Admitted { id: next_client_id(), reported, defaults: Arc::default(), check, connection });
         }
         account.note_backends(&connection);
         let found = connection.profile.fingerprint.clone();
@@ -159,9 +159,9 @@ impl<'a> LoginCheck<'a> {
         if !is_settled {
             self.pool.read_defaults(self.offered, found).await?;
         }
-        let credential = if trusted { Credential::None } else { self.offered.clone() };
+        let credential = if check == ServerCheck::Password { self.offered.clone() } else { Credential::None };
         let admitted =
-            account.admit_checked(Accepted { credential, reported, began, is_settled }, self.settings, route);
+            account.admit_checked(Accepted { credential, check, reported, began, is_settled }, self.settings, route);
         pools.enforce_revocation(*id, account);
         pools.update(|scheduler, commands| scheduler.set_denial(*id, None, Instant::now(), commands));
         Ok(admitted)

@@ -33,6 +33,7 @@ pub mod auth {
     pub const SASL_CONTINUE: i32 = 11;
     pub const SASL_FINAL: i32 = 12;
     pub const SCRAM: &[u8] = b"SCRAM-SHA-256";
+    pub const SCRAM_PLUS: &[u8] = b"SCRAM-SHA-256-PLUS";
 }
 
 /// The transaction status in a ReadyForQuery.

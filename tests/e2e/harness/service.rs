@@ -54,7 +54,7 @@ impl Service {
     pub async fn with_tls(certificate: &Certificate) -> Self {
         let folder = Folder::new();
         let (cert, key) = (folder.write("crt", &certificate.cert_pem), folder.write("key", &certificate.key_pem));
-        let settings = ListenerTls { require: true, cert: Some(cert), key: Some(key) };
+        let settings = ListenerTls { require: true, cert: Some(cert), key: Some(key), ..ListenerTls::default() };
         Self::start("https", Some(riprap::net::tls::acceptor(&settings, b"").unwrap())).await
     }
 

@@ -3,7 +3,7 @@
 use super::ScramError::{Malformed, WrongPassword};
 use super::keys::{KdfParams, Secret};
 use super::message::{encode, take, take_nonce};
-use super::{Keys, ScramError};
+use super::{Binding, Keys, ScramError};
 
 /// The most hashing that a server may ask for. It cannot be interrupted, so no deadline bounds it.
 pub const MAX_ITERATIONS: u32 = 1_000_000;
@@ -20,19 +20,20 @@ pub enum ClientSecret<'a> {
 pub struct Attempt {
     nonce: String,
     bare: String,
+    binding: Vec<u8>,
 }
 
 impl Attempt {
     /// Starts an exchange, and gives the client's first message.
-    pub fn new(nonce: [u8; 18]) -> (Self, Vec<u8>) {
+    pub fn new(nonce: [u8; 18], binding: Binding<'_>) -> (Self, Vec<u8>) {
         // Postgres takes the user from the startup message.
-        Self::with_nonce("", encode(&nonce))
+        Self::with_nonce("", encode(&nonce), binding)
     }
 
-    pub(super) fn with_nonce(user: &str, nonce: String) -> (Self, Vec<u8>) {
+    pub(super) fn with_nonce(user: &str, nonce: String, binding: Binding<'_>) -> (Self, Vec<u8>) {
         let bare = format!("n={user},r={nonce}");
-        let client_first = format!("n,,{bare}").into_bytes();
-        (Self { nonce, bare }, client_first)
+        let client_first = format!("{}{bare}", binding.header()).into_bytes();
+        (Self { nonce, bare, binding: binding.data() }, client_first)
     }
 
     /// Answers the server's challenge with the client's final message.
@@ -59,8 +60,7 @@ impl Attempt {
             ClientSecret::Password(password) => Keys::derive(password, kdf),
         };
 
-        // `biws` is the first message's header, `n,,`, in base64.
-        let signed = [b"c=biws,r=", nonce].concat();
+        let signed = [format!("c={},r=", encode(&self.binding)).as_bytes(), nonce].concat();
         let transcript = [self.bare.as_bytes(), server_first, &signed].join(&b',');
         let proof = keys.client.hash().sign(&transcript).xor(&keys.client);
         let client_final = [&signed, b",p=".as_slice(), proof.encode().as_bytes()].concat();

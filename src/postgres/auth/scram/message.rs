@@ -6,6 +6,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 pub enum ScramError {
     #[error("the password is wrong")]
     WrongPassword,
+    /// The client was told that there is no channel binding, although riprap offered it.
+    #[error("SCRAM channel binding negotiation error")]
+    Downgraded,
+    /// The client saw another certificate than riprap's.
+    #[error("SCRAM channel binding check failed")]
+    OtherChannel,
     #[error("the SCRAM exchange failed: {0}")]
     Malformed(&'static str),
 }

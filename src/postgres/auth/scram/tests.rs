@@ -17,18 +17,27 @@ fn pencil() -> Verifier {
 }
 
 fn challenge(client_first: &str) -> Result<(Challenge, Vec<u8>), ScramError> {
-    Challenge::with_nonce(pencil(), client_first.as_bytes(), SERVER_NONCE)
+    Challenge::with_nonce(pencil(), Choice::NotOffered, client_first.as_bytes(), SERVER_NONCE)
 }
 
 fn prove(server_first: &str) -> Result<(Proof, Vec<u8>), ScramError> {
-    let (attempt, client_first) = Attempt::with_nonce("user", NONCE.into());
+    let (attempt, client_first) = Attempt::with_nonce("user", NONCE.into(), Binding::None);
     assert_eq!(client_first, CLIENT_FIRST.as_bytes());
     attempt.prove(ClientSecret::Password(b"pencil"), server_first.as_bytes())
 }
 
 fn log_in(verifier: Verifier, knowledge: ClientSecret<'_>) -> Result<Keys, ScramError> {
-    let (attempt, client_first) = Attempt::new([1; 18]);
-    let (challenge, server_first) = Challenge::new(verifier, &client_first, [2; 18])?;
+    log_in_over(Binding::None, Choice::NotOffered, verifier, knowledge)
+}
+
+fn log_in_over(
+    binding: Binding<'_>,
+    choice: Choice<'_>,
+    verifier: Verifier,
+    knowledge: ClientSecret<'_>,
+) -> Result<Keys, ScramError> {
+    let (attempt, client_first) = Attempt::new([1; 18], binding);
+    let (challenge, server_first) = Challenge::new(verifier, choice, &client_first, [2; 18])?;
     let (proof, client_final) = attempt.prove(knowledge, &server_first)?;
     let (keys, server_final) = challenge.verify(&client_final)?;
     proof.confirm(&server_final).map(|()| keys)
@@ -118,6 +127,22 @@ fn client_that_could_bind_the_channel_is_accepted() {
     let transcript = [&CLIENT_FIRST.as_bytes()[3..], &server_first, signed.as_bytes()].join(&b',');
     let proof = keys.client.hash().sign(&transcript).xor(&keys.client).encode();
     assert_eq!(challenge.verify(format!("{signed},p={proof}").as_bytes()).unwrap().0, keys);
+}
+
+#[test]
+fn a_bound_exchange_needs_the_same_certificate_on_both_sides_and_cannot_be_downgraded() {
+    let over = |binding, choice| log_in_over(binding, choice, pencil(), ClientSecret::Password(b"pencil")).map(drop);
+    assert_eq!(over(Binding::EndPoint(b"ours"), Choice::Bound(b"ours")), Ok(()));
+    assert_eq!(over(Binding::None, Choice::Declined), Ok(()));
+    assert_eq!(over(Binding::EndPoint(b"theirs"), Choice::Bound(b"ours")), Err(OtherChannel));
+    assert_eq!(over(Binding::NotOffered, Choice::Declined), Err(Downgraded));
+    for (binding, choice) in [
+        (Binding::None, Choice::Bound(b"ours")),
+        (Binding::NotOffered, Choice::Bound(b"ours")),
+        (Binding::EndPoint(b"ours"), Choice::Declined),
+    ] {
+        assert!(matches!(over(binding, choice), Err(Malformed(_))), "{binding:?} {choice:?}");
+    }
 }
 
 #[test]

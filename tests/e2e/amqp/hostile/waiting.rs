@@ -20,7 +20,7 @@ use crate::harness::within;
 
 fn services(queue: &Queue, user: User) -> (Services, Arc<Login>) {
     let url: Url = queue.login.user(user).url().parse().unwrap();
-    let dialler = Dialler::new(vec![url.address], &ServerTls { mode: url.tls_mode, ca: None }).unwrap();
+    let dialler = Dialler::new(vec![url.address], &ServerTls::new(url.tls_mode, None)).unwrap();
     (Services::new(dialler, Health::new(), Arc::default()), Arc::new(url.login))
 }
 

@@ -6,19 +6,18 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::Router;
-use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::task::yield_now;
+use tokio::time::sleep;
 use tracing::debug;
 
 use super::connection::Connection;
 use super::state::Admin;
 use super::{Metrics, routes};
-use crate::net;
+use crate::net::{Incoming, Socket, holding};
 use crate::replica::Replica;
 
 /// The most connections without a permit. One more closes the oldest, which is too old to be a health check.
@@ -26,36 +25,45 @@ const MAX_SHORT: usize = 256;
 const MAX_REQUEST_BYTES: usize = 32 * 1024;
 /// Frees the permit of a subscriber that has vanished, or reads nothing.
 const KEEPALIVE: Duration = Duration::from_secs(15);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How long a riprap that has been taken over waits for a request, such as a health check, before it exits.
+const SHORT_REQUEST: Duration = Duration::from_secs(1);
 
-pub async fn serve(listener: TcpListener, metrics: Metrics, replica: Arc<Replica>) -> Infallible {
+pub async fn serve(incoming: Incoming, metrics: Metrics, replica: Arc<Replica>) -> Infallible {
     let admin = Arc::new(Admin::new(replica, metrics));
     tokio::select! {
-        never = accept(listener, routes::router(admin.clone())) => never,
+        never = accept(incoming, routes::router(admin.clone())) => never,
         never = admin.trends.keep_sampling(&admin.replica) => never,
     }
 }
 
-async fn accept(mut listener: TcpListener, router: Router) -> Infallible {
+async fn accept(mut incoming: Incoming, router: Router) -> Infallible {
     let mut short = VecDeque::<Weak<Connection>>::new();
-    loop {
-        // axum's `accept` waits out errors such as running out of descriptors.
-        let (socket, address) = Listener::accept(&mut listener).await;
+    while let Some(accepted) = incoming.next().await {
+        let Ok((socket, address)) = accepted else {
+            // As when there are no descriptors left.
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
         short.retain(|it| it.upgrade().is_some_and(|it| !it.is_extended()));
         if short.len() >= MAX_SHORT
             && let Some(oldest) = short.pop_front().and_then(|it| it.upgrade())
         {
             oldest.close.cancel();
         }
-        let connection = Connection::new(address.ip());
+        let connection = Connection::new(address.host());
         short.push_back(Arc::downgrade(&connection));
-        tokio::spawn(connection.close.clone().run_until_cancelled_owned(answer(socket, connection, router.clone())));
+        let exchange = connection.close.clone().run_until_cancelled_owned(answer(socket, connection, router.clone()));
+        tokio::spawn(holding(incoming.token(), SHORT_REQUEST, exchange));
         // So that a burst cannot push a client out before it has been read.
         yield_now().await;
     }
+    drop(incoming);
+    std::future::pending().await
 }
 
-async fn answer(socket: TcpStream, connection: Arc<Connection>, router: Router) {
-    if let Err(error) = net::tune(&socket, Some(KEEPALIVE)) {
+async fn answer(socket: Socket, connection: Arc<Connection>, router: Router) {
+    if let Err(error) = socket.tune(Some(KEEPALIVE)) {
         return debug!(%error, "an admin request failed");
     }
     let router = TowerToHyperService::new(router);

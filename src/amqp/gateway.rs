@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
@@ -16,8 +15,8 @@ use super::{Shared, Status};
 use crate::config;
 use crate::health::clients::{Act, ClientInfo, Filter};
 use crate::health::{Health, Unreachable};
-use crate::net;
 use crate::net::tls::{self, TlsError};
+use crate::net::{self, Incoming};
 
 /// Memory changes with every message, so its gauge is only sampled.
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -53,6 +52,7 @@ impl Gateway {
             services: Services::new(dialler, health, shared.metrics.clone()),
             shared,
             control: tokio::sync::watch::Sender::new(Control::new(&settings, Shutdown::None)),
+            balancers: Default::default(),
             permits: Default::default(),
             registry: Default::default(),
             loopback_users: Default::default(),
@@ -82,6 +82,10 @@ impl Gateway {
         self.0.control.send_modify(|control| control.shutdown = Shutdown::Immediate);
     }
 
+    pub async fn until_no_clients(&self) {
+        self.0.permits.all_returned().await;
+    }
+
     pub fn status(&self) -> Status {
         Status::of(&self.0)
     }
@@ -100,12 +104,12 @@ impl Gateway {
     }
 
     /// Ends after [`Self::drain`], when the last client has gone.
-    pub async fn serve(self, listener: TcpListener) {
+    pub async fn serve(self, incoming: Incoming) {
         let mut control = self.0.control.subscribe();
         let serve = |socket, address, pending| client::serve(self.0.clone(), socket, address, pending);
         let serving = async {
             tokio::select! {
-                never = net::accept(listener, 1, serve) => match never {},
+                never = net::accept(incoming, 1, serve) => match never {},
                 _ = control.wait_for(|control| control.shutdown != Shutdown::None) => {}
             }
             self.0.permits.all_returned().await;

@@ -23,7 +23,7 @@ use runtime::block_on;
 #[command(version)]
 enum Command {
     /// Serve clients until SIGTERM or SIGINT
-    Run(sources::Sources),
+    Run(run::Args),
     /// Validate the settings, print each with its source, and advise
     Check(check::Args),
     /// Run one sweep for stuck jobs now
@@ -39,7 +39,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Run(sources) => run::run(sources.inputs()),
+        Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
         Command::Recover(args) => recover::recover(&args),
         Command::Admin(action) => block_on(1, admin::act(&action)),

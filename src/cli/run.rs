@@ -2,13 +2,11 @@
 
 use std::convert::Infallible;
 use std::hint::black_box;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::sync::Arc;
 use std::thread;
 
-use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind};
 use tokio::task::{JoinSet, spawn_blocking};
 use tracing::{info, warn};
@@ -16,16 +14,27 @@ use tracing::{info, warn};
 use super::failure::Failure;
 use super::logs;
 use super::runtime::{block_on, signal};
+use super::sources::Sources;
 use crate::admin::{self, Metrics};
-use crate::config::Inputs;
-use crate::net;
-use crate::replica::{self, Listeners, Replica};
+use crate::net::Activated;
+use crate::replica::{self, Listeners, Replica, Service};
 
 /// Room for a prefetch or confirm window of large messages.
 const KEPT_HEAP: usize = 16 << 20;
 
-pub fn run(inputs: Inputs) -> Result<(), Failure> {
-    // First, because a metric registered before the recorder exists records nothing for ever.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    sources: Sources,
+    /// Take over the listeners of the riprap that runs on the same addresses, which then finishes its work and exits
+    #[arg(long)]
+    takeover: bool,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let activated = Activated::take_all().map_err(|error| Failure::runtime("use systemd's sockets", error))?;
+    let inputs = args.sources.inputs();
+    // Early, because a metric registered before the recorder exists records nothing for ever.
     let metrics = Metrics::install().map_err(|error| Failure::runtime("set up metrics", error))?;
     let settings = replica::load(&inputs).map_err(Failure::settings)?;
     logs::install(settings.runtime.log_format);
@@ -40,7 +49,7 @@ pub fn run(inputs: Inputs) -> Result<(), Failure> {
     replica.log_warnings();
 
     keep_freed_memory();
-    block_on(workers, serve(replica, metrics))
+    block_on(workers, serve(replica, metrics, activated, args.takeover))
 }
 
 /// glibc returns freed memory to the kernel at once, and faulting it in again doubles the cost of a large message. It
@@ -49,22 +58,27 @@ fn keep_freed_memory() {
     drop(black_box(Vec::<u8>::with_capacity(KEPT_HEAP / 2)));
 }
 
-async fn serve(replica: Arc<Replica>, metrics: Metrics) -> Result<(), Failure> {
+async fn serve(
+    replica: Arc<Replica>,
+    metrics: Metrics,
+    activated: Vec<Activated>,
+    takes_over: bool,
+) -> Result<(), Failure> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hang_up = signal(SignalKind::hangup())?;
 
     let settings = replica.settings();
-    let mut serving = pin!(replica.clone().serve(Listeners {
-        postgres: settings.postgres.as_ref().map(|it| listen("postgres", it.listen)).transpose()?,
-        amqp: settings.amqp.as_ref().map(|it| listen("amqp", it.listen)).transpose()?,
-    }));
+    let listeners = Listeners::open(&settings, activated, takes_over).await;
+    let listeners = listeners.map_err(|error| Failure::runtime(error.action, error.cause))?;
+    let admin = settings.admin.as_ref().map(|_| replica.accepting.incoming(&listeners, Service::Admin));
+    let mut serving = pin!(replica.clone().serve(listeners));
     let mut services = JoinSet::new();
     services.spawn(metrics.clone().run_upkeep());
     services.spawn(reload_on(hang_up, replica.clone()));
     // Last, so that `/readyz` answers only once clients can connect.
-    if let Some(admin) = &settings.admin {
-        services.spawn(admin::serve(listen("admin", admin.listen)?, metrics, replica.clone()));
+    if let Some(admin) = admin {
+        services.spawn(admin::serve(admin, metrics, replica.clone()));
     }
 
     let failure = |panic| Failure::runtime("go on serving", panic);
@@ -91,12 +105,4 @@ async fn reload_on(mut signal: Signal, replica: Arc<Replica>) -> Infallible {
         let _ = spawn_blocking(move || replica.reload()).await;
     }
     std::future::pending().await
-}
-
-fn listen(service: &str, address: SocketAddr) -> Result<TcpListener, Failure> {
-    let failure = |error| Failure::runtime(format!("listen on {address} ({service}.listen)"), error);
-    let listener = net::listen(address).map_err(failure)?;
-    let address = listener.local_addr().map_err(failure)?;
-    info!(service = %service, %address, "listening");
-    Ok(listener)
 }

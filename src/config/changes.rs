@@ -18,9 +18,13 @@ impl Settings {
     /// Copies from `running` the values that only a restart can change, and returns the keys that differed.
     pub fn keep_fixed(&mut self, running: &Self) -> Vec<String> {
         let mut fixed = vec!["runtime.workers", "runtime.log_format", "postgres.listen", "amqp.listen", "admin.listen"];
+        fixed.extend(["postgres.socket_mode", "postgres.socket_group"]);
         (self.runtime.workers, self.runtime.log_format) = (running.runtime.workers, running.runtime.log_format);
         let listeners = [
-            keep("postgres", &mut self.postgres, &running.postgres, |new, old| new.listen = old.listen),
+            keep("postgres", &mut self.postgres, &running.postgres, |new, old| {
+                (new.listen, new.socket_group) = (old.listen.clone(), old.socket_group.clone());
+                new.socket_mode = old.socket_mode;
+            }),
             keep("amqp", &mut self.amqp, &running.amqp, |new, old| new.listen = old.listen),
             keep("admin", &mut self.admin, &running.admin, |new, old| new.listen = old.listen),
         ];

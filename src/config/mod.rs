@@ -27,4 +27,4 @@ pub use recovery::Recovery;
 pub use runtime::{LogFormat, Runtime};
 pub use settings::Settings;
 pub use tls::{ChannelBinding, ClientCert, ClientCertificates, ListenerTls, ServerTls, TlsMode};
-pub use values::{Address, ByteSize, Glob, HttpUrl, Secret, SocketPath, Timeout};
+pub use values::{Address, ByteSize, FileMode, Glob, HttpUrl, Listen, Ranges, Secret, SocketPath, Timeout};

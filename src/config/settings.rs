@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 
 use super::read::Section;
+use super::values::overlap;
 use super::{Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime};
 
 #[derive(Clone, Debug)]
@@ -34,14 +35,14 @@ impl Settings {
         names.extend(postgres.is_some().then_some("postgres"));
         let amqp = root.optional_section("amqp", |section| {
             let amqp = Amqp::read(section, &names);
-            ensure_free(section, amqp.listen, "postgres", postgres.as_ref().map(|other| other.listen));
+            ensure_free(section, amqp.listen, "postgres", postgres.iter().flat_map(|other| other.listen.tcp()));
             amqp
         });
         let mut sweeps = HashSet::new();
         let recovery = root.repeated("recovery", |section| Recovery::read(section, &mut sweeps));
         let admin = root.optional_section("admin", |section| {
             let admin = Admin::read(section);
-            ensure_free(section, admin.listen, "postgres", postgres.as_ref().map(|other| other.listen));
+            ensure_free(section, admin.listen, "postgres", postgres.iter().flat_map(|other| other.listen.tcp()));
             ensure_free(section, admin.listen, "amqp", amqp.as_ref().map(|other| other.listen));
             admin
         });
@@ -49,10 +50,7 @@ impl Settings {
     }
 }
 
-fn ensure_free(section: &mut Section, listen: SocketAddr, owner: &str, taken: Option<SocketAddr>) {
-    let clashes = taken.is_some_and(|taken| {
-        let overlap = listen.ip() == taken.ip() || listen.ip().is_unspecified() || taken.ip().is_unspecified();
-        overlap && listen.port() == taken.port() && listen.port() != 0
-    });
+fn ensure_free(section: &mut Section, listen: SocketAddr, owner: &str, taken: impl IntoIterator<Item = SocketAddr>) {
+    let clashes = taken.into_iter().any(|taken| overlap(listen, taken));
     section.ensure(!clashes, "listen", format!("{owner}.listen has that port; choose another"));
 }

@@ -51,7 +51,7 @@ fn the_image_serves_a_protocol_only_once_it_is_configured() {
     let image: Vec<_> = words.filter_map(|word| word.split_once('=')).collect();
     let listeners = |file, more: &[(&str, &str)]| {
         let settings = load_with(&[("proxy.toml", file)], &[more, &image].concat()).unwrap();
-        let listeners = [settings.postgres.map(|it| it.listen), settings.amqp.map(|it| it.listen)];
+        let listeners = [settings.postgres.and_then(|it| it.listen.tcp().next()), settings.amqp.map(|it| it.listen)];
         listeners.map(|listen| listen.map_or("off".to_owned(), |it| it.to_string()))
     };
     assert_eq!(listeners("", &[]), ["off", "off"]);
@@ -62,7 +62,7 @@ fn the_image_serves_a_protocol_only_once_it_is_configured() {
     let flags = vec![Flag { name: "--postgres", key: &["postgres", "servers"], value: "db:5432".into() }];
     let environment = image.iter().map(|(name, value)| (name.into(), value.into())).collect();
     let settings = Settings::load(&Inputs { file: None, environment, flags }).unwrap();
-    assert!(settings.postgres.unwrap().listen.ip().is_unspecified() && settings.amqp.is_none());
+    assert!(settings.postgres.unwrap().listen.tcp().all(|it| it.ip().is_unspecified()) && settings.amqp.is_none());
 }
 
 #[test]
@@ -163,6 +163,17 @@ fn nonsense_is_refused() {
         ("postgress.mode = 'auto'", "did you mean postgres?"),
         ("postgres.pool_size = 5", "the keys here are listen, servers"),
         ("postgres.listen = ':6432'", "an IP address and a port"),
+        ("postgres.listen = []", "list from 1 to 32"),
+        ("postgres.listen = ['127.0.0.1:1', 'run']", "item 2: write an IP address"),
+        ("postgres.listen = ['0.0.0.0:1', '127.0.0.1:1']", "overlap"),
+        ("postgres.listen = ['127.0.0.1:1', '/run/', '/run/.s.PGSQL.1']", "/run/.s.PGSQL.1 is listed twice"),
+        ("postgres.listen = '/run:0'", "a port from 1 to 65535"),
+        ("postgres.listen = '@riprap'", "abstract sockets"),
+        ("postgres = { listen = '/run:5432', servers = ['/run'] }", "riprap itself listens on /run/.s.PGSQL.5432"),
+        ("postgres.socket_mode = 0o770", "in octal and in quotes"),
+        ("postgres.socket_mode = '0778'", "in octal and in quotes"),
+        ("postgres.proxy_protocol_from = ['10.0.0.0/33']", "an IP address or a range"),
+        ("amqp.servers = ['/run']", "only Postgres has Unix sockets"),
         ("postgres.servers = 'db:5432'", "write a list"),
         ("postgres.servers = []", "at least one server"),
         ("postgres.servers = ['db:1', 'db']", "item 2: write HOST:PORT"),

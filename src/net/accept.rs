@@ -1,17 +1,17 @@
 //! Accepts clients, and limits those that have not logged in, so that they cannot use up the descriptors.
 
 use std::convert::Infallible;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rlimit::Resource;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{ClientAddress, Socket};
+use super::{ClientAddress, Incoming, Socket};
 
 /// Connections beyond `max_clients` that may be logging in, being refused or cancelling.
 const MAX_PENDING: usize = 4096;
@@ -26,8 +26,11 @@ const STALLED: Duration = Duration::from_millis(100);
 pub struct PendingLogin {
     /// There are enough descriptors for the connection to stay.
     pub has_room: bool,
+    /// No listener of its service can be reached from another host.
+    pub is_local_only: bool,
     evict: Arc<Notify>,
     _permit: OwnedSemaphorePermit,
+    _token: TaskTrackerToken,
 }
 
 impl PendingLogin {
@@ -47,14 +50,15 @@ impl PendingLogin {
 
 /// Runs `serve` as a task for each client, which will open `more_sockets` of its own.
 pub async fn accept<Task: Future<Output = ()> + Send + 'static>(
-    listener: TcpListener,
+    mut incoming: Incoming,
     more_sockets: usize,
     serve: impl Fn(Socket, ClientAddress, PendingLogin) -> Task,
 ) -> Infallible {
     let [permits, surplus] = [MAX_PENDING, MAX_SURPLUS].map(|count| Arc::new(Semaphore::new(count)));
     let evict = Arc::new(Notify::new());
-    loop {
-        let (socket, address) = match listener.accept().await {
+    let (is_local_only, token) = (incoming.is_local_only(), incoming.token());
+    while let Some(accepted) = incoming.next().await {
+        let (socket, address) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(%error, "could not accept a client");
@@ -68,8 +72,11 @@ pub async fn accept<Task: Future<Output = ()> + Send + 'static>(
             evict.notify_waiters();
         }
         let _permit = take_permit(if has_room { &permits } else { &surplus }, &evict).await;
-        tokio::spawn(serve(socket.into(), address.into(), PendingLogin { has_room, evict: evict.clone(), _permit }));
+        let pending = PendingLogin { has_room, is_local_only, evict: evict.clone(), _permit, _token: token.clone() };
+        tokio::spawn(serve(socket, address, pending));
     }
+    drop((incoming, token));
+    std::future::pending().await
 }
 
 async fn take_permit(permits: &Arc<Semaphore>, evict: &Notify) -> OwnedSemaphorePermit {
@@ -83,8 +90,8 @@ async fn take_permit(permits: &Arc<Semaphore>, evict: &Notify) -> OwnedSemaphore
 
 /// Whether descriptors are left for servers and the admin listener, besides the `promised` ones. The kernel gives out
 /// the lowest free descriptor, so all below this socket's are in use.
-fn leaves_spare(socket: &TcpStream, promised: usize) -> bool {
+fn leaves_spare(socket: &Socket, promised: usize) -> bool {
     let limit = Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
     let spare = (limit / 8).clamp(32, 512);
-    u64::from(socket.as_raw_fd().unsigned_abs()) + promised as u64 + spare < limit
+    u64::from(socket.as_fd().as_raw_fd().unsigned_abs()) + promised as u64 + spare < limit
 }

@@ -1,4 +1,4 @@
-//! Listening, looking names up, and the options that every TCP connection gets.
+//! Looking names up, and the options that every TCP connection gets.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,21 +6,11 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::config::Address;
 
-const BACKLOG: u32 = 4096;
 const PROBES: u32 = 3;
-
-pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit it, which covers a login until its socket is tuned.
-    socket.set_nodelay(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
-}
 
 pub async fn resolve(server: Address) -> io::Result<Vec<SocketAddr>> {
     Ok(tokio::net::lookup_host((server.host, server.port)).await?.collect())
@@ -68,13 +58,25 @@ fn whole(duration: Duration) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use std::future::poll_fn;
+
     use super::*;
+    use crate::net::{Listener, Socket};
+
+    fn listen() -> Listener {
+        Listener::tcp(([127, 0, 0, 1], 0).into(), false).unwrap()
+    }
+
+    async fn accept(listener: &Listener) -> TcpStream {
+        let Ok((Socket::Tcp(socket), _)) = poll_fn(|cx| listener.poll_accept(cx)).await else { panic!() };
+        socket
+    }
 
     #[tokio::test]
     async fn an_accepted_socket_sends_small_writes_at_once() {
-        let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
-        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        assert!(listener.accept().await.unwrap().0.nodelay().unwrap());
+        let listener = listen();
+        let _client = TcpStream::connect(listener.tcp_address().unwrap()).await.unwrap();
+        assert!(accept(&listener).await.nodelay().unwrap());
     }
 
     #[cfg(target_os = "linux")]
@@ -82,10 +84,10 @@ mod tests {
     async fn an_accepted_socket_ends_up_as_asked_whatever_it_inherited() {
         let periods = [None, Some(Duration::from_secs(30)), Some(Duration::from_secs(600))];
         for (inherited, wanted) in periods.iter().flat_map(|&first| periods.map(|second| (first, second))) {
-            let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+            let listener = listen();
             tune(&listener, inherited).unwrap();
-            let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-            let (accepted, _) = listener.accept().await.unwrap();
+            let _client = TcpStream::connect(listener.tcp_address().unwrap()).await.unwrap();
+            let accepted = accept(&listener).await;
             retune(&accepted, wanted).unwrap();
 
             let options = SockRef::from(&accepted);

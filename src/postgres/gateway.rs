@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use metrics::gauge;
 use serde::Serialize;
-use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
 use super::client::{self, ConsoleGate, Shared, ShutdownPhase};
@@ -16,7 +15,8 @@ use super::session::{Address, Location};
 use super::wire::backend::CancelKey;
 use crate::health::clients::{Act, ClientInfo, Filter};
 use crate::health::{Health, Paused};
-use crate::net;
+use crate::net::takeover::CancelSockets;
+use crate::net::{self, Incoming};
 
 /// A pause and a shutdown poll this often, so that no transaction has to announce its end.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -52,14 +52,14 @@ impl Gateway {
     }
 
     /// Accepts clients until [`Self::drain`].
-    pub fn serve(self, listener: TcpListener) -> impl Future<Output = ()> {
+    pub fn serve(self, incoming: Incoming) -> impl Future<Output = ()> {
         self.0.clusters.start();
         // This only saves system calls: each login checks its socket against its route.
-        let _ = net::tune(&listener, self.0.control().prepared.settings.base.keepalive.get());
+        let _ = incoming.tune(self.0.control().prepared.settings.base.keepalive.get());
         async move {
             let serve = |socket, address, pending| client::serve(self.0.clone(), socket, address, pending);
             tokio::select! {
-                never = net::accept(listener, 0, serve) => match never {},
+                never = net::accept(incoming, 0, serve) => match never {},
                 never = self.sample_memory() => match never {},
                 () = self.0.until_draining() => {}
             }
@@ -107,7 +107,20 @@ impl Gateway {
 
     /// Cancels a client's statement, and says whether the client is connected to this replica.
     pub async fn cancel(&self, key: CancelKey) -> bool {
+        self.0.cancel_here(key).await
+    }
+
+    /// The same for a successor, which asks this replica's predecessors itself.
+    pub async fn cancel_own(&self, key: CancelKey) -> bool {
         self.0.registry.cancel(key).await
+    }
+
+    pub fn predecessors(&self) -> &CancelSockets {
+        &self.0.predecessors
+    }
+
+    pub async fn until_no_clients(&self) {
+        until(|| self.0.registry.is_drained()).await;
     }
 
     /// Where a client is, if it is connected to this replica. A peer's client is about to signal it.
@@ -147,7 +160,7 @@ impl Gateway {
     /// Stops accepting, disconnects each client once it is between transactions, and waits until all are gone.
     pub async fn drain(self) {
         self.0.update(|control| control.phase = ShutdownPhase::Draining);
-        until(|| self.0.registry.is_drained()).await;
+        self.until_no_clients().await;
     }
 
     /// Disconnects the remaining clients, and logs out of the servers.

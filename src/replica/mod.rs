@@ -1,15 +1,19 @@
 //! One running riprap: its gateways, workers and health, and how it serves, pauses, reloads and stops.
 
+mod listeners;
 mod pause;
 mod prepared;
 mod supervisor;
+mod takeover;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join_all};
+pub use listeners::{Listeners, Service};
 use parking_lot::Mutex;
 pub use pause::PauseError;
 use pause::{Pause, PausedDatabase};
@@ -17,7 +21,7 @@ use prepared::Prepared;
 pub use prepared::{SetupError, load};
 use serde::Serialize;
 use supervisor::Supervisor;
-use tokio::net::TcpListener;
+use takeover::Accepting;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -35,6 +39,8 @@ use crate::{amqp, postgres};
 
 /// How long clients that are cut off get to read why.
 const LINGER: Duration = Duration::from_millis(100);
+/// The longest that clients who have just connected are served after a signal, while new ones wait for the next riprap.
+const RESTART_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Replica {
     /// Locked for the whole of a reload.
@@ -50,12 +56,7 @@ pub struct Replica {
     pause: Arc<Pause>,
     /// Cancelling it begins the shutdown, and tells load balancers to send no more clients.
     pub shutdown: CancellationToken,
-}
-
-/// One for each gateway that the settings have.
-pub struct Listeners {
-    pub postgres: Option<TcpListener>,
-    pub amqp: Option<TcpListener>,
+    pub accepting: Accepting,
 }
 
 /// The keys whose values, or whose files' contents, differ from before.
@@ -98,8 +99,20 @@ impl Replica {
         let amqp = prepared.amqp.take().map(|it| amqp::Gateway::new(it, health.clone()));
         let pause = Pause::new(health.clone(), postgres.clone());
         let (inputs, settings, started) = (Mutex::new(inputs), Mutex::new(prepared.settings.clone()), Instant::now());
-        let (forwarders, sweepers, shutdown) = Default::default();
-        let replica = Self { inputs, settings, health, postgres, amqp, forwarders, sweepers, started, pause, shutdown };
+        let (forwarders, sweepers, shutdown, accepting) = Default::default();
+        let replica = Self {
+            inputs,
+            settings,
+            health,
+            postgres,
+            amqp,
+            forwarders,
+            sweepers,
+            started,
+            pause,
+            shutdown,
+            accepting,
+        };
         replica.apply(prepared);
         Ok(Arc::new(replica))
     }
@@ -244,37 +257,46 @@ impl Replica {
         background.spawn(self.health.clone().keep_probing());
         background.spawn(self.pause.clone().expire());
         let mut parts = JoinSet::new();
-        if let Some((gateway, listener)) = self.postgres.clone().zip(listeners.postgres) {
-            parts.spawn(gateway.serve(listener));
+        let incoming = |service| self.accepting.incoming(&listeners, service);
+        let (postgres, amqp) = (incoming(Service::Postgres), incoming(Service::Amqp));
+        let has_successor = listeners.all().iter().any(|listener| listener.is_from_systemd());
+        background.spawn(takeover::run(self.clone(), listeners));
+        if let Some(gateway) = self.postgres.clone() {
+            parts.spawn(gateway.serve(postgres));
         }
-        if let Some((gateway, listener)) = self.amqp.clone().zip(listeners.amqp) {
-            parts.spawn(gateway.serve(listener));
+        if let Some(gateway) = self.amqp.clone() {
+            parts.spawn(gateway.serve(amqp));
         }
         parts.spawn(self.forwarders.clone().serve(Forwarder::serve));
         parts.spawn(self.sweepers.clone().serve(Sweeper::serve));
         async move {
             tokio::select! {
                 Some(Err(panic)) = background.join_next() => Err(panic),
-                outcome = self.drain_at_shutdown(parts) => outcome,
+                outcome = self.drain_at_shutdown(parts, has_successor) => outcome,
             }
         }
     }
 
-    async fn drain_at_shutdown(&self, mut parts: JoinSet<()>) -> Result<(), JoinError> {
+    async fn drain_at_shutdown(&self, mut parts: JoinSet<()>, has_successor: bool) -> Result<(), JoinError> {
         let delay = async {
             self.shutdown.cancelled().await;
             sleep(self.settings().runtime.shutdown_delay.get().unwrap_or_default()).await;
         };
-        tokio::select! {
+        let has_successor = tokio::select! {
             Some(Err(panic)) = parts.join_next() => return Err(panic),
-            () = delay => {}
+            () = self.accepting.taken_over() => true,
+            () = delay => has_successor,
+        };
+        self.accepting.close_gateways();
+        self.forwarders.stop();
+        self.sweepers.stop();
+        if has_successor {
+            self.serve_remaining_clients().await;
         }
 
         let timeout = self.settings().runtime.shutdown_timeout;
         info!(%timeout, "letting the work in hand finish");
         self.amqp.iter().for_each(amqp::Gateway::drain);
-        self.forwarders.stop();
-        self.sweepers.stop();
         if let Some(gateway) = self.postgres.clone() {
             parts.spawn(gateway.drain());
         }
@@ -292,6 +314,20 @@ impl Replica {
             gateway.close().await;
         }
         outcome.unwrap_or(Ok(()))
+    }
+
+    /// The listeners outlive this process, so a client that it has just accepted must not be turned away.
+    async fn serve_remaining_clients(&self) {
+        let gone = async {
+            self.accepting.settled().await;
+            join_all(self.postgres.iter().map(postgres::Gateway::until_no_clients)).await;
+            join_all(self.amqp.iter().map(amqp::Gateway::until_no_clients)).await;
+        };
+        tokio::select! {
+            () = gone => {}
+            () = sleep(self.settings().runtime.takeover_grace.get().unwrap_or_default()) => {}
+            () = self.shutdown.cancelled().then(|()| sleep(RESTART_GRACE)) => {}
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod evidence;
 mod gateway;
 mod harness;
 mod limits;
+mod listening;
 mod notifications;
 mod operations;
 mod outages;

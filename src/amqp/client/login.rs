@@ -18,7 +18,7 @@ use crate::amqp::relay::{ClientInfo, Relay};
 use crate::amqp::resume::{BACKOFF, Handshake};
 use crate::amqp::wire::{Method, PROTOCOL_HEADER, code};
 use crate::health::Problem;
-use crate::net::{self, ClientAddress, PendingLogin, Socket, Stream};
+use crate::net::{self, ClientAddress, PendingLogin, Socket, Stream, proxy};
 
 /// How long a new client waits for a broker. Few clients would wait longer.
 const MAX_WAIT: Duration = Duration::from_secs(10);
@@ -29,19 +29,26 @@ const NO_DESCRIPTORS: &str = "NOT_ALLOWED - riprap has as many clients as its fi
 
 pub(super) async fn log_in(
     gateway: &Arc<GatewayState>,
-    socket: Socket,
-    address: ClientAddress,
+    mut socket: Socket,
+    peer: ClientAddress,
     pending: PendingLogin,
 ) -> Option<Box<Driver>> {
+    let balancers = gateway.balancers.lock().clone();
+    let identified = pending.wait(LOGIN_TIMEOUT, proxy::identify(&mut socket, peer, &balancers)).await?.ok()?;
+    let identified = identified.map_err(|refusal| refusal.message(peer, "amqp"));
+    // Logged now, because what follows a bad header may be neither TLS nor AMQP.
+    let identified = identified.inspect_err(|why| tracing::warn!(address = %peer, why, "refused an AMQP connection"));
+    let address = *identified.as_ref().unwrap_or(&peer);
     let (mut client, header) = pending.wait(LOGIN_TIMEOUT, accept(gateway, socket, address)).await??;
     if ![PROTOCOL_HEADER, OLD_PROTOCOL_HEADER].contains(&&header) {
         client.output.push(PROTOCOL_HEADER);
         pending.wait(LOGIN_TIMEOUT, client.close()).await;
         return None;
     }
-    let broker = match (pending.has_room, gateway.permits.is_full()) {
-        (false, _) => Err((code::NOT_ALLOWED, NO_DESCRIPTORS.to_owned())),
-        (_, true) => Err((code::NOT_ALLOWED, TOO_MANY_CLIENTS.to_owned())),
+    let broker = match (identified, pending.has_room, gateway.permits.is_full()) {
+        (Err(why), ..) => Err((code::NOT_ALLOWED, format!("NOT_ALLOWED - {why}"))),
+        (_, false, _) => Err((code::NOT_ALLOWED, NO_DESCRIPTORS.to_owned())),
+        (.., true) => Err((code::NOT_ALLOWED, TOO_MANY_CLIENTS.to_owned())),
         _ => (await_broker(gateway).await)
             .map_err(|error| (code::CONNECTION_FORCED, format!("CONNECTION_FORCED - riprap: {error}"))),
     };

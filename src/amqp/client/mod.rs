@@ -32,6 +32,7 @@ pub struct GatewayState {
     pub services: Services,
     pub shared: Arc<Shared>,
     pub control: watch::Sender<Control>,
+    pub balancers: Mutex<config::Ranges>,
     pub permits: Permits,
     pub registry: Registry,
     pub loopback_users: LoopbackUsers,
@@ -42,6 +43,7 @@ pub struct GatewayState {
 impl GatewayState {
     /// Applies the settings that decide who may log in.
     pub fn apply(&self, settings: &config::Amqp) {
+        *self.balancers.lock() = settings.proxy_protocol_from.clone();
         self.permits.set_limit(settings.max_clients);
         self.loopback_users.replace(settings.loopback_users.clone());
     }

@@ -10,11 +10,13 @@ pub use tier::Tier;
 
 use super::read::Section;
 use super::values::{ensure_servers, ensure_tcp};
-use super::{Address, ByteSize, ListenerTls, ServerTls, Timeout, TlsMode};
+use super::{Address, ByteSize, ListenerTls, Ranges, ServerTls, Timeout, TlsMode};
 
 #[derive(Clone, Debug)]
 pub struct Amqp {
     pub listen: SocketAddr,
+    /// The load balancers, whose connections begin with a PROXY header.
+    pub proxy_protocol_from: Ranges,
     pub servers: Vec<Address>,
     pub outage_timeout: Timeout,
     pub max_clients: usize,
@@ -33,6 +35,7 @@ impl Amqp {
     pub(super) fn read(section: &mut Section, dependencies: &[&str]) -> Self {
         let amqp = Self {
             listen: section.or("listen", ([127, 0, 0, 1], 5673).into()),
+            proxy_protocol_from: section.or("proxy_protocol_from", Ranges::default()),
             servers: section.or("servers", vec![SocketAddr::from(([127, 0, 0, 1], 5672)).into()]),
             outage_timeout: section.or("outage_timeout", Timeout::from_secs(60)),
             max_clients: section.or("max_clients", 10_000),
@@ -45,7 +48,7 @@ impl Amqp {
             queues: Vec::new(),
         };
         ensure_tcp(section, "servers", &amqp.servers);
-        ensure_servers(section, &amqp.servers, amqp.listen);
+        ensure_servers(section, &amqp.servers, &amqp.listen.into());
         let queues = section.repeated("queues", |rule| QueueRule::read(rule, &amqp.retries, dependencies));
         Self { queues, ..amqp }
     }

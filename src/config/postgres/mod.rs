@@ -5,18 +5,22 @@ mod route;
 mod signals;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 pub use auth::{Auth, AuthMethod, HbaSource};
 pub use route::{Bound, Mode, Route, RouteRule, Target};
 
 use super::read::Section;
-use super::{ByteSize, Glob, ListenerTls, ServerTls, Timeout};
+use super::{ByteSize, FileMode, Glob, Listen, ListenerTls, Ranges, ServerTls, Timeout};
 
 /// A cap of 0 is no cap.
 #[derive(Clone, Debug)]
 pub struct Postgres {
-    pub listen: SocketAddr,
+    pub listen: Listen,
+    pub socket_mode: FileMode,
+    pub socket_group: Option<String>,
+    /// The load balancers, whose connections begin with a PROXY header.
+    pub proxy_protocol_from: Ranges,
+    pub application_name_add_host: bool,
     /// For clients that no route matches.
     pub base: Route,
     pub max_total_connections: usize,
@@ -38,9 +42,12 @@ pub struct Postgres {
 
 impl Postgres {
     pub(super) fn read(section: &mut Section) -> Self {
-        let listen = section.or("listen", ([127, 0, 0, 1], 6432).into());
         let postgres = Self {
-            listen,
+            listen: section.or("listen", Listen::default()),
+            socket_mode: section.or("socket_mode", FileMode(0o777)),
+            socket_group: section.optional("socket_group"),
+            proxy_protocol_from: section.or("proxy_protocol_from", Ranges::default()),
+            application_name_add_host: section.or("application_name_add_host", false),
             base: Route::read(section, &Route::default(), false),
             max_total_connections: section.or("max_total_connections", 0),
             max_clients: section.or("max_clients", 10_000),
@@ -62,12 +69,12 @@ impl Postgres {
             "pin_on",
             r#"list each function's bare name, with no parentheses or pattern: ["set_tenant"]"#,
         );
-        postgres.base.validate(section, listen);
+        postgres.base.validate(section, &postgres.listen);
         let has_outage_timeout = section.has("outage_timeout");
         let routes = section.repeated("routes", |section| {
             let [user, database] = ["user", "database"].map(|key| section.or(key, Glob::default()));
             let route = Route::read_rule(section, &postgres.base, has_outage_timeout);
-            route.validate(section, listen);
+            route.validate(section, &postgres.listen);
             RouteRule { user, database, route }
         });
         Self { routes, ..postgres }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::config::read::{Section, choice};
 use crate::config::values::ensure_servers;
-use crate::config::{Address, ByteSize, Glob, Timeout};
+use crate::config::{Address, ByteSize, Glob, Listen, Timeout};
 
 /// Postgres keeps its timeouts as milliseconds in an `int`.
 const MAX_SERVER_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -101,7 +101,7 @@ impl Route {
     }
 
     /// Checks only keys that `section` sets, since an inherited value was checked where it is written.
-    pub(super) fn validate(&self, section: &mut Section, listen: SocketAddr) {
+    pub(super) fn validate(&self, section: &mut Section, listen: &Listen) {
         if section.has("servers") || section.has("listen") {
             ensure_servers(section, &self.servers, listen);
         }

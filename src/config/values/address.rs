@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
-use super::SocketPath;
+use super::{Listen, SocketPath};
 use crate::config::read::{Node, Section, Setting};
 
 const POSTGRES_PORT: u16 = 5432;
@@ -97,11 +97,12 @@ pub fn ensure_tcp(section: &mut Section, key: &str, addresses: &[Address]) {
 }
 
 /// Checks the `servers` of a section that listens on `listen`.
-pub fn ensure_servers(section: &mut Section, servers: &[Address], listen: SocketAddr) {
+pub fn ensure_servers(section: &mut Section, servers: &[Address], listen: &Listen) {
     section.ensure(!servers.is_empty(), "servers", "name at least one server");
-    section.ensure(
-        !servers.iter().any(|server| server.is(listen)),
-        "servers",
-        format!("riprap itself listens on {listen}; name the real server, or change listen"),
-    );
+    let is_own = |server: &&Address| {
+        listen.tcp().any(|own| server.is(own)) || listen.unix(None).any(|own| server.socket_path() == Some(own))
+    };
+    if let Some(own) = servers.iter().find(is_own) {
+        section.reject("servers", format!("riprap itself listens on {own}; name the real server, or change listen"));
+    }
 }

@@ -7,7 +7,7 @@ use super::password::{AuthExchange, Proved};
 use super::shared::{Prepared, Shared};
 use super::{verifier, waiting};
 use crate::config::{AuthMethod, Secret};
-use crate::net::ClientAddress;
+use crate::net::{ClientAddress, accounts};
 use crate::postgres::auth::hba::Method;
 use crate::postgres::auth::scram::Verifier;
 use crate::postgres::auth::{Credential, PasswordHash, ServerCheck};
@@ -129,13 +129,16 @@ impl<'a> Authenticator<'a> {
                 "Have pg_hba.conf ask riprap's address for a password, or set postgres.auth.method to \"scram\".",
             )),
             _ if self.may_vouch() => Ok(()),
+            ServerCheck::Riprap if self.address.uid() == Some(accounts::own_uid()) => Ok(()),
             ServerCheck::Riprap => Err(unauthorized(
                 "the server takes riprap's own certificate or system user in place of a password, so riprap cannot \
                  tell who is connecting",
                 "Have pg_hba.conf ask for a password too, or have riprap check clients with postgres.auth.method = \
                  \"scram\" or a cert or peer rule, or set postgres.auth.allow_trust to let anyone in.",
             )),
-            ServerCheck::Nothing if self.prepared.settings.listen.ip().to_canonical().is_loopback() => Ok(()),
+            ServerCheck::Nothing if self.address.uid().is_some() => Ok(()),
+            // Where other hosts can connect, a loopback client may be another proxy that serves them.
+            ServerCheck::Nothing if self.address.is_local() && self.exchange.pending.is_local_only => Ok(()),
             ServerCheck::Nothing => Err(unauthorized(
                 "the server asks riprap for no password, so riprap cannot tell who is connecting",
                 "Have pg_hba.conf ask riprap's address for a password, or have riprap listen on loopback alone, \

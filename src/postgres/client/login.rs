@@ -12,10 +12,10 @@ use super::password::AuthExchange;
 use super::registry::ClientPermit;
 use super::shared::{Prepared, Shared};
 use super::{replication, signaller, startup};
-use crate::net::{Buffer, ClientAddress, Mailbox, PendingLogin, Socket};
+use crate::net::{Buffer, ClientAddress, Mailbox, PendingLogin, Socket, proxy};
 use crate::postgres::memory::{Account, Reservation, Use};
 use crate::postgres::pool::{Admitted, PoolKey};
-use crate::postgres::session::{Location, LoginInfo, Session, Settings};
+use crate::postgres::session::{Location, LoginInfo, Session, Settings, application_name};
 use crate::postgres::signal::{Codes, Fault, Signal};
 use crate::postgres::wire::backend::{Status, auth, authentication};
 use crate::postgres::wire::startup::{MAX_PACKET, Packet, Startup};
@@ -28,14 +28,23 @@ const MAX_STEP_TIMEOUT: Duration = Duration::from_secs(60);
 /// Logs a client in and returns its driver. Cancels, replication and refused logins are served here to their end.
 pub(super) async fn log_in(
     shared: Arc<Shared>,
-    socket: Socket,
-    address: ClientAddress,
+    mut socket: Socket,
+    peer: ClientAddress,
     pending: PendingLogin,
 ) -> Option<Box<Driver>> {
     let (prepared, began) = (shared.control().prepared, Instant::now());
     let timeout = prepared.settings.base.connect_timeout.get();
     let timeout = timeout.map_or(MAX_STEP_TIMEOUT, |it| it.clamp(MIN_STEP_TIMEOUT, MAX_STEP_TIMEOUT));
-    let opened = pending.wait(timeout, startup::open(socket, prepared.tls.as_ref())).await;
+    let mut address = peer;
+    let open = async {
+        let identified = proxy::identify(&mut socket, peer, &prepared.settings.proxy_protocol_from).await?;
+        address = *identified.as_ref().unwrap_or(&peer);
+        let identified = identified.map_err(|refusal| Notice::violation(refusal.message(peer, "postgres")));
+        // A refusal waits for the startup packet, because libpq shows no error that answers its request for TLS.
+        let (stream, packet) = startup::open(socket, prepared.tls.as_ref()).await?;
+        io::Result::Ok((stream, identified.and(packet)))
+    };
+    let opened = pending.wait(timeout, open).await;
     let opened = opened.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()));
     let (stream, packet) =
         opened.inspect_err(|error| tracing::debug!(%address, %error, "a connection ended before it began")).ok()?;
@@ -88,7 +97,9 @@ pub(super) async fn log_in(
     let grants = Mailbox::new().await;
     let (reported, defaults, waker) = (admitted.reported, admitted.defaults, grants.waker());
     let memory = Account::new(shared.memory.clone());
-    let login = LoginInfo { id: admitted.id, pid: permit.key.pid, settings, reported, defaults, waker, memory };
+    let names_host = prepared.settings.application_name_add_host;
+    let login =
+        LoginInfo { id: admitted.id, pid: permit.key.pid, names_host, settings, reported, defaults, waker, memory };
     let mut session = Session::new(pool.session_config.clone(), login, Instant::now());
     *session.to_client() = out;
     let early = stream.buffer().to_vec();
@@ -134,9 +145,12 @@ enum Outcome {
 }
 
 impl Login<'_> {
-    async fn authenticate(&mut self, startup: Startup) -> Result<Outcome, Fault> {
+    async fn authenticate(&mut self, mut startup: Startup) -> Result<Outcome, Fault> {
         let config = &self.prepared.settings;
         startup.negotiate(&mut self.exchange.out);
+        if config.application_name_add_host {
+            application_name::add_host(&mut startup.settings, self.address);
+        }
         let mut packet = Buffer::default();
         startup.write(&mut packet);
         if packet.len() > MAX_PACKET - 4 {

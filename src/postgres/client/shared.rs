@@ -12,6 +12,7 @@ use super::registry::ClientRegistry;
 use crate::config;
 use crate::health::peers::Peers;
 use crate::health::{Health, Paused, Problem};
+use crate::net::takeover::CancelSockets;
 use crate::net::{ClientAddress, tls};
 use crate::postgres::auth::hba::Hba;
 use crate::postgres::auth::random;
@@ -35,6 +36,8 @@ pub struct Shared {
     pub registry: Arc<ClientRegistry>,
     pub clusters: Clusters,
     pub memory: Arc<Budget>,
+    /// The processes that this one took over from, while they still have clients.
+    pub predecessors: CancelSockets,
     pub console: Arc<ConsoleGate>,
     /// Seeds the mock salts of users that do not exist.
     pub(super) mock_secret: [u8; 32],
@@ -97,6 +100,7 @@ impl Shared {
             registry: Arc::new(ClientRegistry::new()),
             clusters,
             memory,
+            predecessors: CancelSockets::default(),
             console: ConsoleGate::new(),
             mock_secret: random(),
             control: watch::Sender::new(control),
@@ -134,11 +138,16 @@ impl Shared {
         self.health.peers()
     }
 
+    /// Says whether the client is connected to this process or to a predecessor.
+    pub async fn cancel_here(&self, key: CancelKey) -> bool {
+        self.registry.cancel(key).await || self.predecessors.cancel(key.pid, key.secret).await
+    }
+
     /// Executes a client's cancel, here or on the peer that has its session.
     pub(super) async fn cancel(&self, key: CancelKey) {
         self.console.cancel(key);
         let peers = self.health.peers();
-        let is_elsewhere = !self.registry.cancel(key).await && LOGIN_IDS.contains(&key.pid) && !peers.is_empty();
+        let is_elsewhere = !self.cancel_here(key).await && LOGIN_IDS.contains(&key.pid) && !peers.is_empty();
         if is_elsewhere && self.unknown_cancels.lock().spend(Instant::now()) && peers.cancel(key.pid, key.secret).await
         {
             self.unknown_cancels.lock().refund();

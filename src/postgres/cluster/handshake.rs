@@ -10,7 +10,7 @@ use super::profile::{Depth, Profile, SYSTEM};
 use super::queries::{Answer, Queries, values};
 use super::sockets::SocketHandle;
 use crate::config::{Route, ServerTls};
-use crate::net::Stream;
+use crate::net::{Stream, accounts};
 use crate::postgres::auth::{Credential, ServerCheck};
 use crate::postgres::continuity;
 use crate::postgres::session::Reported;
@@ -70,6 +70,12 @@ pub(super) async fn log_in(
             (READY, _) => break,
             _ => {}
         }
+    }
+    // Where `system_user` cannot be asked, the role's name is the only sign of a `peer` rule.
+    let can_ask = reported.major_version() >= 16 && login.startup.replication.is_none();
+    if check == ServerCheck::Nothing && peer.address.is_unix() && !can_ask && accounts::is_own_name(&login.startup.user)
+    {
+        check = ServerCheck::Riprap;
     }
     let mut identity = Identity { index: needs.index, address: peer.address, started: None, timeline: None };
     let mut is_standby = reported.get(b"in_hot_standby") == Some(b"on");

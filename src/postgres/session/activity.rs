@@ -47,7 +47,7 @@ impl Activity {
         Self {
             state,
             since,
-            application_name: text(client.state.reported.get(b"application_name").unwrap_or_default()).into(),
+            application_name: text(client.state.own_application_name()).into(),
             server_pid: connection.map(ServerConnection::pid),
             pinned,
             statement,

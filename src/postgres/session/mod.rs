@@ -43,7 +43,7 @@ pub use process_ids::{Address, LOGIN_IDS, Location, Target};
 use server::Exit;
 pub use server::ServerConnection;
 use state::SessionState;
-pub use state::{LoginInfo, Reported, Settings, literal};
+pub use state::{LoginInfo, Reported, Settings, application_name, literal};
 pub use surveyor::Surveyor;
 
 use super::continuity::{Finding, Hindrance, Inquiry};

@@ -1,6 +1,6 @@
 //! Where and as whom to connect, for the raw client, tokio-postgres or a program.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, RootCertStore};
-use tokio::net::UnixStream;
+use tokio::net::{TcpSocket, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use super::frontend::{PROTOCOL_3_0, SSL_REQUEST, frame, opening, sized, text};
+use super::frontend::{CANCEL_REQUEST, PROTOCOL_3_0, SSL_REQUEST, frame, opening, sized, text};
 use super::{Certificate, Reply, Wire, within};
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +32,8 @@ pub struct Login {
     version: u32,
     tls: Option<(Tls, TlsConnector)>,
     socket: Option<PathBuf>,
+    source: Option<IpAddr>,
+    header: Vec<u8>,
 }
 
 impl Login {
@@ -45,6 +47,8 @@ impl Login {
             version: PROTOCOL_3_0,
             tls: None,
             socket: None,
+            source: None,
+            header: Vec::new(),
         }
     }
 
@@ -85,7 +89,24 @@ impl Login {
         Self { tls: Some((how, Arc::new(config).into())), ..self }
     }
 
-    pub(super) fn socket(self, path: PathBuf) -> Self {
+    /// Connects from this loopback address.
+    pub fn source(self, source: impl Into<IpAddr>) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+
+    /// Sends a PROXY header in one write with the startup packet.
+    pub fn behind(self, header: impl Into<Vec<u8>>) -> Self {
+        Self { header: header.into(), ..self }
+    }
+
+    /// Cancels `client`'s statement over a connection like this login's.
+    pub async fn cancel(&self, client: &Wire) {
+        let mut wire = self.open().await;
+        wire.send([&self.header, &opening(CANCEL_REQUEST, &client.greeting.one('K').body)]).await;
+        wire.discard_until_closed().await;
+    }
+
+    pub fn socket(self, path: PathBuf) -> Self {
         Self { socket: Some(path), ..self }
     }
 
@@ -130,7 +151,7 @@ impl Login {
 
     /// Logs in over a connection that is already open.
     pub async fn attempt_on(&self, mut wire: Wire) -> Result<Wire, Reply> {
-        wire.send([self.startup()]).await;
+        wire.send([&self.header, &self.startup()]).await;
         let mut scram = ScramSha256::new(self.password.as_bytes(), ChannelBinding::unsupported());
         while let Some(message) = wire.next().await {
             wire.greeting.0.push(message.clone());
@@ -173,7 +194,14 @@ impl Login {
         if let Some(socket) = &self.socket {
             return Wire::over(UnixStream::connect(socket).await.unwrap(), self.address);
         }
-        let mut wire = Wire::open(self.address).await;
+        let mut wire = match self.source {
+            None => Wire::open(self.address).await,
+            Some(source) => {
+                let socket = TcpSocket::new_v4().unwrap();
+                socket.bind((source, 0).into()).unwrap();
+                Wire::over(socket.connect(self.address).await.unwrap(), self.address)
+            }
+        };
         let Some((how, connector)) = &self.tls else {
             return wire;
         };

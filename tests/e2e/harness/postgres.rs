@@ -142,6 +142,11 @@ impl Postgres {
         self.port.address()
     }
 
+    /// Its Unix socket, on which it trusts everybody.
+    pub fn socket(&self) -> PathBuf {
+        self.folder.path().join(format!(".s.PGSQL.{}", self.address().port()))
+    }
+
     /// A new database, owned by a new role with a SCRAM password.
     pub async fn database(&self) -> Database {
         Database::create(self.superuser(), self.address()).await
@@ -235,6 +240,12 @@ impl Postgres {
         self.reload().await;
     }
 
+    /// Puts a rule for the Unix socket ahead of the usual ones. The superuser stays trusted.
+    pub async fn set_local_hba(&self, rule: &str) {
+        self.write("pg_hba.conf", &format!("local all postgres trust\n{rule}\n{HBA_LOCAL}{HBA_TCP}\n"));
+        self.reload().await;
+    }
+
     /// Has the server read its files again, and waits until new connections see them.
     pub async fn reload(&self) {
         let loaded = async || self.admin().await.value("SELECT pg_conf_load_time()").await;
@@ -256,8 +267,7 @@ impl Postgres {
     }
 
     fn superuser(&self) -> Login {
-        let socket = format!(".s.PGSQL.{}", self.address().port());
-        Login::new(self.address(), "postgres", "", "postgres").socket(self.folder.path().join(socket))
+        Login::new(self.address(), "postgres", "", "postgres").socket(self.socket())
     }
 
     fn write(&self, name: &str, contents: &str) {

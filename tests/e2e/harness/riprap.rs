@@ -54,10 +54,28 @@ impl Riprap {
     }
 
     async fn serving(service: &'static str, servers: &[SocketAddr], settings: &str) -> Self {
+        Self::launch(&[], with_defaults(service, servers, settings), service, servers, settings).await
+    }
+
+    /// Runs another riprap with this one's settings file, and waits until it has taken over.
+    pub async fn successor(&self) -> Self {
+        let file = fs::read_to_string(self.log.0.path().join("proxy.toml")).unwrap();
+        let successor = Self::launch(&["--takeover"], file, self.service, &self.servers, &self.settings).await;
+        successor.wait_for_log(&["took over"]).await;
+        successor
+    }
+
+    async fn launch(
+        flags: &[&str],
+        file: String,
+        service: &'static str,
+        servers: &[SocketAddr],
+        settings: &str,
+    ) -> Self {
         let log = Log(Folder::new());
-        let file = log.0.write("proxy.toml", with_defaults(service, servers, settings));
+        let file = log.0.write("proxy.toml", file);
         let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
-        command.args(["run", "--config"]).arg(file).env_remove("RUST_LOG");
+        command.args(["run", "--config"]).arg(file).args(flags).env_remove("RUST_LOG");
         let mut process = Process::spawn(&mut command, &log.path(), Signal::SIGKILL);
         let mut listening = async |service: &str| {
             eventually("riprap to listen", async || {

@@ -4,6 +4,7 @@
 mod amqp_frames;
 mod amqp_tables;
 mod postgres_frames;
+mod proxy_header;
 mod scram;
 mod sql;
 mod startup;
@@ -20,7 +21,7 @@ macro_rules! replay {
     )*};
 }
 
-replay!(amqp_frames, amqp_tables, postgres_frames, scram, sql, startup);
+replay!(amqp_frames, amqp_tables, postgres_frames, proxy_header, scram, sql, startup);
 
 /// Tries each seed whole, cut short anywhere, and with each byte changed.
 fn replay(target: &str, check: fn(&[u8])) {

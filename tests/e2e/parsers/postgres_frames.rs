@@ -35,6 +35,7 @@ fn session(now: Instant) -> Session {
         parsed: Default::default(),
     };
     let login = LoginInfo {
+        names_host: false,
         id: 1,
         pid: 1,
         settings: Settings::default(),

@@ -152,7 +152,8 @@ impl<'a> AfterRequest<'a> {
     /// Makes what a state sync found the client's own. Gives the query that must follow, if any.
     pub fn adopt(&mut self, found: SyncedState) -> Option<InternalQuery> {
         let SyncedState { actual, wanted, mut pins, mut channels, is_incomplete } = found;
-        (self.client.state.settings, self.server.settings) = (wanted, actual);
+        self.client.state.replace_settings(wanted);
+        self.server.settings = actual;
         let unlisten = self.client.listening.as_mut().zip(channels.as_mut()).map(|(shared, own)| shared.synced(own));
         if channels.is_some_and(|own| !own.is_empty()) {
             pins.insert(Pin::Listen);

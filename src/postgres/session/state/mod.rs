@@ -1,5 +1,6 @@
 //! What follows a client from one server connection to the next.
 
+pub mod application_name;
 mod literal;
 mod parse_context;
 mod reported;
@@ -36,6 +37,8 @@ pub struct LoginInfo {
     /// Never used again for another client.
     pub id: u64,
     pub pid: i32,
+    /// Its `application_name` ends with its address.
+    pub names_host: bool,
     /// What `RESET` goes back to: the startup parameters, and any of the client's defaults that have since changed.
     pub settings: Settings,
     pub reported: Reported,
@@ -120,7 +123,19 @@ impl SessionState {
                 None => settings.remove(&name),
             };
         }
-        self.settings = Settings::new(settings);
+        self.replace_settings(Settings::new(settings));
+    }
+
+    /// Takes the settings that the client's SQL has left.
+    pub fn replace_settings(&mut self, settings: Settings) {
+        let LoginInfo { names_host, settings: startup, .. } = &self.login;
+        self.settings = if *names_host { application_name::keep_host(settings, startup) } else { settings };
+    }
+
+    /// Its `application_name`, without an address that riprap has added.
+    pub fn own_application_name(&self) -> &[u8] {
+        let name = self.reported.get(application_name::NAME).unwrap_or_default();
+        if self.login.names_host { application_name::without_host(name, &self.login.settings) } else { name }
     }
 
     /// Keeps the defaults that the client logged in with, on a connection that has these `defaults`.

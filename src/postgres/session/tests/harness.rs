@@ -147,6 +147,7 @@ impl Harness {
         let (id, session_config) = (pool.borrow().clients, pool.borrow().session_config.clone());
         let is_woken = Arc::<Flag>::default();
         let login = LoginInfo {
+            names_host: false,
             id: id.into(),
             pid: 7,
             settings: Settings::default(),

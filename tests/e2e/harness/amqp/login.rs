@@ -35,6 +35,8 @@ pub struct Login {
     /// The loopback address that the client comes from.
     pub source: IpAddr,
     pub tls: Option<TlsConnector>,
+    /// A PROXY header.
+    pub header: Vec<u8>,
 }
 
 impl Login {
@@ -49,6 +51,7 @@ impl Login {
             capabilities: CAPABILITIES.into(),
             source: Ipv4Addr::LOCALHOST.into(),
             tls: None,
+            header: Vec::new(),
         }
     }
 
@@ -106,7 +109,7 @@ impl Login {
 
     pub async fn attempt(&self) -> Result<Client, Option<connection::Close>> {
         let mut client = self.connect().await;
-        client.write(b"AMQP\0\0\x09\x01").await;
+        client.write(&[&self.header[..], b"AMQP\0\0\x09\x01"].concat()).await;
         client.greeting = step(&mut client).await?;
         let offered = self.capabilities.iter().map(|&name| (name, AMQPValue::Boolean(true)));
         client

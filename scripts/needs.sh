@@ -61,6 +61,10 @@ need_pgbouncer() {
     export PGBOUNCER
 }
 
+need_pgbouncer_exporter() {
+    [[ -e /usr/bin/prometheus-pgbouncer-exporter ]] || install_without_service prometheus-pgbouncer-exporter
+}
+
 # Sets RABBIT_BIN, unless the caller has.
 need_rabbitmq() {
     if [[ -z ${RABBIT_BIN:-} ]]; then

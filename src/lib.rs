@@ -5,6 +5,7 @@ pub mod admin;
 pub mod amqp;
 pub mod cli;
 pub mod config;
+pub mod console;
 pub mod forward;
 pub mod health;
 pub mod net;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::health::clients::{Act, Filter};
 use crate::health::peers::{Call, PEER_TIMEOUT};
 
+pub const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
 /// Postgres cuts a database's name to this many bytes.
 const LONGEST_NAME: usize = 63;
@@ -24,7 +25,7 @@ pub(super) struct PauseQuery {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ResumeQuery {
+pub(super) struct DatabaseQuery {
     pub database: Option<String>,
 }
 
@@ -55,8 +56,13 @@ pub fn pause_call(span: Duration, database: Option<&str>) -> Call {
 }
 
 pub fn resume_call(database: Option<&str>) -> Call {
-    let query = ResumeQuery { database: database.map(Into::into) };
+    let query = DatabaseQuery { database: database.map(Into::into) };
     Call { method: Method::POST, path: path("/resume", &query), limit: PEER_TIMEOUT }
+}
+
+pub fn reconnect_call(database: Option<&str>) -> Call {
+    let query = DatabaseQuery { database: database.map(Into::into) };
+    Call { method: Method::POST, path: path("/reconnect", &query), limit: PEER_TIMEOUT }
 }
 
 pub fn reload_call() -> Call {

@@ -1,4 +1,4 @@
-//! The routes for status, pause, resume and reload, and the answers to a peer's questions.
+//! The routes for status, pause, resume, reconnect and reload, and the answers to a peer's questions.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::calls::{
-    PauseQuery, ResumeQuery, database_name, pause_call, pause_span, reload_call, resume_call, status_call,
+    DEFAULT_PAUSE, DatabaseQuery, PauseQuery, database_name, pause_call, pause_span, reconnect_call, reload_call,
+    resume_call, status_call,
 };
 use super::connection::{Connection, Refusal};
 use super::replicas::{Replicas, report};
@@ -22,8 +23,6 @@ use super::state::Admin;
 use crate::health::peers::{Call, PEER_TIMEOUT, Question, Report, SENDER};
 use crate::postgres::session::Address;
 use crate::postgres::sql::Interrupt;
-
-const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
 
 pub type Outcome<T = Response> = Result<T, Refusal>;
 
@@ -74,10 +73,16 @@ pub(super) async fn pause(cx: Context, Query(query): Query<PauseQuery>) -> Outco
     Ok(respond(cx.replicas.pause(span, database).await, StatusCode::CONFLICT))
 }
 
-pub(super) async fn resume(cx: Context, Query(query): Query<ResumeQuery>) -> Outcome {
+pub(super) async fn resume(cx: Context, Query(query): Query<DatabaseQuery>) -> Outcome {
     let database = check_name(query.database.as_deref())?;
     cx.allow(&cx.admin.commands, resume_call(database))?;
     Ok(respond(cx.replicas.resume(database).await, StatusCode::CONFLICT))
+}
+
+pub(super) async fn reconnect(cx: Context, Query(query): Query<DatabaseQuery>) -> Outcome {
+    let database = check_name(query.database.as_deref())?;
+    cx.allow(&cx.admin.commands, reconnect_call(database))?;
+    Ok(respond(cx.replicas.reconnect(database).await, StatusCode::CONFLICT))
 }
 
 pub async fn reload(cx: Context) -> Outcome {

@@ -15,7 +15,8 @@ mod server;
 mod state;
 
 pub use calls::{
-    clients_call, database_name, kill_call, pause_call, pause_span, reload_call, resume_call, status_call,
+    DEFAULT_PAUSE, clients_call, database_name, kill_call, pause_call, pause_span, reload_call, resume_call,
+    status_call,
 };
 pub use events::PEER_SILENT;
 pub use metrics::Metrics;

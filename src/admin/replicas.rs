@@ -8,7 +8,7 @@ use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::calls::{clients_call, kill_call, pause_call, reload_call, resume_call, status_call};
+use super::calls::{clients_call, kill_call, pause_call, reconnect_call, reload_call, resume_call, status_call};
 use crate::health::clients::{Act, ClientInfo, Filter};
 use crate::health::peers::{Call, NoAnswer, PeerSet, Report};
 use crate::replica::{ActError, Replica};
@@ -102,6 +102,12 @@ impl Replicas {
     pub async fn resume(&self, database: Option<&str>) -> Report {
         self.replica.resume(database);
         self.run(resume_call(database), async { self.state() }).await
+    }
+
+    pub async fn reconnect(&self, database: Option<&str>) -> Report {
+        let is_used = database.map(|name| self.replica.postgres().is_some_and(|it| it.has_database(name)));
+        self.replica.reconnect(database);
+        self.run(reconnect_call(database), async { report(json!({ "database_in_use": is_used })) }).await
     }
 
     pub async fn reload(&self) -> Report {

@@ -27,6 +27,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/kill", post(clients::kill))
         .route("/pause", post(commands::pause))
         .route("/resume", post(commands::resume))
+        .route("/reconnect", post(commands::reconnect))
         .route("/reload", post(commands::reload))
         .route("/peer", post(commands::peer).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
         .route("/peer/clients", get(clients::report))

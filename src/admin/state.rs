@@ -36,8 +36,7 @@ impl Admin {
         }
     }
 
-    /// A blank token, as an unset variable in a template gives, is none.
     pub fn token(&self) -> Option<Secret> {
-        self.replica.settings().admin.as_ref()?.token.clone().filter(|token| !token.expose().trim().is_empty())
+        self.replica.settings().admin_token()
     }
 }

@@ -16,6 +16,7 @@ use super::logs;
 use super::runtime::{block_on, signal};
 use super::sources::Sources;
 use crate::admin::{self, Metrics};
+use crate::console;
 use crate::net::Activated;
 use crate::replica::{self, Listeners, Replica, Service};
 
@@ -76,6 +77,7 @@ async fn serve(
     let mut services = JoinSet::new();
     services.spawn(metrics.clone().run_upkeep());
     services.spawn(reload_on(hang_up, replica.clone()));
+    services.spawn(console::serve(replica.clone()));
     // Last, so that `/readyz` answers only once clients can connect.
     if let Some(admin) = admin {
         services.spawn(admin::serve(admin, metrics, replica.clone()));

@@ -5,7 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::read::fingerprint;
 use super::{Effective, Settings};
 
+/// The keys that a reload cannot change.
+const FIXED: &[&str] = &[
+    "runtime.workers",
+    "runtime.log_format",
+    "postgres.listen",
+    "postgres.socket_mode",
+    "postgres.socket_group",
+    "amqp.listen",
+    "admin.listen",
+];
+
 impl Settings {
+    pub fn needs_restart(key: &str) -> bool {
+        is_under_any(key, FIXED)
+    }
+
     /// The keys that were added, removed or changed, or whose files were.
     pub fn changes_from(&self, before: &Self) -> Vec<String> {
         let [old, new] = [before, self].map(|settings| {
@@ -17,8 +32,7 @@ impl Settings {
 
     /// Copies from `running` the values that only a restart can change, and returns the keys that differed.
     pub fn keep_fixed(&mut self, running: &Self) -> Vec<String> {
-        let mut fixed = vec!["runtime.workers", "runtime.log_format", "postgres.listen", "amqp.listen", "admin.listen"];
-        fixed.extend(["postgres.socket_mode", "postgres.socket_group"]);
+        let mut fixed = FIXED.to_vec();
         (self.runtime.workers, self.runtime.log_format) = (running.runtime.workers, running.runtime.log_format);
         let listeners = [
             keep("postgres", &mut self.postgres, &running.postgres, |new, old| {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::read::Section;
 use super::values::overlap;
-use super::{Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime};
+use super::{Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime, Secret};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -24,6 +24,11 @@ impl Settings {
     pub fn load(inputs: &Inputs) -> Result<Self, Error> {
         let (settings, effective) = Section::read_root(&inputs.merge()?, Self::read)?;
         Ok(Self { effective, ..settings })
+    }
+
+    /// A blank token, as an unset variable in a template gives, is none.
+    pub fn admin_token(&self) -> Option<Secret> {
+        self.admin.as_ref()?.token.clone().filter(|token| !token.expose().trim().is_empty())
     }
 
     fn read(root: &mut Section) -> Self {

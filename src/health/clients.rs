@@ -60,6 +60,9 @@ pub struct PostgresDetails {
     pub pinned: Option<String>,
     /// Without its literals.
     pub statement: Option<String>,
+    /// `logical` or `physical`, for the console.
+    #[serde(skip)]
+    pub replication: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

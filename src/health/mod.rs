@@ -162,6 +162,10 @@ impl Health {
         self.paused.lock().all
     }
 
+    pub fn paused(&self) -> Paused {
+        self.paused.lock().clone()
+    }
+
     /// Whether an operator has paused riprap or one of its databases.
     pub fn has_pause(&self) -> bool {
         self.paused.lock().covers_any()

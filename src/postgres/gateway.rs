@@ -92,6 +92,10 @@ impl Gateway {
         self.0.clusters.reconnect(database);
     }
 
+    pub fn logging_in(&self) -> usize {
+        self.0.logins.len()
+    }
+
     pub fn console(&self) -> &ConsoleGate {
         &self.0.console
     }

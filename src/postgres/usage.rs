@@ -43,6 +43,10 @@ pub fn micros(duration: Duration) -> u64 {
 }
 
 impl Usage {
+    pub fn scaled(self, factor: f64) -> Self {
+        self.combine(self, |count, _| (count as f64 * factor) as u64)
+    }
+
     #[inline]
     fn combine(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
         Self {

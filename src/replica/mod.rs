@@ -199,6 +199,13 @@ impl Replica {
         self.pause.resume(database);
     }
 
+    /// Replaces the server connections to `database`, or to all, as soon as no client has them.
+    pub fn reconnect(&self, database: Option<&str>) {
+        self.postgres.iter().for_each(|gateway| gateway.reconnect(database.map(str::as_bytes)));
+        let database = database.map(|database| format!(" to database {database:?}")).unwrap_or_default();
+        self.health.raise(EventKind::Maintenance, "riprap", format!("replacing the server connections{database}"));
+    }
+
     /// Reads the settings and the files that they name again, which blocks. An error changes nothing.
     pub fn reload(&self) -> Result<Reloaded, SetupError> {
         let outcome = self.try_reload(&self.inputs.lock());
@@ -241,6 +248,7 @@ impl Replica {
         if let Some((gateway, prepared)) = self.postgres.as_ref().zip(postgres) {
             gateway.apply(prepared);
         }
+        self.postgres.iter().for_each(|gateway| gateway.console().set_token(settings.admin_token()));
         if let Some((gateway, prepared)) = self.amqp.as_ref().zip(amqp) {
             gateway.apply(prepared);
         }

@@ -6,6 +6,7 @@
 mod admin;
 mod amqp;
 mod cli;
+mod console;
 mod continuity;
 mod drift;
 mod drivers;

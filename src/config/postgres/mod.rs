@@ -90,3 +90,9 @@ impl Postgres {
         std::iter::once(&self.base).chain(self.routes.iter().map(|rule| &rule.route))
     }
 }
+
+impl Default for Postgres {
+    fn default() -> Self {
+        Section::defaults(Self::read)
+    }
+}

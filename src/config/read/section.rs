@@ -15,6 +15,7 @@ use crate::config::Secret;
 pub struct Effective {
     pub key: String,
     pub value: String,
+    pub default: Option<String>,
     pub source: Source,
     /// Changes with the value, a hidden one too, and with the contents of a file that it names.
     pub fingerprint: u64,
@@ -75,10 +76,15 @@ impl<'a> Section<'a> {
     }
 
     pub fn or<T: Setting>(&mut self, key: &str, default: T) -> T {
-        self.optional(key).unwrap_or_else(|| {
+        let shown = default.show();
+        let value = self.optional(key).unwrap_or_else(|| {
             self.record(key, &default, &Source::Default);
             default
-        })
+        });
+        if let Some(recorded) = self.findings.effective.last_mut() {
+            recorded.default = Some(shown);
+        }
+        value
     }
 
     pub fn within<T: Setting + PartialOrd>(&mut self, key: &str, default: T, range: RangeInclusive<T>) -> T {
@@ -195,7 +201,13 @@ impl<'a> Section<'a> {
 
     fn record(&mut self, key: &str, value: &impl Setting, source: &Source) {
         let (key, fingerprint) = (self.name(key), value.fingerprint());
-        self.findings.effective.push(Effective { key, value: value.show(), source: source.clone(), fingerprint });
+        self.findings.effective.push(Effective {
+            key,
+            value: value.show(),
+            default: None,
+            source: source.clone(),
+            fingerprint,
+        });
     }
 
     fn name(&self, key: &str) -> String {

@@ -8,6 +8,11 @@ use crate::config::read::{Node, Setting};
 pub struct Glob(String);
 
 impl Glob {
+    /// The one name that it matches, if it has no `*`.
+    pub fn exact(&self) -> Option<&str> {
+        Some(self.0.as_str()).filter(|pattern| !pattern.contains('*'))
+    }
+
     /// Takes linear time: the leftmost place for each piece leaves the most for the rest.
     pub fn matches(&self, name: &[u8]) -> bool {
         let Some((prefix, rest)) = self.0.split_once('*') else {

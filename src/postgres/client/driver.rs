@@ -263,8 +263,15 @@ impl Driver {
             self.session.activity();
         let (permit, key) = (&self.permit, &self.pool.key);
         let (database, pid) = (text(&key.database).into(), permit.key.pid);
-        let details =
-            Details::Postgres(PostgresDetails { database, application_name, pid, server_pid, pinned, statement });
+        let details = Details::Postgres(PostgresDetails {
+            database,
+            application_name,
+            pid,
+            server_pid,
+            pinned,
+            statement,
+            replication: None,
+        });
         ClientInfo {
             state,
             state_seconds: Some(seconds(since, now)),

@@ -62,7 +62,7 @@ pub(super) async fn log_in(
         Ok(Packet::Startup(startup)) => tokio::select! {
             biased;
             () = shared.until_draining() => Err(Signal::shutdown().into()),
-            outcome = login.authenticate(startup) => outcome,
+            outcome = shared.logins.track_future(login.authenticate(startup)) => outcome,
         },
         Ok(Packet::Ssl | Packet::Gss) => Err(Notice::violation("encryption has been negotiated already").into()),
         Err(error) => Err(error.into()),

@@ -28,6 +28,7 @@ pub(super) async fn relay(
         pid: permit.key.pid,
         server_pid: Some(connection.key.pid),
         pinned: Some("replication".into()),
+        replication: Some(if startup.replication.as_deref() == Some(b"database") { "logical" } else { "physical" }),
         statement: None,
     });
     let info = ClientInfo::new(permit.id, address, client.get_ref().is_tls(), &startup.user, permit.since, details);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
 
 use super::console::ConsoleGate;
 use super::registry::ClientRegistry;
@@ -39,6 +40,8 @@ pub struct Shared {
     /// The processes that this one took over from, while they still have clients.
     pub predecessors: CancelSockets,
     pub console: Arc<ConsoleGate>,
+    /// Counts the clients that are logging in.
+    pub logins: TaskTracker,
     /// Seeds the mock salts of users that do not exist.
     pub(super) mock_secret: [u8; 32],
     control: watch::Sender<Control>,
@@ -102,6 +105,7 @@ impl Shared {
             memory,
             predecessors: CancelSockets::default(),
             console: ConsoleGate::new(),
+            logins: TaskTracker::new(),
             mock_secret: random(),
             control: watch::Sender::new(control),
             version: AtomicU32::new(0),

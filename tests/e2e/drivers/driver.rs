@@ -127,7 +127,7 @@ impl Drop for Program {
     }
 }
 
-fn installed(path: &str) -> PathBuf {
+pub fn installed(path: &str) -> PathBuf {
     let path = Path::new(PROGRAMS).join(path);
     assert!(path.exists(), "{path:?} is missing; run tests/drivers/install");
     path

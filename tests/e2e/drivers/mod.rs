@@ -1,6 +1,7 @@
 //! Real drivers and tools at their default settings, and the claims of `docs/drivers.md`.
 
 mod cancels;
+mod console;
 mod driver;
 mod npgsql;
 mod pdo;

@@ -55,7 +55,8 @@ pub struct Excerpt {
 impl Excerpt {
     /// An error page may repeat the request, and so its `token` and any key in the query of its `url`.
     fn new(status: StatusCode, body: &[u8], token: Option<&str>, url: &Url) -> Self {
-        let sent = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').nth(1)).map(Cow::from);
+        let sent = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        let sent = sent.map(|(_, value)| Cow::from(value));
         let values = sent.chain(url.query_pairs().map(|(_, value)| value)).filter(|value| value.len() >= MIN_KEY);
         let mut text = String::from_utf8_lossy(body);
         for secret in token.filter(|token| !token.is_empty()).map(Cow::from).into_iter().chain(values) {
@@ -155,6 +156,13 @@ mod tests {
         assert_eq!(excerpt(b"?v=1&key=top%2Fsecret: top/secret"), "?v=1&key=<hidden>: <hidden>");
         assert_eq!(excerpt(b" no\r\n\x1b[0m\xff Bearer hush\n"), "no   [0m\u{fffd} Bearer <hidden>");
         assert_eq!(excerpt("€".repeat(1000).as_bytes()), "€".repeat(MAX_EXCERPT / 3));
+    }
+
+    #[test]
+    fn a_key_with_an_equals_sign_is_hidden_whole() {
+        let url = Url::parse("http://localhost/work?key=the%2Fstart=and%2Fend==").unwrap();
+        let body = b"?key=the%2Fstart=and%2Fend== the/start=and/end==";
+        assert_eq!(Excerpt::new(StatusCode::BAD_REQUEST, body, None, &url).body, "?key=<hidden> <hidden>");
     }
 
     #[test]

@@ -39,7 +39,7 @@ impl System {
             1 => self.to_broker.cut(),
             2 => self.to_postgres.lose_answer_to("COMMIT"),
             3 => {
-                self.broker.crash().await;
+                self.broker.stop().await;
                 self.broker.start().await;
             }
             4 => self.to_postgres.cut(),
@@ -50,8 +50,10 @@ impl System {
             }
             6 => self.to_broker.lose_answer_to("order-"),
             7 => self.postgres.crash_a_backend().await,
+            // After a clean stop, because RabbitMQ can lose track of a quorum queue that is under a second old when it
+            // is killed. That queue never confirms a publish again.
             8 => {
-                self.broker.stop().await;
+                self.broker.crash().await;
                 self.broker.start().await;
             }
             9 => {

@@ -1,6 +1,7 @@
 """What every scenario uses: the servers, a direct and a proxied side, and printing results."""
 
 import textwrap
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -30,6 +31,15 @@ class Demo:
     sides: list[Side]
     broker: RabbitMq
     broker_proxy: Riprap
+
+    def crash_postgres(self, load_seconds: float, outage_seconds: float, times: int = 1) -> None:
+        """Lets the load run before each crash, and after the last."""
+        for _ in range(times):
+            time.sleep(load_seconds)
+            self.postgres.crash()
+            time.sleep(outage_seconds)
+            self.postgres.start()
+        time.sleep(load_seconds)
 
     def show(self, results: Iterable[list[str]]) -> None:
         for side, lines in zip(self.sides, results, strict=True):

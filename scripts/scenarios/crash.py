@@ -26,11 +26,7 @@ def crash(demo: Demo) -> None:
                 [threads.submit(run_reader, side, done) for _ in range(READERS)]
                 for side in demo.sides
             ]
-            time.sleep(LOAD_SECONDS)
-            demo.postgres.crash()
-            time.sleep(OUTAGE_SECONDS)
-            demo.postgres.start()
-            time.sleep(LOAD_SECONDS)
+            demo.crash_postgres(LOAD_SECONDS, OUTAGE_SECONDS)
         finally:
             done.set()
     totals = [sum((reader.result() for reader in group), Counter[str]()) for group in groups]

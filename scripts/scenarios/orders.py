@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -46,12 +45,7 @@ def orders(demo: Demo) -> None:
                 threads.submit(run_writer, side, ledger, done)
                 for side, ledger in [*ledgers.items()] * WRITERS
             ]
-            for _ in range(CRASHES):
-                time.sleep(LOAD_SECONDS)
-                demo.postgres.crash()
-                time.sleep(OUTAGE_SECONDS)
-                demo.postgres.start()
-            time.sleep(LOAD_SECONDS)
+            demo.crash_postgres(LOAD_SECONDS, OUTAGE_SECONDS, CRASHES)
         finally:
             done.set()
     for writer in writers:

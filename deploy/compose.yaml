@@ -30,8 +30,8 @@ services:
         condition: service_healthy
       rabbitmq:
         condition: service_healthy
-    # Longer than runtime.shutdown_timeout.
-    stop_grace_period: 35s
+    # Longer than runtime.shutdown_timeout plus 7 s.
+    stop_grace_period: 40s
     read_only: true
     cap_drop: [ALL]
 

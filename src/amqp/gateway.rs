@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::broker::Dialler;
 use super::client::{self, GatewayState};
-use super::parking::{DeadLetterStatus, Services};
+use super::parking::{DeadLetterStatus, PARKING_GRACE, Services};
 use super::relay::{Control, Shutdown};
 use super::{Shared, Status};
 use crate::config;
@@ -22,6 +22,8 @@ use crate::net::{self, Incoming};
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How often brokers that are down are dialled, even if no client is waiting.
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// Enough for a client that never answers its close, and then for the parker.
+const CLOSE_TIMEOUT: Duration = PARKING_GRACE.saturating_add(Duration::from_secs(2));
 
 #[derive(Clone)]
 pub struct Gateway(Arc<GatewayState>);
@@ -84,6 +86,11 @@ impl Gateway {
 
     pub async fn until_no_clients(&self) {
         self.0.permits.all_returned().await;
+    }
+
+    /// After [`Self::close_all`], waits for the clients' messages to be back in their queues.
+    pub async fn closed(&self) {
+        net::within(Some(CLOSE_TIMEOUT), self.until_no_clients()).await;
     }
 
     pub fn status(&self) -> Status {

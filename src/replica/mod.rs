@@ -321,6 +321,9 @@ impl Replica {
         if let Some(gateway) = &self.postgres {
             gateway.close().await;
         }
+        if let Some(gateway) = &self.amqp {
+            gateway.closed().await;
+        }
         outcome.unwrap_or(Ok(()))
     }
 

@@ -34,6 +34,17 @@ enum Argument {
     Unreadable,
 }
 
+/// How many times a message can be requeued, as far as a queue shows it. Plain data.
+#[derive(Clone, Copy)]
+pub struct DeliveryLimits {
+    /// The queue may count deliveries, and so a policy may give it a limit.
+    pub may_apply: bool,
+    /// By its argument.
+    pub own: Option<u64>,
+    /// The broker's, for a queue that has no argument.
+    pub default: Option<u64>,
+}
+
 /// What could be read about a queue. Unless it [is complete](Self::is_complete), the queue may have more arguments.
 #[derive(Clone, Debug, Default)]
 pub struct Arguments {
@@ -61,11 +72,18 @@ impl Arguments {
 
     /// How many times a message can be requeued, by the argument or by the broker's default.
     pub fn delivery_limit(&self) -> Option<u64> {
-        match self.number("x-delivery-limit") {
+        let limits = self.delivery_limits();
+        limits.own.or(limits.default)
+    }
+
+    pub fn delivery_limits(&self) -> DeliveryLimits {
+        let argument = self.number("x-delivery-limit");
+        let has_default = argument.is_none() && self.queue_type == Some(QueueType::Quorum) && self.version >= 4;
+        DeliveryLimits {
+            may_apply: self.may_count_deliveries(),
             // RabbitMQ 4 takes a negative limit for none. RabbitMQ 3 finds every count over it.
-            Some(limit) => limit.try_into().ok().or((self.version < 4).then_some(0)),
-            None if self.queue_type == Some(QueueType::Quorum) && self.version >= 4 => Some(DEFAULT_DELIVERY_LIMIT),
-            None => None,
+            own: argument.and_then(|limit| limit.try_into().ok().or((self.version < 4).then_some(0))),
+            default: has_default.then_some(DEFAULT_DELIVERY_LIMIT),
         }
     }
 

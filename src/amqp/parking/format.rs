@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{ParkReason, Record, Symptom};
 use crate::amqp::message::{Message, Origin};
+use crate::amqp::repeats::Tally;
 use crate::amqp::retry::ATTEMPT_HEADER;
 use crate::amqp::wire::{Header, MAX_NAME, Malformed, Property, Table, TableBuf, Value};
 
@@ -25,6 +26,8 @@ pub const HTTP_BODY: &str = "x-riprap-http-body";
 pub const REPLAYS: &str = "x-riprap-replays";
 /// On a copy that takes the place of a message that a consumer has had.
 const REDELIVERED: &str = "x-riprap-redelivered";
+/// On a copy of a message that consumers have died holding.
+const CRASHES: &str = "x-riprap-crashes";
 const EXPIRATION: &str = "x-riprap-expiration";
 const USER_ID: &str = "x-riprap-user-id";
 const CC: &str = "x-riprap-cc";
@@ -118,21 +121,25 @@ pub fn returned(
 
 /// The header frame for a copy that `user` publishes to the tail of the dead-letter queue that it came from.
 pub fn rotated(message: &Message, user: Option<&[u8]>) -> Result<Vec<u8>, Malformed> {
-    let (mut header, headers) = unchanged(message, user)?;
-    let Table(table) = headers.as_table();
-    // A message that has no table is given none, and loses one that a quorum queue made for its count.
-    let has_table = !table.is_empty() || header.get(Property::Headers) == Some(&[]);
-    header.replace(Property::Headers, has_table.then_some(table));
-    Ok(header.encode())
+    let (header, headers) = unchanged(message, user)?;
+    Ok(encode_exactly(header, headers.as_table()))
 }
 
-/// The same for an imported message, whose `expiration` is moved as parking would move it.
+/// A message that has no table is given none, and loses one that a quorum queue made for its count.
+fn encode_exactly<'a>(mut header: Header<'a>, Table(table): Table<'a>) -> Vec<u8> {
+    let has_table = !table.is_empty() || header.get(Property::Headers) == Some(&[]);
+    header.replace(Property::Headers, has_table.then_some(table));
+    header.encode()
+}
+
+/// The header frame for an imported message, whose `expiration` is moved as parking would move it.
 pub fn imported(message: &Message, user: Option<&[u8]>) -> Result<Vec<u8>, Malformed> {
-    let (mut header, headers) = unchanged(message, user)?;
-    let Some(expiration) = header.replace(Property::Expiration, None) else { return rotated(message, user) };
-    let mut headers = headers.as_table().without(&[EXPIRATION])?;
-    headers.push(EXPIRATION, Value::string(expiration));
-    Ok(header.encode_with(headers.as_table()))
+    let (mut header, mut headers) = unchanged(message, user)?;
+    if let Some(expiration) = header.replace(Property::Expiration, None) {
+        headers = headers.as_table().without(&[EXPIRATION])?;
+        headers.push(EXPIRATION, Value::string(expiration));
+    }
+    Ok(encode_exactly(header, headers.as_table()))
 }
 
 /// The header frame of a message that a consumer has had, for a copy that the broker will take to be new.
@@ -143,7 +150,22 @@ pub fn redelivered(message: &Message) -> Result<Vec<u8>, Malformed> {
     Ok(header.encode_with(headers.as_table()))
 }
 
-/// Whether these are the headers of such a copy.
+/// The header frame of a message, with a `tally` in place of any earlier one.
+pub fn with_tally(message: &Message, tally: Tally) -> Result<Vec<u8>, Malformed> {
+    let header = Header::parse(message.header())?;
+    let mut headers = header.headers().without(&[CRASHES])?;
+    if message.header().len() <= MAX_HEADER {
+        headers.push(CRASHES, tally.to_table().as_table().into());
+    }
+    Ok(header.encode_with(headers.as_table()))
+}
+
+/// The tally in a `header` frame.
+pub fn tally(header: &[u8]) -> Option<Tally> {
+    Header::parse(header).ok()?.headers().get(CRASHES)?.as_table().map(Tally::read)
+}
+
+/// Whether these are the headers of a copy of a message that a consumer has had.
 pub fn is_redelivery(headers: Table<'_>) -> bool {
     headers.get(REDELIVERED).is_some()
 }
@@ -215,7 +237,7 @@ fn copy<'a>(
 
     let mut stale = vec![FORMAT, QUEUE, EXCHANGE, ROUTING_KEY, ATTEMPTS, REASON, FAILED_AT];
     stale.extend([FIRST_FAILED_AT, CAUSE, CONSUMER, SQLSTATE, HTTP_STATUS, HTTP_BODY]);
-    stale.extend([ATTEMPT_HEADER, REDELIVERED, "CC", "BCC"]);
+    stale.extend([ATTEMPT_HEADER, REDELIVERED, CRASHES, "CC", "BCC"]);
     stale.extend(moved.clone().map(|(key, _)| key));
     let mut headers = header.headers().without(&stale)?;
     record_origin(&mut headers, queue, origin);

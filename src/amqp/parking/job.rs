@@ -3,8 +3,8 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use super::ParkReason;
-use crate::amqp::broker::Login;
+use super::{ParkReason, format};
+use crate::amqp::broker::{DeliveryLimits, Login};
 use crate::amqp::message::Message;
 use crate::amqp::retry::Policy;
 
@@ -35,14 +35,30 @@ pub enum Task {
         /// A copy goes to the tail, so make one only if a requeue would exceed the delivery limit.
         keeps_order: bool,
     },
+    /// The same for a client that has crashed or been cut off, which can happen many times in a minute.
+    Rescue {
+        /// Make a copy only if a requeue could exceed the delivery limit, which a policy may set as low as 1.
+        keeps_order: bool,
+    },
 }
 
 impl Task {
+    /// Whether a message that is to go back to a queue with these `limits` must go as a copy.
+    pub fn needs_copy(&self, message: &Message, limits: DeliveryLimits) -> bool {
+        let has_reached = |limit| limits.may_apply && format::delivery_count(message) >= limit;
+        match self {
+            Self::Return { keeps_order: true } => limits.own.or(limits.default).is_some_and(has_reached),
+            Self::Rescue { keeps_order: true } => has_reached(limits.own.unwrap_or(1)),
+            Self::Rescue { .. } => limits.may_apply || format::tally(message.header()).is_some(),
+            Self::Return { .. } | Self::Park { .. } => limits.may_apply,
+        }
+    }
+
     /// Why the message is to be parked, if it is.
     pub fn reason(&self) -> Option<&ParkReason> {
         match self {
             Self::Park { reason, .. } => Some(reason),
-            Self::Return { .. } => None,
+            Self::Return { .. } | Self::Rescue { .. } => None,
         }
     }
 }

@@ -12,9 +12,8 @@ use tokio::time::sleep;
 
 use super::parker::IDLE;
 use super::services::disconnect;
-use super::{Job, Outcome, Services, Task, format};
-use crate::amqp::broker::{Arguments, BATCH, Confirm, Connection, Error};
-use crate::amqp::message::Message;
+use super::{Job, Outcome, Services, format};
+use crate::amqp::broker::{BATCH, Confirm, Connection, Error};
 use crate::amqp::wire::text;
 use crate::health::EventKind;
 use crate::net::until;
@@ -121,7 +120,7 @@ async fn republish<T: Copy>(
     let mut copies = Vec::new();
     for (index, job) in batch.iter().enumerate() {
         let queue = services.arguments(connection, &job.login, &job.policy.queue, job.received).await?;
-        if job.message.upgrade().is_some_and(|message| needs_copy(&job.task, &message, &queue)) {
+        if job.message.upgrade().is_some_and(|message| job.task.needs_copy(&message, queue.delivery_limits())) {
             copies.push((index, job, queue.message_ttl()));
         } else {
             pending.answer(index, Outcome::Requeue);
@@ -150,13 +149,4 @@ async fn republish<T: Copy>(
         connection.renew_publisher().await?;
     }
     Ok(())
-}
-
-fn needs_copy(task: &Task, message: &Message, queue: &Arguments) -> bool {
-    match task {
-        Task::Return { keeps_order: true } => {
-            queue.delivery_limit().is_some_and(|limit| format::delivery_count(message) >= limit)
-        }
-        _ => queue.may_count_deliveries(),
-    }
 }

@@ -2,16 +2,14 @@
 //! looks at them together.
 
 use super::Relay;
-use super::channel::{Channel, Crash};
+use super::channel::Channel;
 use super::isolation::{Holdings, Trial};
 
 impl Relay {
     /// The client has gone without a close.
     pub(super) fn client_crashed(&mut self) {
-        let mut crash = Crash::default();
-        self.channels.values().for_each(|channel| channel.describe_crash(&mut crash, &self.cx));
-        crash.record(&self.cx);
-        self.channels.values_mut().for_each(Channel::client_crashed);
+        Channel::record_crash(self.channels.values(), &self.cx);
+        self.channels.values_mut().for_each(Channel::interrupt);
     }
 
     #[inline]

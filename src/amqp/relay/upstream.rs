@@ -119,22 +119,26 @@ impl Relay {
         match method {
             Some(Method::Close { .. }) => self.broker_closes(frame),
             Some(Method::CloseOk) => self.broker_closed(),
-            _ if !self.client.may_receive() => {
-                if let Some(channel) = self.channels.get_mut(&frame.channel).filter(|channel| channel.is_collecting()) {
-                    let for_client = mem::take(&mut self.cx.to_client);
-                    let outcome = channel.broker_frame(frame, method, &mut self.cx);
-                    self.cx.to_client = for_client;
-                    mark_dirty(&mut self.dirty, channel);
-                    return outcome;
-                }
+            _ if self.client.may_receive() => self.channel_frame(frame, method)?,
+            _ => {
+                // A closing channel still takes deliveries, but nothing may follow the close that the client was sent.
+                let for_client = mem::take(&mut self.cx.to_client);
+                let outcome = self.channel_frame(frame, method);
+                self.cx.to_client = for_client;
+                outcome?;
             }
-            _ => match self.channels.get_mut(&frame.channel) {
-                Some(channel) => {
-                    channel.broker_frame(frame, method, &mut self.cx)?;
-                    mark_dirty(&mut self.dirty, channel);
-                }
-                None => self.cx.to_client.push(frame.bytes),
-            },
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn channel_frame(&mut self, frame: Frame<'_>, method: Option<Method<'_>>) -> Result<(), Malformed> {
+        match self.channels.get_mut(&frame.channel) {
+            Some(channel) => {
+                channel.broker_frame(frame, method, &mut self.cx)?;
+                mark_dirty(&mut self.dirty, channel);
+            }
+            None => self.cx.to_client.push(frame.bytes),
         }
         Ok(())
     }

@@ -5,6 +5,8 @@
 //! only one suspect without *proof* that the consumer works: that it had acked other messages before it died.
 //! Consumers that are killed whatever they hold give that proof too. So there is none for a while after a blamed
 //! message has been acked after all.
+//!
+//! Each replica counts by itself, but goes on from the [`Tally`] that a copy of the message carries.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -14,7 +16,7 @@ use std::time::{Duration, Instant};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use super::Digest;
+use super::{Digest, Tally};
 use crate::amqp::retry::{Cause, History, Key, Policy};
 use crate::health::Codes;
 
@@ -28,8 +30,6 @@ const SUSPECT_AT: u32 = 2;
 const WITHOUT_PROOF: u32 = 2;
 /// A crash this soon after the delivery of a second suspect, as when that completes a batch, parks neither.
 const RECENT: Duration = Duration::from_secs(5);
-/// There can be no proof while a suspect blocks its queue, so one may be parked this often without.
-const UNBLOCK_EVERY: Duration = Duration::from_secs(10 * 60);
 /// How long a queue has no proof after a message was blamed wrongly.
 const DOUBT_FOR: Duration = Duration::from_secs(10 * 60);
 
@@ -41,8 +41,7 @@ pub struct HeldMessage {
     /// It was delivered as a suspect.
     pub is_suspect: bool,
     pub sent_at: Instant,
-    /// No later message of its queue may overtake it.
-    pub blocks_queue: bool,
+    pub redelivered: bool,
     pub consumer: String,
     pub codes: Codes,
 }
@@ -72,15 +71,19 @@ struct Record {
     alone: u32,
     suspected_at: Instant,
     last_crash: Instant,
-    /// It has had a verdict before, so parking it failed.
-    was_judged: bool,
+    /// After the first, parking it has failed.
+    verdicts: u32,
+    /// It was a redelivery at its first crash here, so another replica may have seen earlier ones.
+    travels: bool,
+    /// Its tally says that the consumer is known to work.
+    has_proof: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct QueueRecord {
     last_proof: Option<Instant>,
-    /// When a message was parked without proof, if none has come since.
-    unproven_parking: Option<Instant>,
+    /// A message was parked without proof, and none has come since.
+    has_unproven_parking: bool,
     /// When a message was last acked that had been all that a dying client held.
     wrong_blame: Option<Instant>,
 }
@@ -105,7 +108,11 @@ impl Crashes {
     pub fn record(&self, messages: &[HeldMessage], total: usize, working: &HashSet<Key>, now: Instant) -> HashSet<Key> {
         let (state, mut counted, mut suspected) = (&mut *self.0.lock(), HashSet::new(), HashSet::new());
         for held in messages.iter().filter(|held| counted.insert(held.digest)) {
-            let mut record = state.messages.remove(&held.digest).unwrap_or_else(|| Record::new(&held.queue, now));
+            let mut record = state.messages.remove(&held.digest).unwrap_or_else(|| {
+                let mut record = Record::new(&held.queue, now);
+                (record.suspect.crashes, record.travels) = (held.redelivered.into(), held.redelivered);
+                record
+            });
             record.suspect.crashes = record.suspect.crashes.saturating_add(1);
             record.suspect.history.failed(Cause::Crashed, held.codes.clone());
             record.last_crash = now;
@@ -140,6 +147,55 @@ impl Crashes {
         Some(Suspect { verdict: suspect.verdict.take(), ..suspect.clone() })
     }
 
+    /// Takes over the counts that a copy in this `queue` carries, where they are higher.
+    pub fn merge(&self, digest: Digest, queue: Key, tally: Tally, now: Instant) {
+        let state = &mut *self.0.lock();
+        let mut record = state.messages.remove(&digest).unwrap_or_else(|| Record::new(&queue, now));
+        if !record.suspect.is_isolated() {
+            record.suspected_at = now;
+        }
+        record.suspect.crashes = record.suspect.crashes.max(tally.crashes);
+        record.suspect.blamed = record.suspect.blamed.max(tally.blamed);
+        record.alone = record.alone.max(tally.alone);
+        record.has_proof = tally.has_proof;
+        record.last_crash = now;
+        state.messages.insert(digest, record);
+        if tally.has_unproven_parking {
+            let known = state.queues.remove(&queue).unwrap_or_default();
+            state.queues.insert(queue, QueueRecord { has_unproven_parking: true, ..known });
+        }
+    }
+
+    /// What a copy of the message is to carry.
+    pub fn tally(&self, digest: Digest, now: Instant) -> Option<Tally> {
+        let state = self.0.lock();
+        let record = state.messages.peek(&digest)?;
+        Some(Tally {
+            crashes: record.suspect.crashes,
+            blamed: record.suspect.blamed,
+            alone: record.alone,
+            has_proof: state.has_proof(record, now),
+            has_unproven_parking: state.queues.peek(&record.queue).is_some_and(|it| it.has_unproven_parking),
+        })
+    }
+
+    /// Whether the message is to be parked, and that has not been tried yet.
+    pub fn has_first_verdict(&self, digest: Digest) -> bool {
+        self.0.lock().messages.peek(&digest).is_some_and(|it| it.verdicts == 1 && it.suspect.verdict.is_some())
+    }
+
+    /// Whether it is worth a copy to tell other replicas about the message.
+    pub fn is_blamed_and_travels(&self, digest: Digest) -> bool {
+        self.0.lock().messages.peek(&digest).is_some_and(|record| record.travels && record.suspect.blamed > 0)
+    }
+
+    /// A consumer whose messages cannot overtake a suspect has acked one. No better proof can come from it.
+    pub fn unblocked(&self, queue: &Key) {
+        if let Some(queue) = self.0.lock().queues.peek_mut(queue) {
+            queue.has_unproven_parking = false;
+        }
+    }
+
     /// Whether acks of the queue's other messages would show that its consumer works.
     pub fn takes_proof(&self, queue: &Key, now: Instant) -> bool {
         self.0.lock().takes_proof(queue, now)
@@ -164,6 +220,12 @@ impl State {
         self.queues.peek(queue).and_then(|queue| queue.wrong_blame).is_none_or(|at| at + DOUBT_FOR <= now)
     }
 
+    fn has_proof(&self, record: &Record, now: Instant) -> bool {
+        let last_proof = self.queues.peek(&record.queue).and_then(|queue| queue.last_proof);
+        record.suspect.is_isolated() && last_proof > Some(record.suspected_at)
+            || record.has_proof && self.takes_proof(&record.queue, now)
+    }
+
     fn blame(&mut self, held: &HeldMessage, was_alone: bool) {
         let Some(record) = self.messages.peek_mut(&held.digest) else { return };
         record.suspect.blamed = record.suspect.blamed.saturating_add(1);
@@ -171,25 +233,34 @@ impl State {
     }
 
     fn judge(&mut self, held: &HeldMessage, now: Instant) {
+        let has_proof = self.messages.peek(&held.digest).is_some_and(|record| self.has_proof(record, now));
         let Some(record) = self.messages.peek_mut(&held.digest) else { return };
         let count = record.suspect.blamed.saturating_add(SUSPECT_AT);
         let Some(excess) = (count as usize).checked_sub(held.policy.retries.max_crashes) else { return };
         let queue = self.queues.get(&held.queue).copied().unwrap_or_default();
-        if !record.was_judged && queue.last_proof <= Some(record.suspected_at) {
-            let may_park = queue.unproven_parking.is_none_or(|at| held.blocks_queue && at + UNBLOCK_EVERY <= now);
-            if excess < WITHOUT_PROOF as usize || !may_park {
+        if record.verdicts == 0 && !has_proof {
+            if excess < WITHOUT_PROOF as usize || queue.has_unproven_parking {
                 return;
             }
-            self.queues.insert(held.queue.clone(), QueueRecord { unproven_parking: Some(now), ..queue });
+            self.queues.insert(held.queue.clone(), QueueRecord { has_unproven_parking: true, ..queue });
         }
-        (record.suspect.verdict, record.was_judged) = (Some(held.consumer.clone()), true);
+        (record.suspect.verdict, record.verdicts) = (Some(held.consumer.clone()), record.verdicts.saturating_add(1));
     }
 }
 
 impl Record {
     fn new(queue: &Key, now: Instant) -> Self {
         let suspect = Suspect { crashes: 0, blamed: 0, history: History::new(now), verdict: None };
-        Self { queue: queue.clone(), suspect, alone: 0, suspected_at: now, last_crash: now, was_judged: false }
+        Self {
+            queue: queue.clone(),
+            suspect,
+            alone: 0,
+            suspected_at: now,
+            last_crash: now,
+            verdicts: 0,
+            travels: false,
+            has_proof: false,
+        }
     }
 }
 

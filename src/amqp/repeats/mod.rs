@@ -3,18 +3,23 @@
 //! It is bounded and kept only in memory. Forgetting some of it costs a message more deliveries, and never loses one.
 
 mod crashes;
+mod departures;
 mod digest;
 mod hand_offs;
 mod late_acks;
+mod tally;
 
 pub use crashes::{Crashes, HeldMessage, Suspect};
+pub use departures::Departures;
 pub use digest::{Digest, IdDigest};
 pub use hand_offs::HandOffs;
 pub use late_acks::{LateAcks, Receipt, Redelivery};
+pub use tally::Tally;
 
 #[derive(Default)]
 pub struct Repeats {
     pub crashes: Crashes,
+    pub departures: Departures,
     pub hand_offs: HandOffs,
     pub late_acks: LateAcks,
 }

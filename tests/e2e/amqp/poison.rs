@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::fixture::{Fixture, assert_parked_as};
+use super::fixture::{Fixture, assert_parked_as, bodies};
 use super::{cases, on_both_kinds};
-use crate::harness::amqp::{AMQPValue, Client, Kind, Queue, Settlement};
+use crate::harness::amqp::{AMQPValue, Broker, Client, Kind, Policy, Queue, Settlement, unique};
 use crate::harness::{wait_until, within};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -99,18 +99,117 @@ async fn a_message_that_hangs_its_consumer_until_it_misses_its_heartbeats_is_par
 }
 
 #[tokio::test]
-async fn clean_closes_do_not_take_messages_to_the_delivery_limit() {
-    let fixture = limited(Kind::Quorum, "").await;
+async fn a_message_that_hangs_its_consumer_until_the_consumer_timeout_is_parked() {
+    let broker = Broker::with_settings("consumer_timeout = 500").await;
+    // A channel looks for timeouts once a minute, and `rabbitmq.conf` has no key for that.
+    broker.control(&["eval", "application:set_env(rabbit, channel_tick_interval, 100)."]).await;
+    let queue = Queue::named(broker.login(), "orders").create(Kind::Classic, []).await;
+    let fixture = Fixture::around(queue, "max_crashes = 3").await;
+    fixture.queue.put(["poison"]).await;
+    for _ in 0..5 {
+        let mut client = fixture.consumer(1).await;
+        client.delivery().await;
+        assert_eq!(client.channel_error().await.reply_code, 406);
+    }
+    let _client = fixture.consumer(1).await;
+    fixture.queue.parked().wait_for(1).await;
+    let [copy] = fixture.queue.parked().take().await;
+    assert_parked_as(&copy, "crashed", 5);
+}
+
+on_both_kinds!(a_consumer_that_alternates_between_replicas_takes_no_more_than_eight_deaths);
+async fn a_consumer_that_alternates_between_replicas_takes_no_more_than_eight_deaths(kind: Kind) {
+    let first = limited(kind, "").await;
+    let (replicas, mut deaths) = ([Fixture::around(first.queue.clone(), "").await, first], 0);
+    replicas[0].queue.put(["poison"]).await;
+    let parked = replicas[0].queue.parked();
+    while !parked.exists().await {
+        let mut client = replicas[deaths % 2].consumer(10).await;
+        client.delivery().await;
+        die(&replicas[deaths % 2], client).await;
+        deaths += 1;
+        assert!(deaths <= 8);
+    }
+    parked.wait_for(1).await;
+    let [copy] = parked.take().await;
+    assert_parked_as(&copy, "crashed", if kind == Kind::Classic { 7 } else { deaths as i64 });
+    assert_eq!(copy.header("x-riprap-crashes"), None);
+}
+
+#[tokio::test]
+async fn a_consumer_that_closes_cleanly_as_it_dies_takes_no_more_than_eight_deaths() {
+    let (fixture, mut closes) = (limited(Kind::Quorum, "").await, 0);
+    fixture.queue.put(["poison"]).await;
+    while !fixture.queue.parked().exists().await {
+        let mut client = fixture.consumer(10).await;
+        client.delivery().await;
+        client.close().await;
+        closes += 1;
+        assert!(closes <= 8);
+    }
+    fixture.queue.parked().assert_holds(["poison"]).await;
+}
+
+cases!(crashes_do_not_take_a_queue_that_keeps_its_order_to_a_policys_limit:
+    ordered = ("queues = [{ match = '*', ordered = true }]", false),
+    single_active = ("", true));
+async fn crashes_do_not_take_a_queue_that_keeps_its_order_to_a_policys_limit((rule, is_single): (&str, bool)) {
+    let queue = Queue::named(Broker::shared().await.login(), &unique(&Policy::DeliveryLimit2.prefix()));
+    let queue = queue.create(Kind::Quorum, [("x-single-active-consumer", AMQPValue::Boolean(is_single))]).await;
+    let fixture = Fixture::around(queue, rule).await;
     fixture.queue.put(good(3)).await;
     for _ in 0..5 {
         let mut client = fixture.consumer(10).await;
-        for _ in 0..3 {
+        client.delivery().await;
+        die(&fixture, client).await;
+    }
+    fixture.queue.wait_for(3).await;
+}
+
+#[tokio::test]
+async fn a_single_active_consumer_keeps_its_order_below_the_queues_own_limit() {
+    let arguments =
+        [("x-single-active-consumer", AMQPValue::Boolean(true)), ("x-delivery-limit", AMQPValue::LongInt(20))];
+    let fixture = Fixture::around(Queue::with(Kind::Quorum, arguments).await, "").await;
+    fixture.queue.put(good(5)).await;
+    for _ in 0..3 {
+        let mut client = fixture.consumer(2).await;
+        assert_eq!(client.delivery().await.body(), "good 0");
+        die(&fixture, client).await;
+    }
+    assert_eq!(bodies(&fixture.consumer(2).await.take_many(5, Settlement::Ack).await), good(5));
+}
+
+cases!(a_job_that_outlasts_the_shutdown_timeout_costs_no_delivery: by_default = "", with_max_crashes_off = "max_crashes = 0");
+async fn a_job_that_outlasts_the_shutdown_timeout_costs_no_delivery(rule: &str) {
+    let queue = Queue::under(Policy::DeliveryLimit0, Kind::Quorum).await;
+    let mut fixture = Fixture::around(queue, &format!("{rule}\n[runtime]\nshutdown_timeout = '200ms'")).await;
+    fixture.queue.put(good(3)).await;
+    let mut busy = fixture.consumer(10).await;
+    for _ in 0..3 {
+        busy.delivery().await;
+    }
+    fixture.riprap.terminate().await;
+    fixture.riprap.exits_cleanly().await;
+    fixture.queue.assert_holds(["good 0", "good 1", "good 2"]).await;
+}
+
+#[tokio::test]
+async fn clean_closes_do_not_take_messages_to_the_delivery_limit() {
+    let fixture = limited(Kind::Quorum, "").await;
+    fixture.queue.put(good(3)).await;
+    for closes in 0..5 {
+        let mut client = fixture.consumer(10).await;
+        // The third close makes them suspects, which come one at a time.
+        for _ in 0..if closes < 3 { 3 } else { 1 } {
             client.delivery().await;
         }
         client.close().await;
         fixture.queue.wait_for(3).await;
     }
-    fixture.queue.assert_holds(["good 0", "good 1", "good 2"]).await;
+    let mut left = Vec::from_iter(fixture.queue.drain().await.iter().map(|copy| copy.body().to_owned()));
+    left.sort();
+    assert_eq!(left, good(3));
 }
 
 cases!(a_deploy_that_dies_on_everything_parks_at_most_one:

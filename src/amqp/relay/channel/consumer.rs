@@ -38,6 +38,7 @@ pub(super) struct Subscription {
 pub(super) struct Consumer {
     id: ConsumerId,
     subscription: Subscription,
+    started_at: Instant,
     limit: Limit,
     /// Fixed at the start, since it set the limit.
     is_ordered: bool,
@@ -98,6 +99,7 @@ impl Consumer {
             id: ConsumerId(cx.rng.u64(..)),
             counted: cx.queue_metrics(&subscription.queue).count(|queue| &queue.consumers),
             subscription,
+            started_at: cx.now,
             limit,
             is_ordered: false,
             reads_stream,
@@ -299,9 +301,12 @@ impl Consumer {
     }
 
     #[inline]
-    pub fn acked(&mut self, now: Instant) {
+    pub fn acked(&mut self, cx: &Context) {
         self.released();
-        self.standing.acked(now);
+        if !self.standing.has_acked() && self.policy.is_some() && !self.is_cancelled() && !self.lets_overtake() {
+            cx.shared.repeats.crashes.unblocked(&cx.key(self.queue()));
+        }
+        self.standing.acked(cx.now);
     }
 
     pub fn failed_another(&mut self) {
@@ -311,6 +316,18 @@ impl Consumer {
     /// Handing its messages to other consumers must not break their order.
     pub fn may_be_suspended(&self) -> bool {
         !self.is_sole() && !self.is_cancelled() && self.reads_stream == Some(false)
+    }
+
+    /// The client is ending it.
+    pub fn note_departure(&self, cx: &Context) {
+        if self.policy.is_some() && self.standing.has_acked() && self.may_be_suspended() {
+            cx.shared.repeats.departures.record(cx.key(self.queue()), cx.now);
+        }
+    }
+
+    /// Whether a consumer that worked beside it has just left, and may yet return.
+    pub fn expects_neighbour(&self, cx: &Context) -> bool {
+        cx.shared.repeats.departures.expects_return(&cx.key(self.queue()), self.started_at, cx.now)
     }
 
     pub fn begin_count(&mut self, has_failed: bool) {
@@ -543,6 +560,7 @@ impl Consumer {
 
     /// Closes its windows for good, and asks for one `cancel-ok`.
     pub fn cancel(&mut self, cx: &mut Context) {
+        self.note_departure(cx);
         let main = self.windows.main().unwrap_or(0);
         self.windows.close(main);
         self.close_windows(cx);

@@ -11,7 +11,7 @@ use crate::amqp::wire::text;
 use crate::health::EventKind;
 
 #[derive(Default)]
-pub(in crate::amqp::relay) struct Crash {
+pub(super) struct Crash {
     messages: Vec<HeldMessage>,
     /// Includes the deliveries that riprap leaves alone.
     total: usize,
@@ -20,7 +20,7 @@ pub(in crate::amqp::relay) struct Crash {
 }
 
 impl Crash {
-    pub(super) fn add(&mut self, unsettled: &Unsettled, cx: &Context) {
+    pub fn add(&mut self, unsettled: &Unsettled, cx: &Context) {
         let (consumers, health) = (unsettled.consumers(), &cx.shared.health);
         let working = consumers.iter().filter(|consumer| consumer.standing().has_acked()).filter_map(Consumer::policy);
         self.working.extend(working.map(|policy| cx.key(&policy.queue)));
@@ -38,7 +38,7 @@ impl Crash {
                 policy: policy.clone(),
                 is_suspect: delivery.suspect().is_some_and(|suspect| suspect.is_isolated()),
                 sent_at: delivery.sent_at,
-                blocks_queue: consumer.is_some_and(|consumer| !consumer.lets_overtake()),
+                redelivered: delivery.redelivered,
                 consumer: cx.info.describe(consumer.map(Consumer::tag)),
                 codes: health.sql_errors.since(cx.info.address, delivery.sent_at),
             }));
@@ -51,7 +51,7 @@ impl Crash {
         }
         for (_, queue) in cx.shared.repeats.crashes.record(&self.messages, self.total, &self.working, cx.now) {
             let message = format!(
-                "consumers have died twice while they held the same messages, last {}; riprap delivers those one at a \
+                "a consumer ({}) has died holding messages that had come back before; riprap delivers those one at a \
                  time, to find any that kills its consumer",
                 cx.info.describe(None)
             );

@@ -7,7 +7,8 @@ use super::settlement::Settlement;
 use super::windows::WindowId;
 use super::{BrokerTag, Context};
 use crate::amqp::message::Message;
-use crate::amqp::repeats::{Digest, Receipt, Suspect};
+use crate::amqp::parking::format;
+use crate::amqp::repeats::{Digest, Receipt, Suspect, Tally};
 use crate::amqp::retry::{Attempts, Cause, History, Policy, expiry};
 
 /// Plain data.
@@ -62,6 +63,8 @@ pub(super) enum DeliveryState {
         /// It has no retry left.
         is_last: bool,
     },
+    /// It has no retry left, but its consumer may be broken, and another may be restarting.
+    AwaitingNeighbour(Failure),
     /// It will be parked, unless another replica saw an outage.
     AskingPeers(Failure),
     /// The parker has a weak reference, so dropping the message cancels the job.
@@ -111,6 +114,26 @@ impl Delivery {
 
     pub fn suspect(&self) -> Option<&Suspect> {
         if let Mark::Suspect(_, suspect) = self.mark.as_deref()? { Some(suspect) } else { None }
+    }
+
+    /// The message, if riprap can copy it and watches its queue for crashes.
+    fn watched(&self) -> Option<&Message> {
+        let is_watched = self.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0);
+        self.message.as_ref().filter(|message| is_watched && message.is_complete())
+    }
+
+    /// Whether a quorum queue has counted this many `deliveries` against a message that riprap can copy.
+    pub fn has_used(&self, deliveries: u64) -> bool {
+        self.watched().is_some_and(|message| format::delivery_count(message) >= deliveries)
+    }
+
+    /// What it carries, if it is a copy that was made after a crash.
+    pub fn tally(&self) -> Option<Tally> {
+        format::tally(self.watched().filter(|_| self.redelivered)?.header())
+    }
+
+    pub fn keeps_order(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.ordered || policy.kind.is_single_active)
     }
 
     pub fn hold_until(&self) -> Option<Instant> {

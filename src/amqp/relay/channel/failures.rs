@@ -13,7 +13,7 @@ use super::{BrokerTag, Context};
 use crate::amqp::message::Message;
 use crate::amqp::parking::format;
 use crate::amqp::parking::{Job, Outcome, PARKING_GRACE, ParkReason, Symptom, Task};
-use crate::amqp::relay::{DeliveryId, PeerQuery};
+use crate::amqp::relay::PeerQuery;
 use crate::amqp::retry::{Cause, History, Policy};
 use crate::config::OnReject;
 
@@ -22,14 +22,12 @@ const REPEATED_CLOSES: u64 = 2;
 
 pub(super) struct Failures<'a> {
     unsettled: &'a mut Unsettled,
-    /// Distinguishes channels that reuse a number.
-    serial: u64,
     cx: &'a mut Context,
 }
 
 impl<'a> Failures<'a> {
-    pub fn new(unsettled: &'a mut Unsettled, serial: u64, cx: &'a mut Context) -> Self {
-        Self { unsettled, serial, cx }
+    pub fn new(unsettled: &'a mut Unsettled, cx: &'a mut Context) -> Self {
+        Self { unsettled, cx }
     }
 
     pub fn fail(&mut self, mut delivery: Delivery, policy: &Policy, requeue: bool) {
@@ -52,7 +50,7 @@ impl<'a> Failures<'a> {
         }
         delivery.history.get_or_insert_with(|| Box::new(History::new(self.cx.now))).failed(cause, codes);
         let failure = Failure { cause, requeue };
-        if let Some(delivery) = HandOff::new(self.unsettled, self.serial, self.cx).doubt(delivery, failure, false) {
+        if let Some(delivery) = HandOff::new(self.unsettled, self.cx).doubt(delivery, failure, false) {
             self.retry(delivery, policy, failure);
         }
     }
@@ -67,7 +65,7 @@ impl<'a> Failures<'a> {
     }
 
     fn redeliveries(&mut self) -> Redeliveries<'_> {
-        Redeliveries::new(self.unsettled, self.serial, self.cx)
+        Redeliveries::new(self.unsettled, self.cx)
     }
 
     /// Unless it has been cancelled.
@@ -79,7 +77,7 @@ impl<'a> Failures<'a> {
         match delivery.attempts.retry(failure.cause, &policy.retries, &mut self.cx.rng) {
             Some(pause) => self.pause(delivery, failure, pause),
             None if failure.cause != Cause::Patient && !self.cx.shared.health.peers().is_empty() => {
-                let id = self.id_of(&delivery);
+                let id = self.unsettled.id_of(delivery.tag);
                 let query = self.cx.peer_query.get_or_insert(PeerQuery { ids: Vec::new(), since: delivery.sent_at });
                 query.ids.push(id);
                 query.since = query.since.min(delivery.sent_at);
@@ -92,10 +90,6 @@ impl<'a> Failures<'a> {
             }
             None => self.give_up(delivery, failure),
         }
-    }
-
-    fn id_of(&self, delivery: &Delivery) -> DeliveryId {
-        DeliveryId { channel: self.unsettled.channel(), serial: self.serial, tag: delivery.tag }
     }
 
     pub fn peers_replied(&mut self, tag: BrokerTag, had_trouble: bool) {
@@ -146,12 +140,15 @@ impl<'a> Failures<'a> {
                 _ => self.pause(delivery, failure, policy.retries.patient.max_pause),
             };
         }
-        if let Some(delivery) = HandOff::new(self.unsettled, self.serial, self.cx).doubt(delivery, failure, true) {
+        if let Some(delivery) = HandOff::new(self.unsettled, self.cx).doubt(delivery, failure, true) {
             self.park(delivery, policy, failure);
         }
     }
 
-    fn park(&mut self, mut delivery: Delivery, policy: Arc<Policy>, failure: Failure) {
+    fn park(&mut self, delivery: Delivery, policy: Arc<Policy>, failure: Failure) {
+        let Some(mut delivery) = HandOff::new(self.unsettled, self.cx).await_neighbour(delivery, failure) else {
+            return;
+        };
         let is =
             |test: fn(&Message, &[u8]) -> bool| delivery.message.as_ref().is_some_and(|it| test(it, &policy.queue));
         if !failure.requeue
@@ -188,7 +185,7 @@ impl<'a> Failures<'a> {
     /// client has had may be charged, and not again and again: some libraries nack what they prefetched as they close.
     fn abandon(&mut self, delivery: Delivery) {
         let has_consumed = delivery.window.is_some();
-        if delivery.is_unseen() || has_consumed && has_used(&delivery, REPEATED_CLOSES) {
+        if delivery.is_unseen() || has_consumed && delivery.has_used(REPEATED_CLOSES) {
             self.give_back(delivery)
         } else {
             self.requeue(delivery)
@@ -214,24 +211,15 @@ impl<'a> Failures<'a> {
         self.abandon_all(tags);
     }
 
-    /// The client has crashed. A message that a quorum queue has counted a delivery against goes back as a copy, so
-    /// that further crashes do not take it to the delivery limit.
-    pub fn give_back_counted(&mut self) {
-        let is_counted = |delivery: &Delivery| has_used(delivery, 1);
-        let deliveries = self.unsettled.deliveries();
-        let waiting = deliveries.all_waiting().filter(|it| is_counted(it) && !it.state.is_leaving()).map(|it| it.tag);
-        let (waiting, held) = (Vec::from_iter(waiting), deliveries.held_where(is_counted));
-        let mut all = Vec::from_iter(held.into_iter().filter_map(|tag| self.unsettled.take_held(tag)));
-        all.extend(waiting.into_iter().filter_map(|tag| Some(self.unsettled.take_waiting(tag)?.0)));
-        all.sort_by_key(|delivery| delivery.tag);
-        all.into_iter().for_each(|delivery| self.give_back(delivery));
-    }
-
-    /// Whether clients keep closing over one of these messages, so that a delivery limit would soon take it.
+    /// Whether clients keep closing over one of these messages: a delivery limit would soon take it, or it has been
+    /// copied after a crash already.
     pub fn has_repeated_closes(&self) -> bool {
         let deliveries = self.unsettled.deliveries();
         let waiting = deliveries.all_waiting().filter(|it| !it.state.is_leaving() && !it.is_unseen());
-        deliveries.all_held().chain(waiting).any(|delivery| has_used(delivery, REPEATED_CLOSES))
+        deliveries
+            .all_held()
+            .chain(waiting)
+            .any(|delivery| delivery.has_used(REPEATED_CLOSES) || delivery.tally().is_some())
     }
 
     /// From now on, riprap's own settlements would be a part of the client's transaction. The deliveries that the client
@@ -252,7 +240,13 @@ impl<'a> Failures<'a> {
     }
 
     /// Returns a message to its queue without using up one of its deliveries, if the parker can.
-    pub fn give_back(&mut self, mut delivery: Delivery) {
+    pub fn give_back(&mut self, delivery: Delivery) {
+        let task = Task::Return { keeps_order: delivery.keeps_order() };
+        self.hand_to_parker(delivery, task);
+    }
+
+    /// `task` is a way back to the queue.
+    pub fn hand_to_parker(&mut self, mut delivery: Delivery, task: Task) {
         let is_redelivery = delivery.redelivered || !delivery.is_unseen();
         if let Some(message) = delivery.message.as_mut().filter(|_| is_redelivery)
             && let Ok(header) = format::redelivered(message)
@@ -262,13 +256,12 @@ impl<'a> Failures<'a> {
         let (Some(policy), Some(message)) = (delivery.policy.clone(), delivery.message.take().map(Arc::new)) else {
             return self.requeue_in_order(delivery);
         };
-        let keeps_order = policy.ordered || policy.kind.is_single_active;
-        self.submit(&delivery, &message, policy, Task::Return { keeps_order });
+        self.submit(&delivery, &message, policy, task);
         self.unsettled.wait(delivery, DeliveryState::Returning(message), Some(self.cx.now + PARKING_GRACE), self.cx);
     }
 
     fn submit(&mut self, delivery: &Delivery, message: &Arc<Message>, policy: Arc<Policy>, task: Task) {
-        let (id, login, received) = (self.id_of(delivery), self.cx.info.login.clone(), delivery.received);
+        let (id, login, received) = (self.unsettled.id_of(delivery.tag), self.cx.info.login.clone(), delivery.received);
         self.cx.jobs.push_back(Job { id, message: Arc::downgrade(message), policy, login, received, task });
     }
 
@@ -342,7 +335,9 @@ impl<'a> Failures<'a> {
         {
             let has_passed = |time: Option<Instant>| time.is_some_and(|time| time <= self.cx.now);
             match state {
-                DeliveryState::AskingPeers(failure) => self.give_up(delivery, failure),
+                DeliveryState::AskingPeers(failure) | DeliveryState::AwaitingNeighbour(failure) => {
+                    self.give_up(delivery, failure)
+                }
                 DeliveryState::AwaitingCount { failure, is_last } => self.blame(delivery, failure, is_last),
                 // The broker expires it, and dead-letters it if its queue says so.
                 _ if (state.awaits_client() || matches!(state, DeliveryState::Backoff(_)))
@@ -367,10 +362,4 @@ impl<'a> Failures<'a> {
             }
         }
     }
-}
-
-/// Whether a quorum queue has counted this many `deliveries` against a message that riprap can copy.
-fn has_used(delivery: &Delivery, deliveries: u64) -> bool {
-    delivery.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0)
-        && delivery.message.as_ref().is_some_and(|it| it.is_complete() && format::delivery_count(it) >= deliveries)
 }

@@ -1,11 +1,13 @@
 //! Takes failed messages from a consumer that seems to be broken, if their queue has other consumers.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
 
 use super::Context;
 use super::consumer::Consumer;
 use super::delivery::{Delivery, DeliveryState, Failure};
 use super::failures::Failures;
+use super::standing::ALONE_FOR;
 use super::unsettled::Unsettled;
 use super::windows::{ConsumerId, WindowId};
 use crate::amqp::parking::PARKING_GRACE;
@@ -14,17 +16,16 @@ use crate::amqp::retry::Cause;
 
 pub(super) struct HandOff<'a> {
     unsettled: &'a mut Unsettled,
-    serial: u64,
     cx: &'a mut Context,
 }
 
 impl<'a> HandOff<'a> {
-    pub fn new(unsettled: &'a mut Unsettled, serial: u64, cx: &'a mut Context) -> Self {
-        Self { unsettled, serial, cx }
+    pub fn new(unsettled: &'a mut Unsettled, cx: &'a mut Context) -> Self {
+        Self { unsettled, cx }
     }
 
     fn failures(&mut self) -> Failures<'_> {
-        Failures::new(self.unsettled, self.serial, self.cx)
+        Failures::new(self.unsettled, self.cx)
     }
 
     /// Has the queue's consumers counted first, if the consumer may be to blame. Otherwise gives the delivery back.
@@ -41,16 +42,37 @@ impl<'a> HandOff<'a> {
         None
     }
 
+    /// Keeps a delivery that is about to be parked, if its consumer may be to blame and another is expected back.
+    /// Otherwise gives it back.
+    pub fn await_neighbour(&mut self, delivery: Delivery, failure: Failure) -> Option<Delivery> {
+        let until = self.cx.now + ALONE_FOR;
+        let may_wait = |consumer: &Consumer| {
+            may_hand_off(consumer, failure)
+                && consumer.standing().seems_broken(self.first_failure(&delivery))
+                && delivery.hold_until().is_none_or(|end| until < end)
+                && consumer.expects_neighbour(self.cx)
+        };
+        if !self.unsettled.consumers().of(delivery.window).is_some_and(may_wait) {
+            return Some(delivery);
+        }
+        self.unsettled.wait(delivery, DeliveryState::AwaitingNeighbour(failure), Some(until), self.cx);
+        None
+    }
+
+    fn first_failure(&self, delivery: &Delivery) -> Instant {
+        delivery.history.as_ref().map_or(self.cx.now, |history| history.first_failure())
+    }
+
     fn is_doubted(&self, consumer: &Consumer, delivery: &Delivery, failure: Failure, is_last: bool) -> bool {
         let (standing, hand_offs) = (consumer.standing(), &self.cx.shared.repeats.hand_offs);
         let is_on_trial = standing.is_on_probation();
-        let since = delivery.history.as_ref().map_or(self.cx.now, |history| history.first_failure());
+        let since = self.first_failure(delivery);
         // A message that comes back to the consumer that it was taken from has fared no better elsewhere.
         let has_circled = |digest| {
             hand_offs.is_exhausted(digest)
                 || !standing.may_get_own_back() && hand_offs.was_taken_from(digest, consumer.id().0)
         };
-        (failure.requeue && failure.cause == Cause::Quick && consumer.may_be_suspended())
+        may_hand_off(consumer, failure)
             && (is_on_trial || is_last && standing.is_doubted(since, self.cx.now))
             && !(delivery.redelivered && delivery.digest(self.cx).is_some_and(has_circled))
     }
@@ -134,6 +156,7 @@ impl<'a> HandOff<'a> {
             match delivery.state {
                 DeliveryState::Backoff(failure)
                 | DeliveryState::Due(failure)
+                | DeliveryState::AwaitingNeighbour(failure)
                 | DeliveryState::AwaitingCount { failure, .. }
                     if failure.requeue =>
                 {
@@ -158,4 +181,8 @@ impl<'a> HandOff<'a> {
             hand_offs.record(digest, id.0, twins, are_redelivered);
         }
     }
+}
+
+fn may_hand_off(consumer: &Consumer, failure: Failure) -> bool {
+    failure.requeue && failure.cause == Cause::Quick && consumer.may_be_suspended()
 }

@@ -173,7 +173,7 @@ fn route(deliver: Method<'_>, header: &[u8], size: u64, to: Destination<'_>, cx:
     let may_take = !is_collecting
         && prefetch.has_room(unsettled.deliveries().consumed())
         && consumer.is_some() == window.is_some();
-    let must_wait = delivery.policy.is_some() && cx.isolation.holds_back() || may_be_known(&delivery, cx);
+    let must_wait = delivery.policy.is_some() && cx.isolation.holds_back() || may_be_known(&delivery, header, cx);
     let mut is_streamed = !acks || (may_take && !must_wait && consumer.is_none_or(Consumer::has_room));
     let cost = size.saturating_add(header.len() as u64);
     let mut reserved = (delivery.policy.is_some() || !is_streamed).then(|| reserve(&delivery, cost, cx)).flatten();

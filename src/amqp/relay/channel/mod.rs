@@ -2,7 +2,8 @@
 //!
 //! [`Inbound`] receives a delivery, and [`Unsettled`] keeps it until it is settled at the broker. [`Failures`] decides
 //! about one that fails, and each [`Consumer`] keeps other messages coming meanwhile. [`Redeliveries`] decides about
-//! one that comes back, and [`HandOff`] about those of a consumer that fails everything.
+//! one that comes back, and [`HandOff`] about those of a consumer that fails everything. [`Rescue`] takes those of
+//! a client that has crashed.
 
 mod consumer;
 mod consumers;
@@ -15,6 +16,7 @@ mod hand_off;
 mod inbound;
 mod prefetch;
 mod redeliveries;
+mod rescue;
 mod retry_queue;
 mod settlement;
 mod standing;
@@ -27,7 +29,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use consumer::{Consumer, STREAM_OFFSET, Subscription};
-pub(super) use crash::Crash;
+use crash::Crash;
 use declares::Declares;
 use delivery::{Delivery, DeliveryState};
 use failures::Failures;
@@ -35,6 +37,7 @@ use hand_off::HandOff;
 use inbound::{Destination, Inbound};
 use prefetch::Prefetch;
 use redeliveries::Redeliveries;
+use rescue::Rescue;
 use settlement::Settlement;
 use state::ChannelState;
 use unsettled::Unsettled;
@@ -43,7 +46,7 @@ pub(super) use windows::ConsumerId;
 use super::activity::Activity;
 use super::isolation::Trial;
 use super::tags::{BrokerTag, ClientTag, DeliveryId};
-use super::{Context, QueueConsumers};
+use super::{Context, QueueConsumers, Shutdown};
 use crate::amqp::parking::{Outcome, PARKING_GRACE};
 use crate::amqp::resume::PartialPublish;
 use crate::amqp::retry::QueueKind;
@@ -78,8 +81,6 @@ impl Requester {
 #[derive(Default)]
 pub(super) struct Channel {
     number: u16,
-    /// Distinguishes channels that reuse a number.
-    serial: u64,
     state: ChannelState,
     /// A publish is sent upstream only once it is complete.
     publish: PartialPublish,
@@ -94,7 +95,8 @@ pub(super) struct Channel {
     cancels: VecDeque<(Option<ConsumerId>, Requester)>,
     /// An invalid delivery tag that the client settled.
     unknown_tag: Option<u64>,
-    has_crashed: bool,
+    /// The client has crashed or been cut off.
+    is_interrupted: bool,
 }
 
 impl Channel {
@@ -106,9 +108,8 @@ impl Channel {
         });
         Self {
             number,
-            serial,
             inbound: inbound.unwrap_or_default(),
-            unsettled: Unsettled::new(number),
+            unsettled: Unsettled::new(number, serial),
             ..Self::default()
         }
     }
@@ -118,7 +119,7 @@ impl Channel {
     }
 
     pub fn issued(&self, id: DeliveryId) -> bool {
-        id.serial == self.serial
+        id.serial == self.unsettled.id_of(id.tag).serial
     }
 
     pub fn describe<'a>(&'a self, activity: &mut Activity<'a>) {
@@ -153,8 +154,10 @@ impl Channel {
     }
 
     /// Whether it takes deliveries for a client that is gone.
-    pub fn is_collecting(&self) -> bool {
-        matches!(self.state, ChannelState::Collecting { .. }) && self.recovers.is_empty()
+    fn is_collecting(&self) -> bool {
+        self.is_interrupted
+            && matches!(self.state, ChannelState::Collecting { .. } | ChannelState::Draining { .. })
+            && self.recovers.is_empty()
     }
 
     pub fn is_over(&self) -> bool {
@@ -197,7 +200,7 @@ impl Channel {
         {
             let withheld = self.unsettled.consumers().get(id).filter(|it| it.has_releasable()).map(Consumer::waiting);
             self.unsettled.release(withheld.unwrap_or_default(), cx);
-            HandOff::new(&mut self.unsettled, self.serial, cx).advance(id);
+            HandOff::new(&mut self.unsettled, cx).advance(id);
             self.inbound.deliver_ready(&mut self.unsettled, &self.prefetch, cx);
         }
         let recheck = must_wait.then(|| cx.now + OUTAGE_RECHECK);
@@ -225,7 +228,7 @@ impl Channel {
     }
 
     pub fn parker_reported(&mut self, id: DeliveryId, outcome: Outcome, cx: &mut Context) {
-        if self.has_crashed && outcome == Outcome::Requeue {
+        if self.is_interrupted && outcome == Outcome::Requeue {
             // The close requeues it, and unlike a nack keeps the order.
             return drop(self.unsettled.take_waiting(id.tag));
         }
@@ -233,18 +236,20 @@ impl Channel {
     }
 
     pub fn consumers_counted(&mut self, consumer: ConsumerId, found: QueueConsumers, cx: &mut Context) {
-        HandOff::new(&mut self.unsettled, self.serial, cx).counted(consumer, found);
+        HandOff::new(&mut self.unsettled, cx).counted(consumer, found);
     }
 
-    pub fn describe_crash(&self, crash: &mut Crash, cx: &Context) {
-        if matches!(self.state, ChannelState::Open) {
-            crash.add(&self.unsettled, cx);
-        }
+    /// Notes what a client held on these `channels` when it died or hung.
+    pub fn record_crash<'a>(channels: impl IntoIterator<Item = &'a Self>, cx: &Context) {
+        let mut crash = Crash::default();
+        let open = channels.into_iter().filter(|channel| matches!(channel.state, ChannelState::Open));
+        open.for_each(|channel| crash.add(&channel.unsettled, cx));
+        crash.record(cx);
     }
 
-    /// Call [`Self::drain`] next.
-    pub fn client_crashed(&mut self) {
-        self.has_crashed |= matches!(self.state, ChannelState::Open) && !self.unsettled.is_transactional();
+    /// The client has crashed or been cut off. Call [`Self::drain`] next.
+    pub fn interrupt(&mut self) {
+        self.is_interrupted |= matches!(self.state, ChannelState::Open) && !self.unsettled.is_transactional();
     }
 
     pub fn holds(&self, tag: ClientTag) -> bool {
@@ -279,7 +284,7 @@ impl Channel {
     }
 
     fn failures<'a>(&'a mut self, cx: &'a mut Context) -> Failures<'a> {
-        Failures::new(&mut self.unsettled, self.serial, cx)
+        Failures::new(&mut self.unsettled, cx)
     }
 
     /// Begins to close. The close requeues what waits for a retry, but first lets the parker finish.
@@ -287,17 +292,18 @@ impl Channel {
         if !matches!(self.state, ChannelState::Opening | ChannelState::Open) {
             return;
         }
+        self.unsettled.consumers().iter().for_each(|consumer| consumer.note_departure(cx));
         // Some libraries close cleanly as an exception unwinds.
-        if !self.has_crashed && self.failures(cx).has_repeated_closes() {
+        if !self.is_interrupted && self.failures(cx).has_repeated_closes() {
             if !cx.is_stopping() {
-                let mut crash = Crash::default();
-                self.describe_crash(&mut crash, cx);
-                crash.record(cx);
+                Self::record_crash([&*self], cx);
             }
-            self.client_crashed();
+            self.interrupt();
+        } else if cx.control.shutdown == Shutdown::Immediate {
+            self.interrupt();
         }
         let deliveries = self.unsettled.deliveries();
-        if self.has_crashed && deliveries.all_held().chain(deliveries.all_waiting()).any(|it| it.redelivered) {
+        if self.is_interrupted && deliveries.all_held().chain(deliveries.all_waiting()).any(|it| it.redelivered) {
             self.state = ChannelState::Collecting { close, until: cx.now + COLLECT };
         } else {
             self.give_back(close, cx);
@@ -307,8 +313,8 @@ impl Channel {
 
     /// Gives back the messages that the close must not requeue.
     fn give_back(&mut self, close: Option<OwnedMethod>, cx: &mut Context) {
-        if self.has_crashed {
-            self.failures(cx).give_back_counted();
+        if self.is_interrupted {
+            Rescue::new(&mut self.unsettled, cx).all();
         }
         self.failures(cx).give_back_unseen();
         let is_due = |it: &&Delivery| it.state.is_leaving() || matches!(it.state, DeliveryState::Withheld(_));
@@ -318,7 +324,7 @@ impl Channel {
         let has_leaving = self.unsettled.deliveries().has_leaving();
         self.unsettled.consumers_mut().update_all(|consumer| {
             // The next single active consumer would overtake the messages that the close is to requeue.
-            let keeps_place = self.has_crashed && consumer.is_sole();
+            let keeps_place = self.is_interrupted && consumer.is_sole();
             if !keeps_place && (has_leaving || has_backlog || consumer.is_pausing()) {
                 consumer.close_windows(cx);
             }
@@ -526,7 +532,10 @@ impl Channel {
                 is_collecting,
             };
             if let Some(delivery) = self.inbound.content(frame, to, cx)?.filter(|_| accepts_deliveries) {
-                Redeliveries::new(&mut self.unsettled, self.serial, cx).arrived(*delivery);
+                match self.state {
+                    ChannelState::Draining { .. } => Rescue::new(&mut self.unsettled, cx).arrived(*delivery),
+                    _ => Redeliveries::new(&mut self.unsettled, cx).arrived(*delivery),
+                }
             }
             return Ok(());
         };
@@ -549,9 +558,7 @@ impl Channel {
             Method::CancelOk { consumer } => self.cancelled(consumer, cx),
             Method::ChannelClose { code, text, class, id } => {
                 if wire::text(text).contains(CONSUMER_TIMEOUT) {
-                    let mut crash = Crash::default();
-                    self.describe_crash(&mut crash, cx);
-                    crash.record(cx);
+                    Self::record_crash([&*self], cx);
                 }
                 // Before `open-ok`, a close is for the previous channel with this number.
                 if !matches!(self.state, ChannelState::Opening) {

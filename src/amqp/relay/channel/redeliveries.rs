@@ -8,6 +8,8 @@ use super::delivery::{Delivery, DeliveryState, Failure, Mark};
 use super::failures::Failures;
 use super::settlement::Settlement;
 use super::unsettled::Unsettled;
+use crate::amqp::message::Message;
+use crate::amqp::parking::format;
 use crate::amqp::repeats::{Digest, IdDigest, LateAcks, Redelivery};
 use crate::amqp::retry::Cause;
 use crate::amqp::wire::Header;
@@ -22,17 +24,16 @@ const MAX_TURN_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) struct Redeliveries<'a> {
     unsettled: &'a mut Unsettled,
-    serial: u64,
     cx: &'a mut Context,
 }
 
 /// Whether a delivery must be looked up, which takes its whole body.
 #[inline]
-pub(super) fn may_be_known(delivery: &Delivery, cx: &Context) -> bool {
+pub(super) fn may_be_known(delivery: &Delivery, header: &[u8], cx: &Context) -> bool {
     let repeats = &cx.shared.repeats;
     delivery.redelivered
         && delivery.policy.is_some()
-        && !(repeats.crashes.is_empty(cx.now) && repeats.late_acks.is_empty(cx.now))
+        && !(repeats.crashes.is_empty(cx.now) && repeats.late_acks.is_empty(cx.now) && format::tally(header).is_none())
 }
 
 /// If a new message is delivered again, an ack that an earlier one left unused must not settle it.
@@ -48,12 +49,12 @@ pub(super) fn void_late_acks(delivery: &Delivery, header: &[u8], cx: &Context) {
 }
 
 impl<'a> Redeliveries<'a> {
-    pub fn new(unsettled: &'a mut Unsettled, serial: u64, cx: &'a mut Context) -> Self {
-        Self { unsettled, serial, cx }
+    pub fn new(unsettled: &'a mut Unsettled, cx: &'a mut Context) -> Self {
+        Self { unsettled, cx }
     }
 
     fn failures(&mut self) -> Failures<'_> {
-        Failures::new(self.unsettled, self.serial, self.cx)
+        Failures::new(self.unsettled, self.cx)
     }
 
     fn consumer(&self, delivery: &Delivery) -> Option<&Consumer> {
@@ -62,7 +63,8 @@ impl<'a> Redeliveries<'a> {
 
     /// Takes a whole delivery that the client has not had.
     pub fn arrived(&mut self, delivery: Delivery) {
-        match may_be_known(&delivery, self.cx).then(|| delivery.digest(self.cx)).flatten() {
+        let header = delivery.message.as_ref().map_or(&[][..], Message::header);
+        match may_be_known(&delivery, header, self.cx).then(|| delivery.digest(self.cx)).flatten() {
             Some(digest) if delivery.message.as_ref().is_some_and(LateAcks::applies_to) => {
                 self.check_late_acks(delivery, digest);
             }
@@ -89,7 +91,11 @@ impl<'a> Redeliveries<'a> {
         let is_on = delivery.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0);
         let Some(consumer) = self.consumer(&delivery).filter(|_| is_on) else { return self.failures().defer(delivery) };
         let lets_overtake = consumer.lets_overtake();
-        let Some(suspect) = self.cx.shared.repeats.crashes.look_up(digest) else {
+        let crashes = &self.cx.shared.repeats.crashes;
+        if let (Some(tally), Some(policy)) = (delivery.tally(), &delivery.policy) {
+            crashes.merge(digest, self.cx.key(&policy.queue), tally, self.cx.now);
+        }
+        let Some(suspect) = crashes.look_up(digest) else {
             return self.failures().defer(delivery);
         };
         let (is_isolated, is_guilty, blamed) = (suspect.is_isolated(), suspect.verdict.is_some(), suspect.blamed);

@@ -9,7 +9,7 @@ use crate::resilience::Backoff;
 /// A consumer that has worked before is doubted once it has failed this many messages in a row.
 const FAILURES: u32 = 2;
 /// How long a count that found no other consumer stands.
-const ALONE_FOR: Duration = Duration::from_secs(1);
+pub(super) const ALONE_FOR: Duration = Duration::from_secs(1);
 /// How often a consumer with no window checks that the queue still has others. Else the queue would stall, or expire.
 const RECOUNT: Duration = Duration::from_millis(500);
 /// The pauses between trials.
@@ -80,9 +80,13 @@ impl Standing {
     }
 
     /// Whether the fault may lie with the consumer, and not with a message that has failed from `since` on.
-    pub fn is_doubted(&self, since: Instant, now: Instant) -> bool {
+    pub fn seems_broken(&self, since: Instant) -> bool {
         self.last_ack.is_none_or(|last_ack| last_ack <= since && self.failures >= FAILURES)
-            && self.last_count.is_none_or(|(at, has_others)| has_others || at + ALONE_FOR <= now)
+    }
+
+    /// Whether it seems broken, and the queue may have other consumers.
+    pub fn is_doubted(&self, since: Instant, now: Instant) -> bool {
+        self.seems_broken(since) && self.last_count.is_none_or(|(at, has_others)| has_others || at + ALONE_FOR <= now)
     }
 
     /// Whether the messages that it handed back may have returned without meeting another consumer.

@@ -10,13 +10,15 @@ use super::delivery::{Delivery, DeliveryState, Mark};
 use super::retry_queue::RetryQueue;
 use super::settlement::Settlement;
 use super::windows::WindowId;
-use super::{BrokerTag, ClientTag, Context};
+use super::{BrokerTag, ClientTag, Context, DeliveryId};
 use crate::amqp::repeats::LateAcks;
 use crate::amqp::wire::Method;
 
 #[derive(Default)]
 pub(super) struct Unsettled {
     channel: u16,
+    /// Distinguishes channels that reuse a number.
+    serial: u64,
     consumers: Consumers,
     deliveries: Deliveries,
     retry_queue: RetryQueue,
@@ -25,8 +27,12 @@ pub(super) struct Unsettled {
 }
 
 impl Unsettled {
-    pub fn new(channel: u16) -> Self {
-        Self { channel, ..Self::default() }
+    pub fn new(channel: u16, serial: u64) -> Self {
+        Self { channel, serial, ..Self::default() }
+    }
+
+    pub fn id_of(&self, tag: BrokerTag) -> DeliveryId {
+        DeliveryId { channel: self.channel, serial: self.serial, tag }
     }
 
     pub fn channel(&self) -> u16 {
@@ -91,7 +97,7 @@ impl Unsettled {
     #[inline]
     pub fn take_acked(&mut self, tag: ClientTag, cx: &Context) -> Option<Delivery> {
         let mut delivery = self.deliveries.take_held(tag)?;
-        self.update(delivery.window, |consumer, _| consumer.acked(cx.now));
+        self.update(delivery.window, |consumer, _| consumer.acked(cx));
         match delivery.mark.take().map(|mark| *mark) {
             Some(Mark::Suspect(digest, _)) => cx.shared.repeats.crashes.acked(digest, cx.now),
             Some(Mark::Stale(receipt)) if !self.is_transactional() => receipt.acked(cx.now),

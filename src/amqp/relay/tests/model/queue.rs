@@ -3,10 +3,15 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use crate::amqp::broker::DeliveryLimits;
+use crate::amqp::repeats::Tally;
+
 #[derive(Clone, Copy, Default)]
 pub struct Limits {
     /// How often a message may come back.
     pub deliveries: Option<u32>,
+    /// No argument shows that limit.
+    pub is_by_policy: bool,
     /// How many messages may be ready. The head is dropped to make room.
     pub length: Option<usize>,
     /// How long the queue lives with nothing using it.
@@ -18,6 +23,7 @@ pub struct Stored {
     pub returns: u32,
     /// It is riprap's copy of a message that a client has had.
     pub was_delivered: bool,
+    pub tally: Option<Tally>,
 }
 
 #[derive(Default)]
@@ -45,9 +51,10 @@ impl Queue {
         self.limits.deliveries.is_some()
     }
 
-    /// What the parker decides for a message that has come back this often.
-    pub fn needs_copy(&self, keeps_order: bool, returns: u64) -> bool {
-        self.limits.deliveries.is_some_and(|limit| !keeps_order || returns >= limit.into())
+    /// What the parker can read of its limit.
+    pub fn delivery_limits(&self) -> DeliveryLimits {
+        let own = self.limits.deliveries.filter(|_| !self.limits.is_by_policy).map(u64::from);
+        DeliveryLimits { may_apply: self.counts_deliveries(), own, default: None }
     }
 
     /// The bodies that its limits have cost.
@@ -56,14 +63,14 @@ impl Queue {
     }
 
     pub fn publish(&mut self, body: String) {
-        self.publish_copy(body, false);
+        self.publish_copy(body, false, None);
     }
 
-    pub fn publish_copy(&mut self, body: String, was_delivered: bool) {
+    pub fn publish_copy(&mut self, body: String, was_delivered: bool, tally: Option<Tally>) {
         if self.is_full() {
             self.dropped.extend(self.ready.pop_front().map(|it| it.body));
         }
-        self.ready.push_back(Stored { body, returns: 0, was_delivered });
+        self.ready.push_back(Stored { body, returns: 0, was_delivered, tally });
     }
 
     pub fn take(&mut self) -> Option<Stored> {

@@ -41,7 +41,9 @@ struct Simulation {
     depends: bool,
     has_had_trouble: bool,
     settings: config::Amqp,
+    /// That of the replica that gets the next connection.
     shared: Arc<Shared>,
+    other_replicas: VecDeque<Arc<Shared>>,
     connections: Vec<Connection>,
     queues: BTreeMap<Vec<u8>, Queue>,
     history: History,
@@ -78,6 +80,7 @@ impl Simulation {
             depends: false,
             has_had_trouble: false,
             shared: Arc::new(Shared::new(&settings, Health::new())),
+            other_replicas: VecDeque::new(),
             settings,
             connections: Vec::new(),
             queues: [(b"q".into(), Queue::with(limits))].into(),
@@ -100,6 +103,9 @@ impl Simulation {
         self.serial += 1;
         broker.deliveries = self.serial << 20;
         let mut relay = relay_with(&self.shared, &self.settings, HEARTBEAT_SECONDS, self.now);
+        if let Some(next) = self.other_replicas.pop_front() {
+            self.other_replicas.push_back(mem::replace(&mut self.shared, next));
+        }
         relay.cx.rng = self.rng.fork();
         relay.upstream().set_handshake(Handshake { frame_limit: FRAME_LIMIT, ..Handshake::default() });
         Connection { relay, client, broker, jobs: VecDeque::new(), is_reading: true, is_silent: false }
@@ -344,13 +350,13 @@ impl Connection {
             return self.jobs.push_back(job);
         }
         let serial = serial_in(message.header());
-        if let Task::Return { keeps_order } = job.task {
+        if job.task.reason().is_none() {
             let queue = self.broker.queues.get_mut(&b"q"[..]).unwrap();
-            if !queue.needs_copy(keeps_order, format::delivery_count(&message)) {
+            if !job.task.needs_copy(&message, queue.delivery_limits()) {
                 return self.relay.parking_reported(job.id, Outcome::Requeue, now);
             }
             let was_delivered = format::is_redelivery(Header::parse(message.header()).unwrap().headers());
-            queue.publish_copy(text(message.body()).into_owned(), was_delivered);
+            queue.publish_copy(text(message.body()).into_owned(), was_delivered, format::tally(message.header()));
             history.republished.insert(serial);
             return self.relay.parking_reported(job.id, Outcome::Republished, now);
         }
@@ -420,7 +426,8 @@ fn a_queues_limits_never_cost_a_message_that_no_client_has_had() {
     let (runs, republished) = (Cell::new(0), Cell::new(0));
     crate::seeds::each(100, |seed| {
         let deliveries = Some(if seed.is_multiple_of(4) { 2 } else { 0 });
-        let limits = Limits { deliveries, length: Some(MESSAGES), expires: Some(Duration::from_secs(45)) };
+        let expires = Some(Duration::from_secs(45));
+        let limits = Limits { deliveries, is_by_policy: false, length: Some(MESSAGES), expires };
         let mut sim = Simulation::new(seed, limits);
         for body in (0..MESSAGES).map(|number| format!("m{number}")) {
             sim.history.stored.insert(body.clone());

@@ -47,7 +47,8 @@ impl Scenario {
     /// An odd seed has a queue with a low delivery limit.
     fn new(seed: u64, more: &str, bodies: impl IntoIterator<Item = String>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let limits = Limits { deliveries: (seed % 2 == 1).then(|| rng.u32(1..4)), ..Limits::default() };
+        let limits =
+            Limits { deliveries: (seed % 2 == 1).then(|| rng.u32(1..4)), is_by_policy: true, ..Limits::default() };
         let mut sim = Simulation::without_clients(settings(more), limits, rng);
         sim.prefetch = Some(PREFETCH);
         let mut scenario = Self { sim, workers: Vec::new(), deaths: 0, handled: Vec::new() };
@@ -66,6 +67,11 @@ impl Scenario {
         let connection = self.sim.connect();
         self.sim.connections.push(connection);
         self.workers.push(Worker { style, fault, pace, idle: 0, hangs_until: None });
+    }
+
+    /// Connections go to each replica in turn.
+    fn add_replica(&mut self) {
+        self.sim.other_replicas.push_back(Arc::new(Shared::new(&self.sim.settings, Health::new())));
     }
 
     fn any_style(&mut self) -> Style {
@@ -89,6 +95,9 @@ impl Scenario {
 
     fn work(&mut self, index: usize) {
         let (worker, now) = (&mut self.workers[index], self.sim.now);
+        if !self.sim.connections[index].relay.has_client() {
+            return;
+        }
         let mut held = self.sim.connections[index].client.held();
         worker.idle = if held.is_empty() { 0 } else { worker.idle + 1 };
         match (worker.hangs_until, worker.style) {
@@ -169,6 +178,20 @@ fn a_message_that_kills_or_hangs_its_consumer_is_parked_alone_within_eight_death
 }
 
 #[test]
+fn a_consumer_that_alternates_between_replicas_takes_no_more_than_eight_deaths() {
+    crate::seeds::each(24, |seed| {
+        let count = [0, 1, 9, 40][seed as usize / 2 % 4];
+        let mut test = Scenario::new(seed, "", mixed(seed, count, 1));
+        test.any_prefetch();
+        test.add_replica();
+        test.add(Style::InOrder, Fault::DiesOnPoison, 1);
+        test.finish();
+        assert_eq!(test.sim.history.blamed, ["poison 0"]);
+        assert!(test.deaths <= 8, "{} deaths", test.deaths);
+    });
+}
+
+#[test]
 fn many_such_messages_are_all_parked_and_no_other() {
     crate::seeds::each(6, |seed| {
         let mut bodies = mixed(seed, 30, 12);
@@ -229,11 +252,14 @@ fn a_batch_consumer_with_no_timer_is_never_left_waiting() {
 
 #[test]
 fn a_deploy_that_dies_on_everything_parks_at_most_one_and_loses_none() {
-    crate::seeds::each(8, |seed| {
+    crate::seeds::each(16, |seed| {
         let count = [1, 3, 15, 60][seed as usize / 2 % 4];
         let is_identical = seed % 5 == 0;
         let mut test = Scenario::new(seed, "", good(count).map(|body| if is_identical { "same".into() } else { body }));
         test.any_prefetch();
+        if seed / 8 % 2 == 1 {
+            test.add_replica();
+        }
         let style = test.any_style();
         test.add(style, Fault::DiesOnAll, 1);
         if seed % 3 == 0 {
@@ -287,13 +313,39 @@ fn a_worker_that_is_killed_on_a_timer_gets_at_most_one_parked() {
 #[test]
 fn an_ordered_queue_keeps_its_order_and_is_unblocked() {
     crate::seeds::each(3, |seed| {
-        let bodies = mixed(seed, 6, 3);
+        let mut bodies = Vec::from_iter(good(6));
+        (0..3).for_each(|number| bodies.insert(3 * number + seed as usize % 3, format!("poison {number}")));
         // A delivery limit makes riprap copy a message to the tail.
         let mut test = Scenario::new(seed * 2, "queues = [{ match = 'q', ordered = true }]", bodies.clone());
         test.add(Style::InOrder, Fault::DiesOnPoison, 8);
         test.finish();
         assert_eq!(test.handled, Vec::from_iter(bodies.into_iter().filter(|body| body.starts_with("good"))));
     });
+}
+
+#[test]
+fn a_deploy_that_dies_on_everything_parks_one_message_of_an_ordered_queue_however_long_it_lasts() {
+    crate::seeds::each(4, |seed| {
+        let mut test = Scenario::new(seed, "queues = [{ match = 'q', ordered = true }]", good(5));
+        test.add(Style::InOrder, Fault::DiesOnAll, 40);
+        let end = test.sim.now + Duration::from_secs(30 * 60);
+        test.run_until(|it| it.sim.now > end);
+        test.workers[0].fault = Fault::None;
+        test.finish();
+        assert_eq!((test.handled.len(), test.parked()), (4, 1));
+    });
+}
+
+#[test]
+fn an_ack_lets_an_ordered_queue_be_unblocked_again_even_if_its_consumer_then_restarts() {
+    let mut test = Scenario::new(0, "queues = [{ match = 'q', ordered = true }]", ["poison 0".into(), "good".into()]);
+    test.add(Style::InOrder, Fault::DiesOnPoison, 1);
+    test.finish();
+    test.die(0);
+    test.tick();
+    test.publish(["poison 1".into()]);
+    test.finish();
+    assert_eq!(test.sim.history.blamed, ["poison 0", "poison 1"]);
 }
 
 #[test]
@@ -324,6 +376,24 @@ fn consumers_that_fail_everything_get_no_good_message_parked_and_work_again_once
         test.workers.last_mut().unwrap().pace = u32::MAX;
         test.publish(good(300).map(|body| body + " again"));
         test.run_until(|it| it.handled.len() >= count + 50);
+    });
+}
+
+#[test]
+fn a_consumer_that_fails_everything_parks_nothing_while_a_healthy_one_restarts() {
+    crate::seeds::each(12, |seed| {
+        let mut test = Scenario::new(seed, "", good(80));
+        test.add(Style::Batch(0), Fault::FailsAll, 1);
+        test.add(Style::InOrder, Fault::None, 2);
+        let (leaves, returns) = (test.sim.rng.usize(3..40), seed % 3 > 0);
+        test.run_until(|it| it.handled.len() >= leaves);
+        test.workers[1].style = Style::Batch(0);
+        test.sim.plan(1, Step::Call(CANCEL));
+        let end = test.sim.now + Duration::from_secs(if returns { 25 } else { 45 });
+        test.run_until(|it| it.sim.now > end);
+        test.sim.plan(1, Step::Call(CONSUME));
+        test.finish();
+        assert_eq!(test.parked() == 0, returns, "{} are parked", test.parked());
     });
 }
 

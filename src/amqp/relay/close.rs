@@ -163,7 +163,7 @@ impl Relay {
         let (now, upstream) = (self.cx.now, &self.cx.upstream);
         let has_work = upstream.is_in_transaction() || self.channels.values().any(Channel::is_busy);
         let until = self.client.deadline().unwrap_or(now + REPLY_GRACE);
-        self.client = match if self.cx.is_killed { Shutdown::Immediate } else { self.cx.control.shutdown } {
+        self.client = match self.cx.shutdown() {
             Shutdown::Graceful if has_work => ClientState::Open,
             Shutdown::Graceful if now < until && !upstream.is_idle() => ClientState::Idle { until },
             _ => {

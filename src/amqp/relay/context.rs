@@ -154,8 +154,13 @@ impl Context {
         self.to_client.len() >= HIGH_WATER
     }
 
+    /// A kill is an immediate shutdown of one connection.
+    pub fn shutdown(&self) -> Shutdown {
+        if self.is_killed { Shutdown::Immediate } else { self.control.shutdown }
+    }
+
     pub fn is_stopping(&self) -> bool {
-        self.is_killed || self.control.shutdown != Shutdown::None
+        self.shutdown() != Shutdown::None
     }
 
     pub fn key(&self, queue: &[u8]) -> Key {

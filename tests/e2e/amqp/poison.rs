@@ -195,6 +195,18 @@ async fn a_job_that_outlasts_the_shutdown_timeout_costs_no_delivery(rule: &str) 
 }
 
 #[tokio::test]
+async fn killing_a_consumer_costs_no_delivery() {
+    let fixture = Fixture::around(Queue::under(Policy::DeliveryLimit0, Kind::Quorum).await, "").await;
+    fixture.queue.put(["good"]).await;
+    let mut busy = fixture.consumer(10).await;
+    busy.delivery().await;
+    let clients: serde_json::Value = fixture.riprap.get("/clients").await.1.parse().unwrap();
+    fixture.riprap.command(&format!("/kill?id={}", clients[0]["id"])).await;
+    assert_eq!(busy.until_closed().await.unwrap().reply_code, 320);
+    fixture.queue.assert_holds(["good"]).await;
+}
+
+#[tokio::test]
 async fn clean_closes_do_not_take_messages_to_the_delivery_limit() {
     let fixture = limited(Kind::Quorum, "").await;
     fixture.queue.put(good(3)).await;

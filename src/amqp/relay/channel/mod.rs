@@ -299,7 +299,7 @@ impl Channel {
                 Self::record_crash([&*self], cx);
             }
             self.interrupt();
-        } else if cx.control.shutdown == Shutdown::Immediate {
+        } else if cx.shutdown() == Shutdown::Immediate {
             self.interrupt();
         }
         let deliveries = self.unsettled.deliveries();

@@ -43,7 +43,7 @@ impl<'a> Rescue<'a> {
     }
 
     fn is_needed(&self, delivery: &Delivery) -> bool {
-        if self.cx.control.shutdown == Shutdown::Immediate {
+        if self.cx.shutdown() == Shutdown::Immediate {
             // A direct connection would have kept the message, so this must cost it no delivery at all.
             return delivery.policy.is_some() && delivery.message.as_ref().is_some_and(|it| it.is_complete());
         }

@@ -56,11 +56,12 @@ pub struct StatusQuery {
 }
 
 pub async fn status(cx: Context, Query(query): Query<StatusQuery>) -> Outcome<Json<Report>> {
-    if !query.peers {
-        return Ok(Json(cx.replicas.own_status().await));
+    if query.peers {
+        cx.allow(&cx.admin.commands, status_call())?;
     }
-    cx.allow(&cx.admin.commands, status_call())?;
-    Ok(Json(cx.replicas.status().await))
+    let mut status = if query.peers { cx.replicas.status().await } else { cx.replicas.own_status().await };
+    status.insert("has_token".into(), cx.admin.token().is_some().into());
+    Ok(Json(status))
 }
 
 pub(super) async fn pause(cx: Context, Query(query): Query<PauseQuery>) -> Outcome {

@@ -10,6 +10,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::config::Secret;
 
+const BEARER_CHALLENGE: &str = r#"Bearer realm="riprap""#;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Denial {
     NoToken,
@@ -71,11 +73,22 @@ fn names_loopback(host: &HeaderValue) -> bool {
     })
 }
 
+impl Denial {
+    /// Offers no Basic authentication, for which a browser would hold the request and ask for a password.
+    pub fn without_prompt(self) -> Response {
+        let mut response = self.into_response();
+        if self == Self::NoToken {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(BEARER_CHALLENGE));
+        }
+        response
+    }
+}
+
 impl IntoResponse for Denial {
     fn into_response(self) -> Response {
         let why = match self {
             Self::NoToken => {
-                let schemes = [r#"Bearer realm="riprap""#, r#"Basic realm="riprap", charset="UTF-8""#];
+                let schemes = [BEARER_CHALLENGE, r#"Basic realm="riprap", charset="UTF-8""#];
                 let how = "send the admin token as `Authorization: Bearer`, or in a browser as the password\n";
                 return (StatusCode::UNAUTHORIZED, AppendHeaders(schemes.map(|it| (WWW_AUTHENTICATE, it))), how)
                     .into_response();

@@ -9,10 +9,12 @@ mod exposition;
 mod guard;
 mod metrics;
 mod page;
+mod replay;
 mod replicas;
 mod routes;
 mod server;
 mod state;
+mod troubles;
 
 pub use calls::{
     DEFAULT_PAUSE, clients_call, database_name, kill_call, pause_call, pause_span, reload_call, resume_call,
@@ -21,5 +23,7 @@ pub use calls::{
 pub use events::PEER_SILENT;
 pub use metrics::Metrics;
 pub use page::items;
+pub use replay::replay_call;
 pub use replicas::{ClientList, Replicas, report};
 pub use server::serve;
+pub use troubles::{duration, quote, with_flags};

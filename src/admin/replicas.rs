@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use super::calls::{clients_call, kill_call, pause_call, reconnect_call, reload_call, resume_call, status_call};
+use super::troubles;
 use crate::health::clients::{Act, ClientInfo, Filter};
 use crate::health::peers::{Call, NoAnswer, PeerSet, Report};
 use crate::replica::{ActError, Replica};
@@ -48,12 +49,13 @@ impl Replicas {
     }
 
     pub async fn status(&self) -> Report {
-        self.run(status_call(), self.own_status()).await
+        let mut report = self.run(status_call(), self.own_status()).await;
+        troubles::add_peers(&mut report);
+        report
     }
 
     pub async fn own_status(&self) -> Report {
-        self.replica.health.check_servers().await;
-        report(json!(self.replica.status()))
+        report(troubles::status(&self.replica).await)
     }
 
     pub async fn clients(&self, filter: &Filter) -> ClientList {

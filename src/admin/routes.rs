@@ -12,7 +12,7 @@ use axum::{Extension, Router};
 
 use super::connection::{Connection, Refusal};
 use super::state::Admin;
-use super::{clients, commands, events, guard, page};
+use super::{clients, commands, events, guard, page, replay};
 use crate::health::peers::SENDER;
 
 const MAX_BODY_BYTES: usize = 1024;
@@ -21,6 +21,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
     Router::new()
         .route("/", get(page::page))
         .route("/page/trends", get(page::trends).with_state(admin.trends.clone()))
+        .route("/page/events", get(page::events))
         .route("/status", get(commands::status))
         .route("/events", get(events::subscribe))
         .route("/clients", get(clients::list))
@@ -28,6 +29,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/pause", post(commands::pause))
         .route("/resume", post(commands::resume))
         .route("/reconnect", post(commands::reconnect))
+        .route("/replay", post(replay::replay))
         .route("/reload", post(commands::reload))
         .route("/peer", post(commands::peer).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
         .route("/peer/clients", get(clients::report))
@@ -58,6 +60,7 @@ async fn admit(
     }
     match guard::check(admin.token().as_ref(), connection.address, request.method(), request.headers()) {
         Ok(()) => next.run(request).await,
+        Err(denial) if request.headers().contains_key(page::FROM_PAGE) => denial.without_prompt(),
         Err(denial) => denial.into_response(),
     }
 }

@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::broker::Dialler;
 use super::client::{self, GatewayState};
-use super::parking::{DeadLetterStatus, PARKING_GRACE, Services};
+use super::parking::{DeadLetterStatus, PARKING_GRACE, Replayed, Services};
 use super::relay::{Control, Shutdown};
 use super::{Shared, Status};
 use crate::config;
@@ -104,6 +104,11 @@ impl Gateway {
     /// Acts on a client for an operator. Describes the client as it was, if it is connected to this replica.
     pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
         self.0.registry.act(id, act).await
+    }
+
+    /// Replays the dead-letter queue of `queue`, if it watches that.
+    pub async fn replay(&self, vhost: &str, queue: &str) -> Option<Replayed> {
+        self.0.shared.keep_alive.replay(&self.0.services, vhost, queue).await
     }
 
     pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {

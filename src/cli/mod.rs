@@ -10,6 +10,7 @@ mod run;
 mod runtime;
 mod sources;
 mod terminal;
+mod top;
 
 use std::process::ExitCode;
 
@@ -30,6 +31,8 @@ enum Command {
     Recover(recover::Args),
     #[command(flatten)]
     Admin(admin::Action),
+    /// Watch pools, waiters, the longest holders, queues and events, on a replica and its peers
+    Top(admin::Target),
     /// List, summarise, show, replay, purge, export or import parked messages
     #[command(subcommand)]
     Dlq(dlq::Action),
@@ -43,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::check(&args),
         Command::Recover(args) => recover::recover(&args),
         Command::Admin(action) => block_on(1, admin::act(&action)),
+        Command::Top(target) => block_on(1, top::top(&target)),
         Command::Dlq(action) => block_on(1, dlq::act(&action)),
         Command::Completions { shell } => print_completions(shell),
     };

@@ -43,8 +43,13 @@ pub fn table<'a>(rows: impl Iterator<Item = &'a Value>, fields: &str) -> Vec<Str
         return Vec::new();
     }
     rows.insert(0, fields.split(' ').map(str::to_uppercase).collect());
+    columns(&rows)
+}
+
+/// A line for each row, with the cells aligned.
+pub fn columns(rows: &[Vec<String>]) -> Vec<String> {
     let mut lines = vec![String::new(); rows.len()];
-    for column in 0..fields.split(' ').count() {
+    for column in 0..rows.first().map_or(0, Vec::len) {
         let cells = || rows.iter().filter_map(|row| row.get(column));
         let width = cells().map(|cell| cell.chars().count()).max().unwrap_or_default();
         for (line, cell) in lines.iter_mut().zip(cells()) {

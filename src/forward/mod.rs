@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::amqp::Message;
 use crate::amqp::broker::{Dialler, Login, Url};
-use crate::amqp::parking::{DeadLetterStatus, Job, KeepAlive, Services, Task};
+use crate::amqp::parking::{DeadLetterStatus, Job, KeepAlive, Replayed, Services, Task};
 use crate::amqp::retry::{Policy, QueueKind, Rules};
 use crate::config::{self, ServerTls, Settings};
 use crate::health::{Endpoint, EventKind, Health};
@@ -76,6 +76,11 @@ impl Forwarder {
         keep_alive.stop().await;
     }
 
+    /// Replays the dead-letter queue of `queue`, if it watches that.
+    pub async fn replay(&self, vhost: &str, queue: &str) -> Option<Replayed> {
+        self.0.keep_alive.replay(&self.0.services, vhost, queue).await
+    }
+
     pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
         self.0.keep_alive.dead_letter_queues()
     }
@@ -94,7 +99,8 @@ impl Shared {
         let url: Url = forward.url.expose().parse().map_err(|why| format!("url: {why}"))?;
         let dialler = Dialler::new(vec![url.address], &ServerTls::new(url.tls_mode, forward.ca.clone()))?;
         let dependency = forward.dependency.as_ref().and_then(|name| settings.dependencies.get(name));
-        let status = Status { queue: forward.queue.clone(), to: forward.to.to_string(), ..Status::default() };
+        let vhost = String::from_utf8_lossy(&url.login.vhost).into();
+        let status = Status { vhost, queue: forward.queue.clone(), to: forward.to.to_string(), ..Status::default() };
         Ok(Self {
             settings: forward.clone(),
             policy: Arc::new(policy),

@@ -8,6 +8,7 @@ use crate::health::Timestamp;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
+    pub vhost: String,
     pub queue: String,
     pub to: String,
     pub state: State,

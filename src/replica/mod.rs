@@ -27,7 +27,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::amqp::parking::DeadLetterStatus;
+use crate::amqp::parking::{DeadLetterStatus, Replayed};
 use crate::config::{Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
 use crate::health::clients::{Act, ClientInfo, Filter, Protocol};
@@ -149,6 +149,16 @@ impl Replica {
         let (consumed, forwarders) =
             (self.amqp.iter().flat_map(amqp::Gateway::dead_letter_queues), self.forwarders.workers());
         DeadLetterStatus::merge(consumed.chain(forwarders.iter().flat_map(Forwarder::dead_letter_queues)))
+    }
+
+    /// Replays the dead-letter queue of `queue`, if a consumer or a forward has made this replica watch that.
+    pub async fn replay(&self, vhost: &str, queue: &str) -> Option<Replayed> {
+        for forwarder in self.forwarders.workers() {
+            if let Some(replayed) = forwarder.replay(vhost, queue).await {
+                return Some(replayed);
+            }
+        }
+        self.amqp.as_ref()?.replay(vhost, queue).await
     }
 
     /// Executes a peer's cancel, and says whether its client is here. It is never passed on again.

@@ -1,7 +1,6 @@
 // The sections below the headline: each service's state, the tables and the timeline.
 
-import { clusters, findings, headline, isDown, pools } from "./findings.js";
-import { age, clock, count, duration, el, number, set } from "./text.js";
+import { age, clock, count, duration, el, keyed, number, set } from "./text.js";
 
 const MAX_ROWS = 25;
 const MAX_ENTRIES = 40;
@@ -14,27 +13,45 @@ const REPEATING_EVENTS = [
   "job_recovered",
 ];
 
+/** @type {Record<Service["condition"], [tone: Severity, label: string]>} */
+const CONDITIONS = {
+  up: ["ok", "up"],
+  failing: ["warning", "failing"],
+  silent: ["down", "no answer"],
+  down: ["down", "down"],
+  unchecked: ["unchecked", "not checked"],
+};
+
+/** @param {Status} status */
+const clusters = (status) => status.postgres?.clusters ?? [];
+/** @param {Status} status */
+const pools = (status) => clusters(status).flatMap((cluster) => cluster.pools);
+
 /** @type {Record<string, [tone: string, title: string]>} */
-export const EVENTS = {
+const EVENTS = {
   connection_failed: ["down", "Connection failed"],
-  connection_restored: ["up", "Connection restored"],
-  error: ["warn", "Error"],
-  maintenance: ["warn", "Maintenance"],
-  failover: ["warn", "Failover"],
-  transactions_recovered: ["up", "Transactions carried through"],
-  transactions_lost: ["warn", "Transactions not carried through"],
-  message_parked: ["warn", "Message parked"],
-  parked_messages_gone: ["warn", "Parked messages gone"],
-  job_recovered: ["up", "Job recovered"],
+  connection_restored: ["ok", "Connection restored"],
+  error: ["warning", "Error"],
+  maintenance: ["warning", "Maintenance"],
+  failover: ["warning", "Failover"],
+  transactions_recovered: ["ok", "Transactions carried through"],
+  transactions_lost: ["warning", "Transactions not carried through"],
+  message_parked: ["warning", "Message parked"],
+  parked_messages_gone: ["warning", "Parked messages gone"],
+  job_recovered: ["ok", "Job recovered"],
+  client_killed: ["warning", "Client ended"],
+  statement_cancelled: ["warning", "Statement cancelled"],
 };
 
 /** @param {Status} status */
 export function services(status) {
   /** @type {(name: string, where: string, service: Service) => Element} */
   const tile = (name, where, service) => {
-    const state = isDown(service) ? "down" : "up";
-    const time = service.since ? ` ${duration(age(status, service.since))}` : "";
-    return el(`div.card.${state}`, el("b.dot", name), el("em", state + time), el("code", where));
+    const [tone, label] = CONDITIONS[service.condition];
+    // Without a login, riprap cannot tell a primary from a standby, or from a server that is still starting.
+    const state = tone === "ok" && service.current === null ? "answers, no login yet" : label;
+    const time = ["up", "down", "no answer"].includes(state) ? ` ${duration(age(status, service.since))}` : "";
+    return el(`div.card.${tone}`, el("b.dot", name), el("em", state + time), el("code", where));
   };
   const { amqp } = status;
   return [
@@ -57,8 +74,7 @@ export function tables(status, peers) {
       Address: (it) => it.address,
       State: (it) => {
         if (it.error !== undefined) return el("span.dot.down", `No answer: ${it.error}`);
-        const found = findings(it);
-        return el(`span.dot.${found[0]?.tone ?? "up"}`, headline(found));
+        return el(`span.dot.${it.severity ?? "unchecked"}`, it.headline ?? `Version ${it.version} does not say`);
       },
     }),
     table("Transactions in the last outage", outages, {
@@ -96,8 +112,12 @@ export function tables(status, peers) {
       "Oldest parked": (it) => (it.oldest ? ago(it.oldest) : it.depth ? "not known" : ""),
     }),
     table("Forwards", status.forwards, {
-      Queue: (it) => set(el("span", it.queue), { title: it.to }),
-      State: (it) => el(`span.dot.${it.state === "forwarding" ? "up" : "warn"}`, it.state),
+      Queue: (it) => it.queue,
+      To: (it) => it.to,
+      State: (it) => {
+        const state = it.state === "forwarding" && it.failures > 0 ? "last post failed" : it.state;
+        return el(`span.dot.${state === "forwarding" ? "ok" : "warning"}`, state);
+      },
       "In flight": (it) => it.in_flight,
       Waiting: (it) => it.waiting,
       Delivered: (it) => it.delivered,
@@ -116,23 +136,24 @@ export function tables(status, peers) {
 /** @type {<T>(title: string, items: T[], columns: Record<string, (item: T) => Node | string | number>) => Element | null} */
 function table(title, items, columns) {
   if (items.length === 0) return null;
-  const readers = Object.values(columns);
-  const rows = items.slice(0, MAX_ROWS).map((item) =>
-    el(
-      "tr",
-      readers.map((read) => cell(read(item))),
-    ),
-  );
+  const rows = items.slice(0, MAX_ROWS).map((item) => {
+    const cells = Object.entries(columns).map(([name, read]) => set(cell(read(item)), { "data-label": name }));
+    const names = cells.filter((it) => !it.matches(".number")).slice(0, title === "Pools" ? 2 : 1);
+    return keyed(names.map((it) => it.textContent).join(), el("tr", cells));
+  });
   const names = Object.entries(columns).map(([name, read]) =>
     el(typeof read(items[0]) === "number" ? "th.number" : "th", name),
   );
   const more = items.length - MAX_ROWS;
-  return el(
+  // It can be focused, so that the arrow keys scroll it.
+  const region = { tabindex: "0", role: "group", "aria-label": title };
+  const section = el(
     "section.card",
     el("h2", title),
-    el("div.scroll", el("table", el("thead", el("tr", names)), el("tbody", rows))),
+    set(el("div.scroll", el("table", el("thead", el("tr", names)), el("tbody", rows))), region),
     more > 0 && el("p.quiet", `${count(more, "more row")} in /status`),
   );
+  return keyed(title, section);
 }
 
 /** @param {Node | string | number} value */
@@ -140,25 +161,39 @@ function cell(value) {
   return typeof value === "number" ? el(`td.number.${value ? "" : "zero"}`, number(value)) : el("td", value);
 }
 
-/** Newest first. Repeats are merged, so that they cannot push out other events. @param {RiprapEvent[]} events */
+/** @param {string} kind */
+const eventStyle = (kind) => EVENTS[kind] ?? ["warning", kind];
+
+/** @param {Status} status */
+export function eventTotals(status) {
+  const totals = Object.entries(status.event_counts).map(([kind, total]) => `${eventStyle(kind)[1]}\u00a0×${total}`);
+  return totals.length > 0 && `Since riprap started: ${totals.join(", ")}`;
+}
+
+/**
+ * `events` are newest first. The newest of a kind and subject says how many there have been, and stands for them all
+ * if that kind comes in floods, so that it cannot push out other events.
+ * @param {RiprapEvent[]} events
+ */
 export function timeline(events) {
-  /** @type {(RiprapEvent & { times: number })[]} */
-  const entries = [];
-  for (const event of events) {
-    const run = entries.slice(entries.findLastIndex((it) => !REPEATING_EVENTS.includes(it.event)) + 1);
-    const same = run.find((it) => it.event === event.event && it.subject === event.subject);
-    if (same) same.times += 1;
-    else entries.push({ ...event, times: 1 });
-  }
+  const seen = new Set();
+  const entries = events.flatMap((event) => {
+    const group = JSON.stringify([event.event, event.subject]);
+    const [isNewest, isMerged] = [!seen.has(group), REPEATING_EVENTS.includes(event.event)];
+    seen.add(group);
+    const entry = { ...event, key: isMerged ? group : String(event.id), times: isNewest ? event.count : 1 };
+    return isNewest || !isMerged ? [entry] : [];
+  });
   if (entries.length === 0) return [el("li.quiet", "Nothing has happened since riprap started.")];
-  return entries.slice(0, MAX_ENTRIES).map(({ event, at, subject, detail, times }) => {
-    const [tone, title] = EVENTS[event];
-    return el(
+  return entries.slice(0, MAX_ENTRIES).map(({ key, event, at, subject, detail, times }) => {
+    const [tone, title] = eventStyle(event);
+    const entry = el(
       `li.${tone}`,
       set(el("time", clock(at)), { title: at }),
-      el("b.dot", title, times > 1 && el("em", `×${times}`)),
+      el("b.dot", title, times > 1 && el("em", ` ×${times}`)),
       el("code", subject),
       el("p", detail),
     );
+    return keyed(key, entry);
   });
 }

@@ -2,18 +2,35 @@
 
 mod trends;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use axum::Json;
+use axum::extract::{Query, State};
 use axum::http::header::CONTENT_SECURITY_POLICY;
 use axum::response::{Html, IntoResponse};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+use serde_json::Value;
 pub use trends::{Trends, items, trends};
 
+use super::events::describe;
+use super::state::Admin;
+
+/// Marks a request from the page's script.
+pub const FROM_PAGE: &str = "riprap-page";
+
+#[derive(Deserialize)]
+pub struct After {
+    after: u64,
+}
+
 const STYLE: &str = include_str!("page.css");
-const MODULES: [&str; 5] = [
+const MODULES: [&str; 7] = [
     include_str!("text.js"),
-    include_str!("findings.js"),
+    include_str!("api.js"),
+    include_str!("clients.js"),
+    include_str!("troubles.js"),
     include_str!("charts.js"),
     include_str!("details.js"),
     include_str!("page.js"),
@@ -39,6 +56,11 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
          require-trusted-types-for 'script'"
     )
 });
+
+/// The stored events after an id, oldest first. A stream could not carry a token that was typed into the page.
+pub async fn events(State(admin): State<Arc<Admin>>, Query(query): Query<After>) -> Json<Vec<Value>> {
+    Json(admin.replica.health.events.subscribe(query.after).0.iter().map(describe).collect())
+}
 
 pub async fn page() -> impl IntoResponse {
     ([(CONTENT_SECURITY_POLICY, POLICY.as_str())], Html(PAGE.as_str()))

@@ -1,35 +1,23 @@
 // Keeps the page current, and says so when it cannot.
 
+import { ask, TokenRefused, useToken } from "./api.js";
 import { charts } from "./charts.js";
-import { EVENTS, services, tables, timeline } from "./details.js";
-import { findings, headline, peerFindings } from "./findings.js";
-import { age, clock, compact, count, duration, el, list, mebibytes, set, show, sum } from "./text.js";
+import { confirmEnd, endClient, forgetClients, holderList } from "./clients.js";
+import { eventTotals, services, tables, timeline } from "./details.js";
+import { age, announce, byId, compact, count, duration, el, list, mebibytes, set, show, sum } from "./text.js";
+import { card, copyCommand, verdict } from "./troubles.js";
 
-/** @typedef {import("./findings.js").Finding} Finding */
-
-const TIMEOUT = 4000;
 const MAX_SAMPLES = 450;
 const MAX_EVENTS_PER_KIND = 50;
-const ICON_COLORS = { up: "2f9e6e", warn: "d9962b", down: "d9534a", lost: "8a8f98" };
+const MAX_HOLDERS = 10;
+/** @type {Partial<Record<Severity, string>>} */
+const ICON_COLORS = { ok: "2f9e6e", warning: "d9962b", down: "d9534a" };
 
-/** @type {{ status?: Status, answeredAt?: number, lost?: string, peers: Peer[], samples: Sample[] }} */
-const state = { peers: [], samples: [] };
-/** Kept by kind, so that a frequent kind cannot push out the others. @type {Map<string, RiprapEvent[]>} */
-const eventsByKind = new Map();
-/** @type {EventSource | undefined} */
-let stream;
-
-/** @param {string} id */
-const byId = (id) => /** @type {Element} */ (document.getElementById(id));
-/** The page's own address may hold a password, which fetch refuses, or a proxy's prefix. @param {string} path */
-const url = (path) => new URL(path, location.origin + location.pathname);
-
-/** @param {string} path */
-async function get(path, timeout = TIMEOUT) {
-  const response = await fetch(url(path), { signal: AbortSignal.timeout(timeout) });
-  if (!response.ok) throw new Error(`It answers ${response.status}: ${await response.text()}`);
-  return response.json();
-}
+/**
+ * @type {{ status?: Status, withPeers?: Status, answeredAt?: number, failure?: Error, holders?: Client[],
+ *   samples: Sample[], events: RiprapEvent[] }}
+ */
+const state = { samples: [], events: [] };
 
 /** @type {(interval: number, work: () => Promise<void>) => Promise<never>} */
 async function every(interval, work) {
@@ -41,110 +29,142 @@ async function every(interval, work) {
 
 async function refresh() {
   try {
-    const after = state.samples.at(-1)?.at ?? 0;
-    const [status, samples] = await Promise.all([get("status"), get(`page/trends?after=${after}`)]);
+    const paths = ["status", `page/trends?after=${state.samples.at(-1)?.at ?? 0}`];
+    const [status, samples, events] = await Promise.all(
+      [...paths, `page/events?after=${state.events[0]?.id ?? 0}`].map((path) => ask(path)),
+    );
     state.samples = [...state.samples, ...samples].slice(-MAX_SAMPLES);
-    Object.assign(state, { status, answeredAt: Date.now(), lost: undefined });
+    state.events = newestOfEachKind([...events.reverse(), ...state.events]);
+    Object.assign(state, { status, answeredAt: Date.now(), failure: undefined });
   } catch (error) {
-    const { name, message } = /** @type {Error} */ (error);
-    state.lost = { TimeoutError: "It does not answer in time.", TypeError: "It cannot be reached." }[name] ?? message;
+    state.failure = /** @type {Error} */ (error);
   }
-  subscribe();
   render();
 }
 
-/** A hidden tab closes its event stream, because a browser allows only six connections to a host. */
-function subscribe() {
-  if (document.hidden || state.lost) stream?.close();
-  else if (!stream || stream.readyState === EventSource.CLOSED) {
-    stream = new EventSource(url("events?history=true"));
-    for (const kind of Object.keys(EVENTS)) stream.addEventListener(kind, storeEvent);
-  }
-}
-
-/** @param {MessageEvent} message */
-function storeEvent({ data }) {
-  // The stream's own failures are called "error" too, and have no data.
-  const event = data && JSON.parse(data);
-  if (!event?.id) return;
-  const others = (eventsByKind.get(event.event) ?? []).filter(({ id }) => id !== event.id);
-  eventsByKind.set(event.event, [...others, event].slice(-MAX_EVENTS_PER_KIND));
+/** So that a frequent kind cannot push out the others. @param {RiprapEvent[]} events */
+function newestOfEachKind(events) {
+  /** @type {Record<string, number>} */
+  const kept = {};
+  return events.filter(({ event }) => {
+    kept[event] = (kept[event] ?? 0) + 1;
+    return kept[event] <= MAX_EVENTS_PER_KIND;
+  });
 }
 
 function render() {
-  const { status, lost, peers, samples } = state;
-  const isLive = status && !lost;
-  const found = isLive ? [...findings(status), ...peerFindings(status, peers)] : [lostFinding()];
-  const [tone, title] = [found[0]?.tone ?? "up", headline(found)];
-  document.body.className = tone;
-  document.title = `${title} · riprap`;
-  const icon = `<svg xmlns="http://www.w3.org/2000/svg"><circle cx="50%" cy="50%" r="40%" fill="#${ICON_COLORS[tone]}"/></svg>`;
+  const { status, withPeers, failure, samples, events, holders } = state;
+  const focused = document.activeElement;
+  const isLive = status && !failure;
+  const { headline, severity, troubles } = isLive ? verdict(status, withPeers) : lostVerdict();
+  const now = isLive ? Date.parse(status.now) : Date.now();
+  /** @param {boolean} areNotes */
+  const cards = (areNotes) =>
+    troubles.filter((it) => (it.severity === "note") === areNotes).map((it) => card(it, headline, now));
+  forgetClients();
+  document.body.className = isLive ? severity : "lost";
+  document.title = `${headline} · riprap`;
+  const color = (isLive && ICON_COLORS[severity]) || "8a8f98";
+  const icon = `<svg xmlns="http://www.w3.org/2000/svg"><circle cx="50%" cy="50%" r="40%" fill="#${color}"/></svg>`;
   set(byId("icon"), { href: `data:image/svg+xml,${encodeURIComponent(icon)}` });
-  show(byId("headline"), [title]);
+  show(byId("headline"), [headline]);
   show(byId("summary"), [isLive ? summary(status) : "What follows is out of date."]);
-  show(
-    byId("findings"),
-    found.map((finding) => describe(finding, title)),
-  );
-  if (!status) return;
-
-  const about = `${location.host} · ${status.version} · running ${duration(age(status, status.started_at))}`;
-  show(byId("about"), [el("span", about), el("b.dot", lost ? "offline" : "live")]);
-  show(byId("services"), services(status));
-  show(byId("charts"), charts(status, samples));
-  show(byId("tables"), tables(status, peers));
-  show(byId("timeline"), timeline([...eventsByKind.values()].flat().sort((a, b) => b.id - a.id)));
+  show(byId("findings"), cards(false));
+  show(byId("notes"), cards(true));
+  byId("token").hidden = !(failure instanceof TokenRefused);
+  byId("token-hint").hidden = !(status?.has_token && document.querySelector(".command"));
+  if (status) {
+    const about = `${location.host} · ${status.version} · running ${duration(age(status, status.started_at))}`;
+    show(byId("about"), [el("span", about), el("b.dot", failure ? "offline" : "live")]);
+    show(byId("services"), services(status));
+    show(byId("charts"), charts(status, samples));
+    const nobody = holders ? "No client holds a server connection or a message." : "The clients have not been listed.";
+    show(byId("holders"), [holders?.length ? holderList(holders) : el("p.quiet", nobody)]);
+    byId("clients").hidden = !status.postgres && !status.amqp;
+    show(byId("tables"), tables(status, withPeers?.peers ?? []));
+    show(byId("totals"), [eventTotals(status)]);
+    show(byId("timeline"), timeline(events));
+  }
+  keepFocus(focused);
 }
 
-/** @returns {Finding} */
-function lostFinding() {
-  return {
-    tone: "lost",
-    title: "This page has lost riprap",
-    since: state.answeredAt ? new Date(state.answeredAt).toISOString() : null,
+/** An element loses the focus if it is moved, hidden or removed. @param {Element | null} focused */
+function keepFocus(focused) {
+  if (!(focused instanceof HTMLElement) || focused === document.body) return;
+  const target = focused.checkVisibility() ? focused : byId("headline");
+  if (target !== document.activeElement) target.focus({ preventScroll: true });
+}
+
+/** @returns {Verdict} */
+function lostVerdict() {
+  const { failure, answeredAt } = state;
+  if (failure instanceof TokenRefused) return { headline: "The token was refused", severity: "down", troubles: [] };
+  const headline = "This page has lost riprap";
+  const trouble = {
+    kind: "lost",
+    title: headline,
+    since: answeredAt ? new Date(answeredAt).toISOString() : null,
     doing: "Asking again every second. The fault may be in riprap, or on the way to it.",
-    cause: state.lost,
+    cause: failure?.message ?? null,
   };
+  const rest = { subject: null, replica: null, affected: [], holders: [], commands: [] };
+  return { headline, severity: "down", troubles: [{ ...trouble, ...rest, severity: "unchecked" }] };
 }
 
 /** @param {Status} status */
-function summary({ postgres, amqp, forwards }) {
+function summary({ postgres, amqp, dead_letter_queues }) {
   const clients = compact([
     postgres && count(postgres.clients, "Postgres client"),
     amqp && count(amqp.clients, "AMQP client"),
   ]);
-  const parked = sum(compact([amqp, ...forwards]), "parked");
+  const parked = sum(dead_letter_queues, "depth");
   return compact([
     clients.length > 0 && `${list(clients)} connected.`,
     postgres &&
       postgres.memory_bytes >= 2 ** 20 &&
       `Postgres clients hold ${mebibytes(postgres.memory_bytes)} of ${mebibytes(postgres.max_memory)}.`,
-    parked > 0 && `${count(parked, "message")} parked since riprap started.`,
+    parked > 0 && `${count(parked, "message")} parked.`,
   ]).join(" ");
 }
 
-/** @type {(finding: Finding, headline: string) => Element} */
-function describe({ tone, title, subject, since, doing, waiting, cause }, headline) {
-  const isLost = tone === "lost";
-  const now = state.status && !isLost ? Date.parse(state.status.now) : Date.now();
-  const when = since && [el("strong", duration(now - Date.parse(since))), `since ${clock(since)}`];
-  const facts = isLost
-    ? { "Silent for": when, "What this page is doing": doing }
-    : { "Down for": when, "What riprap is doing": doing, Waiting: waiting };
-  const heading = compact([title !== headline && title, subject && el("code", subject)]);
-  return el(
-    `article.${tone}`,
-    heading.length > 0 && el("h2", heading),
-    el(
-      "dl",
-      Object.entries(facts).map(([term, text]) => text && el("div", el("dt", term), el("dd", text))),
+document.addEventListener("click", ({ target }) => {
+  const button = target instanceof Element && target.closest("button");
+  if (!button) return;
+  const { end, copy, confirm } = button.dataset;
+  if (end) confirmEnd(end);
+  if (copy !== undefined) announce(copyCommand(button) ? "Copied the command." : "The command is selected.");
+  if (confirm === "no") button.closest("dialog")?.close();
+  else if (confirm) endClient(confirm === "cancel");
+});
+
+// The button that opened the dialog may have gone meanwhile.
+byId("confirm").addEventListener("close", () => {
+  if (document.activeElement === document.body || document.activeElement?.closest("dialog")) byId("headline").focus();
+});
+
+byId("token").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const input = /** @type {HTMLInputElement} */ (byId("token-input"));
+  useToken(input.value);
+  input.value = "";
+  announce(
+    await ask("status").then(
+      () => "The token was accepted.",
+      ({ message }) => message,
     ),
-    cause && el("p.cause", cause),
   );
-}
+});
 
 every(1000, refresh);
-// A separate loop, so that a slow peer delays nothing else. `refresh` reports failures of this replica.
-every(5000, async () => {
-  state.peers = (await get("status?peers=true", TIMEOUT * 2).catch(() => state)).peers;
+// These involve the peers and have loops of their own, so that a slow peer delays nothing else. What they no longer
+// know is dropped, and `refresh` reports the failure.
+every(2000, async () => {
+  state.withPeers = await ask("status?peers=true", { timeout: 10_000 }).catch(() => undefined);
+});
+// Listing takes time for each client, so a hidden tab does not ask.
+every(1500, async () => {
+  if (document.hidden) return;
+  /** @type {Client[] | undefined} */
+  const clients = await ask(`clients?limit=${MAX_HOLDERS}`, { timeout: 15_000 }).catch(() => undefined);
+  state.holders = clients?.filter((client) => client.held_seconds !== null);
 });

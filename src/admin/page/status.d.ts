@@ -1,6 +1,52 @@
-// What the page reads of /status, /events and /page/trends. Times are RFC 3339.
+// What the page reads of /status, /clients and /page. Times are RFC 3339.
 
-interface Status {
+type Severity = "ok" | "down" | "warning" | "unchecked" | "note";
+
+interface Verdict {
+  headline: string;
+  severity: Severity;
+  troubles: Trouble[];
+}
+
+interface Trouble {
+  kind: string;
+  severity: Severity;
+  title: string;
+  subject: string | null;
+  replica: string | null;
+  since: string | null;
+  doing: string | null;
+  affected: string[];
+  cause: string | null;
+  holders: Client[];
+  commands: Suggestion[];
+}
+
+interface Suggestion {
+  purpose: string;
+  command: string;
+}
+
+interface Client {
+  id: number;
+  protocol: "postgres" | "amqp";
+  replica: string | null;
+  address: string;
+  port: number | null;
+  user: string;
+  state: string;
+  held_seconds: number | null;
+  database?: string;
+  application_name?: string;
+  pinned?: string | null;
+  statement?: string | null;
+  vhost?: string;
+  connection_name?: string | null;
+  queues?: string;
+  unsettled?: number;
+}
+
+interface Status extends Verdict {
   version: string;
   now: string;
   started_at: string;
@@ -12,6 +58,9 @@ interface Status {
   forwards: Forward[];
   dead_letter_queues: DeadLetterQueue[];
   sweeps: Sweep[];
+  event_counts: Record<string, number>;
+  has_token: boolean;
+  peers?: Peer[];
 }
 
 type Peer = { address: string } & ((Status & { error?: undefined }) | { error: string });
@@ -22,9 +71,9 @@ interface Gateway {
 }
 
 interface Service {
-  breaker: "closed" | "holding" | "open";
-  since: string | null;
-  last_error: string | null;
+  condition: "up" | "failing" | "silent" | "down" | "unchecked";
+  since: string;
+  current?: string | null;
 }
 
 interface Cluster extends Service {
@@ -92,6 +141,7 @@ interface Forward extends Messages {
   state: "forwarding" | "paused" | "unauthorized" | "disconnected";
   in_flight: number;
   delivered: number;
+  failures: number;
   last_error: string | null;
 }
 
@@ -111,6 +161,7 @@ interface RiprapEvent {
   at: string;
   subject: string;
   detail: string;
+  count: number;
 }
 
 type Measure = "clients" | "active" | "waiters" | "waiting" | "parked";

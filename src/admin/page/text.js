@@ -4,6 +4,18 @@
 
 const SVG_TAGS = ["svg", "path"];
 
+/** Controls, and the marks that reorder the text around them. */
+const INVISIBLE = /[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
+
+/** @param {Node | string} child */
+function toNode(child) {
+  if (typeof child !== "string") return child;
+  return new Text(child.replace(INVISIBLE, (it) => (/\s/.test(it) ? " " : `\\u{${it.charCodeAt(0).toString(16)}}`)));
+}
+
+/** @param {string} id */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
 /** `el("td.number", ...children)` @type {(name: string, ...children: (Child | Child[])[]) => Element} */
 export function el(name, ...children) {
   const [tag, ...classes] = name.split(".");
@@ -11,7 +23,7 @@ export function el(name, ...children) {
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
   node.classList.add(...compact(classes));
-  node.append(...compact(children.flat()));
+  node.append(...compact(children.flat()).map(toNode));
   return node;
 }
 
@@ -23,26 +35,56 @@ export function set(node, attributes) {
   return node;
 }
 
+/** Tells `show` which element this is, wherever it moves. @type {(key: string, node: Element) => Element} */
+export const keyed = (key, node) => set(node, { "data-key": key });
+
+/** @param {Node} node */
+const identity = (node) => `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : ""}`;
+
 /**
- * Changes only what differs, so that a selection or a scrolled table survives each update.
+ * Changes only what differs, so that the focus, a selection and a scrolled table survive each update.
  * @type {(parent: Element, children: Child[]) => void}
  */
 export function show(parent, children) {
-  const old = [...parent.childNodes];
-  const wanted = compact(children).map((it) => (typeof it === "string" ? new Text(it) : it));
-  for (const [index, fresh] of wanted.entries()) {
-    const node = old[index];
-    if (!node) parent.append(fresh);
-    else if (node.nodeName !== fresh.nodeName) node.replaceWith(fresh);
-    else if (node instanceof Element && fresh instanceof Element) {
-      for (const key of node.getAttributeNames()) {
-        if (!fresh.hasAttribute(key)) node.removeAttribute(key);
-      }
-      for (const { name, value } of fresh.attributes) set(node, { [name]: value });
-      show(node, [...fresh.childNodes]);
-    } else if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+  const unused = [...parent.childNodes];
+  const nodes = compact(children).map((child) => {
+    const fresh = toNode(child);
+    const index = unused.findIndex((node) => identity(node) === identity(fresh));
+    return index < 0 ? fresh : update(unused.splice(index, 1)[0], fresh);
+  });
+  for (const node of unused) node.remove();
+  for (const [index, node] of nodes.entries()) {
+    // Moving a node drops its selection, so the nodes before it move instead.
+    while (parent.childNodes[index] !== node && node.parentNode === parent && isInUse(node)) {
+      parent.childNodes[index].remove();
+    }
+    if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
   }
-  for (const node of old.slice(wanted.length)) node.remove();
+}
+
+/** @param {Node} node */
+const isInUse = (node) => node.contains(document.activeElement) || node.contains(getSelection()?.anchorNode ?? null);
+
+/** @type {(node: Node, fresh: Node) => Node} */
+function update(node, fresh) {
+  if (node instanceof Element && fresh instanceof Element) {
+    for (const key of node.getAttributeNames()) {
+      if (!fresh.hasAttribute(key)) node.removeAttribute(key);
+    }
+    for (const { name, value } of fresh.attributes) set(node, { [name]: value });
+    show(node, [...fresh.childNodes]);
+  } else if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+  return node;
+}
+
+/** @type {number | undefined} */
+let announcement;
+
+/** Shows the outcome of an act for a while, and has a screen reader say it. @param {string} text */
+export function announce(text) {
+  show(byId("outcome"), [text]);
+  clearTimeout(announcement);
+  announcement = setTimeout(() => show(byId("outcome"), []), 10_000);
 }
 
 /** Drops the falsy items. @type {<T>(items: (T | "" | false | null | undefined)[]) => T[]} */

@@ -8,9 +8,10 @@ use std::time::{Duration, SystemTime};
 use axum::Json;
 use axum::extract::{Query, State};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::After;
 use crate::replica::Replica;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -62,7 +63,7 @@ impl Sample {
             active: sum(pools(), "active"),
             waiters: sum(pools(), "waiters"),
             waiting: sum(consumers(), "waiting"),
-            parked: sum(consumers(), "parked"),
+            parked: sum(items(&status["dead_letter_queues"]), "depth"),
         }
     }
 }
@@ -76,11 +77,6 @@ fn sum<'a>(items: impl Iterator<Item = &'a Value>, field: &str) -> u64 {
     items.filter_map(|item| item[field].as_u64()).sum()
 }
 
-#[derive(Deserialize)]
-pub struct TrendsQuery {
-    after: u64,
-}
-
-pub async fn trends(State(trends): State<Trends>, Query(query): Query<TrendsQuery>) -> Json<Vec<Sample>> {
+pub async fn trends(State(trends): State<Trends>, Query(query): Query<After>) -> Json<Vec<Sample>> {
     Json(trends.0.lock().iter().filter(|sample| sample.at > query.after).cloned().collect())
 }

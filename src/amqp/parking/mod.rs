@@ -24,7 +24,7 @@ mod spool;
 
 pub use import::{Import, ImportError};
 pub use job::{Job, Outcome, Task};
-pub use keep_alive::{DeadLetterStatus, Guard, KeepAlive};
+pub use keep_alive::{DeadLetterStatus, Guard, KeepAlive, Replayed};
 pub use parker::{PARKING_GRACE, Parker};
 pub use read_lock::ReadLock;
 pub use reason::{ParkReason, Symptom};

@@ -263,9 +263,16 @@ impl<T: Copy> Batch<'_, T> {
             if is_parked {
                 reporter.parked(job, &text(name), arguments);
                 let (login, policy) = (login.clone(), job.policy.clone());
-                let notice =
-                    notice.get_or_insert(Notice { login, policy, count: 0, has_patient: false, is_new: queue.is_new });
+                let notice = notice.get_or_insert(Notice {
+                    login,
+                    policy,
+                    count: 0,
+                    causes: Default::default(),
+                    has_patient: false,
+                    is_new: queue.is_new,
+                });
                 notice.count += 1;
+                job.task.reason().inspect(|reason| notice.causes.add_parked(reason));
                 notice.has_patient |= job.task.reason().is_some_and(|reason| reason.cause == Cause::Patient);
             }
             !is_parked

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, broadcast};
 
 use super::dead_letter_queue::DeadLetterQueue;
+use super::keep_alive::Causes;
 use super::overflow::Overflow;
 use crate::amqp::broker::{Arguments, Connection, Dialler, Error, Login, Options};
 use crate::amqp::metrics::Metrics;
@@ -49,6 +50,7 @@ pub(super) struct Notice {
     /// The source's.
     pub policy: Arc<Policy>,
     pub count: u32,
+    pub causes: Causes,
     /// Some of them failed during an outage.
     pub has_patient: bool,
     /// riprap has just created the dead-letter queue.

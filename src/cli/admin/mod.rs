@@ -5,12 +5,13 @@ mod control;
 mod events;
 mod status;
 mod target;
+pub mod troubles;
 
 use std::time::Duration;
 
 pub use control::Reports;
 pub use status::dead_letter_table;
-pub use target::Target;
+pub use target::{Target, unanswered};
 
 use super::failure::Failure;
 use crate::admin::{database_name, pause_span};
@@ -97,7 +98,7 @@ impl Database {
 
 pub async fn act(action: &Action) -> Result<(), Failure> {
     match action {
-        Action::Status { target, json } => status::status(&target.remote()?, *json).await,
+        Action::Status { target, json } => status::status(target, *json).await,
         Action::Events { target, history, json } => events::events(&target.remote()?, *history, *json).await,
         Action::Clients { target, json, filter } => clients::clients(&target.remote()?, filter, *json).await,
         Action::Kill { id, cancel, target } => {

@@ -5,20 +5,28 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::control::Reports;
+use super::{Target, troubles};
 use crate::admin::{items, status_call};
 use crate::cli::failure::Failure;
 use crate::cli::terminal::{self, escape_json, print, text};
-use crate::health::peers::Remote;
 
 const MIB: f64 = 1024.0 * 1024.0;
 
-pub async fn status(remote: &Remote, json: bool) -> Result<(), Failure> {
+pub async fn status(target: &Target, json: bool) -> Result<(), Failure> {
+    let remote = &target.remote()?;
     let (reports, action) = (Reports::fetch(remote, status_call()).await?, "get the status of");
     if json {
         print(&escape_json(&format!("{:#}\n", reports.report)))?;
         return reports.check_all(action);
     }
-    reports.print(action, describe)
+    print(&(troubles::describe(&reports.report, &target.flags(remote)).join("\n") + "\n\n"))?;
+    let outcome = reports.print(action, describe);
+    if reports.each().any(|(_, status)| status["postgres"].is_object() || status["amqp"].is_object()) {
+        print(
+            "`riprap clients` lists the clients, with the longest holder first. `riprap top` keeps all this live.\n",
+        )?;
+    }
+    outcome
 }
 
 fn describe(status: &Value) -> String {
@@ -51,11 +59,16 @@ fn describe(status: &Value) -> String {
 }
 
 fn service_line(status: &Value, kind: &str, name: &Value, it: &Value) -> String {
-    let state = if it["breaker"] == "closed" {
-        it["current"].as_str().map_or("up".into(), |_| format!("up, using {}", text(&it["current"])))
-    } else {
-        let doing = if it["breaker"] == "holding" { "clients are being held" } else { "its breaker is open" };
-        format!("DOWN for {}, and {doing}: {}", age(status, &it["since"]), text(&it["last_error"]))
+    let state = match (it["condition"].as_str(), it.get("current")) {
+        _ if it["breaker"] != "closed" => {
+            let doing = if it["breaker"] == "holding" { "clients are being held" } else { "its breaker is open" };
+            format!("DOWN for {}, and {doing}: {}", age(status, &it["since"]), text(&it["last_error"]))
+        }
+        (Some("unchecked"), _) => "not checked".into(),
+        (Some("failing"), _) => format!("failing: {}", text(&it["last_error"])),
+        (_, None) => "up".into(),
+        (_, Some(Value::Null)) => "it answers, and no client has logged in yet".into(),
+        (_, Some(current)) => format!("up, using {}", text(current)),
     };
     format!("  {kind} {}: {state}", text(name))
 }
@@ -71,8 +84,7 @@ fn outage_line(status: &Value, outage: &Value) -> Option<String> {
 
 /// By the replica's clock.
 fn age(status: &Value, since: &Value) -> String {
-    let time = |value: &Value| humantime::parse_rfc3339(value.as_str()?).ok();
-    let age = time(&status["now"]).zip(time(since)).and_then(|(now, since)| now.duration_since(since).ok());
+    let age = troubles::age(status, since);
     humantime::format_duration(Duration::from_secs(age.unwrap_or_default().as_secs())).to_string()
 }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use url::Url;
 
+use crate::admin::quote;
 use crate::cli::failure::Failure;
 use crate::config::{Admin, Flag, Inputs, Settings};
 use crate::health::peers::{NoAnswer, Remote};
@@ -33,6 +34,19 @@ impl Target {
         let client = http::client(url.starts_with("https:"), None).map_err(Failure::settings)?;
         let client = client.build().map_err(|error| Failure::runtime("set up the HTTP client", error))?;
         Ok(Remote { client, url, token: settings.token, sender: None })
+    }
+
+    /// Whether `--admin` was given.
+    pub fn has_address(&self) -> bool {
+        self.admin.is_some()
+    }
+
+    /// The flags with which another command reaches `remote` as this one has.
+    pub fn flags(&self, remote: &Remote) -> String {
+        let config = self.config.as_ref().map(|file| file.to_string_lossy().into_owned());
+        let flags = [("admin", Some(remote.url.clone())), ("token-file", self.token_file.clone()), ("config", config)];
+        let given = flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", quote(&value?))));
+        given.collect::<Vec<_>>().join(" ")
     }
 
     fn settings(&self, mut environment: Vec<(OsString, OsString)>) -> Result<Admin, Failure> {

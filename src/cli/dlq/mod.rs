@@ -13,6 +13,7 @@ mod read;
 mod replay;
 mod summary;
 mod target;
+mod through_riprap;
 
 use dead_letters::DeadLetters;
 use filter::Filter;
@@ -20,6 +21,9 @@ use target::Target;
 
 use super::admin;
 use super::failure::Failure;
+
+const THROUGH_RIPRAP: &str =
+    "Have the riprap with this admin listener replay them all, as the queue's consumer, in place of using --url";
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -32,7 +36,7 @@ pub enum Action {
         json: bool,
     },
     #[command(flatten)]
-    OnQueue(QueueAction),
+    OnQueue(Box<QueueAction>),
 }
 
 #[derive(clap::Subcommand)]
@@ -57,9 +61,18 @@ pub enum QueueAction {
         filter: Filter,
     },
     /// Move the parked messages back to their queue
+    #[command(
+        mut_arg("url", |url| url.required(false).required_unless_present("admin")),
+        mut_arg("admin", |admin| admin.help(THROUGH_RIPRAP).conflicts_with_all(["from", "ca", "replay", "Filter"]))
+    )]
     Replay {
         #[command(flatten)]
         target: Target,
+        #[command(flatten)]
+        riprap: admin::Target,
+        /// With --admin, the queue's virtual host [default: /]
+        #[arg(long, value_name = "NAME", requires = "admin")]
+        vhost: Option<String>,
         #[command(flatten)]
         options: replay::Options,
         #[command(flatten)]
@@ -91,7 +104,12 @@ pub enum QueueAction {
 pub async fn act(action: &Action) -> Result<(), Failure> {
     match action {
         Action::List { target, json } => list::list(&target.remote()?, *json).await,
-        Action::OnQueue(action) => act_on_queue(action).await,
+        Action::OnQueue(action) => match &**action {
+            QueueAction::Replay { target, riprap, vhost, .. } if riprap.has_address() => {
+                through_riprap::replay(riprap, vhost.as_deref(), target).await
+            }
+            action => act_on_queue(action).await,
+        },
     }
 }
 

@@ -12,13 +12,14 @@ use crate::config::{Retries, ServerTls, TlsMode};
 const BLOCKED_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
+#[group(id = "broker")]
 pub struct Target {
     /// The queue that the messages came from
     #[arg(value_parser = queue_name)]
     queue: String,
     /// The broker, or riprap, as amqp://USER:PASSWORD@HOST:PORT/VHOST or amqps://…
-    #[arg(long, env = "RIPRAP_DLQ_URL", hide_env_values = true)]
-    url: String,
+    #[arg(long, env = "RIPRAP_DLQ_URL", hide_env_values = true, required = true)]
+    url: Option<String>,
     /// The dead-letter queue, if it is not QUEUE.dlq
     #[arg(long, value_name = "QUEUE", value_parser = queue_name)]
     from: Option<String>,
@@ -58,7 +59,12 @@ impl Target {
 
     pub async fn connect(&self) -> Result<(Connection, Login), Failure> {
         // Not parsed by clap, whose errors quote the value.
-        let url: Url = self.url.parse().map_err(|why| Failure::settings(format!("the URL is not valid; {why}")))?;
+        let url: Url = self
+            .url
+            .as_deref()
+            .unwrap_or_default()
+            .parse()
+            .map_err(|why| Failure::settings(format!("the URL is not valid; {why}")))?;
         if self.ca.is_some() && url.tls_mode == TlsMode::Disable {
             return Err(Failure::settings("--ca needs a URL that starts with amqps://"));
         }

@@ -63,12 +63,55 @@ impl Browser {
         self.call("Emulation.setDeviceMetricsOverride", screen).await;
     }
 
+    /// `key` is "Tab", "Enter" or "Escape".
+    pub async fn press(&mut self, key: &str) {
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            _ => (27, ""),
+        };
+        for kind in ["keyDown", "keyUp"] {
+            let event = json!({ "type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text });
+            self.call("Input.dispatchKeyEvent", event).await;
+        }
+    }
+
+    /// Presses Tab until the element that `selector` finds has the focus.
+    pub async fn tab_to(&mut self, selector: &str) {
+        for _ in 0..30 {
+            if self.has_focus(selector).await {
+                return;
+            }
+            self.press("Tab").await;
+        }
+        panic!("the keyboard does not reach {selector}");
+    }
+
+    pub async fn has_focus(&mut self, selector: &str) -> bool {
+        self.evaluate(&format!("document.activeElement.matches({selector:?})")).await == true
+    }
+
+    pub async fn type_text(&mut self, text: &str) {
+        self.call("Input.insertText", json!({ "text": text })).await;
+    }
+
+    /// Waits until the page has drawn a later status.
+    pub async fn wait_for_refresh(&mut self) {
+        let options = "{ subtree: true, characterData: true }";
+        self.evaluate(&format!("new Promise(done => new MutationObserver(() => done()).observe(about, {options}))"))
+            .await;
+    }
+
     /// Null if a navigation cuts it short.
     pub async fn evaluate(&mut self, script: &str) -> Value {
         let script = json!({ "expression": script, "returnByValue": true, "awaitPromise": true });
         let mut answer = self.call("Runtime.evaluate", script).await;
         assert!(answer["exceptionDetails"].is_null(), "{answer:#}");
         answer["result"]["value"].take()
+    }
+
+    pub async fn text(&mut self, selector: &str) -> String {
+        self.evaluate(&format!("document.querySelector({selector:?}).innerText")).await.as_str().unwrap().into()
     }
 
     /// Waits until a person would see all of `parts` in the element that `selector` finds.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -14,10 +15,18 @@ pub struct Running {
 }
 
 pub fn start(args: &[&str], environment: &[(&str, &str)]) -> Running {
+    spawn(Command::new(env!("CARGO_BIN_EXE_riprap")).args(args).env_clear().envs(environment.iter().copied()))
+}
+
+/// Runs a line as if it were pasted into a shell that has riprap on its path.
+pub fn shell(line: &str) -> Running {
+    let folder = Path::new(env!("CARGO_BIN_EXE_riprap")).parent().unwrap();
+    spawn(Command::new("/bin/sh").args(["-c", line]).env_clear().env("PATH", folder))
+}
+
+fn spawn(command: &mut Command) -> Running {
     let folder = Folder::new();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
-    command.args(args).env_clear().envs(environment.iter().copied());
-    Running { process: Process::spawn(&mut command, &folder.path().join("output"), Signal::SIGKILL), folder }
+    Running { process: Process::spawn(command, &folder.path().join("output"), Signal::SIGKILL), folder }
 }
 
 /// `riprap ARGS --admin http://ADMIN`

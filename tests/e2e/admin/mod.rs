@@ -10,6 +10,8 @@ mod http;
 mod page;
 mod peers;
 mod status;
+mod top;
+mod troubles;
 
 use std::net::SocketAddr;
 
@@ -56,6 +58,14 @@ impl Fixture {
         assert_eq!(self.client.reply().await.value(), "1");
     }
 
+    /// A client with this name takes the pool's only connection, and leaves a statement of `client` waiting.
+    async fn fill_pool(&mut self, name: &str) -> Wire {
+        let mut holder = self.db.via(&self.riprap).param("application_name", name).wire().await;
+        holder.run("BEGIN; SELECT 1").await;
+        self.client.start("SELECT 1").await;
+        holder
+    }
+
     /// A pinned client of a database called [`HOSTILE`], after a prefix.
     async fn hostile_client(&self) -> Wire {
         let name = format!("{}{HOSTILE}", self.db.name);
@@ -98,6 +108,11 @@ fn all_else_down(nowhere: &Port) -> String {
 /// A riprap without a token ignores the one that this sends.
 async fn status(admin: SocketAddr) -> Value {
     http::ask(admin, "GET /status", &[BEARER]).await.json(200)
+}
+
+/// Waits for the status to have this headline.
+async fn headline(admin: SocketAddr, headline: &str) -> Value {
+    eventually(headline, async || Some(status(admin).await).filter(|status| status["headline"] == headline)).await
 }
 
 #[track_caller]

@@ -8,10 +8,10 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::browser::{Browser, OTHER_SITE};
-use super::command::at;
+use super::command::{at, shell};
 use super::http::ask;
 use super::{BEARER, Fixture, TOKEN, WITH_TOKEN, all_else_down, assert_has, command, serverless, status};
-use crate::harness::amqp::{AMQPValue, Kind, Message, Queue};
+use crate::harness::amqp::{AMQPValue, Broker, Kind, Login, Message, OTHER_HOST, Queue, Settlement, unique};
 use crate::harness::{Port, Riprap, frontend};
 
 #[tokio::test]
@@ -22,7 +22,7 @@ async fn it_tells_what_is_down_since_when_what_riprap_does_and_what_waits() {
 
     fixture.begin_outage().await;
     let server = fixture.relay.address.to_string();
-    let facts = ["Postgres is down", &server, "Down for", "since", "Holding new statements", "1 client, the longest"];
+    let facts = ["Postgres is down", &server, "Down for", "since", "Holding new statements", "1 client waiting"];
     browser.sees("#verdict", &facts).await;
     browser.sees("#timeline", &["Connection failed", &server]).await;
     browser.sees("#charts:has(.outage[d^='M'])", &["Clients waiting"]).await;
@@ -30,7 +30,7 @@ async fn it_tells_what_is_down_since_when_what_riprap_does_and_what_waits() {
 
     fixture.end_outage().await;
     ask(fixture.riprap.admin, "POST /pause?for=10m", &[BEARER]).await.json(200);
-    browser.sees("#verdict", &["riprap is paused", "Holding new transactions until"]).await;
+    browser.sees("#verdict", &["riprap is paused", "Holding new transactions until", "riprap resume"]).await;
 
     // Whoever comes later still sees what happened.
     browser.open(&format!("http://{}/?again", fixture.riprap.admin)).await;
@@ -97,6 +97,9 @@ async fn it_shows_every_kind_of_trouble_on_a_phone_and_names_stay_text() {
         ""
     );
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth <= innerWidth").await, true);
+    let is_cut_off =
+        "[...document.querySelectorAll('main *')].some(it => it.getBoundingClientRect().right > innerWidth)";
+    assert_eq!(browser.evaluate(is_cut_off).await, false);
 }
 
 #[tokio::test]
@@ -109,6 +112,89 @@ async fn it_shows_the_depth_and_age_of_a_forwards_dead_letter_queue() {
     let (riprap, mut browser) = tokio::join!(Riprap::without_gateway(&forward), Browser::start());
     browser.open(&format!("http://{}/", riprap.admin)).await;
     browser.sees("#tables", &["Dead-letter queues", &parked.name, "137", " ago"]).await;
+}
+
+#[tokio::test]
+async fn a_keyboard_leads_from_a_full_pool_to_its_holder_and_ends_it_after_a_confirmation() {
+    let settings = format!("max_connections = 1\n{WITH_TOKEN}");
+    let (mut fixture, mut browser) = tokio::join!(Fixture::new(&settings), Browser::start());
+    let _holder = fixture.fill_pool("<b>report</b>").await;
+    browser.open(&format!("http://:{TOKEN}@{}/", fixture.riprap.admin)).await;
+    browser.sees("#verdict", &["A pool is full", "1 client waiting", "<b>report</b>", "idle in transaction"]).await;
+
+    // A new trouble goes above this one, and takes neither the focus nor the selection.
+    browser.tab_to("#findings [data-end]").await;
+    browser.evaluate("getSelection().selectAllChildren(document.querySelector('#findings bdi'))").await;
+    ask(fixture.riprap.admin, "POST /pause?for=10m&database=other", &[BEARER]).await.json(200);
+    browser.sees("#findings article:first-child", &["A database is paused"]).await;
+    assert!(browser.has_focus("#findings [data-end]").await);
+    assert_eq!(browser.evaluate("String(getSelection())").await, "<b>report</b>");
+
+    // Enter twice, or Escape, ends nobody.
+    for key in ["Enter", "Enter", "Enter", "Escape", "Enter"] {
+        browser.press(key).await;
+    }
+    browser.tab_to("[data-confirm=end]").await;
+    browser.wait_for_refresh().await;
+    browser.sees("dialog[open]", &["End this client?", "<b>report</b>", "rolled back"]).await;
+    assert!(fixture.riprap.events("client_killed").is_empty());
+    browser.press("Enter").await;
+    assert_eq!(fixture.client.reply().await.value(), "1");
+    browser.sees("#outcome", &["Ended client"]).await;
+    browser.sees("h1:focus", &["A database is paused"]).await;
+}
+
+#[tokio::test]
+async fn it_says_that_a_changed_token_was_refused_and_takes_the_new_one() {
+    let ((riprap, _server), mut browser) = tokio::join!(serverless(WITH_TOKEN), Browser::start());
+    browser.open(&format!("http://:{TOKEN}@{}/", riprap.admin)).await;
+    browser.sees("h1", &["Postgres is down"]).await;
+    riprap.rewrite("[admin]\ntoken = 'nouveau-clé'");
+    ask(riprap.admin, "POST /reload", &[BEARER]).await.json(200);
+    browser.sees("#verdict", &["The token was refused", "Enter the new token here"]).await;
+
+    for (token, outcome) in [("wrong", "refused"), ("nouveau-clé", "accepted")] {
+        browser.tab_to("input").await;
+        browser.type_text(token).await;
+        browser.press("Enter").await;
+        browser.sees("#outcome", &[outcome]).await;
+    }
+    browser.sees("h1", &["Postgres is down"]).await;
+}
+
+#[tokio::test]
+async fn it_counts_hundreds_of_parked_messages_and_after_a_restart_gives_their_causes_and_a_command_that_replays_them()
+{
+    let login = Login { virtual_host: OTHER_HOST.into(), ..Broker::shared().await.login() };
+    let mut browser = Browser::start().await;
+    for (kind, count) in [(Kind::Classic, 230), (Kind::Quorum, 3)] {
+        let name = unique("--json it's  \"$(x)\" <b>");
+        let queue = Queue::named(login.clone(), &name).create(kind, []).await;
+        queue.put(vec!["poison"; count]).await;
+        let start = async || {
+            let riprap = Riprap::amqp(queue.broker(), "").await;
+            let mut consumer = login.via(&riprap).client().await;
+            consumer.consume(&name).await;
+            (riprap, consumer)
+        };
+        let (title, causes) = (format!("{count} messages are parked"), format!("{count} × rejected"));
+
+        let (mut riprap, mut consumer) = start().await;
+        consumer.take_many(count, Settlement::Reject).await;
+        browser.open(&format!("http://{}/", riprap.admin)).await;
+        browser.sees("#timeline", &[&format!("Message parked ×{count}")]).await;
+        browser.sees("#notes", &[&title, &causes]).await;
+        consumer.close().await;
+        riprap.terminate().await;
+        riprap.exits_cleanly().await;
+
+        let (riprap, mut consumer) = start().await;
+        browser.open(&format!("http://{}/", riprap.admin)).await;
+        browser.sees("#notes", &[&title, &causes]).await;
+        let printed = shell(&browser.text("#notes pre").await).exits(0).await;
+        assert_has(&printed, &[&format!("Replayed {count} messages")]);
+        consumer.take_many(count, Settlement::Ack).await;
+    }
 }
 
 #[tokio::test]

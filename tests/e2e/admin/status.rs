@@ -42,8 +42,9 @@ async fn it_names_pinned_clients_and_why_and_holds_no_password() {
 async fn every_field_is_documented() {
     fn check(value: &Value) {
         for (name, value) in value.as_object().into_iter().flatten() {
-            assert!(include_str!("../../../docs/admin.md").contains(&format!("`{name}`")), "{name}");
-            if name != "event_counts" {
+            let docs = concat!(include_str!("../../../docs/admin.md"), include_str!("../../../docs/status-page.md"));
+            assert!(docs.contains(&format!("`{name}`")), "{name}");
+            if !["event_counts", "holders"].contains(&name.as_str()) {
                 check(value);
             }
         }

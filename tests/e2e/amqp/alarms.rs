@@ -2,7 +2,7 @@
 
 use super::fixture::Fixture;
 use crate::harness::amqp::{Broker, Kind, Queue, Settlement, basic, connection};
-use crate::harness::eventually;
+use crate::harness::{eventually, wait_until};
 
 #[tokio::test]
 async fn a_memory_alarm_blocks_publishers_and_holds_up_no_consumer() {
@@ -19,6 +19,7 @@ async fn a_memory_alarm_blocks_publishers_and_holds_up_no_consumer() {
     broker.control(&["set_vm_memory_high_watermark", "absolute", "1"]).await;
     publisher.publish("nowhere", "blocked").await;
     assert_eq!(publisher.expect::<connection::Blocked>().await.reason.as_str(), "low on memory");
+    assert_eq!(fixture.riprap.status().await["headline"], "The broker has a memory alarm, and blocks publishers");
     consumer.take(Settlement::Reject).await;
     consumer.take(Settlement::Ack).await;
     assert_eq!(consumer.take(Settlement::Ack).await.body(), "next");
@@ -39,4 +40,6 @@ async fn a_memory_alarm_blocks_publishers_and_holds_up_no_consumer() {
     publisher.sync().await;
     left_behind.assert_holds(["kept"; 6]).await;
     assert_eq!(fixture.only_parked(consumer).await.body(), "poison");
+    wait_until("the end of the trouble", async || !fixture.riprap.status().await.to_string().contains("broker_alarm"))
+        .await;
 }

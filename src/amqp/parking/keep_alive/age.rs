@@ -1,6 +1,8 @@
-//! When a dead-letter queue's oldest message was parked, and whether a message must be read to learn that.
+//! When a dead-letter queue's oldest message was parked, why its messages were, and whether some must be read to learn that.
 
 use std::time::{Duration, Instant, SystemTime};
+
+use super::causes::Causes;
 
 /// A classic queue's first message is read again after this long, since it can change while the length does not.
 const REREAD: Duration = Duration::from_secs(60);
@@ -10,6 +12,8 @@ const LOCKED_PAUSE: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Age {
     oldest: Option<SystemTime>,
+    /// Of the messages that were last read, and those that this process has parked since.
+    causes: Causes,
     /// When `oldest` was last learnt, or found to be unreadable.
     learnt: Option<Instant>,
     /// How many messages this process has parked since the queue last lost any, and when it parked the first.
@@ -24,7 +28,12 @@ impl Age {
         self.oldest
     }
 
-    pub fn parked(&mut self, count: u32, at: SystemTime) {
+    pub fn causes(&self) -> &Causes {
+        &self.causes
+    }
+
+    pub fn parked(&mut self, count: u32, causes: &Causes, at: SystemTime) {
+        self.causes.merge(causes);
         let (total, _) = self.own.get_or_insert((0, at));
         *total = total.saturating_add(count);
     }
@@ -33,11 +42,15 @@ impl Age {
     pub fn found(&mut self, length: u32, now: Instant) {
         self.looks = if length > 0 { self.looks.saturating_add(1) } else { 0 };
         if let Some((_, first)) = self.own.filter(|&(own, _)| (1..=own).contains(&length) && self.learnt.is_none()) {
-            self.learn(Some(first), now);
+            self.learn(Some(first), None, now);
         }
     }
 
-    pub fn learn(&mut self, oldest: Option<SystemTime>, now: Instant) {
+    /// Without `causes`, those that are known stay.
+    pub fn learn(&mut self, oldest: Option<SystemTime>, causes: Option<Causes>, now: Instant) {
+        if let Some(causes) = causes {
+            self.causes = causes;
+        }
         (self.oldest, self.learnt) = (oldest, Some(now));
     }
 
@@ -65,7 +78,7 @@ mod tests {
         let (now, at) = (Instant::now(), SystemTime::now());
         for (length, oldest) in [(2, Some(at)), (3, None)] {
             let mut age = Age::default();
-            age.parked(2, at);
+            age.parked(2, &Causes::default(), at);
             (0..2).for_each(|_| age.found(length, now));
             assert_eq!((age.oldest(), age.is_stale(now)), (oldest, oldest.is_none()));
             assert!(age.is_stale(now + REREAD));

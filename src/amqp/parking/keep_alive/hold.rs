@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::age::Age;
+use super::causes::Causes;
 use super::registry::{Key, Purpose};
 use crate::amqp::broker::{Arguments, BATCH_BYTES, Connection, Depth, Error, Login};
 use crate::amqp::parking::rotation::{Reader, RotationError, Taken};
@@ -223,10 +224,10 @@ impl Holder {
             Purpose::Source { .. } if !target.arguments.has("x-expires") => return Err(Failure::TooLong),
             _ => 1,
         };
-        if let Some((tag, oldest)) = rotate(connection, reader, queue, count).await? {
+        if let Some((tag, oldest, causes)) = rotate(connection, reader, queue, count).await? {
             self.states.insert(key.clone(), State::Held { tag, until: now + MAX_HOLD });
             // A queue that is rotated only in part no longer has its oldest message first.
-            target.age.iter().filter(|_| count > 1).for_each(|age| age.lock().learn(oldest, now));
+            target.age.iter().filter(|_| count > 1).for_each(|age| age.lock().learn(oldest, Some(causes.clone()), now));
         }
         Ok(())
     }
@@ -275,16 +276,17 @@ impl Holder {
     }
 }
 
-/// Rotates up to `count` messages. Unless the queue was empty, returns the tag of an original that is still held, and
-/// when the oldest was parked.
+/// Rotates up to `count` messages. Unless the queue was empty, returns the tag of an original that is still held, when
+/// the oldest was parked, and why they were.
 async fn rotate(
     connection: &mut Connection,
     reader: Reader<'_>,
     queue: &[u8],
     count: u32,
-) -> Result<Option<(u64, Option<SystemTime>)>, RotationError> {
+) -> Result<Option<(u64, Option<SystemTime>, Causes)>, RotationError> {
     let hasher = RandomState::new();
     let (mut held, mut oldest, mut earlier) = (None, None, HashMap::<u64, u32>::new());
+    let mut causes = Causes::default();
     for _ in 0..MAX_ROUNDS {
         let taken = reader.take_up_to(connection, count as usize, MAX_ROTATION_BYTES).await?;
         let rest = if count > 1 && !taken.is_empty() { connection.count(queue).await? } else { 0 };
@@ -300,7 +302,7 @@ async fn rotate(
         reader.ack(connection, held.take().as_slice()).await?;
         reader.replace(connection, taken.iter().collect(), Some(first)).await?;
         oldest = taken.iter().filter_map(|(_, message)| Record::of(message).failed_at()).min();
-        held = Some(first);
+        (held, causes) = (Some(first), Causes::of(taken.iter().map(|(_, message)| message)));
         if !is_whole && let Err(error) = reader.rotate(connection, rest).await {
             reader.ack(connection, &[first]).await?;
             return Err(error);
@@ -311,5 +313,5 @@ async fn rotate(
         earlier.clear();
         taken.iter().for_each(|(_, message)| *earlier.entry(hasher.hash_one(message.body())).or_default() += 1);
     }
-    Ok(held.map(|tag| (tag, oldest)))
+    Ok(held.map(|tag| (tag, oldest, causes)))
 }

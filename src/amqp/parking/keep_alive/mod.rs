@@ -5,9 +5,11 @@
 //! [`renew`] declares the queues passively, which is enough for a classic queue, and [`hold`] does the rest.
 
 mod age;
+mod causes;
 mod hold;
 mod registry;
 mod renew;
+mod replay;
 mod status;
 mod watch;
 
@@ -16,8 +18,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use causes::Causes;
 use parking_lot::Mutex;
 use registry::{Entry, Purpose, Registry};
+pub use replay::Replayed;
 pub use status::DeadLetterStatus;
 use tokio::sync::Notify;
 use tokio::sync::broadcast::error::RecvError;
@@ -61,6 +65,12 @@ impl KeepAlive {
 
     pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
         self.registry.lock().dead_letter_queues()
+    }
+
+    /// Replays the dead-letter queue of `queue`, if it is watched. Dropping the future does not stop the replay.
+    pub async fn replay(&self, services: &Services, vhost: &str, queue: &str) -> Option<Replayed> {
+        let (login, source) = self.registry.lock().watcher(vhost, queue, Instant::now())?;
+        self.tasks.spawn(replay::run(services.clone(), login, source, self.stop.clone())).await.ok()
     }
 
     #[cfg(test)]

@@ -11,6 +11,7 @@ use super::watch::Watch;
 use crate::amqp::broker::{Arguments, Depth, Login};
 use crate::amqp::parking::services::Notice;
 use crate::amqp::retry::Policy;
+use crate::amqp::wire::text;
 
 /// How often a queue that needs it is renewed.
 pub const INTERVAL: Duration = Duration::from_millis(500);
@@ -91,6 +92,16 @@ impl Registry {
             self.accounts.iter().flat_map(|([vhost, _], queues)| queues.entries.iter().map(move |it| (vhost, it)));
         let watched = entries.filter(|(_, (_, entry))| entry.is_watched(now));
         watched.filter_map(|(vhost, (key, entry))| entry.watch.as_ref()?.status(vhost, key)).collect()
+    }
+
+    /// The login that watches the dead-letter queue of `queue`, and that queue's policy. The names are as the status
+    /// shows them.
+    pub fn watcher(&self, vhost: &str, queue: &str, now: Instant) -> Option<(Arc<Login>, Arc<Policy>)> {
+        self.accounts.iter().filter(|([own, _], _)| text(own) == vhost).find_map(|(_, queues)| {
+            let watches = queues.entries.values().filter(|entry| entry.is_watched(now)).filter_map(Entry::watch);
+            let policy = watches.filter_map(Watch::policy_if_found).find(|policy| text(&policy.queue) == queue)?;
+            Some((queues.login.clone(), policy.clone()))
+        })
     }
 
     #[cfg(test)]
@@ -262,7 +273,14 @@ mod tests {
         let _guard = entry.interest();
         assert!(!entry.is_due(later + FIRST_VISIT));
         registry.parked(
-            &Notice { login: login.clone(), policy: policy(), count: 1, has_patient: false, is_new: false },
+            &Notice {
+                login: login.clone(),
+                policy: policy(),
+                causes: Default::default(),
+                count: 1,
+                has_patient: false,
+                is_new: false,
+            },
             later,
         );
         assert!(registry.entry(&login, b"q.dlq", Purpose::DeadLetters, later).is_due(later + FIRST_VISIT));

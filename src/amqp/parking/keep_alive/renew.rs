@@ -9,10 +9,13 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::age::Age;
+use super::causes::Causes;
 use super::hold::{Target, Targets};
 use super::registry::{Account, Entry, INTERVAL, Key, Purpose, Registry, UNATTENDED_PAUSE};
 use super::watch::Watch;
-use crate::amqp::broker::{Connection, Error, Login, QueueType};
+use crate::amqp::broker::{BATCH_BYTES, Connection, Error, Login, QueueType};
+use crate::amqp::parking::rotation::Reader;
 use crate::amqp::parking::services::disconnect;
 use crate::amqp::parking::{ReadLock, Record, Services};
 use crate::amqp::wire::{code, text};
@@ -24,6 +27,8 @@ const PACE: Duration = Duration::from_millis(5);
 const IDLE: Duration = UNATTENDED_PAUSE.saturating_add(Duration::from_secs(2));
 /// How many of an account's queues `replay_when_healthy` works on at once. Each has a connection.
 const MAX_PASSES: usize = 4;
+/// How many of a classic queue's oldest messages are read for their causes.
+const MAX_READ: u32 = 500;
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// A refused login may stay refused, and each one writes to the broker's log.
 const REFUSED_PAUSE: Duration = Duration::from_secs(30);
@@ -179,13 +184,16 @@ impl Renewer {
         Ok(if is_short { self.with_watch(key, Watch::settle) } else { None })
     }
 
-    /// Reads a classic queue's first message, which returns to its place. The holder reads a quorum queue.
+    /// Reads a classic queue's first messages, which return to their places. The holder reads a quorum queue.
     async fn read_age(&self, connection: &mut Connection, login: &Login, key: &Key) -> Result<(), Error> {
         let age = self.with(key, |entry| {
             let is_classic = entry.arguments()?.queue_type() == Some(QueueType::Classic);
-            (is_classic && entry.depth()?.consumers == 0).then_some(entry.watch()?.age().clone())
+            (is_classic && entry.depth()?.consumers == 0)
+                .then_some((entry.watch()?.age().clone(), entry.depth()?.ready))
         });
-        let Some(age) = age.flatten().filter(|age| age.lock().is_stale(Instant::now())) else { return Ok(()) };
+        let Some((age, length)) = age.flatten().filter(|(age, _)| age.lock().is_stale(Instant::now())) else {
+            return Ok(());
+        };
         // Parking compares lengths to notice a drop.
         let overflow = self.services.overflow(login, &key.0);
         let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
@@ -193,14 +201,11 @@ impl Renewer {
             age.lock().postpone(Instant::now());
             return Ok(());
         };
-        match connection.get(&key.0).await {
-            Ok(first) => {
-                connection.requeue_all(&key.0, first.is_some().into()).await?;
-                age.lock().learn(first.and_then(|(_, message)| Record::of(&message).failed_at()), Instant::now());
-            }
+        match read_oldest(connection, login, &key.0, length, &age).await {
+            Ok(()) => {}
             Err(error) if error.is_channel_error() => {
                 connection.reopen_deliveries().await?;
-                age.lock().learn(None, Instant::now());
+                age.lock().learn(None, None, Instant::now());
             }
             Err(error) => return Err(error),
         }
@@ -220,4 +225,29 @@ impl Renewer {
             });
         }
     }
+}
+
+/// Only the first message is read if it is the one from before, and no cause is missing.
+async fn read_oldest(
+    connection: &mut Connection,
+    login: &Login,
+    queue: &[u8],
+    length: u32,
+    age: &Mutex<Age>,
+) -> Result<(), Error> {
+    let mut taken = Vec::from_iter(connection.get(queue).await?);
+    let oldest = taken.first().and_then(|(_, message)| Record::of(message).failed_at());
+    let (known, counted) = {
+        let age = age.lock();
+        (age.oldest(), age.causes().messages())
+    };
+    let is_known = oldest == known && (length.min(MAX_READ)..=length).contains(&counted);
+    if !is_known {
+        let reader = Reader::quorum(queue, login).of_classic();
+        taken.extend(reader.take_up_to(connection, MAX_READ as usize - 1, BATCH_BYTES).await?);
+    }
+    connection.requeue_all(queue, taken.len() as u32).await?;
+    let causes = (!is_known).then(|| Causes::of(taken.iter().map(|(_, message)| message)));
+    age.lock().learn(oldest, causes, Instant::now());
+    Ok(())
 }

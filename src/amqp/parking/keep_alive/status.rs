@@ -2,10 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use serde::Serialize;
 
+use super::age::Age;
+use super::causes::CauseCount;
 use super::registry::Key;
 use crate::amqp::wire::text;
 use crate::health::Timestamp;
@@ -22,6 +24,7 @@ pub struct DeadLetterStatus {
     pub depth: u32,
     oldest: Option<String>,
     pub age_seconds: Option<u64>,
+    causes: Vec<CauseCount>,
     checked_at: Timestamp,
 }
 
@@ -29,10 +32,10 @@ impl DeadLetterStatus {
     pub(super) fn new(
         (vhost, queue, (name, _)): (&[u8], &[u8], &Key),
         (depth, checked_at): (u32, Instant),
-        oldest: Option<SystemTime>,
+        age: &Age,
     ) -> Self {
         let [vhost, queue, name] = [vhost, queue, name].map(|name| text(name).into_owned());
-        let oldest = oldest.filter(|_| depth > 0);
+        let oldest = age.oldest().filter(|_| depth > 0);
         Self {
             vhost,
             queue,
@@ -40,6 +43,7 @@ impl DeadLetterStatus {
             depth,
             oldest: oldest.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
             age_seconds: oldest.map(|time| time.elapsed().unwrap_or_default().as_secs()),
+            causes: if depth > 0 { age.causes().list() } else { Vec::new() },
             checked_at: Timestamp(checked_at),
         }
     }

@@ -56,7 +56,7 @@ impl Watch {
 
     pub fn parked(&mut self, notice: &Notice) {
         self.unseen = self.unseen.saturating_add(notice.count);
-        self.age.lock().parked(notice.count, SystemTime::now());
+        self.age.lock().parked(notice.count, &notice.causes, SystemTime::now());
         if notice.has_patient {
             self.replays.lock().add_work();
         }
@@ -64,6 +64,11 @@ impl Watch {
 
     pub fn source(&self) -> &[u8] {
         &self.policy.queue
+    }
+
+    /// The source's policy, if the dead-letter queue exists.
+    pub fn policy_if_found(&self) -> Option<&Arc<Policy>> {
+        self.length.map(|_| &self.policy)
     }
 
     pub fn age(&self) -> &Arc<Mutex<Age>> {
@@ -131,7 +136,7 @@ impl Watch {
     }
 
     pub fn status(&self, vhost: &[u8], key: &Key) -> Option<DeadLetterStatus> {
-        Some(DeadLetterStatus::new((vhost, self.source(), key), self.length?, self.age.lock().oldest()))
+        Some(DeadLetterStatus::new((vhost, self.source(), key), self.length?, &self.age.lock()))
     }
 }
 

@@ -1,4 +1,4 @@
-"""Uses riprap's console as tests/e2e/drivers/console.rs describes, with the driver that the argument names."""
+"""Uses riprap's console as tests/e2e/drivers/console.rs describes. The argument names a driver."""
 
 import asyncio
 import sys
@@ -9,7 +9,10 @@ def with_cursor(connection, cursor, errors):
 
     def show(what):
         cursor.execute(f"SHOW {what};")
-        return [dict(zip((column.name for column in cursor.description), row, strict=True)) for row in cursor]
+        return [
+            dict(zip((column.name for column in cursor.description), row, strict=True))
+            for row in cursor
+        ]
 
     try:
         show("nonsense")

@@ -11,7 +11,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join_all};
 pub use listeners::{Listeners, Service};
 use parking_lot::Mutex;
@@ -39,7 +38,7 @@ use crate::{amqp, postgres};
 
 /// How long clients that are cut off get to read why.
 const LINGER: Duration = Duration::from_millis(100);
-/// The longest that clients who have just connected are served after a signal, while new ones wait for the next riprap.
+/// After a signal, how long the last client to log in gets to begin its work. New clients may be waiting for the next riprap.
 const RESTART_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Replica {
@@ -344,10 +343,15 @@ impl Replica {
             join_all(self.postgres.iter().map(postgres::Gateway::until_no_clients)).await;
             join_all(self.amqp.iter().map(amqp::Gateway::until_no_clients)).await;
         };
+        let hurried = async {
+            self.shutdown.cancelled().await;
+            self.accepting.settled().await;
+            sleep(RESTART_GRACE).await;
+        };
         tokio::select! {
             () = gone => {}
             () = sleep(self.settings().runtime.takeover_grace.get().unwrap_or_default()) => {}
-            () = self.shutdown.cancelled().then(|()| sleep(RESTART_GRACE)) => {}
+            () = hurried => {}
         }
     }
 }

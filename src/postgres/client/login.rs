@@ -138,7 +138,6 @@ struct Login<'a> {
     exchange: AuthExchange,
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 enum Outcome {
     Client(Request, ClientPermit, Admitted),
     Console(ConsolePermit),

@@ -21,6 +21,7 @@ impl Activated {
         let script = r#"exec 3<&0 4<&1 </dev/null >/dev/null; LISTEN_FDS=2 LISTEN_PID=$$ exec "$@""#;
         let mut command = Command::new("sh");
         command.args(["-c", script, "sh", env!("CARGO_BIN_EXE_riprap"), "run", "--postgres", &db.address.to_string()]);
+        command.env("RIPRAP_RUNTIME__TAKEOVER_GRACE", "1h");
         let [first, second] = sockets.map(|socket| socket.try_clone().unwrap());
         Self(command.stdin(first).stdout(second).stderr(Stdio::null()).spawn().unwrap())
     }

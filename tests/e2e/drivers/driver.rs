@@ -38,7 +38,7 @@ pub enum Kind {
 
 pub enum Driver {
     Program(Program),
-    Rust(rust::InProcess),
+    Rust(Box<rust::InProcess>),
 }
 
 impl Driver {
@@ -64,7 +64,7 @@ impl Driver {
                 java.args(["-XX:TieredStopAtLevel=1", "-cp", &class_path().await, "Main"]);
                 java
             }
-            Kind::TokioPostgres => return Self::Rust(rust::InProcess::new(login).await),
+            Kind::TokioPostgres => return Self::Rust(Box::new(rust::InProcess::new(login).await)),
         };
         Self::Program(Program::spawn(command))
     }

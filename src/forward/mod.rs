@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use post::RefusedToken;
 pub use status::{State, Status};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::amqp::Message;
@@ -28,7 +29,7 @@ use crate::amqp::broker::{Dialler, Login, Url};
 use crate::amqp::parking::{DeadLetterStatus, Job, KeepAlive, Replayed, Services, Task};
 use crate::amqp::retry::{Policy, QueueKind, Rules};
 use crate::config::{self, ServerTls, Settings};
-use crate::health::{Endpoint, EventKind, Health};
+use crate::health::{CHECK_TIMEOUT, Endpoint, EventKind, Health, Timestamp};
 
 const NO_RETRIES: &str = "riprap could neither retry nor park for it; \
                           choose a durable queue that is not a dead-letter queue and has no `retry = false`";
@@ -56,6 +57,8 @@ struct Shared {
     shutdown_timeout: Option<Duration>,
     refused: Mutex<Option<RefusedToken>>,
     status: Mutex<Status>,
+    /// Of the latest broker connection.
+    silence: Mutex<Option<watch::Receiver<Option<Instant>>>>,
 }
 
 impl Forwarder {
@@ -86,7 +89,10 @@ impl Forwarder {
     }
 
     pub fn status(&self) -> Status {
-        self.0.status.lock().clone()
+        let status = self.0.status.lock().clone();
+        let silence = self.0.silence.lock().as_ref().and_then(|since| *since.borrow());
+        let silence = silence.filter(|since| status.state != State::Disconnected && since.elapsed() >= CHECK_TIMEOUT);
+        Status { silent_since: silence.map(Timestamp), ..status }
     }
 }
 
@@ -111,6 +117,7 @@ impl Shared {
             shutdown_timeout: settings.runtime.shutdown_timeout.get(),
             refused: Mutex::default(),
             status: Mutex::new(status),
+            silence: Mutex::default(),
         })
     }
 

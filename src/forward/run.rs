@@ -45,6 +45,7 @@ enum JobId {
 impl<'a> ConsumerRun<'a> {
     pub fn new(shared: &'a Arc<Shared>, subscription: Subscription, in_flight: &'a mut InFlight) -> Self {
         let (parker, status) = (Parker::spawn(shared.services.clone()), StatusGuard::new(shared));
+        *shared.silence.lock() = Some(subscription.watch_silence());
         let was_failing = in_flight.is_failing();
         Self { shared, subscription, in_flight, posts: JoinSet::new(), parker, deadlines: None, was_failing, status }
     }

@@ -18,6 +18,8 @@ pub struct Status {
     pub waiting: usize,
     pub delivered: u64,
     pub parked: u64,
+    /// Since when its broker has left a ping unanswered.
+    pub silent_since: Option<Timestamp>,
     /// The posts that have failed since one last succeeded.
     pub failures: u64,
     pub last_failed_at: Option<Timestamp>,

@@ -183,10 +183,14 @@ impl Health {
         self.changes.subscribe()
     }
 
-    /// Logs an event, counts it and hands it to subscribers.
+    /// Logs an event, counts it and hands it to subscribers. An error is also a problem for a while, so one that has a
+    /// problem of its own goes straight to `events`.
     pub fn raise(&self, kind: EventKind, subject: &str, message: String) {
-        if kind == EventKind::Error {
-            self.problems.note(Problem::Error { subject: subject.into() }, &message, Instant::now());
+        let error = || Problem::Error { subject: subject.into() };
+        match kind {
+            EventKind::Error => self.problems.note(error(), &message, Instant::now()),
+            EventKind::ConnectionRestored => self.problems.forget(&error()),
+            _ => {}
         }
         self.events.raise(kind, subject, message);
     }

@@ -70,6 +70,10 @@ impl Problems {
         all.insert(problem, (Occurrences { count: count + 1, first, last: Some(now), cause: cut(cause) }, Weak::new()));
     }
 
+    pub fn forget(&self, problem: &Problem) {
+        self.0.lock().remove(problem);
+    }
+
     /// Begins something that lasts, or joins others in it.
     pub fn begin(&self, problem: Problem, cause: &str, now: Instant) -> ProblemGuard {
         let mut all = self.0.lock();

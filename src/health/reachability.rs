@@ -80,6 +80,15 @@ struct Outage {
     is_confirmed: bool,
 }
 
+/// Nobody must wait for a check that will never run.
+struct RetireOnDrop<'a>(&'a Reachability);
+
+impl Drop for RetireOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.retire();
+    }
+}
+
 impl Unreachable {
     pub fn new(why: impl ToString) -> Self {
         let why = why.to_string();
@@ -171,7 +180,7 @@ impl Reachability {
     where
         F: Future<Output = Result<(), Unreachable>>,
     {
-        let mut states = self.state.subscribe();
+        let (mut states, _retire) = (self.state.subscribe(), RetireOnDrop(self));
         loop {
             let is_due = |state: &State| state.may_check() && (state.is_wanted || state.outage.is_some());
             let was_up = states.wait_for(is_due).await.is_ok_and(|it| it.answered.is_some() && it.outage.is_none());

@@ -28,7 +28,8 @@ export function card(trouble, headline, now) {
   const length = isParked ? "The oldest for" : severity === "down" ? "Down for" : "For";
   const facts = {
     [length]: since && [el("strong", duration(now - Date.parse(since))), `since ${clock(since)}`],
-    [isParked ? "Causes" : "Affected"]: affected.length > 0 && affected.map((line) => el("p", line)),
+    [isParked ? "Causes" : "Affected"]:
+      affected.length > 0 && affected.map((line) => el("p", line.replace(/(\d) (s|min|h|d)\b/g, "$1\u00a0$2"))),
     [kind === "lost" ? "What this page is doing" : "What riprap is doing"]: doing,
   };
   const heading = compact([
@@ -53,7 +54,11 @@ export function card(trouble, headline, now) {
 /** @param {Suggestion} suggestion */
 function suggestion({ purpose, command }) {
   const copy = set(el("button", "Copy"), { "data-copy": "", "aria-label": `Copy the command: ${purpose}` });
-  return keyed(purpose, el("div.command", el("p", purpose), el("pre", el("code", addressed(command))), copy));
+  // A line may then break between words, but not after the dashes of a flag.
+  const words = addressed(command)
+    .split(/( +)/)
+    .map((word) => (word.trim() ? el("span", word) : word));
+  return keyed(purpose, el("div.command", el("p", purpose), el("pre", el("code", words)), copy));
 }
 
 /** Sends a command to the address at which this page reached riprap. The flag goes ahead of any `--`. @param {string} command */

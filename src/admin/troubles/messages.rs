@@ -49,6 +49,9 @@ fn forward(facts: &Facts, forward: &Value) -> Option<Trouble> {
     let (failures, held) = (number(&forward["failures"]), number(&forward["held"]));
     let is_recent = facts.between(&forward["last_failed_at"], &facts.status["now"]).is_some_and(|age| age < RECENT);
     let (kind, doing) = match text(&forward["state"]) {
+        _ if forward["silent_since"].is_string() => {
+            ("forward_stopped", "Waiting for its broker, which does not answer.")
+        }
         "unauthorized" => {
             ("forward_stopped", "Its token was refused. Trying again when that changes, and once a minute.")
         }

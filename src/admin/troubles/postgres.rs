@@ -35,11 +35,7 @@ pub(super) fn waiters<'a>(pools: impl Iterator<Item = &'a Value>) -> Option<Stri
     let pools = Vec::from_iter(pools);
     let longest = pools.iter().filter_map(|pool| pool["longest_wait_seconds"].as_f64()).fold(0.0, f64::max);
     let longest = duration(Duration::try_from_secs_f64(longest).unwrap_or_default());
-    if_any(
-        sum(pools.into_iter(), "waiters"),
-        "client",
-        &format!(" waiting for a connection, the longest for {longest}"),
-    )
+    if_any(sum(pools.into_iter(), "waiters"), "client", &format!(" waiting, the longest for {longest}"))
 }
 
 fn full_pool(facts: &Facts, cluster: &Value, pool: &Value) -> Option<Trouble> {

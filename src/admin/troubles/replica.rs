@@ -64,15 +64,16 @@ fn little_memory(key: &str, name: &str, gateway: &Value) -> Option<Trouble> {
 fn sweep(facts: &Facts, sweep: &Value) -> Option<Trouble> {
     let (name, error) = (text(&sweep["name"]), sweep["last_error"].as_str()?);
     let when = facts.until(&sweep["next_run"]).map_or("once it can connect".into(), |left| format!("in {left}"));
-    let trouble = Trouble::warning("sweep_failed", "A recovery sweep failed").subject(name).explaining(name);
+    let trouble = Trouble::warning("sweep_failed", "A recovery sweep failed").subject(name);
     Some(trouble.doing(format!("Sweeping again {when}.")).cause(error))
 }
 
-/// The recent `error` events that none of the `known` troubles explains.
+/// The recent `error` events that none of the `known` troubles explains. A sweep's status says if it still fails.
 pub(super) fn other_errors(facts: &Facts, known: &[Trouble]) -> Vec<Trouble> {
     let errors = facts.recent().filter_map(|(problem, it)| {
         let Problem::Error { subject } = problem else { return None };
-        (!known.iter().any(|trouble| trouble.explains(subject))).then(|| {
+        let is_sweep = items(&facts.status["sweeps"]).any(|sweep| sweep["name"] == **subject);
+        (!is_sweep && !known.iter().any(|trouble| trouble.explains(subject))).then(|| {
             let trouble = Trouble::warning("error", "riprap has reported an error").subject(subject).cause(&it.cause);
             trouble.since_instant(it.first).affecting([Some(facts.how_often(it))])
         })

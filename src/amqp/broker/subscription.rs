@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
+
 use super::channels::CHANNEL;
 use super::{Connection, Error, QueueType};
 use crate::amqp::Message;
@@ -39,6 +41,8 @@ pub struct Subscription {
     last_read: Instant,
     /// When a ping was sent, if the broker has been silent since.
     pinged: Option<Instant>,
+    /// When the first of those pings was sent.
+    unanswered: watch::Sender<Option<Instant>>,
 }
 
 enum ConsumerState {
@@ -62,7 +66,22 @@ impl Subscription {
     /// It starts without a consumer. A queue of unknown `kind` may be of either.
     pub fn new(connection: Connection, queue: &[u8], kind: Option<QueueType>) -> Self {
         let (queue, state, last_read) = (queue.into(), ConsumerState::None, Instant::now());
-        Self { connection, queue, kind, state, consumers: 0, last_tag: 0, last_read, pinged: None }
+        Self {
+            connection,
+            queue,
+            kind,
+            state,
+            consumers: 0,
+            last_tag: 0,
+            last_read,
+            pinged: None,
+            unanswered: Default::default(),
+        }
+    }
+
+    /// Since when the broker has left a ping unanswered.
+    pub fn watch_silence(&self) -> watch::Receiver<Option<Instant>> {
+        self.unanswered.subscribe()
     }
 
     /// The consumer's prefetch, for as long as messages may arrive.
@@ -178,9 +197,13 @@ impl Subscription {
                 last => last.unwrap_or(self.last_read) + PING_AFTER,
             };
             if let Some(outcome) = until(Some(ping_at), self.connection.advance()).await {
-                (self.last_read, self.pinged) = (Instant::now(), None);
+                self.last_read = Instant::now();
+                if self.pinged.take().is_some() {
+                    self.unanswered.send_replace(None);
+                }
                 return outcome;
             }
+            self.unanswered.send_modify(|since| *since = since.or(Some(Instant::now())));
             if self.pinged.replace(Instant::now()).is_some() && self.last_read.elapsed() >= MAX_SILENCE {
                 return Err(Error::Timeout);
             }

@@ -167,7 +167,7 @@ impl<T: Copy> Worker<T> {
         let on_blocked = move |why| {
             let message = format!("parking must wait: {why}");
             *blocked.lock() = Some(health.problems.begin(Problem::PublisherBlocked, &message, Instant::now()));
-            health.raise(EventKind::Error, "amqp", message);
+            health.events.raise(EventKind::Error, "amqp", message);
         };
         let connection = services.connect(&mut self.connection, login, "riprap parking", on_blocked).await?;
 
@@ -314,7 +314,7 @@ impl<T: Copy> Reporter<T> {
         let Some(reason) = job.task.reason() else { return };
         self.services.metrics.parked(&QueueMetrics::of(&job.login.vhost, &job.policy.queue), reason.cause);
         let (cause, deliveries) = (reason.cause.name(), reason.deliveries);
-        let message = format!("parked a message in {name} at attempt {deliveries} ({cause}); see `riprap dlq peek`");
+        let message = format!("parked a message in {name} at attempt {deliveries} ({cause})");
         self.services.health.raise(EventKind::MessageParked, &text(&job.policy.queue), message);
         self.send(job, Outcome::Parked { rejects: outcome(job, source) != Outcome::Parked { rejects: false } });
     }
@@ -345,7 +345,7 @@ impl<T: Copy> Reporter<T> {
             "cannot park a message in {name}, so it stays unacknowledged while riprap tries again: {failure}{remedy}"
         );
         let (health, queue) = (&self.services.health, text(&policy.queue));
-        health.raise(EventKind::Error, &queue, message.clone());
+        health.events.raise(EventKind::Error, &queue, message.clone());
         health.problems.begin(Problem::ParkingFails { queue: queue.into() }, &message, Instant::now())
     }
 }

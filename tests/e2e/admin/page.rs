@@ -22,7 +22,8 @@ async fn it_tells_what_is_down_since_when_what_riprap_does_and_what_waits() {
 
     fixture.begin_outage().await;
     let server = fixture.relay.address.to_string();
-    let facts = ["Postgres is down", &server, "Down for", "since", "Holding new statements", "1 client waiting"];
+    let facts =
+        ["Postgres is down", &server, "Down for", "since", "Holding new statements", "1 client waiting, the longest"];
     browser.sees("#verdict", &facts).await;
     browser.sees("#timeline", &["Connection failed", &server]).await;
     browser.sees("#charts:has(.outage[d^='M'])", &["Clients waiting"]).await;

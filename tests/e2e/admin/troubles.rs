@@ -133,7 +133,7 @@ async fn the_headline_names_refused_parking_until_it_succeeds() {
     assert_has(status["troubles"][0]["cause"].as_str().unwrap(), &["configure permission"]);
 
     queue.parked().create(Kind::Classic, []).await.wait_for(1).await;
-    wait_until("its end", async || !riprap.status().await["troubles"].to_string().contains("parking_fails")).await;
+    headline(riprap.admin, "Everything is up").await;
 }
 
 #[tokio::test]
@@ -148,6 +148,40 @@ async fn the_headline_names_a_forward_that_keeps_failing_until_a_post_succeeds()
     assert_has(&failing["troubles"][0].to_string(), &[&queue.name, "503", "2 failed posts in a row"]);
     service.take(200).await;
     headline(riprap.admin, "Everything is up").await;
+}
+
+#[tokio::test]
+async fn the_headline_names_a_forward_whose_broker_has_gone_silent() {
+    let (queue, mut service) = tokio::join!(Queue::new(Kind::Classic), Service::new());
+    let relay = Relay::to(queue.broker()).await;
+    let (url, to) = (queue.login.at(&relay).url(), service.url("/"));
+    let forward = format!("[[forward]]\nurl = '{url}'\nqueue = '{}'\nto = '{to}'", queue.name);
+    let riprap = Riprap::without_gateway(&forward).await;
+    queue.put(["order"]).await;
+    service.take(200).await;
+    relay.go_silent();
+    let stopped = headline(riprap.admin, "Forwarding has stopped").await;
+    assert_has(&stopped["troubles"][0].to_string(), &["does not answer"]);
+    relay.heal();
+    headline(riprap.admin, "Everything is up").await;
+}
+
+#[tokio::test]
+async fn a_replica_has_the_peer_that_watches_a_dead_letter_queue_replay_it() {
+    let (queue, ports) = (Queue::new(Kind::Classic).await, [Port::reserve(), Port::reserve()]);
+    queue.parked().create(Kind::Classic, []).await.put(["one", "two"]).await;
+    let asked = Riprap::amqp(queue.broker(), &Riprap::among(&ports[0], &ports)).await;
+    let peer = Riprap::amqp(queue.broker(), &Riprap::among(&ports[1], &ports)).await;
+    assert_has(&at(asked.admin, &["dlq", "replay", &queue.name]).exits(1).await, &["watches no dead-letter queue"]);
+
+    let mut consumer = queue.login.via(&peer).client().await;
+    consumer.consume(&queue.name).await;
+    let suggestion = async || {
+        let printed = at(asked.admin, &["status"]).exits(0).await;
+        printed.lines().find(|line| line.contains("riprap dlq replay")).map(String::from)
+    };
+    assert_has(&shell(&eventually("the command", suggestion).await).exits(0).await, &["Replayed 2 messages"]);
+    consumer.take_many(2, Settlement::Ack).await;
 }
 
 #[tokio::test]

@@ -189,12 +189,14 @@ async fn it_counts_hundreds_of_parked_messages_and_after_a_restart_gives_their_c
         riprap.terminate().await;
         riprap.exits_cleanly().await;
 
-        let (riprap, mut consumer) = start().await;
+        let (riprap, consumer) = start().await;
         browser.open(&format!("http://{}/", riprap.admin)).await;
         browser.sees("#notes", &[&title, &causes]).await;
+        // With a consumer, a replay sends one message at a time.
+        consumer.close().await;
         let printed = shell(&browser.text("#notes pre").await).exits(0).await;
         assert_has(&printed, &[&format!("Replayed {count} messages")]);
-        consumer.take_many(count, Settlement::Ack).await;
+        queue.wait_for(count.try_into().unwrap()).await;
     }
 }
 

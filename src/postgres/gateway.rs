@@ -48,6 +48,7 @@ impl Gateway {
     pub fn apply(&self, prepared: Prepared) {
         self.0.memory.set_limit(prepared.max_memory());
         self.0.clusters.apply(prepared.settings.clone(), prepared.dialler.clone());
+        client::own_logins::renew(&self.0, &prepared);
         self.0.update(|control| control.prepared = Arc::new(prepared));
     }
 
@@ -61,6 +62,7 @@ impl Gateway {
             tokio::select! {
                 never = net::accept(incoming, 0, serve) => match never {},
                 never = self.sample_memory() => match never {},
+                never = client::own_logins::warm_named_pools(&self.0) => match never {},
                 () = self.0.until_draining() => {}
             }
         }

@@ -21,5 +21,6 @@ mod outages;
 mod parsers;
 mod recovery;
 mod rights;
+mod routes;
 mod server_code;
 mod sharing;

@@ -69,15 +69,23 @@ impl Postgres {
             "pin_on",
             r#"list each function's bare name, with no parentheses or pattern: ["set_tenant"]"#,
         );
-        postgres.base.validate(section, &postgres.listen);
+        postgres.base.validate(section, &postgres.listen, &postgres.auth);
         let has_outage_timeout = section.has("outage_timeout");
         let routes = section.repeated("routes", |section| {
             let [user, database] = ["user", "database"].map(|key| section.or(key, Glob::default()));
             let route = Route::read_rule(section, &postgres.base, has_outage_timeout);
-            route.validate(section, &postgres.listen);
+            route.validate(section, &postgres.listen, &postgres.auth);
             RouteRule { user, database, route }
         });
-        Self { routes, ..postgres }
+        let mut base = postgres.base;
+        if section.or("require_route", false) {
+            // Servers that only the base names would be watched, although no client can reach them.
+            base = Route {
+                is_refused: true,
+                ..routes.first().map_or(base.clone(), |rule| base.on_servers_of(&rule.route))
+            };
+        }
+        Self { base, routes, ..postgres }
     }
 
     /// The first route that matches a client, or else the base.

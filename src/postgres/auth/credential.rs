@@ -43,6 +43,11 @@ impl Credential {
     pub fn password(password: &[u8]) -> Self {
         Self::Password(password.to_vec().into())
     }
+
+    /// From a password or its MD5 hash.
+    pub fn from_secret(secret: &[u8]) -> Self {
+        Md5Hash::parse(secret).map_or_else(|| Self::password(secret), Self::Md5)
+    }
 }
 
 impl PartialEq for Credential {

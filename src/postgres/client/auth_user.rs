@@ -25,12 +25,20 @@ impl AuthUser {
     /// On the servers of the `client` pool, in `database` or else in the client's. `None` if no `auth_user` is set.
     pub fn new(prepared: &Prepared, client: &Pool, database: Option<&str>) -> Option<Self> {
         let auth = &prepared.settings.auth;
-        let user = auth.auth_user.as_ref()?.as_bytes();
-        let route = Route { max_connections: AUTH_CONNECTIONS, ..client.route.clone() };
+        let name = client.route.auth_user.as_ref().or(auth.auth_user.as_ref())?;
+        let route = Route {
+            server_database: client.route.server_database.clone().filter(|_| database.is_none()),
+            server_user: None,
+            max_connections: AUTH_CONNECTIONS,
+            min_connections: 0,
+            ..client.route.clone()
+        };
+        let user = name.as_bytes();
         let database = database.map_or(&*client.key.database, str::as_bytes);
         let key = PoolKey { user: user.into(), database: database.into(), is_for_auth: true };
         let pool = client.pools.pool(&key, route, &client.settings, None);
-        let password = auth.auth_password.as_ref().map(|password| Credential::password(password.expose().as_bytes()));
+        let password = auth.auth_password.as_ref().filter(|_| auth.auth_user.as_ref() == Some(name));
+        let password = password.map(|password| Credential::password(password.expose().as_bytes()));
         pool.configure(password.unwrap_or_else(|| prepared.users.credential(user)));
         Some(Self(pool))
     }

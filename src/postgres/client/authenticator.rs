@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::access::{Access, failed, unauthorized};
 use super::password::{AuthExchange, Proved};
 use super::shared::{Prepared, Shared};
-use super::{verifier, waiting};
+use super::{own_logins, verifier, waiting};
 use crate::config::{AuthMethod, Secret};
 use crate::net::{ClientAddress, accounts};
 use crate::postgres::auth::hba::Method;
@@ -91,7 +91,8 @@ impl<'a> Authenticator<'a> {
     async fn without_password(&self, request: &mut Request) -> Admission {
         let (auth, users, user) = (&self.prepared.settings.auth, &self.prepared.users, &request.startup.user);
         // As in PgBouncer, a list of users is complete unless there is an `auth_query` to add to it.
-        if auth.method == AuthMethod::Scram && auth.auth_user.is_none() && users.hash(user).is_none() {
+        let looks_up = auth.auth_user.is_some() || request.pool.route.auth_user.is_some();
+        if auth.method == AuthMethod::Scram && !looks_up && users.hash(user).is_none() {
             tracing::info!(user = &*text(user), "the users file does not list this user");
             return Err(match self.access.method {
                 Some(Method::Peer) => failed("Peer", user),
@@ -100,12 +101,12 @@ impl<'a> Authenticator<'a> {
             });
         }
         let credential = if self.may_vouch() { users.credential(user) } else { Credential::None };
-        let admitted = self.admit(request, &credential).await?;
+        let admitted = self.admit(request, &credential, self.may_vouch()).await?;
         Ok(admitted.filter(|admitted| admitted.check == ServerCheck::Nothing || self.may_vouch()))
     }
 
     async fn pass_through(&mut self, request: &mut Request) -> Admission {
-        let mut outcome = self.admit(request, &Credential::None).await?;
+        let mut outcome = self.admit(request, &Credential::None, false).await?;
         if outcome.is_none() {
             if !self.may_send_cleartext() {
                 return Err(unauthorized(
@@ -115,7 +116,7 @@ impl<'a> Authenticator<'a> {
                 ));
             }
             let password = if let Some(given) = self.given.take() { given? } else { self.exchange.password().await? };
-            outcome = self.admit(request, &password).await?;
+            outcome = self.admit(request, &password, false).await?;
         }
         outcome.map(|admitted| self.ensure_checked(admitted.check).map(|()| admitted)).transpose()
     }
@@ -149,12 +150,12 @@ impl<'a> Authenticator<'a> {
 
     async fn scram(&mut self, request: &mut Request) -> Admission {
         if let Some(given) = self.given.take() {
-            return self.admit(request, &given?).await;
+            return self.admit(request, &given?, true).await;
         }
         let look_up = |pool| verifier::find(self.shared, self.prepared, pool);
         let hash = waiting::run(self.shared, self.exchange.socket(), &mut request.pool, look_up).await??;
         let Proved::Password(credential) = self.prove(&request.pool, hash, None).await? else { return Ok(None) };
-        self.admit(request, &credential).await
+        self.admit(request, &credential, true).await
     }
 
     /// Has the client prove the password of `hash`, or else the console's `token`.
@@ -180,9 +181,27 @@ impl<'a> Authenticator<'a> {
         }))
     }
 
-    async fn admit(&self, request: &mut Request, offered: &Credential) -> Admission {
-        let (startup, settings) = (&request.startup, &request.settings);
-        let admit = |pool| LoginCheck::new(pool, startup, settings, offered).run();
+    /// Under `server_user` the server never hears of the client, so only one that riprap `has_checked` gets in.
+    async fn admit(&self, request: &mut Request, offered: &Credential, has_checked: bool) -> Admission {
+        let (startup, settings, prepared) = (&request.startup, &request.settings, self.prepared);
+        let admit = |pool: Arc<Pool>| async move {
+            if pool.route.server_user.is_none() {
+                return LoginCheck::new(pool, startup, settings, offered).run().await;
+            } else if !has_checked {
+                let message = "this route has a server_user, so the server cannot tell who is connecting";
+                return Err(unauthorized(
+                    message,
+                    "Set postgres.auth.method to \"scram\", or use a cert or peer rule.",
+                ));
+            }
+            let own = own_logins::credential(prepared, &pool);
+            let is_same_role = *pool.key.user == *pool.destination.user();
+            let credential = if own == Credential::None && is_same_role { offered } else { &own };
+            let message = "the server asks for a password, and riprap has none for this route's server_user";
+            let missing =
+                || unauthorized(message, "Set the route's server_password, or put the password in the users file.");
+            LoginCheck::new(pool, startup, settings, credential).run().await?.ok_or_else(missing).map(Some)
+        };
         waiting::run(self.shared, self.exchange.socket(), &mut request.pool, admit).await?
     }
 

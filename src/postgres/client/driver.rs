@@ -15,7 +15,9 @@ use crate::health::clients::{Act, ClientInfo, Details, PostgresDetails, seconds}
 use crate::net::{ClientAddress, Stream, Timer};
 use crate::postgres::continuity::Finding;
 use crate::postgres::memory::{Reservation, Use};
-use crate::postgres::pool::{GrantMailbox, Lease, Membership, Pool, ServerSocket, overflow, serve_listeners};
+use crate::postgres::pool::{
+    Destination, GrantMailbox, Lease, Membership, Pool, ServerSocket, overflow, serve_listeners,
+};
 use crate::postgres::session::{Action, Activity, CheckoutRequest, Event, RunState, Session};
 use crate::postgres::signal::{Fault, Reason};
 use crate::postgres::usage::Usage;
@@ -49,6 +51,8 @@ pub(super) struct Driver {
     control_version: u32,
     /// A reload has replaced `pool`.
     is_outdated: bool,
+    /// Its server connection leads to a database or a role that its route no longer has, and begins no transaction.
+    is_redirected: bool,
     address: ClientAddress,
     permit: ClientPermit,
     membership: Membership,
@@ -90,6 +94,7 @@ impl Driver {
             is_pinned: false,
             control_version: 0,
             is_outdated: false,
+            is_redirected: false,
             address,
             permit,
             membership: pool.join(),
@@ -431,9 +436,13 @@ impl Driver {
         self.idle_guard = None;
         let control = self.shared.control();
         self.is_outdated = !Arc::ptr_eq(&control.prepared.settings, &self.pool.settings);
+        self.is_redirected = self.is_outdated && self.server.is_some() && {
+            let key = &self.pool.key;
+            Destination::new(key, control.prepared.settings.route(&key.user, &key.database)) != self.pool.destination
+        };
         match control.phase {
             ShutdownPhase::Serving => {
-                let is_paused = control.paused.covers(&self.pool.key.database);
+                let is_paused = self.is_redirected || control.paused.covers(&self.pool.key.database);
                 self.session.set_run_state(if is_paused { RunState::Paused } else { RunState::Running }, now);
             }
             ShutdownPhase::Draining => self.session.set_run_state(RunState::Draining, now),
@@ -475,6 +484,15 @@ impl Driver {
 
     #[cold]
     fn apply_run_state(&mut self, now: Instant) -> bool {
+        if self.is_redirected && !self.is_outdated {
+            self.read_control(now);
+            return true;
+        } else if self.is_redirected && self.session.holds_idle_connection() {
+            self.is_redirected = false;
+            self.session.end_for_new_route(now);
+            self.run_actions(now);
+            return true;
+        }
         let has_ended = self.session.close_if_drained(now);
         self.run_actions(now);
         let idle_guard = self.idle_guard.take();

@@ -147,6 +147,9 @@ impl Login<'_> {
     async fn authenticate(&mut self, mut startup: Startup) -> Result<Outcome, Fault> {
         let config = &self.prepared.settings;
         startup.negotiate(&mut self.exchange.out);
+        // The client's own come later, and so win.
+        let parameters = config.route(&startup.user, &startup.database).parameters.iter();
+        startup.settings.splice(..0, parameters.map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())));
         if config.application_name_add_host {
             application_name::add_host(&mut startup.settings, self.address);
         }

@@ -6,6 +6,7 @@ mod authenticator;
 mod console;
 mod driver;
 mod login;
+pub mod own_logins;
 mod password;
 mod registry;
 mod replication;

@@ -31,7 +31,8 @@ pub(super) async fn find(prepared: &Prepared, hba: &Hba, pool: Arc<Pool>) -> Res
         let message = "riprap could not look up the user's roles for its HBA rules; its log says why";
         Fault::from(Notice::fatal(SqlState::INVALID_AUTHORIZATION, message))
     };
-    let mut databases = [prepared.settings.auth.auth_database.as_deref(), Some(OTHER_DATABASE)].into_iter().peekable();
+    let first = pool.route.auth_database.as_deref().or(prepared.settings.auth.auth_database.as_deref());
+    let mut databases = [first, Some(OTHER_DATABASE)].into_iter().peekable();
     while let Some(auth_user) = databases.next().and_then(|database| AuthUser::new(prepared, &pool, database)) {
         match auth_user.ask(QUERY, question.as_bytes(), cached.is_some()).await {
             Ok(answer) => {

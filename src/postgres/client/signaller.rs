@@ -68,5 +68,5 @@ async fn locate(shared: &Shared, address: Address, cluster: &str) -> Option<Targ
 pub(super) fn location(pool: &Pool, backend: Option<(i32, Box<[u8]>)>) -> Location {
     let (cluster, (backend, server)) = (&pool.pools.cluster, backend.unzip());
     let server = server.or_else(|| cluster.server_start()).unwrap_or_default();
-    Location { user: pool.key.user.clone(), cluster: cluster.monitor.name.clone(), server, backend }
+    Location { user: pool.destination.user().into(), cluster: cluster.monitor.name.clone(), server, backend }
 }

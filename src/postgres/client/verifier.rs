@@ -48,12 +48,14 @@ pub(super) async fn find(shared: &Shared, prepared: &Prepared, pool: Arc<Pool>) 
         Some(None) => return Ok(unknown()),
         listed => listed.flatten().cloned(),
     };
-    let Some(auth_user) = AuthUser::new(prepared, &pool, auth.auth_database.as_deref()) else {
+    let database = pool.route.auth_database.as_ref().or(auth.auth_database.as_ref());
+    let query = pool.route.auth_query.as_ref().unwrap_or(&auth.auth_query);
+    let Some(auth_user) = AuthUser::new(prepared, &pool, database.map(String::as_str)) else {
         return Ok(listed.unwrap_or_else(unknown));
     };
     // Query at every login, so that a new password works at once.
     let cached = pool.account.hash.lock().clone();
-    match (auth_user.ask(&auth.auth_query, user, cached.is_some()).await, cached) {
+    match (auth_user.ask(query, user, cached.is_some()).await, cached) {
         (Ok(secret), cached) => {
             let found = secret.and_then(|secret| PasswordHash::parse(&secret));
             // Replace it even if this login fails, so that an outage does not bring an old password back.
@@ -64,7 +66,8 @@ pub(super) async fn find(shared: &Shared, prepared: &Prepared, pool: Arc<Pool>) 
         }
         (Err(Fault::Transient(_)), Some(cached)) => Ok(cached),
         (Err(Fault::Plain(error)), _) if error.code() != SqlState::UNKNOWN_DATABASE => {
-            tracing::error!(error = error.to_string(), auth_user = auth.auth_user, "auth_query failed");
+            let auth_user = pool.route.auth_user.as_ref().or(auth.auth_user.as_ref());
+            tracing::error!(error = error.to_string(), auth_user, "auth_query failed");
             let message = "riprap could not look up the password; its log says why";
             listed.ok_or_else(|| Notice::fatal(SqlState::INVALID_AUTHORIZATION, message).into())
         }

@@ -14,7 +14,7 @@ use crate::postgres::wire::{Notice, SqlState};
 /// Unread bytes keep the socket ready, so a hang-up cannot be awaited. It is polled this often.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Runs `request` on `pool`, and again if a reload moves the pool to other servers. Fails if the client hangs up, so
+/// Runs `request` on `pool`, and again if a reload moves the pool. Fails if the client hangs up, so
 /// that a driver that keeps reconnecting cannot use up the pending logins.
 pub(super) async fn run<Response: Future>(
     shared: &Shared,
@@ -41,7 +41,7 @@ async fn moved(shared: &Shared, pool: &Pool) -> Arc<Pool> {
     let mut control = shared.watch();
     loop {
         let successor = shared.clusters.pool(&pool.key);
-        if !Arc::ptr_eq(&successor.pools, &pool.pools) {
+        if !successor.shares_connections_with(pool) {
             return successor;
         }
         let _ = control.changed().await;

@@ -30,6 +30,17 @@ pub enum CheckEnd {
     WrongPassword,
 }
 
+impl CheckEnd {
+    /// The time until the next check, where checks that succeed are `interval` apart.
+    pub(super) fn pause(self, interval: Duration) -> Duration {
+        match self {
+            Self::Done => interval,
+            Self::Refused => AFTER_REFUSAL,
+            Self::WrongPassword => AFTER_WRONG_PASSWORD,
+        }
+    }
+}
+
 impl Checks {
     pub fn new(servers: usize) -> Self {
         Self(vec![Check::Never; servers])
@@ -49,11 +60,7 @@ impl Checks {
     }
 
     pub fn end(&mut self, index: usize, end: CheckEnd, now: Instant) {
-        let pause = match end {
-            CheckEnd::Done => INTERVAL,
-            CheckEnd::Refused => AFTER_REFUSAL,
-            CheckEnd::WrongPassword => AFTER_WRONG_PASSWORD,
-        };
+        let pause = end.pause(INTERVAL);
         // The pause counts from the start, so that a check that met a silent server does not delay the next.
         let began = if let Check::Running { since, .. } = self.0[index] { since } else { now };
         self.0[index] = Check::Due(now.max(began + pause));

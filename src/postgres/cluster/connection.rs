@@ -45,7 +45,12 @@ pub struct Peer {
 
 #[derive(Debug)]
 pub enum DialError {
-    Unreachable { why: String, shutting_down: bool },
+    Unreachable {
+        why: String,
+        shutting_down: bool,
+        /// Nothing listens at the address, or the server there is starting or stopping.
+        has_stopped: bool,
+    },
     Refused(Notice),
     NeedsPassword,
 }
@@ -120,13 +125,13 @@ impl<'a> Exchange<'a> {
 
 impl DialError {
     pub fn unreachable(why: impl ToString) -> Self {
-        Self::Unreachable { why: why.to_string(), shutting_down: false }
+        Self::Unreachable { why: why.to_string(), shutting_down: false, has_stopped: false }
     }
 
     pub(super) fn at(self, server: &Address) -> Self {
         match self {
-            Self::Unreachable { why, shutting_down } => {
-                Self::Unreachable { why: format!("{server}: {why}"), shutting_down }
+            Self::Unreachable { why, shutting_down, has_stopped } => {
+                Self::Unreachable { why: format!("{server}: {why}"), shutting_down, has_stopped }
             }
             other => other,
         }
@@ -135,7 +140,8 @@ impl DialError {
 
 impl From<io::Error> for DialError {
     fn from(error: io::Error) -> Self {
-        Self::unreachable(error)
+        let has_stopped = matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound);
+        Self::Unreachable { why: error.to_string(), shutting_down: false, has_stopped }
     }
 }
 
@@ -144,9 +150,11 @@ impl From<Notice> for DialError {
     /// other error, and must not be able to declare an outage.
     fn from(error: Notice) -> Self {
         match error.code() {
-            SqlState::ADMIN_SHUTDOWN | SqlState::CRASH_SHUTDOWN | SqlState::CANNOT_CONNECT_NOW => {
-                Self::Unreachable { why: error.to_string(), shutting_down: error.says("is shutting down") }
-            }
+            SqlState::ADMIN_SHUTDOWN | SqlState::CRASH_SHUTDOWN | SqlState::CANNOT_CONNECT_NOW => Self::Unreachable {
+                why: error.to_string(),
+                shutting_down: error.says("is shutting down"),
+                has_stopped: true,
+            },
             _ if error.ends_session() => Self::Refused(error),
             _ => Self::Refused(error.severity("FATAL")),
         }

@@ -16,21 +16,19 @@ use super::dial::{Dialler, step_timeout};
 use super::handshake::{Login, Needs};
 use super::logins::Logins;
 use super::monitor::Monitor;
-use super::search::{Failure, Outcome, ServerDial, Verdict};
+use super::search::{Failure, Outcome, ServerDial, Verdict, gather};
 use super::sockets::Sockets;
 use crate::config::{Address, Route, Target};
 use crate::health::EventKind;
 use crate::net::ServerAddress;
-use crate::net::until;
-use crate::postgres::wire::SqlState;
 
 /// Once a usable server has answered, how long a client waits for a better one.
 const WAIT_FOR_BETTER: Duration = Duration::from_secs(1);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a dial that takes long looks whether riprap has moved on.
 const POLL: Duration = Duration::from_millis(250);
 
-pub struct Finder {
+pub(super) struct Finder {
     servers: Vec<Address>,
     target: Target,
     monitor: Arc<Monitor>,
@@ -118,7 +116,7 @@ impl Finder {
             }
         }
         let dials = (0..self.servers.len()).map(|index| self.dial_every_address(index, login));
-        let (mut found, failures) = self.gather(select_all(dials).boxed(), WAIT_FOR_BETTER).await;
+        let (mut found, failures) = self.gather_until_promoted(select_all(dials).boxed(), WAIT_FOR_BETTER).await;
         let outcome = match self.take_best(&mut found, began).or_else(|| self.take_restored(&mut found, &failures)) {
             Some(connection) => {
                 self.state.lock().checks.compared_all(Instant::now());
@@ -136,14 +134,14 @@ impl Finder {
         let is_down = self.monitor.is_down();
         let state = self.state.lock();
         let stays = match self.target {
-            Target::Any => self.servers.len() > 1,
+            Target::Any | Target::Standby | Target::PreferStandby => self.servers.len() > 1,
             Target::Primary => state.has_alternatives && state.checks.are_current(now),
         };
         state.choice.place().filter(|_| stays && !is_down)
     }
 
-    fn dial(&self, index: usize, login: &Arc<Login>) -> ServerDial {
-        let (server, needs) = (self.servers[index].clone(), Needs { index, primary: self.target == Target::Primary });
+    pub(super) fn dial(&self, index: usize, login: &Arc<Login>) -> ServerDial {
+        let (server, needs) = (self.servers[index].clone(), Needs { index, target: self.target });
         ServerDial { dialler: self.dialler(), logins: self.logins.clone(), server, login: login.clone(), needs }
     }
 
@@ -160,20 +158,13 @@ impl Finder {
     }
 
     /// Waits for all `dials`, but no longer than `patience` after one has succeeded, or has found a promotion at all.
-    async fn gather(&self, mut dials: BoxStream<'_, Outcome>, patience: Duration) -> (Vec<Connection>, Vec<Failure>) {
-        let (mut found, mut failures, mut deadline) = (Vec::new(), Vec::new(), None);
-        while let Some(Some(outcome)) = until(deadline, dials.next()).await {
-            match outcome {
-                Ok(connection) => {
-                    let is_promoted = self.state.lock().choice.is_promoted(&connection.identity);
-                    let wait = if is_promoted { Duration::ZERO } else { patience };
-                    deadline = deadline.into_iter().chain([Instant::now() + wait]).min();
-                    found.push(connection);
-                }
-                Err(failure) => failures.push(failure),
-            }
-        }
-        (found, failures)
+    async fn gather_until_promoted(
+        &self,
+        dials: BoxStream<'_, Outcome>,
+        patience: Duration,
+    ) -> (Vec<Connection>, Vec<Failure>) {
+        let is_promoted = |it: &Connection| self.state.lock().choice.is_promoted(&it.identity);
+        gather(dials, |it| Some(if is_promoted(it) { Duration::ZERO } else { patience })).await
     }
 
     fn take_best(&self, found: &mut Vec<Connection>, began: Instant) -> Option<Connection> {
@@ -245,13 +236,12 @@ impl Finder {
             Verdict::Outage { reasons, is_shutting_down } => {
                 let why = reasons.join("; ");
                 self.monitor.failed(&why, is_shutting_down, began);
-                DialError::Unreachable { why, shutting_down: is_shutting_down }
+                DialError::unreachable(why)
             }
         }
     }
 
-    /// Begins the checks that are due, and gives their servers' indexes, each with whether it is the server in use.
-    /// That one is checked only if clients have used it since its check became due, as at `last_use`.
+    /// See [`Cluster::begin_checks`](super::Cluster::begin_checks). The indexes are those of the servers.
     pub fn begin_checks(&self, last_use: Option<Instant>, now: Instant) -> Vec<(usize, bool)> {
         let State { choice, checks, .. } = &mut *self.state.lock();
         let Some((current, _)) = choice.place().filter(|_| self.target == Target::Primary) else { return Vec::new() };
@@ -277,18 +267,8 @@ impl Finder {
         };
         let began = Instant::now();
         let dials = self.dial_every_address(index, login).take_until(sleep(CHECK_TIMEOUT)).boxed();
-        let (found, failures) = self.gather(dials, CHECK_TIMEOUT).await;
-        let is_wrong_password = |it: &Failure| match &it.error {
-            DialError::Refused(error) => error.code() == SqlState::INVALID_PASSWORD,
-            _ => false,
-        };
-        let end = if !found.is_empty() || (!failures.is_empty() && failures.iter().all(Failure::is_unreachable)) {
-            CheckEnd::Done
-        } else if failures.iter().any(is_wrong_password) {
-            CheckEnd::WrongPassword
-        } else {
-            CheckEnd::Refused
-        };
+        let (found, failures) = self.gather_until_promoted(dials, CHECK_TIMEOUT).await;
+        let end = Failure::end_of_check(&found, &failures);
         let (mut eligible, others): (Vec<_>, Vec<_>) = {
             let State { choice, .. } = &*self.state.lock();
             let is_own = choice.place().is_some_and(|(current, _)| current == index);

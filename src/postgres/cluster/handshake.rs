@@ -6,10 +6,11 @@ use super::activity::Process;
 use super::authentication::Authentication;
 use super::choice::{Identity, Timeline};
 use super::connection::{Connection, DialError, Exchange, Peer};
+use super::position::Position;
 use super::profile::{Depth, Profile, SYSTEM};
 use super::queries::{Answer, Queries, values};
 use super::sockets::SocketHandle;
-use crate::config::{Route, ServerTls};
+use crate::config::{Route, ServerTls, Target};
 use crate::net::{Stream, accounts};
 use crate::postgres::auth::{Credential, ServerCheck};
 use crate::postgres::continuity;
@@ -29,6 +30,7 @@ const ROLE: &[u8] = b"role";
 const SESSION_AUTHORIZATION: &[u8] = b"session_authorization";
 
 pub struct Login {
+    /// With the names that the client gave. The route may have others for the server.
     pub startup: Startup,
     pub credential: Credential,
     pub route: Route,
@@ -39,10 +41,16 @@ pub struct Login {
 pub(super) struct Needs {
     /// The server's index in `servers`.
     pub index: usize,
-    pub primary: bool,
+    pub target: Target,
 }
 
 impl Login {
+    fn on_server(&self) -> Startup {
+        let Self { startup, route, .. } = self;
+        let (user, database) = (route.user_on_server(&startup.user), route.database_on_server(&startup.database));
+        Startup { user: user.into(), database: database.into(), ..startup.clone() }
+    }
+
     /// Whether both are of one user to one database.
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.startup.user, &self.startup.database) == (&other.startup.user, &other.startup.database)
@@ -57,9 +65,10 @@ pub(super) async fn log_in(
     needs: Needs,
     tls: &ServerTls,
 ) -> Result<Connection, DialError> {
-    let authentication = Authentication::new(&login.startup.user, &login.credential, &stream, tls);
+    let (startup, target) = (login.on_server(), needs.target);
+    let authentication = Authentication::new(&startup.user, &login.credential, &stream, tls);
     let mut exchange = Exchange::new(&mut stream);
-    login.startup.write(&mut exchange.out);
+    startup.write(&mut exchange.out);
     let mut check = authentication.run(&mut exchange).await?;
     let (mut reported, mut key) = (Reported::default(), CancelKey::default());
     loop {
@@ -91,19 +100,26 @@ pub(super) async fn log_in(
             Depth::Fingerprint | Depth::Defaults => Profile::queries(queries.version()),
         };
         // A standby may be promoted during this login.
-        let is_pooled = login.depth == Depth::Fingerprint && (needs.primary || !is_standby);
-        let run = if is_pooled { continuity::Reading::query(queries.version()) } else { String::new() };
-        let [file, id] = if needs.primary { [TIMELINE, SYSTEM] } else { [""; 2] };
+        let run = match target {
+            _ if login.depth != Depth::Fingerprint => String::new(),
+            Target::Any if is_standby => String::new(),
+            Target::Standby | Target::PreferStandby if is_standby => {
+                continuity::Reading::query_on_standby(queries.version())
+            }
+            _ => continuity::Reading::query(queries.version()),
+        };
+        let [file, id] = if target == Target::Any { [""; 2] } else { [TIMELINE, SYSTEM] };
+        let position = if target.uses_standbys() { Position::QUERY } else { "" };
         let may_be_peer = check == ServerCheck::Nothing && peer.address.is_unix() && queries.version() >= 16;
         let system_user = if may_be_peer { SYSTEM_USER } else { "" };
-        let [state, file, id, backend, catalog, run, system_user] =
-            queries.run([STATE, file, id, &backend, &catalog, &run, system_user]).await?;
+        let [state, file, id, backend, catalog, run, position, system_user] =
+            queries.run([STATE, file, id, &backend, &catalog, &run, position, system_user]).await?;
         if may_be_peer && values(system_user?).next().is_some() {
             check = ServerCheck::Riprap;
         }
-        let mut state = values(state?);
+        let (mut state, system_id) = (values(state?), first_value(id));
         is_standby = state.next().is_some_and(|recovering| *recovering == *b"t");
-        (identity.started, identity.timeline) = (state.next(), timeline(file, id));
+        (identity.started, identity.timeline) = (state.next(), timeline(file, system_id.clone()));
         let mut number = || text(&state.next()?).parse::<i64>().ok();
         let alive_at = number().filter(|pid| *pid == i64::from(key.pid)).and_then(|_| number());
         process = alive_at.map(|alive_at| Process { pid: key.pid, alive_at });
@@ -111,13 +127,14 @@ pub(super) async fn log_in(
             login.startup.settings.iter().any(|(name, _)| [ROLE, SESSION_AUTHORIZATION].contains(&&**name));
         *profile = Profile { reading, system, ..Profile::new([backend, catalog], key.pid, has_chosen_role)? };
         profile.run = run.ok().and_then(|rows| continuity::Reading::parse(rows.first()?, key.pid));
-    } else if needs.primary && !is_standby {
+        profile.position = position.ok().and_then(|rows| Position::parse(rows.first()?, system_id));
+    } else if target != Target::Any && !is_standby {
         frontend::query(&mut exchange.out, b"IDENTIFY_SYSTEM");
         let mut row = values(exchange.answer().await?.unwrap_or_default());
         let (system, id) = (row.next(), row.next().and_then(|id| text(&id).parse().ok()));
         identity.timeline = system.zip(id).map(|(system, id)| Timeline { system, id });
     }
-    if needs.primary && is_standby {
+    if target == Target::Primary && is_standby {
         exchange.out.push(frontend::TERMINATE);
         let _ = exchange.next().await;
         return Err(DialError::unreachable("it is a standby, and the target is the primary"));
@@ -127,9 +144,13 @@ pub(super) async fn log_in(
     Ok(Connection { stream, handle, peer, key, reported, check, identity, process, is_standby, opened, profile })
 }
 
+fn first_value(answer: Answer) -> Box<[u8]> {
+    values(answer.unwrap_or_default()).next().unwrap_or_default()
+}
+
 /// Some hosted servers deny these functions. Servers with no system identifier count as one system.
-fn timeline(file: Answer, system: Answer) -> Option<Timeline> {
-    let [file, system] = [file, system].map(|answer| values(answer.unwrap_or_default()).next().unwrap_or_default());
+fn timeline(file: Answer, system: Box<[u8]>) -> Option<Timeline> {
+    let file = first_value(file);
     let id = file.get(..8).and_then(|digits| u32::from_str_radix(&text(digits), 16).ok());
     id.map(|id| Timeline { system, id })
 }

@@ -3,6 +3,7 @@
 mod activity;
 mod authentication;
 mod availability;
+mod balancer;
 mod checks;
 mod choice;
 mod connection;
@@ -13,12 +14,16 @@ mod logins;
 mod monitor;
 mod pauses;
 mod ping;
+mod position;
 mod profile;
 mod queries;
 mod search;
 mod sockets;
+mod spread;
 #[cfg(test)]
 mod tests;
+mod topology;
+mod wal_history;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -26,12 +31,14 @@ use std::time::{Duration, Instant};
 
 pub use activity::{Activity, BackendSignal, Process};
 pub use availability::Availability;
+use balancer::Balancer;
+pub use balancer::Wanted;
 pub use checks::CheckEnd;
 pub use choice::Identity;
 pub use connection::{Connection, DialError, Exchange, Peer};
 pub use dial::Dialler;
 use dial::step_timeout;
-pub use finder::Finder;
+use finder::Finder;
 pub use handshake::Login;
 use monitor::Monitor;
 use parking_lot::Mutex;
@@ -40,8 +47,9 @@ pub use queries::Queries;
 use serde::Serialize;
 pub use sockets::SocketHandle;
 use tokio::time::sleep;
+use topology::StandbyStatus;
 
-use crate::config::{Address, Route, Target};
+use crate::config::{Address, Route, Target, Timeout};
 use crate::health::{Health, ServerStatus, Unreachable};
 use crate::net::{ServerAddress, holding, until, within};
 use crate::resilience::{Backoff, Breaker};
@@ -54,9 +62,12 @@ const QUIET_BEFORE_PROBE: Duration = Duration::from_secs(1);
 
 pub struct Cluster {
     pub monitor: Arc<Monitor>,
-    pub finder: Finder,
+    finder: Finder,
+    /// For a route to standbys. It chooses the servers in the finder's place.
+    balancer: Option<Balancer>,
     servers: Vec<Address>,
     target: Target,
+    max_lag: Option<Duration>,
     /// The latest login, if it found no server.
     failed_login: Mutex<Option<Arc<Login>>>,
     /// Allows one dial at a time during an outage, and counts those of the outage that began then.
@@ -69,8 +80,9 @@ pub struct ClusterState {
     name: String,
     servers: Vec<String>,
     target: &'static str,
-    /// The server that was last chosen. None until a client has logged in.
+    /// The server that was last chosen, or the first of several. None until a client has logged in.
     current: Option<ServerAddress>,
+    standbys: Vec<StandbyStatus>,
     #[serde(flatten)]
     status: ServerStatus,
 }
@@ -79,14 +91,58 @@ impl Cluster {
     pub fn new(route: &Route, dialler: Arc<Dialler>, health: Arc<Health>) -> Self {
         let (servers, target) = (route.servers.clone(), route.target);
         let names = servers.iter().map(Address::to_string).collect::<Vec<_>>().join(",");
-        let name = if target == Target::Any { format!("any of {names}") } else { names };
+        let max_lag = route.lag_limit();
+        let within = max_lag.map(|limit| format!(" within {}", Timeout::from(limit))).unwrap_or_default();
+        let name = match target {
+            Target::Primary => names,
+            Target::Any => format!("any of {names}"),
+            Target::Standby => format!("standbys of {names}{within}"),
+            Target::PreferStandby => format!("preferably standbys of {names}{within}"),
+        };
         let monitor = Arc::new(Monitor::new(name, health, Instant::now()));
         let (finder, (failed_login, probing)) = (Finder::new(route, dialler, monitor.clone()), Default::default());
-        Self { monitor, finder, servers, target, failed_login, probing }
+        let balancer = Balancer::new(route, monitor.clone(), Instant::now());
+        Self { monitor, finder, balancer, servers, target, max_lag, failed_login, probing }
     }
 
     pub fn serves(&self, route: &Route) -> bool {
-        self.servers == route.servers && self.target == route.target
+        self.servers == route.servers && self.target == route.target && self.max_lag == route.lag_limit()
+    }
+
+    /// Whether this is a server in use, with no restart since.
+    pub fn is_in_use(&self, server: &Identity) -> bool {
+        self.balancer.as_ref().map_or_else(|| self.finder.is_in_use(server), |balancer| balancer.is_present(server))
+    }
+
+    /// Begins the checks that are due, and gives an index for each, with whether it is of the server in use. That one is
+    /// checked only if clients have used it since its check became due, as at `last_use`.
+    pub fn begin_checks(&self, last_use: Option<Instant>, now: Instant) -> Vec<(usize, bool)> {
+        match &self.balancer {
+            Some(balancer) => Vec::from_iter(balancer.begin_check(now).then_some((0, false))),
+            None => self.finder.begin_checks(last_use, now),
+        }
+    }
+
+    /// Runs a check that has begun.
+    pub async fn check(&self, index: usize, login: Option<&Arc<Login>>) -> CheckEnd {
+        match &self.balancer {
+            Some(balancer) => balancer.check(&self.finder, login).await,
+            None => self.finder.check(index, login).await,
+        }
+    }
+
+    pub fn awaits_check(&self, now: Instant) -> bool {
+        self.finder.awaits_check(now)
+    }
+
+    /// Retires the connections that no longer suit the route, and gives the number of servers to spread over.
+    pub fn review(&self, now: Instant) -> usize {
+        self.balancer.as_ref().map_or(1, |balancer| balancer.review(now))
+    }
+
+    /// Notes that `server` has ended a backend, for an administrator or because it is shutting down.
+    pub fn note_termination(&self, server: &Identity) {
+        self.balancer.iter().for_each(|balancer| balancer.note_termination(server, Instant::now()));
     }
 
     /// When the server in use started.
@@ -105,11 +161,19 @@ impl Cluster {
     pub fn state(&self, outage_timeout: Option<Duration>, now: Instant) -> ClusterState {
         let availability = self.monitor.availability();
         let opens_at = availability.opens_at(outage_timeout);
+        let (current, standbys) =
+            self.balancer.as_ref().map_or((self.finder.address(), Vec::new()), |it| it.status(now));
         ClusterState {
             name: self.monitor.name.clone(),
             servers: self.servers.iter().map(Address::to_string).collect(),
-            target: if self.target == Target::Any { "any" } else { "primary" },
-            current: self.finder.address(),
+            target: match self.target {
+                Target::Primary => "primary",
+                Target::Any => "any",
+                Target::Standby => "standby",
+                Target::PreferStandby => "prefer-standby",
+            },
+            current,
+            standbys,
             status: self.monitor.reachability.status(availability.breaker, opens_at, now),
         }
     }
@@ -151,15 +215,25 @@ impl Cluster {
 
     /// Opens a connection to the right server. During an outage, attempts take turns and back off.
     pub async fn connect(&self, login: &Arc<Login>) -> Result<Connection, DialError> {
-        self.connect_within(login, attempt_timeout(login)).await
+        self.connect_within(login, Wanted::Any, attempt_timeout(login)).await
     }
 
-    /// As [`Self::connect`], but a login that hangs on a server that is well is waited for without end.
-    pub async fn connect_patiently(&self, login: &Arc<Login>) -> Result<Connection, DialError> {
-        self.connect_within(login, None).await
+    /// As [`Self::connect`], but a route to standbys gets their primary.
+    pub async fn connect_to_primary(&self, login: &Arc<Login>) -> Result<Connection, DialError> {
+        self.connect_within(login, Wanted::Primary, attempt_timeout(login)).await
     }
 
-    async fn connect_within(&self, login: &Arc<Login>, limit: Option<Duration>) -> Result<Connection, DialError> {
+    /// As [`Self::connect`], for the pool with this id. A login that hangs on a server that is well is waited for without end.
+    pub async fn connect_patiently(&self, login: &Arc<Login>, pool: u64) -> Result<Connection, DialError> {
+        self.connect_within(login, Wanted::ForPool(pool), None).await
+    }
+
+    async fn connect_within(
+        &self,
+        login: &Arc<Login>,
+        wanted: Wanted<'_>,
+        limit: Option<Duration>,
+    ) -> Result<Connection, DialError> {
         let (mut watch, database) = (self.monitor.watch(), &*login.startup.database);
         loop {
             // A paused database must not take the turn from the others.
@@ -169,7 +243,7 @@ impl Cluster {
                 _ = watch.wait_for(|availability| !availability.breaker.is_down()) => None,
                 turn = self.probing.lock() => Some(turn),
             };
-            let Some(mut turn) = turn else { return self.attempt(login, limit).await };
+            let Some(mut turn) = turn else { return self.attempt(login, wanted, limit).await };
             // The first probe after an operator's pause does not wait.
             if let Some(Breaker::Down { since }) = self.monitor.availability().of(database).effective_breaker() {
                 let failures = turn.filter(|(outage, _)| *outage == since).map_or(0, |(_, failures)| failures);
@@ -177,21 +251,21 @@ impl Cluster {
                 sleep(PROBING.pause(failures, &mut fastrand::Rng::new())).await;
             }
             if !self.monitor.availability().of(database).is_paused() {
-                return holding(turn, step_timeout(login) * 2, self.attempt(login, limit)).await;
+                return holding(turn, step_timeout(login) * 2, self.attempt(login, wanted, limit)).await;
             }
         }
     }
 
     /// Dials during a pause, for something that the pause is still waiting for.
-    pub async fn connect_despite_pause(&self, login: &Arc<Login>) -> Result<Connection, DialError> {
-        self.find(login, Instant::now(), attempt_timeout(login)).await
+    pub async fn connect_despite_pause(&self, login: &Arc<Login>, wanted: Wanted<'_>) -> Result<Connection, DialError> {
+        self.find(login, wanted, Instant::now(), attempt_timeout(login)).await
     }
 
     /// Dials at once, unless another probe is under way or the database is paused.
     pub async fn probe(&self, login: &Arc<Login>) -> Option<Result<Connection, DialError>> {
         let is_paused = self.monitor.availability().of(&login.startup.database).is_paused();
         let turn = self.probing.try_lock().ok().filter(|_| !is_paused)?;
-        Some(holding(turn, step_timeout(login) * 2, self.attempt(login, attempt_timeout(login))).await)
+        Some(holding(turn, step_timeout(login) * 2, self.attempt(login, Wanted::Any, attempt_timeout(login))).await)
     }
 
     /// Probes a cluster that has never accepted a login, unless clients are still trying. They may stop trying,
@@ -223,18 +297,35 @@ impl Cluster {
         logins
     }
 
-    async fn attempt(&self, login: &Arc<Login>, limit: Option<Duration>) -> Result<Connection, DialError> {
+    async fn attempt(
+        &self,
+        login: &Arc<Login>,
+        wanted: Wanted<'_>,
+        limit: Option<Duration>,
+    ) -> Result<Connection, DialError> {
         let dialling = self.monitor.begin_dial(&login.startup.database).await;
         let began = Instant::now();
         // A pause does not wait for a login that hangs.
-        let outcome = holding(dialling, step_timeout(login) * 3, self.find(login, began, limit)).await;
+        let outcome = holding(dialling, step_timeout(login) * 3, self.find(login, wanted, began, limit)).await;
         self.monitor.end_dial(began, outcome.is_ok());
         *self.failed_login.lock() = matches!(outcome, Err(DialError::Unreachable { .. })).then(|| login.clone());
         outcome
     }
 
-    async fn find(&self, login: &Arc<Login>, began: Instant, limit: Option<Duration>) -> Result<Connection, DialError> {
-        within(limit, Box::pin(self.finder.find(login, began))).await.unwrap_or_else(|| {
+    async fn find(
+        &self,
+        login: &Arc<Login>,
+        wanted: Wanted<'_>,
+        began: Instant,
+        limit: Option<Duration>,
+    ) -> Result<Connection, DialError> {
+        let find = async {
+            match &self.balancer {
+                Some(balancer) => balancer.find(&self.finder, login, wanted).await,
+                None => self.finder.find(login, began).await,
+            }
+        };
+        within(limit, Box::pin(find)).await.unwrap_or_else(|| {
             let why = format!("{}: logging in timed out", self.monitor.name);
             if !self.finder.hung_logins().iter().any(|(hung, _)| hung.is_like(login)) {
                 self.monitor.failed(&why, false, began);

@@ -1,6 +1,7 @@
 //! What a login finds out about its role, its database and their defaults, with the rights of an ordinary user.
 
 use super::connection::DialError;
+use super::position::Position;
 use super::queries::{Answer, Queries, if_allowed, values};
 use crate::postgres::continuity;
 use crate::postgres::defaults::{Listed, Reading};
@@ -57,6 +58,8 @@ pub struct Profile {
     pub system: Bytes,
     /// `None` if the server cannot tell this user what became of a transaction.
     pub run: Option<continuity::Reading>,
+    /// Read only for a route that uses standbys.
+    pub position: Option<Position>,
 }
 
 impl Fingerprint {

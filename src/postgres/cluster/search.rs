@@ -1,16 +1,19 @@
 //! Logs in at every address of some servers at once, and says what the failures amount to.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 
+use super::checks::CheckEnd;
 use super::connection::{Connection, DialError};
 use super::dial::Dialler;
 use super::handshake::{Login, Needs};
 use super::logins::Logins;
-use crate::config::Address;
-use crate::net::ServerAddress;
+use crate::config::{Address, Target};
+use crate::net::{ServerAddress, until};
+use crate::postgres::wire::SqlState;
 
 /// The dials to one server.
 #[derive(Clone)]
@@ -55,7 +58,7 @@ impl ServerDial {
                 Err(error) => return stream::iter([Err(self.failure(None, error))]).boxed(),
             };
             select(&mut addresses);
-            if self.needs.primary {
+            if self.needs.target != Target::Any {
                 return addresses.into_iter().map(|at| self.clone().dial(at)).collect::<FuturesUnordered<_>>().boxed();
             }
             let mut outcomes = Vec::new();
@@ -80,9 +83,41 @@ impl ServerDial {
     }
 }
 
+/// Waits for all `dials`, but after each that succeeds no longer than its `patience`, if it has one.
+pub(super) async fn gather(
+    mut dials: BoxStream<'_, Outcome>,
+    patience: impl Fn(&Connection) -> Option<Duration>,
+) -> (Vec<Connection>, Vec<Failure>) {
+    let (mut found, mut failures, mut deadline) = (Vec::new(), Vec::new(), None);
+    while let Some(Some(outcome)) = until(deadline, dials.next()).await {
+        match outcome {
+            Ok(connection) => {
+                deadline = deadline.into_iter().chain(patience(&connection).map(|wait| Instant::now() + wait)).min();
+                found.push(connection);
+            }
+            Err(failure) => failures.push(failure),
+        }
+    }
+    (found, failures)
+}
+
 impl Failure {
     pub fn is_unreachable(&self) -> bool {
         matches!(self.error, DialError::Unreachable { .. })
+    }
+
+    pub fn is_wrong_password(&self) -> bool {
+        matches!(&self.error, DialError::Refused(error) if error.code() == SqlState::INVALID_PASSWORD)
+    }
+
+    pub fn end_of_check(found: &[Connection], failures: &[Self]) -> CheckEnd {
+        if !found.is_empty() || (!failures.is_empty() && failures.iter().all(Self::is_unreachable)) {
+            CheckEnd::Done
+        } else if failures.iter().any(Self::is_wrong_password) {
+            CheckEnd::WrongPassword
+        } else {
+            CheckEnd::Refused
+        }
     }
 
     /// Whether it is the failure of the server with this index, at this address.
@@ -112,7 +147,7 @@ impl Verdict {
                 DialError::NeedsPassword => return Self::Refused { error, have_all_answered: false },
                 DialError::Refused(error) if current_is_down => reasons.push(format!("{}: {error}", servers[index])),
                 DialError::Refused(_) => refusal = refusal.or(Some(error)),
-                DialError::Unreachable { why, shutting_down } => {
+                DialError::Unreachable { why, shutting_down, .. } => {
                     reasons.push(why);
                     is_shutting_down |= shutting_down;
                 }

@@ -172,7 +172,7 @@ async fn a_login_that_hangs_on_the_old_primary_starts_again_on_the_new_one() {
         *name.addresses.lock() = vec![new.addresses[0]];
         name.check().await;
     };
-    let both = async { tokio::join!(name.cluster.connect_patiently(&name.login), promote).0.unwrap() };
+    let both = async { tokio::join!(name.cluster.connect_patiently(&name.login, 1), promote).0.unwrap() };
     assert_eq!(timeout(Duration::from_secs(30), both).await.unwrap().peer.address, new.addresses[0]);
 }
 

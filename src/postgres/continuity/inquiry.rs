@@ -15,6 +15,8 @@ pub struct Backend {
     pub run: Arc<Run>,
     /// Before any client's settings, its transactions are `REPEATABLE READ` or `SERIALIZABLE`.
     pub default_isolation_holds_snapshot: bool,
+    /// Its server was a standby when it started. It commits nothing, unless that has been promoted since.
+    pub is_standby: bool,
 }
 
 #[derive(Clone, Debug)]

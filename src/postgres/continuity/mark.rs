@@ -20,6 +20,10 @@ impl Mark {
         pg_catalog.pg_current_wal_flush_lsn(), pg_catalog.clock_timestamp(), \
         pg_catalog.current_setting('synchronous_commit')";
 
+    /// The same for a standby, which has no WAL of its own. It shows an id only once it has been promoted.
+    pub const COLUMNS_ON_STANDBY: &str = "pg_catalog.pg_current_xact_id_if_assigned(), 0::pg_catalog.int8, \
+        0::pg_catalog.int8, pg_catalog.clock_timestamp(), pg_catalog.current_setting('synchronous_commit')";
+
     /// Reads the [`Self::COLUMNS`] of a row in the binary format.
     pub fn read(row: &mut Reader<'_>) -> Option<Self> {
         let mut next = || row.value()?.map_or(Some(None), |bytes| bytes.try_into().ok().map(Some));

@@ -6,6 +6,8 @@ use crate::postgres::wire::backend::Row;
 /// A mark runs under whichever role the client has set, so every role needs these.
 const MARK_FUNCTIONS: &str = "pg_current_xact_id_if_assigned(),pg_current_wal_insert_lsn(),\
     pg_current_wal_flush_lsn(),clock_timestamp(),current_setting(text)";
+const STANDBY_MARK_FUNCTIONS: &str = "pg_current_xact_id_if_assigned(),pg_is_in_recovery(),clock_timestamp(),\
+    current_setting(text)";
 const LOOK_UP_FUNCTIONS: &str = "pg_xact_status(xid8),pg_current_snapshot(),pg_snapshot_xmax(pg_snapshot)";
 const RECOVERED_BLOCKS: &str =
     "(SELECT prefetch + hit + skip_init + skip_new + skip_fpw + skip_rep FROM pg_stat_get_recovery_prefetch())";
@@ -18,6 +20,7 @@ pub struct Reading {
     pub backend_started: i64,
     pub has_synchronous_standbys: bool,
     pub default_isolation_holds_snapshot: bool,
+    pub is_standby: bool,
 }
 
 impl Reading {
@@ -55,6 +58,22 @@ impl Reading {
         )
     }
 
+    /// As [`Self::query`], for a standby. It has nothing to look up, and gives 0 for its timeline.
+    pub fn query_on_standby(version: u32) -> String {
+        if version < 13 {
+            return String::new();
+        }
+        let [started, now, backend_started] =
+            ["pg_postmaster_start_time()", "clock_timestamp()", "backend_start"].map(Self::time);
+        format!(
+            "SET LOCAL role = none; SELECT 0, 0, {started}, NULL, 0, false, NULL, NULL, 0, 0, {now}, 'off', false, \
+            current_setting('default_transaction_isolation') IN ('repeatable read', 'serializable'), \
+            pid, {backend_started} FROM pg_stat_get_activity(pg_backend_pid()) \
+            WHERE pg_is_in_recovery() AND has_schema_privilege('public', 'pg_catalog', 'USAGE') AND true = ALL \
+            (SELECT has_function_privilege('public', unnest('{{{STANDBY_MARK_FUNCTIONS}}}'::text[]), 'EXECUTE'))"
+        )
+    }
+
     /// SQL for a timestamp as 16 hexadecimal digits, which no setting changes.
     pub fn time(expression: &str) -> String {
         format!("encode(timestamptz_send({expression}), 'hex')")
@@ -86,6 +105,7 @@ impl Reading {
             default_isolation_holds_snapshot: row.flag()?,
             pid: row.number().filter(|own| *own == pid)?,
             backend_started: row.time()?,
+            is_standby: timeline == 0,
         })
     }
 }

@@ -17,6 +17,12 @@ pub struct Runs(Mutex<VecDeque<Arc<Run>>>);
 impl Runs {
     /// The backend of the connection that gave `reading`.
     pub fn backend(&self, reading: &Reading) -> Backend {
+        let &Reading { pid, backend_started: started, default_isolation_holds_snapshot, is_standby, .. } = reading;
+        let run = if is_standby { Arc::new(Run::new(reading.start)) } else { self.run(reading) };
+        Backend { pid, started, run, default_isolation_holds_snapshot, is_standby }
+    }
+
+    fn run(&self, reading: &Reading) -> Arc<Run> {
         let mut runs = self.0.lock();
         let known = runs.iter().find(|run| run.start().is_same_run(&reading.start)).cloned();
         let run = known.unwrap_or_else(|| {
@@ -30,7 +36,6 @@ impl Runs {
             run
         });
         run.note_login(reading);
-        let &Reading { pid, backend_started: started, default_isolation_holds_snapshot, .. } = reading;
-        Backend { pid, started, run, default_isolation_holds_snapshot }
+        run
     }
 }

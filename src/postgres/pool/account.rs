@@ -146,10 +146,11 @@ impl Account {
         is_replaced
     }
 
-    /// Other servers may have other passwords and defaults, and other ids for the same role and database.
+    /// Another server or database may have other passwords and defaults, and other ids for the same role and database.
     pub(super) fn move_to_other_servers(&self) {
         let mut state = self.state.lock();
         state.logins.expire();
+        state.revocations.forget_backends();
         (state.fingerprint, state.system) = (None, None);
     }
 }

@@ -49,7 +49,7 @@ impl Clusters {
         let before: Vec<_> = inner.configured.iter().flat_map(|pools| pools.current()).collect();
         // A pool for `auth_query` is replaced at its next use, since it takes the route of the client that logs in.
         for old in before.iter().filter(|pool| !pool.key.is_for_auth) {
-            if !Arc::ptr_eq(&inner.pool(&old.key, Some(old)).pools, &old.pools) {
+            if !inner.pool(&old.key, Some(old)).shares_connections_with(old) {
                 old.pools.evict(old);
             }
         }
@@ -62,6 +62,11 @@ impl Clusters {
             inner.retired.push(Arc::downgrade(&pools));
         }
         inner.start();
+    }
+
+    /// The pools that new clients would be given.
+    pub fn pools(&self) -> Vec<Arc<Pool>> {
+        self.0.lock().configured.iter().flat_map(|pools| pools.current()).collect()
     }
 
     pub fn set_paused(&self, paused: &Paused) {

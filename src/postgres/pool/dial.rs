@@ -60,7 +60,7 @@ impl Pool {
         let (defaults, expected) = self.account.defaults(&self.route);
         let login = self.login_under(&defaults);
         let dial = async {
-            let connection = self.pools.cluster.connect_patiently(&login).await?;
+            let connection = self.pools.cluster.connect_patiently(&login, self.id).await?;
             self.account.note_dial(&login.credential, &connection);
             let found = connection.profile.fingerprint.clone();
             if self.key.is_for_auth || expected.is_some_and(|expected| found.starts_like(&expected)) {
@@ -92,6 +92,10 @@ impl Pool {
             }
             found = profile.fingerprint;
         };
+        // The account has gone to a pool that leads elsewhere.
+        if self.pools.successor(self).is_none() {
+            return Ok(());
+        }
         // This comes first, so that no client that is told of the new defaults finds an old connection.
         if self.account.fingerprint().is_some_and(|before| !profile.fingerprint.starts_like(&before)) {
             self.pools.update(|scheduler, commands| scheduler.invalidate(self.id, Instant::now(), commands));
@@ -111,7 +115,7 @@ impl Pool {
             DialError::Unreachable { .. } => return,
             DialError::NeedsPassword => {
                 self.account.logins().asks_password = true;
-                Notice::wrong_password(&self.key.user)
+                Notice::wrong_password(self.destination.user())
             }
             DialError::Refused(error) if refuses_every_client(error) => error.clone(),
             // The client's own startup parameters may be to blame, so other clients are only checked again.

@@ -1,5 +1,6 @@
 //! A pooled server connection, and the ways in which it ends.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -132,6 +133,19 @@ impl Pooled for Lease {
     fn is_reserved(&self, checkout: &CheckoutRequest) -> bool {
         self.connection.is_reserved(checkout)
     }
+
+    #[inline]
+    fn is_retired(&self) -> bool {
+        self.socket.handle.is_retired()
+    }
+
+    fn is_owned(&self) -> bool {
+        self.connection.excludes(0)
+    }
+
+    fn server(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.socket.handle.server().started)
+    }
 }
 
 impl ServerSocket {
@@ -188,7 +202,12 @@ impl ServerSocket {
         self.slot.begin_closing();
         let cancel = Cancel::of(&reason, in_flight, self.is_standby);
         match reason {
-            CloseReason::Lost(Some(last_error)) => self.slot.hung_up(Some(&last_error)),
+            CloseReason::Lost(Some(last_error)) => {
+                if last_error.code() == SqlState::ADMIN_SHUTDOWN {
+                    self.slot.owner.cluster.note_termination(self.handle.server());
+                }
+                self.slot.hung_up(Some(&last_error));
+            }
             CloseReason::Lost(None) => {
                 self.slot.hung_up(None);
                 self.abandon(cancel, false);

@@ -48,6 +48,9 @@ impl<'a> LoginCheck<'a> {
     }
 
     pub async fn run(self) -> Admission {
+        if let Some(error) = self.pool.destination.refusal(&self.pool.key) {
+            return Err(error.into());
+        }
         if let Some(known) = self.look_up(self.max_age()) {
             return known;
         }
@@ -87,6 +90,7 @@ impl<'a> LoginCheck<'a> {
                     Err(DialError::Unreachable { .. }) => full = None,
                     Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
                         account.logins().note_full(self.offered, Instant::now());
+                        pools.make_room(&self.pool, &error);
                         full = Some(error);
                     }
                     outcome => return self.conclude(outcome),

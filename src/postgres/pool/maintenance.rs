@@ -93,7 +93,7 @@ impl Maintenance {
     fn inspect_abandoned(&mut self, now: Instant) {
         let (pools, cluster) = (&self.pools, &self.pools.cluster);
         let is_left = cluster.monitor.is_retired() && !pools.abandoned.is_any_finishing(|_| true);
-        pools.abandoned.free_ended(|server| is_left || !cluster.finder.is_in_use(server));
+        pools.abandoned.free_ended(|server| is_left || !cluster.is_in_use(server));
         // During an outage, only the probe dials.
         if cluster.monitor.is_down() {
             return;
@@ -112,7 +112,7 @@ impl Maintenance {
             && pools.has_accepted_login();
         if may_check {
             let last_use = pools.update(|scheduler, _| scheduler.last_use(None, now));
-            for (index, is_in_use) in cluster.finder.begin_checks(last_use, now) {
+            for (index, is_in_use) in cluster.begin_checks(last_use, now) {
                 self.checks.spawn(check(
                     pools.clone(),
                     self.pool_to_log_in_with(self.failed_checks[index], now),
@@ -121,7 +121,7 @@ impl Maintenance {
                 ));
             }
         }
-        pools.set_held(may_check && cluster.finder.awaits_check(now), now);
+        pools.set_held(may_check && cluster.awaits_check(now), now);
     }
 
     /// Among the pools whose login the server has accepted, and that are not paused: the one that clients used last, and another after each failure.
@@ -142,7 +142,7 @@ impl Maintenance {
 
 async fn check(pools: Arc<Pools>, pool: Option<Arc<Pool>>, index: usize, is_in_use: bool) -> (usize, CheckEnd) {
     let login = pool.as_ref().map(|pool| pool.probe_login());
-    let check = pools.cluster.finder.check(index, login.as_ref());
+    let check = pools.cluster.check(index, login.as_ref());
     (index, if let Some(pool) = pool.filter(|_| is_in_use) { pool.beyond_cap(check).await } else { check.await })
 }
 

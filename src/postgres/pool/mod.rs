@@ -4,6 +4,7 @@
 mod abandoned;
 mod account;
 mod clusters;
+mod destination;
 mod dial;
 mod lease;
 mod lease_request;
@@ -27,6 +28,7 @@ use std::time::Instant;
 
 pub use account::{Account, Admitted};
 pub use clusters::Clusters;
+pub use destination::Destination;
 pub use lease::{Lease, ServerSocket};
 pub use listener::serve_listeners;
 pub use login_check::{Admission, LoginCheck};
@@ -65,10 +67,11 @@ pub struct PoolKey {
 }
 
 /// A pool under one version of the settings. A reload replaces it with a successor, which keeps the connections and the
-/// queue if it is in the same cluster.
+/// queue if it has the same destination in the same cluster.
 pub struct Pool {
     id: PoolId,
     pub key: PoolKey,
+    pub destination: Destination,
     pub route: Route,
     pub settings: Arc<config::Postgres>,
     pub session_config: Arc<SessionConfig>,
@@ -107,8 +110,9 @@ struct PoolStatus {
 
 impl Pool {
     fn new(id: PoolId, key: PoolKey, route: Route, settings: Arc<config::Postgres>, pools: Arc<Pools>) -> Self {
+        let destination = Destination::new(&key, &route);
         let session_config = Arc::new(SessionConfig {
-            user: key.user.clone(),
+            user: destination.user().into(),
             mode: route.mode,
             query_timeout: route.query_timeout.get(),
             idle_timeout: route.idle_in_transaction_timeout.get(),
@@ -123,22 +127,38 @@ impl Pool {
             codes: Codes(settings.signals.clone()),
             lock_timeout: route.lock_timeout.get(),
             pins: PinSlots::new(size(&route, &settings), pools.pin_limit.clone()),
-            surveyor: pools.surveyor(&key.database),
+            surveyor: pools.surveyor(destination.database()),
             notifications: Arc::default(),
             sequences: Arc::default(),
             parsed: Default::default(),
         });
         let (account, pinned, look_ups, stats, idle_guards) = Default::default();
-        Self { id, key, route, settings, session_config, pools, account, pinned, look_ups, stats, idle_guards }
+        Self {
+            id,
+            key,
+            destination,
+            route,
+            settings,
+            session_config,
+            pools,
+            account,
+            pinned,
+            look_ups,
+            stats,
+            idle_guards,
+        }
     }
 
     /// Takes over the caches and counts of `old`. Call it before the pool is shared.
     fn inherit(&mut self, old: &Self) {
+        let has_stayed = self.shares_connections_with(old);
         let Some(session_config) = Arc::get_mut(&mut self.session_config) else { return };
-        self.account = old.account.clone();
+        if self.destination.has_logins_of(&old.destination) {
+            self.account = old.account.clone();
+        }
         session_config.replays = old.session_config.replays.clone();
         session_config.sequences = old.session_config.sequences.clone();
-        if Arc::ptr_eq(&self.pools, &old.pools) {
+        if has_stayed {
             self.pinned = old.pinned.clone();
             self.look_ups = old.look_ups.clone();
             self.stats = old.stats.clone();
@@ -148,6 +168,17 @@ impl Pool {
         } else {
             self.account.move_to_other_servers();
         }
+    }
+
+    /// Whether both are versions of one pool, which no reload has moved.
+    pub fn shares_connections_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pools, &other.pools) && self.id == other.id
+    }
+
+    /// How many connections it keeps open. It needs a login that the server has accepted.
+    fn minimum(&self) -> usize {
+        let is_wanted = self.route.min_connections > 0 && self.has_login();
+        if is_wanted { self.route.min_connections.min(size(&self.route, &self.settings)) } else { 0 }
     }
 
     /// Whether both pools open connections with the same settings.
@@ -264,6 +295,22 @@ impl Pool {
     /// Makes the pool log in with a credential from the settings.
     pub fn configure(&self, credential: Credential) {
         self.account.logins().accept(credential, Instant::now());
+    }
+
+    /// As [`Self::configure`], if that is a new password. The next client's login has the server check it.
+    pub fn renew(&self, credential: Credential) {
+        let mut logins = self.account.logins();
+        if credential != Credential::None && !logins.is_cached(&credential) {
+            logins.accept(credential, Instant::now());
+            logins.expire();
+            drop(logins);
+            self.pools.update(|scheduler, commands| scheduler.set_denial(self.id, None, Instant::now(), commands));
+        }
+    }
+
+    /// Whether it has a login that the server has not refused.
+    pub fn has_login(&self) -> bool {
+        self.account.logins().accepted_at().is_some()
     }
 }
 

@@ -1,6 +1,6 @@
 //! All pools of one cluster: executes their scheduler's commands, and keeps their directory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use super::maintenance::Maintenance;
 use super::metrics::PoolMetrics;
 use super::recoveries::Recoveries;
 use super::scheduler::{Command, Commands, Counts, Limits, PoolId, Refusal, Scheduler};
-use super::{Account, ClusterReport, ClusterStatus, GrantMailbox, Lease, Pool, PoolKey, cap};
+use super::{Account, ClusterReport, ClusterStatus, Destination, GrantMailbox, Lease, Pool, PoolKey, cap};
 use crate::config::{self, Route};
 use crate::health::Paused;
 use crate::postgres::cluster::{Cluster, DialError};
@@ -47,8 +47,8 @@ pub struct Pools {
 
 #[derive(Default)]
 struct Directory {
-    /// Leaves out pools that have moved to another cluster.
-    ids: HashMap<PoolKey, PoolId>,
+    /// Leaves out pools that a reload has moved.
+    ids: HashMap<(PoolKey, Destination), PoolId>,
     pools: HashMap<PoolId, Arc<Pool>>,
     last_id: PoolId,
 }
@@ -92,16 +92,25 @@ impl Pools {
 
     /// Closes the idle connections to a database that is about to be dropped or copied.
     pub fn close_connections(self: &Arc<Self>, database: &[u8]) {
-        let pools: Vec<_> =
-            self.directory.lock().pools.values().filter(|pool| *pool.key.database == *database).cloned().collect();
+        let pools: Vec<_> = self
+            .directory
+            .lock()
+            .pools
+            .values()
+            .filter(|pool| pool.destination.database() == database)
+            .cloned()
+            .collect();
         for pool in pools {
             pool.account.logins().expire();
-            self.update(|scheduler, commands| scheduler.invalidate(pool.id, Instant::now(), commands));
+            self.update(|scheduler, commands| {
+                scheduler.suspend_minimum(pool.id, Instant::now());
+                scheduler.invalidate(pool.id, Instant::now(), commands);
+            });
         }
     }
 
-    /// The pool for `key` under `settings`. If it is new in this cluster, it takes over the cached logins of its
-    /// `predecessor` in another cluster. A pool that nobody logs in to is soon removed.
+    /// The pool for `key` under `settings`. If a reload has moved it here, it takes over the cached logins of its
+    /// `predecessor`. A pool that nobody logs in to is soon removed.
     pub fn pool(
         self: &Arc<Self>,
         key: &PoolKey,
@@ -110,9 +119,8 @@ impl Pools {
         predecessor: Option<&Pool>,
     ) -> Arc<Pool> {
         let Directory { ids, pools, last_id } = &mut *self.directory.lock();
-        let id = ids.get(key).copied().unwrap_or_else(|| {
+        let id = *ids.entry((key.clone(), Destination::new(key, &route))).or_insert_with(|| {
             *last_id += 1;
-            ids.insert(key.clone(), *last_id);
             *last_id
         });
         let known = pools.get(&id);
@@ -158,17 +166,20 @@ impl Pools {
         self.directory.lock().pools.values().any(|pool| pool.account.logins().accepted_at().is_some())
     }
 
-    /// The latest version of `pool`, unless it has moved to another cluster.
+    /// The latest version of `pool`, unless a reload has moved it.
     pub(super) fn successor(&self, pool: &Pool) -> Option<Arc<Pool>> {
         let directory = self.directory.lock();
-        directory.pools.get(directory.ids.get(&pool.key).filter(|id| **id == pool.id)?).cloned()
+        directory.pools.get(directory.ids.get(&name(pool)).filter(|id| **id == pool.id)?).cloned()
     }
 
-    /// Stops dialling for a pool that has moved to another cluster, and closes its connections as they are released.
+    /// Stops dialling for a pool that a reload has moved, and closes its connections as they are released.
     pub(super) fn evict(self: &Arc<Self>, pool: &Pool) {
-        self.directory.lock().ids.remove(&pool.key);
+        self.directory.lock().ids.remove(&name(pool));
         let limits = Limits { connections: 0, ..pool.limits() };
-        self.update(|scheduler, commands| scheduler.set_limits(pool.id, limits, commands));
+        self.update(|scheduler, commands| {
+            scheduler.set_minimum(pool.id, 0);
+            scheduler.set_limits(pool.id, limits, commands);
+        });
     }
 
     /// Removes the pools that nobody uses, and says whether any pool is left.
@@ -176,8 +187,9 @@ impl Pools {
         let monitor = &self.cluster.monitor;
         let is_retired = monitor.is_retired();
         let Directory { ids, pools, .. } = &mut *self.directory.lock();
+        let current: HashSet<_> = ids.values().copied().collect();
         pools.retain(|id, pool| {
-            let is_current = ids.get(&pool.key) == Some(id);
+            let is_current = current.contains(id);
             // A client that has not yet seen a reload holds this pool's predecessor, which shares these fields.
             let is_held = Arc::strong_count(pool) > 1
                 || Arc::strong_count(&pool.pinned) > 1
@@ -186,10 +198,11 @@ impl Pools {
             let accepted_at = || pool.account.logins().accepted_at().filter(|_| !pool.key.is_for_auth);
             let has_cached_login =
                 || accepted_at().is_some_and(|at| now < at + KEEP_UNUSED || pool.availability().is_unavailable());
-            let is_kept =
-                is_held || (is_current && !is_retired && has_cached_login()) || !self.scheduler.lock().remove(*id);
+            let is_kept = is_held
+                || (is_current && !is_retired && (has_cached_login() || pool.minimum() > 0))
+                || !self.scheduler.lock().remove(*id);
             if is_current && !is_kept {
-                ids.remove(&pool.key);
+                ids.remove(&name(pool));
             }
             is_kept
         });
@@ -224,8 +237,12 @@ impl Pools {
     /// Ends the waits and the idle connections whose time is up, and publishes the metrics.
     pub(super) fn tick(self: &Arc<Self>, now: Instant) -> Counts {
         self.directory.lock().pools.values().for_each(|pool| pool.stats.flush(&self.metrics, now));
+        let minimums: Vec<_> = self.current().iter().map(|pool| (pool.id, pool.minimum())).collect();
+        let spread = self.cluster.review(now);
         self.update(|scheduler, commands| {
             let is_retired = self.cluster.monitor.is_retired();
+            minimums.into_iter().for_each(|(pool, minimum)| scheduler.set_minimum(pool, minimum));
+            scheduler.set_spread(spread);
             scheduler.tick(|lease| !is_retired && lease.socket.is_quiet(), now, commands);
             // A later cluster of the same name would have the same gauges.
             let counts = scheduler.counts();
@@ -234,6 +251,19 @@ impl Pools {
             }
             counts
         })
+    }
+
+    /// The server has no room for a client of `pool`, so a warm pool that takes up that room gives way.
+    pub(super) fn make_room(self: &Arc<Self>, pool: &Pool, error: &Notice) {
+        let is_in_the_way = |other: &Destination| match error.field(Notice::ROUTINE) {
+            b"InitializeSessionUserId" => other.user() == pool.destination.user(),
+            b"CheckMyDatabase" => other.database() == pool.destination.database(),
+            _ => true,
+        };
+        let others =
+            self.current().into_iter().filter(|other| other.id != pool.id && is_in_the_way(&other.destination));
+        let others: Vec<_> = others.map(|other| other.id).collect();
+        self.update(|scheduler, commands| scheduler.give_way(&others, Instant::now(), commands));
     }
 
     /// Keeps idle connections from clients, or gives them out again.
@@ -340,6 +370,10 @@ impl Pools {
 
     async fn dial(self: Arc<Self>, id: PoolId) {
         let Some(pool) = self.by_id(id) else { return };
+        if let Some(error) = pool.destination.refusal(&pool.key) {
+            let outcome = Err(Some(Refusal::Denied(error)));
+            return self.update(|scheduler, commands| scheduler.dialled(id, outcome, Instant::now(), commands));
+        }
         let (credential, outcome) = pool.dial().await;
         let outcome = match outcome {
             // The settings were reloaded while it waited to dial.
@@ -349,14 +383,27 @@ impl Pools {
             }
             Ok(Some((connection, defaults))) => Ok(Lease::new(connection, defaults, &pool)),
             Ok(None) | Err(DialError::Unreachable { .. }) => Err(None),
-            Err(DialError::Refused(error)) if error.code().is_class(b"53") => Err(Some(Refusal::ServerFull(error))),
+            Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
+                if self.update(|scheduler, _| scheduler.pool_counts(id)).0.waiters > 0 {
+                    self.make_room(&pool, &error);
+                }
+                Err(Some(Refusal::ServerFull(error)))
+            }
             Err(DialError::Refused(error)) => Err(pool.refused(&credential, error).map(Refusal::Denied)),
             Err(DialError::NeedsPassword) => {
-                Err(pool.refused(&credential, Notice::wrong_password(&pool.key.user)).map(Refusal::Denied))
+                Err(pool.refused(&credential, Notice::wrong_password(pool.destination.user())).map(Refusal::Denied))
             }
         };
         self.sync_availability();
         self.enforce_revocation(id, &pool.account);
-        self.update(|scheduler, commands| scheduler.dialled(id, outcome, Instant::now(), commands));
+        let spread = self.cluster.review(Instant::now());
+        self.update(|scheduler, commands| {
+            scheduler.set_spread(spread);
+            scheduler.dialled(id, outcome, Instant::now(), commands);
+        });
     }
+}
+
+fn name(pool: &Pool) -> (PoolKey, Destination) {
+    (pool.key.clone(), pool.destination.clone())
 }

@@ -92,6 +92,11 @@ impl Revocations {
         self.backends.push(backend);
     }
 
+    /// The pool has moved, so a login would not find its backends although they run.
+    pub fn forget_backends(&mut self) {
+        self.backends.clear();
+    }
+
     /// A backend ends for a reason of riprap's own, or by a timeout.
     pub fn closed(&mut self, backend: &Backend, now: Instant) {
         if self.remove(backend) {

@@ -213,6 +213,13 @@ impl Session {
         self.end(Some(process_ids::termination().into()), now);
     }
 
+    /// Ends a session whose state is in a database, or belongs to a role, that its route no longer leads to.
+    pub fn end_for_new_route(&mut self, now: Instant) {
+        let detail =
+            "A reload has changed the database or the role on the server, and the session's state cannot follow.";
+        self.end(Some(process_ids::termination().with(Notice::DETAIL, detail).into()), now);
+    }
+
     /// Whether the message that waits for a connection cancels or terminates a backend.
     #[inline]
     pub fn waits_to_signal(&self) -> bool {

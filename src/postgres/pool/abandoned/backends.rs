@@ -140,9 +140,14 @@ impl<T> AbandonedBackends<T> {
         due.map(|backend| backend.pool).filter(|pool| self.inspecting.insert(*pool)).collect()
     }
 
+    pub fn shares(&self, pool: PoolId) -> impl Iterator<Item = &T> {
+        self.backends.values().filter(move |backend| backend.pool == pool).map(|backend| &backend.share)
+    }
+
     /// It is about the backends that were abandoned before `began`. A later one may be on a later server.
-    pub fn inquiry(&self, pool: PoolId, began: Instant, now: Instant) -> Inquiry {
+    pub fn inquiry(&self, pool: PoolId, is_on_server: impl Fn(&T) -> bool, began: Instant, now: Instant) -> Inquiry {
         let asked = self.backends.iter().filter(|(_, it)| it.pool == pool && it.since <= began && !it.has_ended);
+        let asked = asked.filter(|(_, it)| is_on_server(&it.share));
         let (ids, backends): (Vec<_>, Vec<_>) =
             asked.take(MAX_ASKED).map(|(id, it)| (*id, it.process.map(|process| (process, it.signal(now))))).unzip();
         Inquiry { ids, backends: backends.into_iter().flatten().collect() }

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Pool;
 use super::lease::Slot;
 use super::scheduler::PoolId;
-use crate::postgres::cluster::{Activity, Connection, DialError, Identity, Peer, Process};
+use crate::postgres::cluster::{Activity, Connection, DialError, Identity, Peer, Process, Wanted};
 use crate::postgres::wire::backend::CancelKey;
 
 /// A backend that has been signalled is asked about again on the same connection, after these pauses.
@@ -76,35 +76,41 @@ impl Abandoned {
         self.0.lock().begin_inspections(is_paused, now)
     }
 
-    /// Asks the server about a pool's backends, on a short-lived connection beyond the cap.
+    /// Asks each server about a pool's backends there, on a short-lived connection beyond the cap.
     pub async fn inspect(&self, pool: Arc<Pool>) {
-        let began = Instant::now();
-        let inspect = async {
-            match pool.pools.cluster.connect_despite_pause(&pool.probe_login()).await {
-                Ok(mut connection) => {
-                    let _ = timeout(ANSWER_TIMEOUT, self.ask(&pool, &mut connection)).await;
-                    connection.close().await;
-                }
-                Err(DialError::Unreachable { .. }) => {}
-                Err(DialError::Refused(error)) if error.code().is_class(b"53") => {}
-                // The pool cannot replace them while its login is refused, so their sockets are evidence enough.
-                Err(DialError::Refused(_) | DialError::NeedsPassword) => {
-                    let mut backends = self.0.lock();
-                    let inquiry = backends.inquiry(pool.id, began, began);
-                    backends.answered(&inquiry, &Activity::default(), Instant::now());
-                }
+        let (began, mut servers) = (Instant::now(), Vec::<Identity>::new());
+        for Share { backend, .. } in self.0.lock().shares(pool.id) {
+            if !servers.iter().any(|known| known.is_same_server(&backend.server)) {
+                servers.push(backend.server.clone());
             }
-        };
-        pool.beyond_cap(inspect).await;
+        }
+        pool.beyond_cap(join_all(servers.iter().map(|server| self.inspect_at(server, &pool, began)))).await;
         self.0.lock().end_inspection(pool.id, began, Instant::now());
+    }
+
+    async fn inspect_at(&self, server: &Identity, pool: &Pool, began: Instant) {
+        match pool.pools.cluster.connect_despite_pause(&pool.probe_login(), Wanted::Server(server)).await {
+            Ok(mut connection) => {
+                let _ = timeout(ANSWER_TIMEOUT, self.ask(pool, &mut connection)).await;
+                connection.close().await;
+            }
+            Err(DialError::Unreachable { .. }) => {}
+            Err(DialError::Refused(error)) if error.code().is_class(b"53") => {}
+            // The pool cannot replace them while its login is refused, so their sockets are evidence enough.
+            Err(DialError::Refused(_) | DialError::NeedsPassword) => {
+                let mut backends = self.0.lock();
+                let inquiry = backends.inquiry(pool.id, |it| it.backend.server.is_same_server(server), began, began);
+                backends.answered(&inquiry, &Activity::default(), Instant::now());
+            }
+        }
     }
 
     async fn ask(&self, pool: &Pool, connection: &mut Connection) -> Result<(), DialError> {
         let (cluster, mut follow_ups, began) = (&pool.pools.cluster, FOLLOW_UPS.into_iter(), Instant::now());
-        // What is left after this is on the server that answers, as long as that is the one in use.
-        self.free_ended(|server| !cluster.finder.is_in_use(server));
-        while cluster.finder.is_in_use(&connection.identity) {
-            let inquiry = self.0.lock().inquiry(pool.id, began, Instant::now());
+        self.free_ended(|server| !cluster.is_in_use(server));
+        while cluster.is_in_use(&connection.identity) {
+            let is_here = |share: &Share| share.backend.server.is_same_server(&connection.identity);
+            let inquiry = self.0.lock().inquiry(pool.id, is_here, began, Instant::now());
             if inquiry.is_empty() {
                 break;
             }

@@ -227,7 +227,7 @@ impl World {
     }
 
     fn inspect(&mut self, pool: PoolId) {
-        let inquiry = self.abandoned.inquiry(pool, self.now, self.now);
+        let inquiry = self.abandoned.inquiry(pool, |_| true, self.now, self.now);
         let mut running = Vec::new();
         for (Process { pid, .. }, signal) in inquiry.backends.iter().copied() {
             let Some(backend) = self.backends.iter_mut().find(|it| it.pid == pid) else { continue };

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::link::Link;
 use super::{CurrentPool, Ticks};
-use crate::postgres::cluster::{Connection, DialError};
+use crate::postgres::cluster::{Connection, DialError, Wanted};
 use crate::postgres::notifications::Feed;
 use crate::postgres::pool::lease_request::LeaseRequest;
 use crate::postgres::pool::scheduler::FULL_SERVER_BACKOFF;
@@ -130,5 +130,5 @@ fn may_be_deadlocked(pool: &Pool) -> bool {
 }
 
 async fn dial(pool: Arc<Pool>) -> Result<Connection, DialError> {
-    pool.pools.cluster.connect_despite_pause(&pool.login()).await
+    pool.pools.cluster.connect_despite_pause(&pool.login(), Wanted::Any).await
 }

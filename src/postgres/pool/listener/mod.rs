@@ -139,7 +139,7 @@ impl CurrentPool {
 impl Unfit {
     fn why(&self) -> &'static str {
         match self {
-            Self::Moved => "a reload has moved the pool to other servers",
+            Self::Moved => "a reload has moved the pool to another database or other servers",
             Self::TooSmall => "a reload has left the pool no connection to spare for listening",
         }
     }

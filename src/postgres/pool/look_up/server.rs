@@ -26,7 +26,7 @@ pub(super) enum Failure {
 
 impl Server {
     pub async fn dial(pool: Arc<Pool>) -> Result<Self, Failure> {
-        let connection = match pool.pools.cluster.connect(&pool.login()).await {
+        let connection = match pool.pools.cluster.connect_to_primary(&pool.login()).await {
             Ok(connection) => connection,
             Err(DialError::Unreachable { .. }) => return Err(Failure::Passing),
             Err(DialError::Refused(error)) if error.code().is_class(b"53") => return Err(Failure::Passing),

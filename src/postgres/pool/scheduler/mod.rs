@@ -8,6 +8,7 @@ mod pool_state;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod warm;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -45,6 +46,8 @@ pub struct Scheduler<C, W> {
     closing: usize,
     /// Idle connections may lead to a former primary, and are not given out.
     is_held: bool,
+    /// How many servers each pool spreads its clients over.
+    spread: usize,
     availability: Availability,
     /// Connections opened before this may lead to a server that is gone.
     stale_before: Option<Instant>,
@@ -65,6 +68,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
             hung,
             closing,
             is_held,
+            spread: 1,
             availability,
             stale_before,
         }
@@ -97,8 +101,14 @@ impl<C: Pooled, W> Scheduler<C, W> {
             commands.push(Command::Refuse(waiter(), Refusal::Denied(revocation.error())));
             return None;
         }
-        while !(state.is_paused || self.is_held)
-            && let Some(connection) = state.take_idle(&checkout)
+        // A pool gets a connection to each server first, or a lone client would use only one.
+        let must_grow = self.spread > 1
+            && state.total < self.spread.min(state.limits.connections)
+            && state.refused.is_none()
+            && self.total < self.max_total
+            && !self.availability.breaker.is_down();
+        while !(state.is_paused || self.is_held || must_grow)
+            && let Some(connection) = state.take_idle(&checkout, self.spread > 1)
         {
             if state.is_reusable(&connection, Some(&checkout), self.stale_before, now) {
                 return Some(connection);
@@ -168,7 +178,10 @@ impl<C: Pooled, W> Scheduler<C, W> {
                 state.refused = None;
                 // A new connection serves one client even if it has expired, or a short lifetime could starve the pool.
                 let opened = Some(connection.opened());
-                let is_usable = opened >= self.stale_before.max(state.invalid_before) && !state.is_over_cap();
+                let is_usable = opened >= self.stale_before.max(state.invalid_before)
+                    && !state.is_over_cap()
+                    && !connection.is_retired();
+                state.last_server = connection.server();
                 match state.waiters.iter().position(|(_, checkout)| opened >= checkout.opened_after) {
                     Some(index) if is_usable && !state.is_paused => {
                         if let Some((waiter, _)) = state.waiters.remove(index) {
@@ -263,6 +276,10 @@ impl<C: Pooled, W> Scheduler<C, W> {
             state.is_hung = is_hung;
             self.hung = if is_hung { self.hung + state.dialling } else { self.hung - state.dialling };
         }
+    }
+
+    pub fn set_spread(&mut self, servers: usize) {
+        self.spread = servers;
     }
 
     /// While they are held, clients wait instead of taking idle connections.
@@ -372,8 +389,9 @@ impl<C: Pooled, W> Scheduler<C, W> {
     pub fn tick(&mut self, is_quiet: impl Fn(&C) -> bool, now: Instant, commands: &mut Commands<C, W>) {
         for (pool, state) in &mut self.pools {
             let is_done = |state: &PoolState<C, W>, connection: &C, since: Instant| {
-                let is_stale =
-                    !state.is_denied() && connection.idle_timeout().is_some_and(|timeout| since + timeout <= now);
+                let is_stale = !state.is_denied()
+                    && state.open() > state.minimum
+                    && connection.idle_timeout().is_some_and(|timeout| since + timeout <= now);
                 is_stale || !is_quiet(connection) || !state.is_reusable(connection, None, self.stale_before, now)
             };
             state.close_idle_if(is_done, &mut self.closing, commands);
@@ -391,6 +409,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
             self.recent_dials = 0;
         }
         self.start_dials(now, commands);
+        self.warm_up(now, commands);
     }
 
     pub fn counts(&self) -> Counts {
@@ -425,6 +444,8 @@ impl<C: Pooled, W> Scheduler<C, W> {
         };
         match pool {
             Some(pool) => self.pools.get(&pool).and_then(last_use),
+            // A warm pool's next client must not have to wait for a check.
+            None if self.pools.values().any(|state| state.minimum > 0) => Some(now),
             None => self.pools.values().filter_map(last_use).max(),
         }
     }
@@ -461,12 +482,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
             let wanted: usize = self.needs_dial.iter().map(wanted).sum();
             let Some(pool) = self.next_to_dial(now) else { return };
             if self.shared_total() < self.max_total {
-                let Some(state) = self.pools.get_mut(&pool) else { return };
-                (state.total, state.dialling) = (state.total + 1, state.dialling + 1);
-                self.total += 1;
-                (self.recent_dials, self.last_dial) = (self.recent_dials + 1, Some(now));
-                self.hung += usize::from(state.is_hung);
-                commands.push(Command::Dial(pool));
+                self.dial(pool, now, commands);
                 self.yielded_to = None;
                 continue;
             }
@@ -484,6 +500,15 @@ impl<C: Pooled, W> Scheduler<C, W> {
                 state.close(connection, &mut self.closing, commands);
             }
         }
+    }
+
+    fn dial(&mut self, pool: PoolId, now: Instant, commands: &mut Commands<C, W>) {
+        let Some(state) = self.pools.get_mut(&pool) else { return };
+        (state.total, state.dialling) = (state.total + 1, state.dialling + 1);
+        self.total += 1;
+        (self.recent_dials, self.last_dial) = (self.recent_dials + 1, Some(now));
+        self.hung += usize::from(state.is_hung);
+        commands.push(Command::Dial(pool));
     }
 
     /// Among the pools that need a dial, the one with the fewest connections, and then with the oldest waiter.

@@ -35,6 +35,18 @@ pub trait Pooled {
     fn is_reserved(&self, _checkout: &CheckoutRequest) -> bool {
         false
     }
+    /// Whether its server may serve no further transaction of this pool.
+    fn is_retired(&self) -> bool {
+        false
+    }
+    /// Whether its process id stands for a client.
+    fn is_owned(&self) -> bool {
+        false
+    }
+    /// Tells the servers of one pool apart.
+    fn server(&self) -> u64 {
+        0
+    }
 }
 
 pub enum Command<C, W> {
@@ -85,6 +97,11 @@ pub(super) struct PoolState<C, W> {
     /// What the availability says of its database.
     pub is_paused: bool,
     pub limits: Limits,
+    /// How many connections it keeps open while no client needs them.
+    pub minimum: usize,
+    pub suspended_at: Option<Instant>,
+    /// The server of the connection that was given out last.
+    pub last_server: u64,
     /// Each with the time at which it became idle, oldest first.
     pub idle: VecDeque<(C, Instant)>,
     pub waiters: VecDeque<(W, CheckoutRequest)>,
@@ -110,6 +127,9 @@ impl<C: Pooled, W> PoolState<C, W> {
             database: Box::default(),
             is_paused: false,
             limits,
+            minimum: 0,
+            suspended_at: None,
+            last_server: 0,
             idle,
             waiters,
             total: 0,
@@ -157,23 +177,34 @@ impl<C: Pooled, W> PoolState<C, W> {
         }
     }
 
-    /// Takes the idle connection that fits best. Among equals, it takes the one released last.
+    /// Takes the idle connection that fits best. Among equals, it takes the one released last. If the pool
+    /// `spreads`, the servers take turns, except that a client gets the connection that is kept for it.
     #[inline]
-    pub fn take_idle(&mut self, checkout: &CheckoutRequest) -> Option<C> {
-        let mut best: Option<(u8, usize)> = None;
+    pub fn take_idle(&mut self, checkout: &CheckoutRequest, spreads: bool) -> Option<C> {
+        let mut best: Option<((u64, u8), usize)> = None;
         for (index, (connection, _)) in self.idle.iter().enumerate().rev().take(CANDIDATES) {
             if connection.is_reserved(checkout) && self.total < self.limits.connections && self.refused.is_none() {
                 continue;
             }
             let fit = connection.fit(checkout);
-            if best.is_none_or(|best| fit > best.0) {
-                best = Some((fit, index));
+            if fit == ServerConnection::PERFECT_FIT && !spreads {
+                return self.idle.remove(index).map(|idle| idle.0);
             }
-            if fit == ServerConnection::PERFECT_FIT {
-                break;
+            let turn = match fit {
+                _ if !spreads => 0,
+                0 => 0,
+                ServerConnection::PERFECT_FIT if connection.is_owned() => u64::MAX,
+                _ => self.last_server.wrapping_sub(connection.server()),
+            };
+            if best.is_none_or(|best| (turn, fit) > best.0) {
+                best = Some(((turn, fit), index));
             }
         }
-        self.idle.remove(best?.1).map(|idle| idle.0)
+        let (connection, _) = self.idle.remove(best?.1)?;
+        if spreads {
+            self.last_server = connection.server();
+        }
+        Some(connection)
     }
 
     /// Whether the first waiter has used half of its time.
@@ -186,6 +217,7 @@ impl<C: Pooled, W> PoolState<C, W> {
     pub fn grant_reserved(&mut self, now: Instant, commands: &mut Commands<C, W>) {
         while let Some(((_, checkout), (connection, _))) = self.waiters.front().zip(self.idle.back())
             && Some(connection.opened()) >= checkout.opened_after
+            && !connection.is_retired()
             && (self.dialling == 0 || checkout.since + RESERVATION_WAIT <= now)
             && let Some(((waiter, _), (connection, _))) = self.waiters.pop_front().zip(self.idle.pop_back())
         {
@@ -204,6 +236,7 @@ impl<C: Pooled, W> PoolState<C, W> {
     ) -> bool {
         let oldest = stale_before.max(self.invalid_before).max(checkout.and_then(|checkout| checkout.opened_after));
         Some(connection.opened()) >= oldest
+            && !connection.is_retired()
             && (connection.expires().is_none_or(|expires| now < expires) || self.is_denied())
     }
 

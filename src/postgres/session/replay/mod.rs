@@ -191,7 +191,14 @@ impl LostTransaction {
     }
 
     fn look_up(&self, state: &SessionState) -> Next {
-        Next::LookUp(Box::new(self.inquiry(state)))
+        match self.commit {
+            _ if !self.attempt.backend.is_standby => Next::LookUp(Box::new(self.inquiry(state))),
+            // The standby has been promoted, and the mark lacks what a look-up needs.
+            Commit::Marked { .. } => Next::GiveUp(Hindrance::Unsupported),
+            // A standby does not tell whether this transaction crashed it, so it gets one more server at most.
+            _ if self.attempt.died_working && self.losses > 0 => Next::GiveUp(Hindrance::Crashes),
+            _ => self.hindrance.map_or(Next::Acquire(self.lost_at), Next::GiveUp),
+        }
     }
 
     pub fn looked_up(&mut self, finding: Finding) -> Next {
@@ -225,6 +232,11 @@ impl LostTransaction {
     pub fn start(&mut self, backend: Option<&Backend>, client: &mut Client) -> bool {
         let is_asked = |found: &NotCommitted| backend.is_some_and(|backend| Arc::ptr_eq(&backend.run, &found.run));
         let has_crashed = self.finding.as_ref().is_some_and(|found| found.may_have_lost_wal);
+        let before = &self.attempt.backend;
+        let was_terminated =
+            before.is_standby && self.attempt.was_stopped && backend.is_some_and(|it| it.run.is(&before.run));
+        // Nothing that runs on a standby can commit, and nothing that ran only on standbys has.
+        let needs_no_finding = backend.is_some_and(|it| it.is_standby) || (before.is_standby && self.finding.is_none());
         self.decision = match (self.commit, self.review(&client.state)) {
             (_, Err(hindrance)) => Some(Next::GiveUp(hindrance)),
             (Commit::Unwritten { .. }, Ok(review)) if review.is_external() => {
@@ -241,7 +253,10 @@ impl LostTransaction {
                 Some(Next::GiveUp(Hindrance::CommitsGone))
             }
             _ if backend.is_none() => Some(Next::GiveUp(Hindrance::Unsupported)),
-            _ if !self.finding.as_ref().is_some_and(is_asked) => Some(self.retry(&Cause::Disconnected, &client.state)),
+            _ if was_terminated => Some(Next::GiveUp(Hindrance::Terminated)),
+            _ if !needs_no_finding && !self.finding.as_ref().is_some_and(is_asked) => {
+                Some(self.retry(&Cause::Disconnected, &client.state))
+            }
             _ => self.objection(&client.state).map(Next::GiveUp),
         };
         let Some(record) = self.record.as_ref().filter(|_| self.decision.is_none()) else { return false };

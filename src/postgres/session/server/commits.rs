@@ -160,7 +160,7 @@ impl Committer<'_> {
     fn ask(&mut self, position: u64) {
         let question = self.server.marks.ask(position, self.dirty.readable_settings(&self.client.state));
         self.pipeline.last_request().holds_replies = true;
-        let sql = question.sql();
+        let sql = question.sql(self.server.backend.as_ref().is_some_and(|backend| backend.is_standby));
         self.statements.run_own(self.pipeline, &sql, Purpose::Mark(Box::new(question)), self.dirty.ran_unreadable());
     }
 }

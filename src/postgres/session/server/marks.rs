@@ -53,17 +53,22 @@ pub struct Question {
 }
 
 impl Question {
-    pub fn sql(&self) -> Cow<'static, str> {
+    pub fn sql(&self, is_on_standby: bool) -> Cow<'static, str> {
         static PLAIN: LazyLock<String> = LazyLock::new(|| format!("SELECT {}", Mark::COLUMNS));
-        if !self.assigns_id && self.names.is_empty() {
+        if !self.assigns_id && self.names.is_empty() && !is_on_standby {
             return PLAIN.as_str().into();
         }
-        let id = if self.assigns_id { ", pg_catalog.pg_current_xact_id()" } else { "" };
+        let columns = if is_on_standby { Mark::COLUMNS_ON_STANDBY } else { Mark::COLUMNS };
+        let id = match (self.assigns_id, is_on_standby) {
+            (false, _) => "",
+            (true, false) => ", pg_catalog.pg_current_xact_id()",
+            (true, true) => ", CASE WHEN NOT pg_catalog.pg_is_in_recovery() THEN pg_catalog.pg_current_xact_id() END",
+        };
         let value = |name: &[u8]| {
             let value = format!("pg_catalog.current_setting({}, true)", literal(name));
             format!(", pg_catalog.convert_to({value}, pg_catalog.getdatabaseencoding())")
         };
-        format!("{}{id}{}", *PLAIN, self.names.iter().map(|name| value(name)).collect::<String>()).into()
+        format!("SELECT {columns}{id}{}", self.names.iter().map(|name| value(name)).collect::<String>()).into()
     }
 }
 
@@ -133,8 +138,10 @@ impl Marks {
     pub fn answered(&mut self, question: &Question, body: &[u8]) -> Option<Mark> {
         let mut row = Reader(body.get(2..)?);
         let mut mark = Mark::read(&mut row)?;
-        if question.assigns_id {
-            let id = u64::from_be_bytes(row.value()??.try_into().ok()?);
+        if question.assigns_id
+            && let Some(id) = row.value()?
+        {
+            let id = u64::from_be_bytes(id.try_into().ok()?);
             self.traits.only_notified |= mark.xid.replace(id).is_none();
         }
         let values = question.names.iter().map(|name| Some((name.clone(), row.value()?.map(Box::from))));

@@ -8,6 +8,7 @@ pub mod config;
 pub mod console;
 pub mod forward;
 pub mod health;
+pub mod import;
 pub mod net;
 pub mod postgres;
 pub mod recovery;

@@ -4,6 +4,7 @@ mod admin;
 mod check;
 mod dlq;
 mod failure;
+mod import;
 mod logs;
 mod recover;
 mod run;
@@ -27,6 +28,8 @@ enum Command {
     Run(run::Args),
     /// Validate the settings, print each with its source, and advise
     Check(check::Args),
+    /// Print the settings that take the place of a PgBouncer set-up
+    Import(import::Args),
     /// Run one sweep for stuck jobs now
     Recover(recover::Args),
     #[command(flatten)]
@@ -44,6 +47,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
+        Command::Import(args) => import::import(&args),
         Command::Recover(args) => recover::recover(&args),
         Command::Admin(action) => block_on(1, admin::act(&action)),
         Command::Top(target) => block_on(1, top::top(&target)),

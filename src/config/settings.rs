@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
+use std::path::Path;
 
-use super::read::Section;
+use super::read::{self, Section};
 use super::values::overlap;
 use super::{Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime, Secret};
 
@@ -29,6 +30,12 @@ impl Settings {
     /// A blank token, as an unset variable in a template gives, is none.
     pub fn admin_token(&self) -> Option<Secret> {
         self.admin.as_ref()?.token.clone().filter(|token| !token.expose().trim().is_empty())
+    }
+
+    /// From `text` alone, as if it were the file at `path`.
+    pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
+        let (settings, effective) = Section::read_root(&read::parse(path, text)?, Self::read)?;
+        Ok(Self { effective, ..settings })
     }
 
     fn read(root: &mut Section) -> Self {

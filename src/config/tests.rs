@@ -160,6 +160,11 @@ fn nonsense_is_refused() {
     const CLAIM: &str = "claim = '$1 FOR UPDATE'";
     for (file, expected) in [
         ("postgres = 'db:5432'", "it is a section"),
+        ("postgres.min_connections = 21", "above max_connections (20)"),
+        ("postgres.routes = [{ server_user = 'a' }]", "never check the client's own password"),
+        ("postgres.routes = [{ server_password = 'a' }]", "server_password needs its user"),
+        ("postgres.routes = [{ parameters = { User = 'a' } }]", "name a setting of Postgres"),
+        ("postgres.routes = [{ auth_query = 'SELECT 1' }]", "write $1"),
         ("postgress.mode = 'auto'", "did you mean postgres?"),
         ("postgres.pool_size = 5", "the keys here are listen, servers"),
         ("postgres.listen = ':6432'", "an IP address and a port"),

@@ -13,6 +13,7 @@ mod drivers;
 mod evidence;
 mod gateway;
 mod harness;
+mod import;
 mod limits;
 mod listening;
 mod notifications;

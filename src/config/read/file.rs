@@ -12,11 +12,15 @@ use super::{Error, Node, Source, Value};
 
 pub fn read(path: &Path) -> Result<Table, Error> {
     let text = fs::read_to_string(path).map_err(|cause| Error::Unreadable { path: path.to_owned(), cause })?;
+    parse(path, &text)
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Table, Error> {
     let file = File { path: path.into(), line_ends: memchr::memchr_iter(b'\n', text.as_bytes()).collect() };
     // The parser's own rendering quotes the line, which may hold a secret.
-    let document = DeTable::parse(&text).map_err(|error| {
+    let document = DeTable::parse(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
-        let message = pasted_character(&text, offset).unwrap_or(error.message()).to_owned();
+        let message = pasted_character(text, offset).unwrap_or(error.message()).to_owned();
         Error::Syntax { place: file.place(offset), message }
     })?;
     Ok(file.table(document.get_ref()))

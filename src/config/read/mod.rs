@@ -9,6 +9,7 @@ mod setting;
 mod tree;
 
 pub use error::{Error, Problem};
+pub(super) use file::parse;
 pub use inputs::{Flag, Inputs};
 pub use section::{Effective, Section};
 pub(super) use setting::choice;

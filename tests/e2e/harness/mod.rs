@@ -10,6 +10,7 @@
 //! ```
 
 pub mod amqp;
+mod balancer;
 mod certificate;
 mod database;
 pub mod frontend;
@@ -28,6 +29,7 @@ mod wait;
 mod wire;
 pub mod writers;
 
+pub use balancer::Balancer;
 pub use certificate::Certificate;
 pub use database::Database;
 pub use load::{Load, Progress};

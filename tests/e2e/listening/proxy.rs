@@ -1,14 +1,8 @@
 //! The PROXY protocol. Addresses in 192.0.2.0/24 are only ever written in headers: nothing is sent to them.
 
-use std::net::SocketAddr;
-use std::process::Command;
-
-use nix::sys::signal::Signal;
-use tokio::net::TcpStream;
-
 use super::{assert_says, libpq, outcome};
 use crate::harness::amqp::{self, Broker};
-use crate::harness::{Certificate, Database, Folder, Port, Process, Riprap, Tls, Wire, run, wait_until};
+use crate::harness::{Balancer, Certificate, Database, Folder, Riprap, Tls, Wire, run};
 
 const LISTED: &str = "proxy_protocol_from = ['127.0.0.1/32']\n";
 const NAMED: &str = "application_name_add_host = true\n";
@@ -20,32 +14,6 @@ fn binary(command: u8, family: u8, body: &[u8]) -> Vec<u8> {
 
 fn address_of(client: &Wire) -> String {
     client.greeting.parameter("application_name").unwrap()
-}
-
-/// HAProxy, with a port for each set of `server` options.
-struct Balancer {
-    ports: Vec<Port>,
-    _process: Process,
-    _folder: Folder,
-}
-
-impl Balancer {
-    async fn start(servers: &[(SocketAddr, &str)]) -> Self {
-        let (folder, ports) = (Folder::new(), Vec::from_iter(servers.iter().map(|_| Port::reserve())));
-        let mut settings =
-            "global\n maxconn 50\ndefaults\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n".to_owned();
-        for (port, (server, options)) in ports.iter().zip(servers) {
-            settings +=
-                &format!("listen p{}\n bind {}\n server s {server} {options}\n", port.address().port(), port.address());
-        }
-        let mut command = Command::new(std::env::var_os("HAPROXY").unwrap_or("/usr/sbin/haproxy".into()));
-        command.args(["-db", "-f"]).arg(folder.write("haproxy.cfg", settings));
-        let process = Process::spawn(&mut command, &folder.path().join("log"), Signal::SIGKILL);
-        for port in &ports {
-            wait_until("HAProxy to listen", async || TcpStream::connect(port.address()).await.is_ok()).await;
-        }
-        Self { ports, _process: process, _folder: folder }
-    }
 }
 
 #[tokio::test]

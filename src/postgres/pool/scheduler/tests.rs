@@ -246,6 +246,35 @@ impl World {
     }
 }
 
+#[test]
+fn a_minimum_is_kept_within_the_caps_and_yields_to_every_waiter() {
+    for seed in 0..100 {
+        let mut world = World::with_caps(vec![4, 4], 4, Rng::with_seed(seed));
+        let settle = |world: &mut World| {
+            for _ in 0..40 {
+                world.tick(Duration::from_millis(50));
+                world.end_dial(Ok(Duration::from_secs(100)));
+                world.end_close();
+            }
+        };
+        world.scheduler.set_minimum(0, 3);
+        settle(&mut world);
+        assert_eq!(world.alive, [3, 0]);
+
+        (0..4).for_each(|_| world.acquire(1, false));
+        settle(&mut world);
+        assert_eq!((&world.alive[..], world.held.len()), (&[0, 4][..], 4));
+
+        (0..4).for_each(|_| world.release());
+        // Past the idle timeout, and then past the lifetime.
+        for _ in 0..3 {
+            world.tick(Duration::from_secs(60));
+            settle(&mut world);
+            assert_eq!(world.alive, [3, 0]);
+        }
+    }
+}
+
 fn take_random<T>(from: &mut Vec<T>, rng: &mut Rng) -> Option<T> {
     (!from.is_empty()).then(|| from.swap_remove(rng.usize(..from.len())))
 }

@@ -166,7 +166,7 @@ fn nonsense_is_refused() {
         ("postgres.routes = [{ parameters = { User = 'a' } }]", "name a setting of Postgres"),
         ("postgres.routes = [{ auth_query = 'SELECT 1' }]", "write $1"),
         ("postgress.mode = 'auto'", "did you mean postgres?"),
-        ("postgres.pool_size = 5", "the keys here are listen, servers"),
+        ("postgres.pool_size = 5", "the keys here are listen, socket_mode"),
         ("postgres.listen = ':6432'", "an IP address and a port"),
         ("postgres.listen = []", "list from 1 to 32"),
         ("postgres.listen = ['127.0.0.1:1', 'run']", "item 2: write an IP address"),

@@ -115,3 +115,20 @@ async fn a_session_does_not_delay_a_shutdown() {
     console.until_closed().await.assert_fatal("57P01");
     fixture.riprap.exits_cleanly().await;
 }
+
+#[tokio::test]
+async fn another_host_is_not_asked_for_the_token_in_clear_text_and_hba_rules_apply() {
+    let db = Database::shared().await;
+    let start = async |auth: &str| {
+        Riprap::start(&db, &with_token(&format!("proxy_protocol_from = ['127.0.0.1']\n[postgres.auth]\n{auth}"))).await
+    };
+    let from = |riprap: &Riprap, host: &str| login(riprap).behind(format!("PROXY TCP4 {host} 192.0.2.9 1 2\r\n"));
+    let riprap = start("").await;
+    let refusal = from(&riprap, "192.0.2.1").refusal().await;
+    assert_eq!(refusal.assert_fatal("28000").tags(), "E");
+
+    let riprap =
+        start("allow_cleartext = true\nhba = ['host pgbouncer all 192.0.2.2/32 reject', 'host all all all md5']").await;
+    assert_is_console(from(&riprap, "192.0.2.1")).await;
+    from(&riprap, "192.0.2.2").refusal().await.assert_fatal("28000");
+}

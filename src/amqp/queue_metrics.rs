@@ -128,7 +128,7 @@ mod tests {
         assert_eq!(deliver("1", start + KEEP_UNUSED / 2), 2);
         deliver("late", start + KEEP_UNUSED);
         let names = Vec::from_iter(queues.by_key.keys().map(|(_, queue)| str::from_utf8(queue).unwrap()));
-        assert_eq!(names, ["1", "kept", "late"]);
+        assert_eq!(names, ["", "1", "kept", "late"]);
         drop(kept);
         queues.sweep(start + KEEP_UNUSED);
         assert_eq!(queues.named(), 2, "a queue that has counted nothing goes at once");

@@ -32,6 +32,7 @@ fn as_pgbouncer(settings: &Postgres) -> Vec<(&'static str, String)> {
         ("max_db_connections", "0".into()),
         ("max_prepared_statements", settings.max_prepared_statements.to_string()),
         ("max_user_connections", "0".into()),
+        ("min_pool_size", settings.base.min_connections.to_string()),
         ("pool_mode", pool_mode(&settings.base).into()),
         ("query_timeout", seconds(settings.base.query_timeout)),
         ("query_wait_timeout", seconds(settings.base.connect_timeout)),

@@ -146,7 +146,7 @@ fn server(pool: &PoolReport, server: &ServerReport, client: Option<Client<'_>>) 
     let last_request = idle_since.map(|since| since.elapsed()).or(client.map(|(client, _)| in_state(client)));
     row![
         "S",
-        &*pool.user,
+        pool.route.server_user.as_deref().unwrap_or(&pool.user),
         &*pool.database,
         "none",
         if idle_since.is_some() { "idle" } else { "active" },

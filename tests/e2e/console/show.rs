@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 
 use super::{Fixture, TOKEN, columns, named, show};
 use crate::harness::frontend::{bind, execute, parse, sync};
-use crate::harness::{Folder, Login, Port, Process, wait_until};
+use crate::harness::{Database, Folder, Login, Port, Process, wait_until};
 
 #[tokio::test]
 async fn every_column_of_a_real_pgbouncer_is_there_in_its_order() {
@@ -119,4 +119,26 @@ async fn config_has_the_settings_and_no_secret() {
         assert!(config.iter().any(|row| row.starts_with(line)), "{line} in {config:#?}");
     }
     assert!(!config.concat().contains("hush") && !config.concat().contains(TOKEN), "{config:#?}");
+}
+
+#[tokio::test]
+async fn an_alias_shows_the_servers_names_and_the_console_needs_no_route() {
+    let (db, folder) = (Database::shared().await, Folder::new());
+    let (database, user) = (&db.name, &db.user);
+    let users = folder.write("users.txt", "\"web\" \"pw\"\n");
+    let fixture = Fixture::new(&format!(
+        "require_route = true\n[postgres.auth]\nmethod = 'scram'\nusers_file = {users:?}
+         [[postgres.routes]]\ndatabase = 'shop'\nserver_database = '{database}'\nmin_connections = 1
+         server_user = '{user}'\nserver_password = '{}'",
+        db.password
+    ))
+    .await;
+    let mut console = fixture.console().await;
+    let columns = "name database force_user min_pool_size";
+    assert_eq!(show(&mut console, "DATABASES", columns).await, [format!("shop {database} {user} 1")]);
+    let mut client = Login::new(fixture.riprap.address, "web", "pw", "shop").wire().await;
+    client.hold_connection().await;
+    assert_eq!(show(&mut console, "CLIENTS", "user database").await, ["web shop"]);
+    assert!(show(&mut console, "SERVERS", "user database state").await.contains(&format!("{user} shop active")));
+    assert!(!show(&mut console, "CONFIG", "value").await.contains(&db.password));
 }

@@ -11,7 +11,7 @@ const MAX_QUEUES: usize = 16_384;
 /// How long a restart may take.
 const RESTART: Duration = Duration::from_secs(30);
 
-pub struct Departures(Mutex<LruCache<Key, Instant>>);
+pub struct Departures(Mutex<LruCache<Key, (u64, Instant)>>);
 
 impl Default for Departures {
     fn default() -> Self {
@@ -20,12 +20,28 @@ impl Default for Departures {
 }
 
 impl Departures {
-    pub fn record(&self, queue: Key, now: Instant) {
-        self.0.lock().insert(queue, now);
+    pub fn record(&self, queue: Key, consumer: u64, now: Instant) {
+        self.0.lock().insert(queue, (consumer, now));
     }
 
-    /// Whether a consumer that left after `since` may yet return.
-    pub fn expects_return(&self, queue: &Key, since: Instant, now: Instant) -> bool {
-        self.0.lock().peek(queue).is_some_and(|&left| since < left && now < left + RESTART)
+    /// Whether another than this `consumer` left after `since`, and may yet return.
+    pub fn expects_return(&self, queue: &Key, consumer: u64, since: Instant, now: Instant) -> bool {
+        self.0
+            .lock()
+            .peek(queue)
+            .is_some_and(|&(other, left)| other != consumer && since < left && now < left + RESTART)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consumer_that_is_closing_does_not_wait_for_itself() {
+        let (departures, queue, start) = (Departures::default(), Key::default(), Instant::now());
+        let now = start + Duration::from_secs(1);
+        departures.record(queue.clone(), 1, now);
+        assert_eq!([1, 2].map(|consumer| departures.expects_return(&queue, consumer, start, now)), [false, true]);
     }
 }

@@ -321,13 +321,13 @@ impl Consumer {
     /// The client is ending it.
     pub fn note_departure(&self, cx: &Context) {
         if self.policy.is_some() && self.standing.has_acked() && self.may_be_suspended() {
-            cx.shared.repeats.departures.record(cx.key(self.queue()), cx.now);
+            cx.shared.repeats.departures.record(cx.key(self.queue()), self.id.0, cx.now);
         }
     }
 
     /// Whether a consumer that worked beside it has just left, and may yet return.
     pub fn expects_neighbour(&self, cx: &Context) -> bool {
-        cx.shared.repeats.departures.expects_return(&cx.key(self.queue()), self.started_at, cx.now)
+        cx.shared.repeats.departures.expects_return(&cx.key(self.queue()), self.id.0, self.started_at, cx.now)
     }
 
     pub fn begin_count(&mut self, has_failed: bool) {

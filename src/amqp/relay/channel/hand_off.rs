@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::Context;
 use super::consumer::Consumer;
 use super::delivery::{Delivery, DeliveryState, Failure};
 use super::failures::Failures;
 use super::standing::ALONE_FOR;
 use super::unsettled::Unsettled;
 use super::windows::{ConsumerId, WindowId};
+use super::{BrokerTag, Context};
 use crate::amqp::parking::PARKING_GRACE;
 use crate::amqp::relay::{ConsumerCount, QueueConsumers};
 use crate::amqp::retry::Cause;
@@ -115,7 +115,12 @@ impl<'a> HandOff<'a> {
     }
 
     pub fn counted(&mut self, id: ConsumerId, found: QueueConsumers) {
-        let Some(consumer) = self.unsettled.consumers().get(id) else { return };
+        let Some(consumer) = self.unsettled.consumers().get(id) else {
+            // It was cancelled meanwhile, and a close may be waiting for its messages.
+            let waiting = self.unsettled.deliveries().all_waiting();
+            let own = waiting.filter(|delivery| delivery.window.is_some_and(|window| window.consumer == id));
+            return self.blame_messages(own.map(|delivery| delivery.tag).collect());
+        };
         if found.count > 0 && self.cx.upstream.is_changing_consumers(self.unsettled.channel()) {
             // A slow broker counted other windows than those that are open here.
             return self.cx.counts.push(self.question(consumer, None));
@@ -132,7 +137,12 @@ impl<'a> HandOff<'a> {
         if self.unsettled.consumers_mut().update(id, |consumer| consumer.counted(has_others, self.cx)) == Some(true) {
             return self.hand_back(id);
         }
-        for tag in self.unsettled.consumers().get(id).map(Consumer::waiting).unwrap_or_default() {
+        self.blame_messages(self.unsettled.consumers().get(id).map(Consumer::waiting).unwrap_or_default());
+    }
+
+    /// Goes on with the failures of those deliveries with these `tags` that waited for a count.
+    fn blame_messages(&mut self, tags: Vec<BrokerTag>) {
+        for tag in tags {
             if let Some(&Delivery { state: DeliveryState::AwaitingCount { failure, is_last }, .. }) =
                 self.unsettled.deliveries().waiting(tag)
                 && let Some((delivery, _)) = self.unsettled.take_waiting(tag)

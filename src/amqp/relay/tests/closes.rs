@@ -132,3 +132,17 @@ fn a_side_that_is_not_being_read_does_not_time_out() {
     }
     assert!(test.relay.has_client() && !test.relay.has_socket());
 }
+
+#[test]
+fn a_message_is_parked_if_its_consumer_is_cancelled_while_the_queues_consumers_are_counted() {
+    let mut test = Fixture::new("quick.retries = 0");
+    test.declare(0, Table::default());
+    test.consume("q", 0);
+    test.deliver("m");
+    test.relay.client_sent(&bytes(Method::Reject { tag: 1, requeue: true }), test.now);
+    let count = test.relay.next_consumer_count().unwrap();
+    test.client(Method::Cancel { consumer: b"c", no_wait: false });
+    assert!(test.relay.next_job().is_none());
+    test.relay.consumers_counted(&count, QueueConsumers::default(), test.now);
+    assert!(test.job().task.reason().is_some());
+}

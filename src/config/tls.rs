@@ -112,19 +112,19 @@ impl ServerTls {
             "channel_binding",
             r#"channel binding needs TLS; set mode to "require""#,
         );
-        Self { channel_binding, ..tls }
+        let (cert, key) = read_pair(section);
+        Self { cert, key, channel_binding, ..tls }
     }
 
     pub(super) fn read(section: &mut Section, default: TlsMode) -> Self {
         let tls = Self::new(section.or("mode", default), section.optional("ca"));
-        let (cert, key) = read_pair(section);
         // Anyone can get a certificate from a public authority, so without the name it proves nothing.
         section.ensure(
             tls.mode != TlsMode::VerifyCa || section.has("ca"),
             "mode",
             r#"verify-ca needs ca; add it, or write "verify-full" to use the system's authorities"#,
         );
-        Self { cert, key, ..tls }
+        tls
     }
 }
 

@@ -16,6 +16,7 @@ mod harness;
 mod import;
 mod limits;
 mod listening;
+mod logins;
 mod notifications;
 mod operations;
 mod outages;

@@ -5,7 +5,7 @@
 use rustls::pki_types::{ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::{CertificateError, Error};
 use webpki::RawPublicKeyEntity;
-use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
+use x509_parser::prelude::{FromDer, ParsedExtension, X509Certificate, X509Extension, X509Version};
 
 type Algorithms = [&'static dyn SignatureVerificationAlgorithm];
 
@@ -26,6 +26,24 @@ impl<'a> Certificate<'a> {
     /// Such a certificate has no extensions, so only its dates and its issuer are left to check.
     pub fn is_version_1(&self) -> bool {
         self.0.version() == X509Version::V1 && self.0.extensions().is_empty()
+    }
+
+    /// Whether it calls itself an authority, as all that `openssl req -x509` makes do, and limits its own use no further.
+    pub fn is_plain_authority(&self) -> bool {
+        let is_understood = |extension: &X509Extension<'_>| match extension.parsed_extension() {
+            ParsedExtension::BasicConstraints(_) | ParsedExtension::KeyUsage(_) => true,
+            ParsedExtension::ExtendedKeyUsage(_) => false,
+            _ => !extension.critical,
+        };
+        self.0.is_ca() && self.0.extensions().iter().all(is_understood)
+    }
+
+    /// Whether it may head a chain that has this many authorities below it.
+    pub fn may_issue(&self, below: usize) -> bool {
+        let most = self.0.basic_constraints().ok().flatten().and_then(|limits| limits.value.path_len_constraint);
+        self.is_plain_authority()
+            && most.is_none_or(|most| below <= most as usize)
+            && self.0.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
     }
 
     pub fn check_dates(&self, now: UnixTime) -> Result<(), Error> {

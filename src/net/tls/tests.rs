@@ -169,6 +169,37 @@ async fn server_must_hold_its_certificates_key() {
     }
 }
 
+#[test]
+fn a_clients_chain_counts_only_through_authorities() {
+    use rustls::pki_types::UnixTime;
+    let pki = Pki::new();
+    pki.self_sign("namesake", "root");
+    pki.issue("middle", "middle", "root", AUTHORITY);
+    pki.issue("last", "last", "root", &format!("{AUTHORITY},pathlen:0"));
+    pki.issue("beyond", "beyond", "last", AUTHORITY);
+    pki.issue("old", "old", "root", "");
+    pki.issue("modern", "modern", "root", NAMED);
+    let authorities = Authorities::load(Some(&pki.path("root", "crt"))).unwrap();
+    let issuers = [
+        ("root", true),
+        ("middle", true),
+        ("last", true),
+        ("beyond", false),
+        ("old", false),
+        ("modern", false),
+        ("namesake", false),
+    ];
+    for (issuer, expected) in issuers {
+        for extensions in ["", NAMED, AUTHORITY] {
+            pki.issue("client", "app", issuer, extensions);
+            let chain = pem::certificates(&pki.path("client", "crt")).unwrap();
+            let is_valid_at = |time| authorities.check_client(&chain[0], &chain[1..], time).is_ok();
+            assert_eq!(is_valid_at(UnixTime::now()), expected, "{issuer} {extensions}");
+            assert!(!is_valid_at(UnixTime::since_unix_epoch(std::time::Duration::from_secs(1 << 36))));
+        }
+    }
+}
+
 #[tokio::test]
 async fn files_saved_on_windows_work() {
     let pki = Pki::new();

@@ -13,6 +13,8 @@ use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, 
 use super::certificate::Certificate;
 use super::pem::{self, TlsError};
 
+const MAX_INTERMEDIATES: usize = 6;
+
 static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> = LazyLock::new(|| provider().signature_verification_algorithms);
 
 /// rustls deprecates ring for having no post-quantum key exchange.
@@ -62,24 +64,45 @@ impl Authorities {
         intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<(), Error> {
-        self.check_leniently(der, now).unwrap_or_else(|| {
-            let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), provider().into()).build();
-            let verifier = verifier.map_err(|error| Error::General(error.to_string()))?;
-            verifier.verify_client_cert(der, intermediates, now).map(drop)
-        })
+        let leaf = Certificate::parse(der)?;
+        if self.listed.contains(der) {
+            return leaf.check_dates(now);
+        }
+        if leaf.is_version_1() || leaf.is_plain_authority() {
+            return self.check_signatures(leaf, intermediates, now);
+        }
+        let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), provider().into()).build();
+        let verifier = verifier.map_err(|error| Error::General(error.to_string()))?;
+        verifier.verify_client_cert(der, intermediates, now).map(drop)
+    }
+
+    /// Follows the chain of a certificate that OpenSSL takes and rustls does not, in the order in which it was sent.
+    fn check_signatures<'a>(
+        &self,
+        mut certificate: Certificate<'a>,
+        intermediates: &'a [CertificateDer],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let mut issuers = intermediates.iter().take(MAX_INTERMEDIATES).enumerate();
+        while !self.issued_directly(&certificate) {
+            certificate.check_dates(now)?;
+            let (below, issuer) = issuers.next().ok_or(CertificateError::UnknownIssuer)?;
+            let issuer = Certificate::parse(issuer)?;
+            if !(issuer.may_issue(below) && issuer.issued_freely(&certificate, ALGORITHMS.all)) {
+                return Err(CertificateError::UnknownIssuer.into());
+            }
+            certificate = issuer;
+        }
+        certificate.check_dates(now)
     }
 
     fn check_chain(&self, der: &CertificateDer, intermediates: &[CertificateDer], now: UnixTime) -> Result<(), Error> {
-        self.check_leniently(der, now).unwrap_or_else(|| {
-            verify_server_cert_signed_by_trust_anchor(&der.try_into()?, &self.roots, intermediates, now, ALGORITHMS.all)
-        })
-    }
-
-    /// The verdict on a certificate that OpenSSL takes and rustls does not, if `der` is one.
-    fn check_leniently(&self, der: &CertificateDer, now: UnixTime) -> Option<Result<(), Error>> {
-        let leaf = Certificate::parse(der).ok()?;
-        (self.listed.contains(der) || (leaf.is_version_1() && self.issued_directly(&leaf)))
-            .then(|| leaf.check_dates(now))
+        let leaf = Certificate::parse(der)?;
+        if self.listed.contains(der) || (leaf.is_version_1() && self.issued_directly(&leaf)) {
+            return leaf.check_dates(now);
+        }
+        let leaf = der.try_into()?;
+        verify_server_cert_signed_by_trust_anchor(&leaf, &self.roots, intermediates, now, ALGORITHMS.all)
     }
 
     fn check_name(&self, der: &CertificateDer<'_>, server: &ServerName<'_>) -> Result<(), Error> {

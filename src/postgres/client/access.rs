@@ -152,7 +152,7 @@ impl<'a> AccessCheck<'a> {
                     let Startup { user, database, .. } = self.startup;
                     let key = PoolKey { user: user.clone(), database: database.clone(), is_for_auth: false };
                     let (mut pool, prepared) = (self.shared.clusters.pool(&key), self.prepared);
-                    let find = |pool| roles::find(prepared, hba, pool);
+                    let find = |pool| roles::find(prepared, hba, pool, self.client.database.is_some());
                     let roles = waiting::run(self.shared, self.stream.socket(), &mut pool, find).await??;
                     self.client.facts.roles = Some(roles);
                 }

@@ -19,11 +19,11 @@ const QUERY: &str = "WITH RECURSIVE names AS (\
     ) SELECT pg_catalog.string_agg(name, ',') FROM names JOIN held ON names.oid OPERATOR(pg_catalog.=) held.oid \
     WHERE name OPERATOR(pg_catalog.=) ANY (pg_catalog.string_to_array($1, ','))";
 
-/// Where to ask if the client's database does not exist, as for physical replication. Roles are the same in all.
+/// Where to ask if the client has no database, or `auth_user` cannot ask in it. Roles are the same in all.
 const OTHER_DATABASE: &str = "postgres";
 
 /// Asks the server at every login. During an outage, the last answer to the same question stands.
-pub(super) async fn find(prepared: &Prepared, hba: &Hba, pool: Arc<Pool>) -> Result<Roles, Fault> {
+pub(super) async fn find(prepared: &Prepared, hba: &Hba, pool: Arc<Pool>, has_database: bool) -> Result<Roles, Fault> {
     let names = [&*pool.key.user, &*pool.key.database].into_iter().chain(hba.roles());
     let question = names.map(hex::encode).collect::<Vec<_>>().join(",");
     let cached = pool.account.roles.lock().clone().filter(|(asked, _)| *asked == question);
@@ -32,6 +32,7 @@ pub(super) async fn find(prepared: &Prepared, hba: &Hba, pool: Arc<Pool>) -> Res
         Fault::from(Notice::fatal(SqlState::INVALID_AUTHORIZATION, message))
     };
     let first = pool.route.auth_database.as_deref().or(prepared.settings.auth.auth_database.as_deref());
+    let first = first.or((!has_database).then_some(OTHER_DATABASE));
     let mut databases = [first, Some(OTHER_DATABASE)].into_iter().peekable();
     while let Some(auth_user) = databases.next().and_then(|database| AuthUser::new(prepared, &pool, database)) {
         match auth_user.ask(QUERY, question.as_bytes(), cached.is_some()).await {

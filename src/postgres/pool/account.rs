@@ -32,7 +32,7 @@ pub struct Account {
 struct State {
     logins: LoginCache,
     revocations: Revocations,
-    /// Of the login that `logins` last accepted.
+    /// Of the last login check that the server accepted.
     check: ServerCheck,
     defaults: Arc<Defaults>,
     /// Of the login that read `defaults`.
@@ -164,7 +164,13 @@ impl State {
     }
 
     fn admit(&mut self, reported: Reported, route: &Route) -> Admitted {
-        let (defaults, check) = (self.defaults(route), self.check);
+        // The settings can replace the cached credential without a login.
+        let check = match (self.logins.is_trusted(), self.check) {
+            (false, _) => ServerCheck::Password,
+            (true, ServerCheck::Nothing) => ServerCheck::Nothing,
+            (true, _) => ServerCheck::Riprap,
+        };
+        let defaults = self.defaults(route);
         Admitted { id: next_client_id(), reported, defaults, check, connection: None }
     }
 }

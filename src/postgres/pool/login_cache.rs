@@ -141,7 +141,7 @@ impl LoginCache {
     }
 
     /// The server asks riprap for no password.
-    fn is_trusted(&self) -> bool {
+    pub fn is_trusted(&self) -> bool {
         self.cached.as_ref().is_some_and(|known| known.credential == Credential::None)
     }
 

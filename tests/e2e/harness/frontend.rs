@@ -89,11 +89,11 @@ pub fn function_call(oid: u32, arguments: &[&str]) -> Vec<u8> {
     frame(b'F', [oid.to_be_bytes().into(), count(0), values(arguments), count(0)].concat())
 }
 
-pub(super) fn text(text: impl AsRef<[u8]>) -> Vec<u8> {
+pub fn text(text: impl AsRef<[u8]>) -> Vec<u8> {
     [text.as_ref(), &[0]].concat()
 }
 
-pub(super) fn sized(value: &[u8]) -> Vec<u8> {
+pub fn sized(value: &[u8]) -> Vec<u8> {
     [&u32::try_from(value.len()).unwrap().to_be_bytes(), value].concat()
 }
 

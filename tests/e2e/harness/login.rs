@@ -190,7 +190,8 @@ impl Login {
         }
     }
 
-    async fn open(&self) -> Wire {
+    /// Connects, with TLS if it was asked for, and sends no startup packet yet.
+    pub async fn open(&self) -> Wire {
         if let Some(socket) = &self.socket {
             return Wire::over(UnixStream::connect(socket).await.unwrap(), self.address);
         }

@@ -270,7 +270,8 @@ impl Postgres {
         Login::new(self.address(), "postgres", "", "postgres").socket(self.socket())
     }
 
-    fn write(&self, name: &str, contents: &str) {
+    /// Writes a file of its data directory.
+    pub fn write(&self, name: &str, contents: &str) {
         let path = self.data().join(name);
         fs::write(&path, contents).unwrap();
         give_to_owner(&path, 0o600);

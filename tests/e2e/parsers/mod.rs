@@ -4,6 +4,7 @@
 mod amqp_frames;
 mod amqp_tables;
 mod pgbouncer_ini;
+mod hba;
 mod postgres_frames;
 mod proxy_header;
 mod scram;
@@ -22,7 +23,7 @@ macro_rules! replay {
     )*};
 }
 
-replay!(amqp_frames, amqp_tables, pgbouncer_ini, postgres_frames, proxy_header, scram, sql, startup);
+replay!(amqp_frames, amqp_tables, hba, pgbouncer_ini, postgres_frames, proxy_header, scram, sql, startup);
 
 /// Tries each seed whole, cut short anywhere, and with each byte changed.
 fn replay(target: &str, check: fn(&[u8])) {

@@ -19,6 +19,8 @@ pub struct ListenerTls {
 pub struct ClientCertificates {
     pub ca: PathBuf,
     pub mode: ClientCert,
+    /// A DNS alternative name identifies a client as its common name does.
+    pub has_dns_names: bool,
 }
 
 /// As `clientcert` in `pg_hba.conf`, for every client.
@@ -76,10 +78,16 @@ impl ListenerTls {
     pub(super) fn read_negotiated(section: &mut Section) -> Self {
         let (is_disabled, require) = (!section.or("enable", true), section.or("require", false));
         let clients = match section.optional("client_ca") {
-            Some(ca) => Some(ClientCertificates { ca, mode: section.or("client_cert", ClientCert::VerifyCa) }),
+            Some(ca) => Some(ClientCertificates {
+                ca,
+                mode: section.or("client_cert", ClientCert::VerifyCa),
+                has_dns_names: section.or("client_dns_names", false),
+            }),
             None => {
-                let is_unchecked = section.optional::<ClientCert>("client_cert").is_some() && !section.has("client_ca");
-                section.ensure(!is_unchecked, "client_ca", "client_cert needs the authorities to trust; add them");
+                let (mode, names) =
+                    (section.optional::<ClientCert>("client_cert"), section.optional("client_dns_names"));
+                let is_unchecked = (mode.is_some() || names == Some(true)) && !section.has("client_ca");
+                section.ensure(!is_unchecked, "client_ca", "checking clients needs the authorities to trust; add them");
                 None
             }
         };

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 
 use x509_parser::objects::{oid_registry, oid2abbrev};
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
+use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, X509Certificate};
 
 pub struct Subject {
     common_name: Option<String>,
     distinguished_name: Option<String>,
+    dns_names: Vec<String>,
 }
 
 impl Subject {
@@ -16,11 +17,19 @@ impl Subject {
         let subject = certificate.subject();
         let common_name = subject.iter_common_name().next().and_then(|name| name.as_str().ok()).map(String::from);
         let parts = subject.iter().map(|part| part.iter().map(attribute).collect::<Option<_>>().map(backward("+")));
-        Some(Self { common_name, distinguished_name: parts.collect::<Option<_>>().map(backward(",")) })
+        let alternatives = certificate.subject_alternative_name().ok().flatten();
+        let dns_name =
+            |name: &GeneralName<'_>| if let GeneralName::DNSName(name) = name { Some(name.to_string()) } else { None };
+        let dns_names = alternatives.iter().flat_map(|it| &it.value.general_names).filter_map(dns_name).collect();
+        Some(Self { common_name, dns_names, distinguished_name: parts.collect::<Option<_>>().map(backward(",")) })
     }
 
     pub fn common_name(&self) -> Option<&str> {
         self.common_name.as_deref()
+    }
+
+    pub fn dns_names(&self) -> &[String] {
+        &self.dns_names
     }
 
     /// As `openssl x509 -subject -nameopt RFC2253` prints it.

@@ -82,12 +82,11 @@ impl<'a> AccessCheck<'a> {
             Method::Peer => {
                 let uid = self.address.uid();
                 let name = look_up("system user", move || uid.map_or(Ok(None), accounts::user_name)).await?;
-                self.identify(hba, rule, name.as_deref(), "Peer").await?
+                self.identify(hba, rule, name.as_slice(), "Peer").await?
             }
             _ if requirement.certificate == CertificateCheck::VerifyFull => {
-                let subject = self.subject()?;
-                let name = if requirement.uses_subject { subject.distinguished_name() } else { subject.common_name() };
-                self.identify(hba, rule, name, "certificate").await?
+                let names = self.certificate_names(requirement.uses_subject)?;
+                self.identify(hba, rule, &names, "certificate").await?
             }
             _ if requirement.certificate == CertificateCheck::VerifyCa => self.subject().map(|_| is_identified)?,
             _ => is_identified,
@@ -108,9 +107,9 @@ impl<'a> AccessCheck<'a> {
         match mode {
             ClientCert::Optional => Ok(false),
             ClientCert::VerifyCa => self.subject().map(|_| false),
-            ClientCert::VerifyFull => match self.subject()?.common_name() {
-                Some(name) if name.as_bytes() == self.client.user => Ok(true),
-                name => Err(self.mismatch("certificate", name)),
+            ClientCert::VerifyFull => match self.certificate_names(false)? {
+                names if names.iter().any(|name| name.as_bytes() == self.client.user) => Ok(true),
+                names => Err(self.mismatch("certificate", &names)),
             },
         }
     }
@@ -122,17 +121,27 @@ impl<'a> AccessCheck<'a> {
         Ok(self.stream.peer_certificate().and_then(Subject::of).ok_or_else(missing)?)
     }
 
-    /// True, or an error.
-    async fn identify(&mut self, hba: &Hba, rule: &Rule, name: Option<&str>, method: &str) -> Result<bool, Fault> {
-        match name {
-            Some(name) if self.answer(hba, |client| hba.allows(rule, name.as_bytes(), client)).await? => Ok(true),
-            _ => Err(self.mismatch(method, name)),
-        }
+    fn certificate_names(&self, uses_subject: bool) -> Result<Vec<String>, Fault> {
+        let (subject, settings) = (self.subject()?, &self.prepared.settings.tls.clients);
+        let name = if uses_subject { subject.distinguished_name() } else { subject.common_name() };
+        let has_dns_names = !uses_subject && settings.as_ref().is_some_and(|clients| clients.has_dns_names);
+        let dns_names = subject.dns_names().iter().filter(|_| has_dns_names).cloned();
+        Ok(name.map(String::from).into_iter().chain(dns_names).collect())
     }
 
-    fn mismatch(&self, method: &str, identity: Option<&str>) -> Fault {
+    /// True if `rule` lets any of `names` be the client's user, and otherwise an error.
+    async fn identify(&mut self, hba: &Hba, rule: &Rule, names: &[String], method: &str) -> Result<bool, Fault> {
+        for name in names {
+            if self.answer(hba, |client| hba.allows(rule, name.as_bytes(), client)).await? {
+                return Ok(true);
+            }
+        }
+        Err(self.mismatch(method, names))
+    }
+
+    fn mismatch(&self, method: &str, names: &[String]) -> Fault {
         let user = &*text(self.client.user);
-        tracing::info!(address = %self.address, user, identity, "a client's identity may not log in as this user");
+        tracing::info!(address = %self.address, user, ?names, "a client's identity may not log in as this user");
         failed(method, self.client.user)
     }
 

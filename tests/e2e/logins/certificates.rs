@@ -12,7 +12,7 @@ async fn every_client_can_be_made_to_show_a_certificate() {
     let (db, pki) = (Database::shared().await, Pki::new().await);
     let subject = format!("/CN={}", db.user);
     pki.issue("own", &subject, "").await;
-    pki.issue("other", "/CN=other", "extendedKeyUsage=clientAuth").await;
+    pki.issue("other", "/CN=other", &format!("extendedKeyUsage=clientAuth\nsubjectAltName=DNS:{}", db.user)).await;
     pki.issue("server", &subject, "extendedKeyUsage=serverAuth").await;
     pki.self_sign(&db.user, EC).await;
     let settings = |ca: &str, more| format!("tls.client_ca = '{}.crt'\n{more}", pki.path(ca));
@@ -31,6 +31,8 @@ async fn every_client_can_be_made_to_show_a_certificate() {
     riprap.reload(&settings("root", "tls.client_cert = 'verify-full'")).await;
     assert_eq!(with("own").await, Ok(()));
     assert_says(with("other").await, MISNAMED);
+    riprap.reload(&settings("root", "tls.client_cert = 'verify-full'\ntls.client_dns_names = true")).await;
+    assert_eq!(with("other").await, Ok(()));
 
     riprap.reload(&settings(&db.user, "")).await;
     assert_eq!(with(&db.user).await, Ok(()));

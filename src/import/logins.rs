@@ -59,7 +59,9 @@ impl Logins {
                 auth.set("allow_trust", true);
             }
             "cert" => {
-                note("the user must be the certificate's common name, and its alternative names do not count");
+                note(
+                    "a name in the certificate must be exactly the user, with no wildcard and in the same letter case",
+                );
                 auth.set("hba", vec!["hostssl all all all cert", "hostssl replication all all cert"]);
                 logins.checks_certificates = true;
             }

@@ -44,6 +44,7 @@ impl Files<'_> {
                 return Err(entry.error("checking clients' certificates needs client_tls_ca_file; add it"));
             }
             tls.set("client_cert", if verifies { "verify-ca" } else { "optional" });
+            tls.set("client_dns_names", true);
         }
         Ok(())
     }

@@ -18,8 +18,8 @@ const AUTH_CONNECTIONS: usize = 2;
 
 pub(super) struct AuthUser(Arc<Pool>);
 
-/// The last column of the first row, unless it is null.
-pub(super) type Value = Option<Vec<u8>>;
+/// If there is a row: the last column of the first, unless it is null.
+pub(super) type Value = Option<Option<Vec<u8>>>;
 
 impl AuthUser {
     /// On the servers of the `client` pool, in `database` or else in the client's. `None` if no `auth_user` is set.
@@ -87,7 +87,7 @@ async fn query(pool: Arc<Pool>, sql: String, parameter: Box<[u8]>) -> Result<Val
             }
         };
         pool.release(lease, Instant::now());
-        return Ok(rows?.into_iter().next().and_then(|mut row| row.pop()).flatten());
+        return Ok(rows?.into_iter().next().and_then(|mut row| row.pop()));
     }
     Err(Signal::unavailable().into())
 }

@@ -90,15 +90,20 @@ impl<'a> Authenticator<'a> {
     /// pool remembers from another client is never used for this one.
     async fn without_password(&self, request: &mut Request) -> Admission {
         let (auth, users, user) = (&self.prepared.settings.auth, &self.prepared.users, &request.startup.user);
-        // As in PgBouncer, a list of users is complete unless there is an `auth_query` to add to it.
-        let looks_up = auth.auth_user.is_some() || request.pool.route.auth_user.is_some();
-        if auth.method == AuthMethod::Scram && !looks_up && users.hash(user).is_none() {
-            tracing::info!(user = &*text(user), "the users file does not list this user");
+        let is_known = |pool| verifier::is_known(self.shared, self.prepared, pool);
+        // As in PgBouncer, the users file and `auth_query` together list every user who may log in.
+        if auth.method == AuthMethod::Scram
+            && !waiting::run(self.shared, self.exchange.socket(), &mut request.pool, is_known).await??
+        {
+            tracing::info!(user = &*text(user), "neither the users file nor auth_query has this user");
             return Err(match self.access.method {
                 Some(Method::Peer) => failed("Peer", user),
                 Some(Method::Cert) => failed("certificate", user),
                 _ => failed("\"trust\"", user),
             });
+        }
+        if request.pool.route.server_user.is_some() && !self.may_vouch() {
+            return Ok(None);
         }
         let credential = if self.may_vouch() { users.credential(user) } else { Credential::None };
         let admitted = self.admit(request, &credential, self.may_vouch()).await?;

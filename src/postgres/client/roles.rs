@@ -37,7 +37,7 @@ pub(super) async fn find(prepared: &Prepared, hba: &Hba, pool: Arc<Pool>, has_da
     while let Some(auth_user) = databases.next().and_then(|database| AuthUser::new(prepared, &pool, database)) {
         match auth_user.ask(QUERY, question.as_bytes(), cached.is_some()).await {
             Ok(answer) => {
-                let answer = answer.unwrap_or_default();
+                let answer = answer.flatten().unwrap_or_default();
                 let names = answer.split(|&byte| byte == b',').filter(|name| !name.is_empty());
                 let roles = Roles::new(names.filter_map(|name| hex::decode(name).ok()).map(Box::from).collect());
                 *pool.account.roles.lock() = Some((question, roles.clone()));

@@ -125,6 +125,7 @@ fn an_operators_files_with_includes_users_and_look_ups_that_differ() {
         auth.allow_trust = true
         tls.require = true
         tls.client_cert = "optional"
+        tls.client_dns_names = true
         routes[0].database = "main"
         routes[0].user = "batch"
         routes[0].servers = ["a:5432", "b:5432"]

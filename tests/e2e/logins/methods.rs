@@ -41,6 +41,30 @@ async fn with_allow_trust_a_listed_password_serves_while_the_server_accepts_it()
 }
 
 #[tokio::test]
+async fn under_scram_only_a_user_that_auth_query_knows_is_trusted() {
+    let server = Postgres::new().await;
+    let db = server.database().await;
+    server.set_hba("host all all 127.0.0.1/32 trust").await;
+    let query = "SELECT usename, passwd FROM pg_shadow WHERE usename = $1 AND NOT usesuper";
+    let auth = format!("auth.method = 'scram'\nauth.auth_user = 'postgres'\nauth.auth_query = '{query}'");
+    db.alter_role("PASSWORD NULL").await;
+    let riprap = Riprap::start(&db, &format!("{TRUST}{auth}")).await;
+    assert!(!is_asked_for_password(db.via(&riprap)).await);
+    db.via(&riprap).user("postgres").refusal().await.assert_fatal("28000");
+}
+
+#[tokio::test]
+async fn trust_does_not_lend_a_client_the_server_user_of_its_route() {
+    let (db, folder) = (Database::shared().await, Folder::new());
+    let users = listing(&db, &db.password, &folder);
+    folder.write("users.txt", format!("\"{}\" \"{}\"\n\"guest\" \"own\"", db.user, db.password));
+    let route = format!("[[postgres.routes]]\nuser = 'guest'\nserver_user = '{}'", db.user);
+    let riprap = Riprap::start(&db, &format!("{TRUST}{users}{route}")).await;
+    assert!(is_asked_for_password(db.via(&riprap).user("guest").password("own")).await);
+    db.via(&riprap).user("guest").password("wrong").refusal().await.assert_fatal("28P01");
+}
+
+#[tokio::test]
 async fn a_password_rule_holds_even_if_the_server_asks_for_none() {
     let (server, folder) = (Postgres::new().await, Folder::new());
     let db = server.database().await;

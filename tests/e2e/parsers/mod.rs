@@ -3,8 +3,8 @@
 
 mod amqp_frames;
 mod amqp_tables;
-mod pgbouncer_ini;
 mod hba;
+mod pgbouncer_ini;
 mod postgres_frames;
 mod proxy_header;
 mod scram;

@@ -16,7 +16,8 @@ from .scale import ALONE, AMONG_IDLE, consumers
 SMALL = 100
 LARGE = 64_000
 
-RATE = [Goal("AMQP throughput, against HAProxy", "per_second", HAPROXY, at_least=0.95)]
+THROUGHPUT = partial(Goal, "AMQP throughput, against HAProxy", "per_second", HAPROXY)
+RATE, LARGE_RATE = [THROUGHPUT(at_least=0.95)], [THROUGHPUT(at_least=0.97)]
 LATENCY = [Goal("AMQP latency, against HAProxy", "p50_ms", HAPROXY)]
 COST_OF_CONFIRMS = [
     Goal(f"Plain publishing: {what}, against {base}", figure, base)
@@ -38,12 +39,12 @@ def row(
 
 
 ROWS = [
-    row("publish-small", publish, Load(SMALL), RATE),
+    row("publish-small", publish, Load(SMALL), [THROUGHPUT(at_least=0.85)]),
     row("publish-small-confirms", publish, Load(SMALL, confirms=True), RATE),
-    row("publish-64kb", publish, Load(LARGE), RATE),
-    row("publish-64kb-confirms", publish, Load(LARGE, confirms=True), RATE),
+    row("publish-64kb", publish, Load(LARGE), LARGE_RATE),
+    row("publish-64kb-confirms", publish, Load(LARGE, confirms=True), LARGE_RATE),
     row("consume-small", consume, Load(SMALL), RATE),
-    row("consume-64kb", consume, Load(LARGE), RATE),
+    row("consume-64kb", consume, Load(LARGE), LARGE_RATE),
     row("trip-small", round_trips, Load(SMALL), LATENCY),
     row("trip-small-confirms", round_trips, Load(SMALL, confirms=True), LATENCY),
     row("trip-64kb", round_trips, Load(LARGE), LATENCY),

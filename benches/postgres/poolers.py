@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from common.meter import Meter
 from common.row import RIPRAP, Contender, RowContext
@@ -13,6 +14,9 @@ from .server import SharedPostgres, psql, shared_postgres
 
 DIRECT, PGBOUNCER = "direct", "PgBouncer"
 POOL_SIZE = 16
+
+# Takes a connection string, and runs for about the given number of seconds.
+Workload = Callable[[str, Meter, float], None]
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,14 @@ class ProxyConfig:
     schema: str = ""
     # Says why PgBouncer cannot run the row, if it cannot.
     skip_reason: Callable[[PgBouncer], str | None] = lambda _: None
+    # What PgBouncer runs instead, if it would get the row's own workload wrong.
+    for_pgbouncer: Workload | None = None
+
+    def workload(self, contender: str, usual: Workload) -> Workload:
+        return self.for_pgbouncer if self.for_pgbouncer and contender == PGBOUNCER else usual
 
 
 CLEARTEXT = ProxyConfig(scram=False)
-
-# Takes a connection string, and runs for about the given number of seconds.
-Workload = Callable[[str, Meter, float], None]
 
 
 def postgres_for(context: RowContext) -> SharedPostgres:
@@ -43,7 +49,9 @@ def postgres_for(context: RowContext) -> SharedPostgres:
     return postgres
 
 
-def start_pgbouncer(context: RowContext, rig: Rig, config: ProxyConfig) -> PgBouncer:
+def start_pgbouncer(
+    context: RowContext, rig: Rig, config: ProxyConfig, link: Server | None = None
+) -> PgBouncer:
     postgres = shared_postgres(context.shared)
     settings: dict[str, str | int] = {
         "default_pool_size": POOL_SIZE,
@@ -57,12 +65,19 @@ def start_pgbouncer(context: RowContext, rig: Rig, config: ProxyConfig) -> PgBou
             "client_tls_key_file": str(postgres.key),
             "server_tls_sslmode": "require",
         }
-    pgbouncer = PgBouncer(rig, postgres, **settings)
+    pgbouncer = PgBouncer(rig, link or postgres, **settings)
     context.versions[PGBOUNCER] = pgbouncer.version()
     return pgbouncer
 
 
-def start_riprap(context: RowContext, rig: Rig, config: ProxyConfig, **extra: str | int) -> Riprap:
+def start_riprap(
+    context: RowContext,
+    rig: Rig,
+    config: ProxyConfig,
+    link: Server | None = None,
+    /,
+    **extra: str | int,
+) -> Riprap:
     postgres = shared_postgres(context.shared)
     settings: dict[str, str | int] = {"max_connections": POOL_SIZE, **extra}
     if config.scram:
@@ -73,7 +88,7 @@ def start_riprap(context: RowContext, rig: Rig, config: ProxyConfig, **extra: st
             "tls.key": str(postgres.key),
             "server_tls.mode": "require",
         }
-    return Riprap(rig, postgres, Runtime(wrapper=context.wrapper), **settings)
+    return Riprap(rig, link or postgres, Runtime(wrapper=context.wrapper), **settings)
 
 
 def users_file(rig: Rig, postgres: SharedPostgres, config: ProxyConfig) -> str:
@@ -97,7 +112,7 @@ def contenders(workload: Workload, config: ProxyConfig, context: RowContext) -> 
         context.notes.append(f"Both sides use {common_cipher(urls)}.")
 
     def contender(name: str) -> Contender:
-        return Contender(name, lambda *args: workload(urls[name], *args), proxies[name])
+        return Contender(name, partial(config.workload(name, workload), urls[name]), proxies[name])
 
     return [contender(name) for name in proxies]
 

@@ -10,21 +10,31 @@ from operator import sub
 from common.row import Goal, Row
 from rig import PgBouncer
 
-from . import continuity, scale, survey
+from . import continuity, distant, scale, survey
 from .copying import copy_in, copy_out
 from .outage import outage
 from .pgbench import pgbench
 from .poolers import CLEARTEXT, PGBOUNCER, ProxyConfig, Workload, contenders
 
 CPU = Goal("CPU per transaction, against PgBouncer", "cpu_us", PGBOUNCER, at_most=1)
-QUERIES = [
-    CPU,
-    Goal("Throughput, against PgBouncer", "per_second", PGBOUNCER, at_least=1, allows_noise=True),
-    Goal("p99 latency, against PgBouncer", "p99_ms", PGBOUNCER, at_most=1, allows_noise=True),
-]
+RATE = Goal("Throughput, against PgBouncer", "per_second", PGBOUNCER, at_least=1, allows_noise=True)
+P99 = Goal("p99 latency, against PgBouncer", "p99_ms", PGBOUNCER, at_most=1, allows_noise=True)
+TENANTS = Goal("Throughput, against PgBouncer's `settings`", "per_second", PGBOUNCER, at_least=0.85)
+# Leaves room for the queries that either proxy sends on a timer.
+NO_MORE_TRIPS = 0.05
+TRIPS = Goal(
+    "Extra round trips per transaction, against PgBouncer",
+    "round_trips",
+    PGBOUNCER,
+    at_most=NO_MORE_TRIPS,
+    unit="",
+    compare=sub,
+)
+ONE_MORE_TRIP = replace(TRIPS, at_most=1 + NO_MORE_TRIPS)
+DISTANT_RATE = Goal("Throughput over a 1 ms link, against PgBouncer", "per_second", PGBOUNCER)
 BULK = Goal("CPU per megabyte, against PgBouncer", "cpu_us", PGBOUNCER, at_most=0.6)
 LOGINS = Goal("New connections a second, against PgBouncer", "per_second", PGBOUNCER, at_least=1)
-MEMORY = Goal("Memory per idle client", "kb", None, at_most=2, unit=" kB")
+MEMORY = Goal("Memory per idle client", "kb", None, at_most=1.5, unit=" kB")
 RECOVERY = Goal("First answer after an outage", "answer_ms", None, at_most=250, unit=" ms")
 GROWTH = partial(Goal, "CPU per transaction, against the smaller set-up", "cpu_us", at_most=1.2)
 AUDIT = [
@@ -62,10 +72,6 @@ def too_old(pgbouncer: PgBouncer) -> str | None:
     return None if pgbouncer.shares_prepared_statements else why
 
 
-def leaks_settings(_: PgBouncer) -> str:
-    return "PgBouncer would show one client's `app.tenant` to another."
-
-
 def row(name: str, workload: Workload, config: ProxyConfig, *goals: Goal) -> Row:
     return Row(name, partial(contenders, workload, config), goals, [*POSTGRES, "pgbouncer"])
 
@@ -80,31 +86,46 @@ def switched(name: str, workload: Workload, scale: int, *goals: Goal) -> Row:
     return Row(f"continuity-{name}", set_up, goals, POSTGRES)
 
 
+def over_link(name: str, workload: Workload, config: ProxyConfig, trips: Goal = TRIPS) -> Row:
+    set_up = partial(distant.contenders, workload, config)
+    return Row(f"link-{name}", set_up, [trips, DISTANT_RATE], [*POSTGRES_AND_STUB, "pgbouncer"])
+
+
+def queries(cpu: float) -> list[Goal]:
+    return [replace(CPU, at_most=cpu), RATE, P99]
+
+
 WITH_DIRECT = ProxyConfig(direct=True)
+# As many branches as pooled connections, so that they do not all wait for one row's lock.
+FOR_TPCB = ProxyConfig(scale=16)
+# With the most CPU that riprap may use without TLS, as a share of PgBouncer's.
 MAIN = [
-    ("simple-64", bench(64, "-n -S -M simple"), ProxyConfig()),
-    ("extended-64", bench(64, "-n -S -M extended"), ProxyConfig()),
-    ("prepared-64", bench(64, "-n -S -M prepared"), ProxyConfig(skip_reason=too_old)),
-    ("simple-1", bench(1, "-n -S -M simple"), ProxyConfig()),
-    # As many branches as pooled connections, so that they do not all wait for one row's lock.
-    ("tpcb-64", bench(64, "-b tpcb-like"), ProxyConfig(scale=16)),
+    ("simple-64", bench(64, "-n -S -M simple"), ProxyConfig(), 0.7),
+    ("extended-64", bench(64, "-n -S -M extended"), ProxyConfig(), 0.7),
+    ("prepared-64", bench(64, "-n -S -M prepared"), ProxyConfig(skip_reason=too_old), 0.7),
+    ("simple-1", bench(1, "-n -S -M simple"), ProxyConfig(), 0.95),
+    ("tpcb-64", bench(64, "-b tpcb-like"), FOR_TPCB, 0.95),
 ]
+SETTINGS, BY_SET, BY_FUNCTION = (
+    bench(64, f"-n -f {name}.sql -D fresh=1")
+    for name in ("settings", "tenants", "tenants_by_function")
+)
+# PgBouncer would show one client's `app.tenant` to another, so its clients only name themselves.
+FOR_TENANTS = ProxyConfig(direct=True, schema="set_tenant", for_pgbouncer=SETTINGS)
 
 ROWS = [
-    *(row(name, load, replace(config, direct=True), *QUERIES) for name, load, config in MAIN),
-    *(row(f"{name}-tls", load, replace(config, tls=True), *QUERIES) for name, load, config in MAIN),
-    row("extended-1", bench(1, "-n -S -M extended"), WITH_DIRECT, CPU),
-    row("settings-64", bench(64, "-n -f settings.sql -D fresh=1"), WITH_DIRECT, CPU),
-    row(
-        "tenants-64",
-        bench(64, "-n -f tenants.sql -D fresh=1"),
-        ProxyConfig(direct=True, skip_reason=leaks_settings),
-    ),
-    row(
-        "tenants-64-function",
-        bench(64, "-n -f tenants_by_function.sql -D fresh=1"),
-        ProxyConfig(direct=True, schema="set_tenant", skip_reason=leaks_settings),
-    ),
+    *(row(n, load, replace(config, direct=True), *queries(cpu)) for n, load, config, cpu in MAIN),
+    *(row(f"{n}-tls", load, replace(config, tls=True), *queries(1)) for n, load, config, _ in MAIN),
+    row("extended-1", bench(1, "-n -S -M extended"), WITH_DIRECT, replace(CPU, at_most=0.95)),
+    row("settings-64", SETTINGS, WITH_DIRECT, CPU, RATE),
+    row("tenants-64", BY_SET, replace(FOR_TENANTS, schema=""), TENANTS),
+    row("tenants-64-function", BY_FUNCTION, FOR_TENANTS, TENANTS),
+    over_link("simple-64", bench(64, "-n -S -M simple"), ProxyConfig()),
+    over_link("extended-64", bench(64, "-n -S -M extended"), ProxyConfig()),
+    over_link("tpcb-64", bench(64, "-b tpcb-like"), FOR_TPCB),
+    over_link("write-64", bench(64, "-n -f lone_write.sql"), ProxyConfig(), ONE_MORE_TRIP),
+    over_link("settings-64", SETTINGS, ProxyConfig()),
+    over_link("tenants-64-function", BY_FUNCTION, FOR_TENANTS),
     Row("audit-64", survey.audit, AUDIT, POSTGRES),
     Row("survey-first", survey.first_client, [FIRST_WAIT], POSTGRES, max_rounds=7),
     Row("survey-reads", partial(survey.upkeep, False), [UPKEEP], POSTGRES, max_rounds=3),

@@ -1,8 +1,10 @@
-"""The two ends of benches/stub: a server that does no work, and clients that use little CPU."""
+"""benches/stub: a server that does no work, clients that use little CPU, and a slow link."""
 
 import subprocess
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
+from common.gauges import Figures, growth
 from common.meter import Meter
 from rig import Endpoint, Rig, RigError, Server
 from rig.process import program
@@ -12,6 +14,29 @@ class Stub(Server):
     def __init__(self, rig: Rig) -> None:
         super().__init__(rig, "stub")
         self.launch([program("STUB_BIN"), "serve", str(self.port)], None)
+
+
+class SlowLink(Server):
+    """A relay to `server` that adds `delay_us` to each round trip."""
+
+    def __init__(self, rig: Rig, server: Server, delay_us: int) -> None:
+        super().__init__(rig, "link")
+        command = [str(program("STUB_BIN")), "link", *map(str, (self.port, server.port, delay_us))]
+        pipe = subprocess.PIPE
+        with self.log.open("ab") as log:
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log)
+        self.process = rig.cleanup.enter_context(process)
+        self.wait()
+
+    def gauge(self) -> AbstractContextManager[Figures]:
+        return growth(round_trips=self._round_trips)
+
+    def _round_trips(self) -> int:
+        assert self.process.stdin
+        assert self.process.stdout
+        self.process.stdin.write(b"\n")
+        self.process.stdin.flush()
+        return int(self.process.stdout.readline())
 
 
 class LoadClients:

@@ -1,6 +1,7 @@
-"""The goals that have a target, as SVG: a panel for each measure, and a bar for each row."""
+"""The goals as SVG: a panel for each measure and target, and a bar for each row."""
 
 from html import escape
+from itertools import chain
 from statistics import median
 
 from .results import Results
@@ -19,15 +20,16 @@ LEGEND = {
 
 
 def svg(results: Results) -> str:
-    groups = scores(results).items()
-    drawn = {title: [s for s in group if s.verdict in LEGEND] for title, group in groups}
+    drawn: dict[tuple[str, str], list[Score]] = {}
+    for score in chain(*scores(results).values()):
+        if score.verdict in LEGEND:
+            drawn.setdefault((score.goal.title, score.target), []).append(score)
     parts, bottoms = [], [HEAD, HEAD]
-    for title, group in drawn.items():
-        if group:
-            column = bottoms.index(min(bottoms))
-            place = f"translate({MARGIN + column * (COLUMN + GUTTER)} {bottoms[column]})"
-            parts += [f'<g transform="{place}">', *panel(title, group), "</g>"]
-            bottoms[column] += HEADING + len(group) * LINE + 16
+    for (title, _), group in drawn.items():
+        column = bottoms.index(min(bottoms))
+        place = f"translate({MARGIN + column * (COLUMN + GUTTER)} {bottoms[column]})"
+        parts += [f'<g transform="{place}">', *panel(title, group), "</g>"]
+        bottoms[column] += HEADING + len(group) * LINE + 16
     width, height = 2 * (MARGIN + COLUMN) + GUTTER, max(bottoms) + 24
     machines = "; ".join(sorted({result.run.machine for _, result in results}))
     lines = [

@@ -32,6 +32,8 @@ AMQP = {
 }
 # A row, the figure of one of its goals, and what that goal measures.
 OTHERS = [
+    ("tenants-64", "per_second", "Throughput with a tenant each, against PgBouncer without"),
+    ("tenants-64-function", "per_second", "The same, with the tenant set by a function"),
     ("simple-64", "p99_ms", "p99 latency, against PgBouncer"),
     ("connect-scram", "per_second", "SCRAM logins per second, against PgBouncer"),
     ("connect-clear", "per_second", "Cleartext logins per second, against PgBouncer"),
@@ -57,7 +59,15 @@ CONTINUITY = [
     ("continuity-write-64", "cpu_us", "CPU per lone insert"),
     ("continuity-write-1", "per_second", "Lone inserts per second, from one client"),
 ]
-MAIN_ROWS = {*POSTGRES, *AMQP, *(name for name, _, _ in OTHERS)}
+LINK = {
+    "link-simple-64": "`SELECT`, simple query",
+    "link-extended-64": "`SELECT`, extended query",
+    "link-tpcb-64": "TPC-B-like transaction",
+    "link-write-64": "Lone insert",
+    "link-settings-64": "`SELECT`, per-client `application_name`",
+    "link-tenants-64-function": "The same, and in riprap a tenant set by a function",
+}
+MAIN_ROWS = {*POSTGRES, *LINK, *AMQP, *(name for name, _, _ in OTHERS)}
 SURVEY_ROWS = {name for name, _, _ in SURVEY}
 CONTINUITY_ROWS = {name for name, _, _ in CONTINUITY}
 
@@ -76,7 +86,7 @@ class Summary:
         }
 
     def main(self) -> str:
-        return self._with_notes(self._postgres(), self._amqp(), self._others())
+        return self._with_notes(self._postgres(), self._link(), self._amqp(), self._others())
 
     def survey(self) -> str:
         return self._against_targets(SURVEY)
@@ -106,6 +116,18 @@ class Summary:
         ]
         rates = [f"{way}/s" for way in ways]
         return self._table(["Postgres", *rates, "riprap's CPU, µs", "CPU against PgBouncer"], lines)
+
+    def _link(self) -> str:
+        ways = [PGBOUNCER, RIPRAP]
+        lines = [
+            [
+                *(row, workload, *(self._median(row, way, "round_trips") for way in ways)),
+                self._score(row, "per_second"),
+            ]
+            for row, workload in LINK.items()
+        ]
+        trips = [f"{way}'s round trips" for way in ways]
+        return self._table(["Over a 1 ms link", *trips, "Throughput against PgBouncer"], lines)
 
     def _amqp(self) -> str:
         ways = [DIRECT, HAPROXY, RIPRAP]

@@ -9,6 +9,7 @@ from .scores import number, scores
 
 FIGURES = {
     "per_second": "Per second",
+    "round_trips": "Round trips",
     "p50_ms": "p50, ms",
     "p99_ms": "p99, ms",
     "cpu_us": "Proxy CPU, µs",

@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import dataclass
 
-from .postgres import Postgres
 from .process import HOST, SERVER_USER, Command, Rig, RigError, Server, output_of, program
 from .rabbitmq import RabbitMq
 
@@ -56,7 +55,7 @@ class Riprap(Server):
 class PgBouncer(Server):
     """In transaction mode. `settings` are keys of [pgbouncer]."""
 
-    def __init__(self, rig: Rig, postgres: Postgres, /, **settings: str | int) -> None:
+    def __init__(self, rig: Rig, postgres: Server, /, **settings: str | int) -> None:
         super().__init__(rig, "pgbouncer")
         keys = {
             "listen_addr": HOST,

@@ -1,13 +1,19 @@
-//! Both ends of a Postgres connection, each at the cost of one read and one write for a query.
+//! Both ends of a Postgres connection, each at the cost of one read and one write for a query, and a slow link.
 
+mod link;
 mod load;
 mod server;
 mod wire;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
+use std::time::Duration;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "usage: stub serve PORT
+       stub load PORT CLIENTS DATABASE PASSWORD USER...
+       stub link PORT SERVER_PORT MICROSECONDS";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -27,6 +33,9 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["load", port, clients, database, password, ref users @ ..] if !users.is_empty() => {
             load::obey(&load::Login { address: loopback(port.parse()?), database, password, users }, clients.parse()?)
         }
-        _ => Err("usage: stub serve PORT | stub load PORT CLIENTS DATABASE PASSWORD USER...".into()),
+        ["link", port, server, delay] => {
+            link::relay(loopback(port.parse()?), loopback(server.parse()?), Duration::from_micros(delay.parse()?))
+        }
+        _ => Err(USAGE.into()),
     }
 }

@@ -5,15 +5,17 @@ say() {
     printf '==> %s\n' "$*" >&2
 }
 
+fail() {
+    say "$@"
+    exit 1
+}
+
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
 install_packages() {
-    if ! command -v apt-get >/dev/null; then
-        say "This needs what Debian calls $*. Install it, and run this again."
-        exit 1
-    fi
+    command -v apt-get >/dev/null || fail "This needs what Debian calls $*. Install it, and run this again."
     say "Installing $* with apt-get"
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null
@@ -126,11 +128,30 @@ need_chromium() {
 }
 
 need_rust() {
-    if ! command -v cargo >/dev/null; then
-        say "This needs Rust. Install it from https://rustup.rs, and run this again."
-        exit 1
-    fi
+    command -v cargo >/dev/null || fail "This needs Rust. Install it from https://rustup.rs, and run this again."
     need cc gcc libc6-dev
+}
+
+need_cargo_fuzz() {
+    need_rust
+    need c++ g++
+    if ! cargo fuzz --version &>/dev/null; then
+        say "Installing cargo-fuzz with cargo install"
+        cargo install --locked cargo-fuzz
+    fi
+}
+
+# What the end-to-end tests run, besides the two servers.
+need_test_tools() {
+    need_pgbouncer
+    need_pgbouncer_exporter
+    need_haproxy
+    need systemd-socket-activate systemd
+    need_chromium
+    need unshare util-linux
+    PATH=$PATH:/usr/sbin:/sbin need ip iproute2
+    say "Installing the drivers that are missing"
+    tests/drivers/install
 }
 
 # Sets RIPRAP_BIN, unless the caller has.

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use riprap::config::{Inputs, Settings, Source};
 
-use crate::harness::Folder;
+use crate::harness::{Folder, run};
 
 type Values = BTreeMap<String, String>;
 
@@ -154,4 +155,45 @@ fn alerts_panels_and_docs_name_only_metrics_that_exist() {
         let named = metrics(&read(path), "");
         assert!(!named.is_empty() && named.is_subset(&registered), "{path}: {:?}", &named - &registered);
     }
+}
+
+/// Whether the source has a unit test with this path.
+fn is_unit_test(path: &str) -> bool {
+    let Some((module, name)) = path.rsplit_once("::") else { return false };
+    let stem = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module.replace("::", "/"));
+    let source =
+        [stem.with_extension("rs"), stem.join("mod.rs")].into_iter().find_map(|it| fs::read_to_string(it).ok());
+    source.is_some_and(|source| source.contains(&format!("#[test]\nfn {name}(")))
+}
+
+#[tokio::test]
+async fn each_guarantee_names_tests_that_exist_and_run() {
+    let list = async |options: &[&str]| {
+        let output = run(Command::new(std::env::current_exe().unwrap()).arg("--list").args(options)).await;
+        BTreeSet::from_iter(output.lines().filter_map(|line| Some(format!("{}::", line.strip_suffix(": test")?))))
+    };
+    let end_to_end = &list(&[]).await - &list(&["--ignored"]).await;
+    // A test with several cases is a module.
+    let exists = |name| is_unit_test(name) || end_to_end.iter().any(|test| test.starts_with(&format!("{name}::")));
+
+    let page = read("docs/guarantees.md");
+    let (promises, tests) = page.split_once("\n## Tests\n").unwrap();
+    let tests = BTreeMap::from_iter(tests.split("\n### ").skip(1).map(|section| section.split_once('\n').unwrap()));
+    for (promise, section) in &tests {
+        let names = Vec::from_iter(section.lines().filter_map(|line| line.strip_prefix("- `")?.split('`').next()));
+        assert!(!names.is_empty(), "\"{promise}\" names no test");
+        assert_eq!(Vec::from_iter(names.into_iter().filter(|name| !exists(*name))), [""; 0], "no such tests");
+    }
+    let promises = Vec::from_iter(promises.lines().filter_map(|line| line.strip_prefix("| **")?.split("**").next()));
+    assert!(!promises.is_empty());
+    for promise in promises {
+        let without_links: String = promise.split("](").enumerate().map(without_target).collect();
+        let heading = without_links.replace('[', "");
+        assert!(tests.contains_key(heading.trim_end_matches('.')), "\"{heading}\" has no heading under Tests");
+    }
+}
+
+/// Each piece of text but the first starts with the target of a link.
+fn without_target((place, piece): (usize, &str)) -> &str {
+    piece.split_once(')').filter(|_| place > 0).map_or(piece, |(_, rest)| rest)
 }

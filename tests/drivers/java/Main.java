@@ -68,7 +68,13 @@ final class Main {
       while (!sleeper.isDone()) execute(caller, "SELECT pg_cancel_backend(?)", pid);
       if (!sleeper.get().equals("57014")) throw new AssertionError(sleeper.get());
 
-      execute(caller, "SELECT pg_terminate_backend(?, ?)", pid, 60_000L);
+      if (caller.getMetaData().getDatabaseMajorVersion() >= 14) {
+        execute(caller, "SELECT pg_terminate_backend(?, ?)", pid, 60_000L);
+      } else {
+        // Without a timeout, the function does not wait.
+        execute(caller, "SELECT pg_terminate_backend(?)", pid);
+        errorOf(target, "SELECT pg_sleep(600)");
+      }
       if (target.isValid(0)) throw new AssertionError("not terminated");
     }
   }

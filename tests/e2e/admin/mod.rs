@@ -6,7 +6,7 @@ mod command;
 mod commands;
 mod events;
 mod guards;
-mod http;
+pub mod http;
 mod page;
 mod peers;
 mod status;

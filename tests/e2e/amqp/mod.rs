@@ -31,6 +31,8 @@ mod soak;
 mod trouble;
 mod untouched;
 
+pub use replay::stored_in_format_1;
+
 /// Makes a test of `$check` for each of its cases.
 macro_rules! cases {
     ($check:ident: $($test:ident = $case:expr),+ $(,)?) => {

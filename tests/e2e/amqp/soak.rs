@@ -10,7 +10,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::harness::amqp::{BOOT_TIMEOUT, Broker, Client, Kind, Login, Message, Queue, Settlement};
-use crate::harness::{Database, Load, Port, Postgres, Relay, Riprap, Wire, wait_for_backlog, writers};
+use crate::harness::{
+    Database, Footprints, Load, Port, Postgres, Relay, Riprap, Wire, soak_length, wait_for_backlog, writers,
+};
 
 const SCHEMA: &str = "CREATE TABLE handled (key text PRIMARY KEY); CREATE TABLE charges (key text)";
 /// Paces the load, so that a long run's tables stay small.
@@ -146,7 +148,7 @@ fn readers(clients: Vec<Wire>) -> Load<()> {
 
 #[tokio::test]
 async fn nothing_is_lost_or_doubled_and_nothing_grows() {
-    let length = std::env::var("SOAK").map_or(Duration::ZERO, |length| humantime::parse_duration(&length).unwrap());
+    let length = soak_length();
     let (postgres, broker, port) = (Postgres::new().await, Broker::new().await, Port::reserve());
     let (db, queue) =
         (postgres.database().await, Queue::named(broker.login(), "orders").create(Kind::Quorum, []).await);
@@ -179,8 +181,8 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
     consumers.spawn(work(amqp.clone(), jobs.name.clone(), done.clone()));
 
     // A short run has each fault once, in turn.
-    let (began, mut footprints) = (Instant::now(), Vec::new());
-    while footprints.len() < FAULTS || began.elapsed() < length {
+    let (began, mut faults, mut footprints) = (Instant::now(), 0, Footprints::default());
+    while faults < FAULTS || began.elapsed() < length {
         tokio::join!(
             writing.wait_for_progress(),
             reading.wait_for_progress(),
@@ -189,13 +191,14 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
         assert!(publishers.try_join_next().is_none() && consumers.try_join_next().is_none(), "a client failed");
         // Logins come and go as well.
         sql.wire().await;
-        let names = (0..5).map(|number| format!("job-{}-{number}", footprints.len()));
-        let fatal = footprints.len().is_multiple_of(4).then(|| format!("{FATAL}-{}", footprints.len()));
+        let names = (0..5).map(|number| format!("job-{faults}-{number}"));
+        let fatal = faults.is_multiple_of(4).then(|| format!("{FATAL}-{faults}"));
         let batch = Vec::from_iter(fatal.into_iter().chain(names));
         jobs.put(batch.clone()).await;
         submitted.extend(batch);
-        footprints.push(system.riprap.footprint());
-        system.inject(if length.is_zero() { footprints.len() - 1 } else { fastrand::usize(..FAULTS) }).await;
+        footprints.sample(&system.riprap);
+        system.inject(if length.is_zero() { faults } else { fastrand::usize(..FAULTS) }).await;
+        faults += 1;
     }
 
     is_over.send_replace(true);
@@ -223,12 +226,8 @@ async fn nothing_is_lost_or_doubled_and_nothing_grows() {
     .await;
     assert!(parked.iter().all(|job| job.starts_with(FATAL)), "a good job is parked: {parked:?}");
 
-    let quarter = footprints.len() / 4;
-    let peak = |of: &[(u64, usize)]| of.iter().fold((0, 0), |peak, it| (it.0.max(peak.0), it.1.max(peak.1)));
-    let (early, late) = (peak(&footprints[quarter..2 * quarter]), peak(&footprints[3 * quarter..]));
-    println!("{} faults in {:.0?}", footprints.len(), began.elapsed());
+    println!("{faults} faults in {:.0?}", began.elapsed());
     println!("{} writes, of which {failures} got a signal; {} orders, each charged once", outcomes.len(), orders.len());
     println!("{} jobs, of which {} killed their consumer and were parked", submitted.len(), parked.len());
-    println!("peak (kB, descriptors): {early:?} in the second quarter, {late:?} in the last");
-    assert!(late.0 < early.0 + 4096 && late.1 < early.1 + 16, "riprap grows");
+    footprints.assert_flat();
 }

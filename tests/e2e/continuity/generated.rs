@@ -337,8 +337,11 @@ async fn many_rows_and_large_rows_keep_their_ids() {
 #[tokio::test]
 async fn after_a_crash_an_id_whose_wal_survived_needs_no_index() {
     let mut server = Postgres::new().await;
-    let schema = format!("{ORDERS}; CREATE SEQUENCE pooled INCREMENT 50; CREATE UNLOGGED SEQUENCE unlogged");
-    let mut it = Fixture::on(&server, &schema).await;
+    let mut it = Fixture::on(&server, &format!("{ORDERS}; CREATE SEQUENCE pooled INCREMENT 50")).await;
+    let has_unlogged_sequences = it.db.version >= 15;
+    it.db
+        .run(if has_unlogged_sequences { "CREATE UNLOGGED SEQUENCE unlogged" } else { "CREATE SEQUENCE unlogged" })
+        .await;
     let (mut unlogged, mut later) = (it.db.via(&it.riprap).wire().await, it.db.via(&it.riprap).wire().await);
     let id = it.begin("SELECT nextval('pooled')").await.value();
     unlogged.run("BEGIN; SELECT nextval('unlogged')").await;
@@ -346,7 +349,9 @@ async fn after_a_crash_an_id_whose_wal_survived_needs_no_index() {
     later.run(ORDER).await;
     later.run(ORDER).await;
     it.crash_and(&mut server, "SELECT nextval('pooled'), nextval('unlogged')").await;
-    assert_lost(&mut unlogged, "SELECT 1", NOT_KEPT).await;
+    if has_unlogged_sequences {
+        assert_lost(&mut unlogged, "SELECT 1", NOT_KEPT).await;
+    }
     it.client.run(format!("INSERT INTO orders (id) VALUES (-{id})")).await;
     commit(&mut it.client).await;
 }

@@ -6,3 +6,4 @@ mod generated;
 mod refusals;
 mod replay;
 mod script;
+mod soak;

@@ -16,7 +16,12 @@ async fn a_commit_is_found_after_a_crash() {
     server.start().await;
     assert!(written.is_before_end_of_recovery(&server).await);
     assert_ne!(db.value(STATS_RESET).await, reset);
-    fixture.assert_carried("committed").await;
+    if db.version < 15 {
+        // Such a server does not count what its recovery read, so a second crash cannot be ruled out.
+        fixture.assert_unknown("no_evidence").await;
+    } else {
+        fixture.assert_carried("committed").await;
+    }
 }
 
 #[tokio::test]

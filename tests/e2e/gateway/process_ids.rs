@@ -114,7 +114,8 @@ async fn a_call_that_the_server_does_not_evaluate_does_nothing() {
     let end = end(&target);
     caller.run(format!("{end} WHERE false")).await;
     caller.query(format!("SELECT 1 / 0; {end}")).await.assert_error("22012");
-    caller.query(end.replace(')', ", -1)")).await.assert_error("22003");
+    // The second argument, a timeout, came in Postgres 14.
+    caller.query(end.replace(')', ", -1)")).await.assert_error(if db.version < 14 { "42883" } else { "22003" });
     caller.request([parse("", &end), bind("", "", &[]), sync()]).await.ok();
     let reply = caller.query(format!("{end}, missing")).await;
     assert_eq!(reply.error().get('P'), (end.len() + 3).to_string());
@@ -142,7 +143,12 @@ async fn a_target_is_reached_wherever_it_is_though_the_pool_is_full() {
     }
 
     let backend = holder.backend().await;
-    assert_eq!(caller.value(format!("SELECT pg_terminate_backend({}, 60000)", holder.pid())).await, "t");
+    if db.version >= 14 {
+        assert_eq!(caller.value(format!("SELECT pg_terminate_backend({}, 60000)", holder.pid())).await, "t");
+    } else {
+        assert_eq!(caller.value(end(&holder)).await, "t");
+        db.wait_for_backends(0, &format!("pid = {backend}")).await;
+    }
     assert_eq!(db.value(&format!("SELECT count(*) FROM pg_stat_activity WHERE pid = {backend}")).await, "0");
     assert_terminated(&mut holder).await;
     assert_eq!(caller.value("SELECT count(*) FROM t").await, "0");

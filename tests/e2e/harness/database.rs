@@ -13,6 +13,8 @@ pub struct Database {
     pub password: String,
     /// The server's address.
     pub address: SocketAddr,
+    /// The server's major version.
+    pub version: u32,
     superuser: Login,
 }
 
@@ -27,20 +29,15 @@ impl Database {
         let n = NEXT.fetch_add(1, Ordering::Relaxed);
         let (name, user, password) = (format!("db_{n}"), format!("user_{n}"), format!("secret-{n}"));
         let mut admin = superuser.wire().await;
-        admin
-            .run(format!(
-                "SET password_encryption = 'scram-sha-256';
-                 CREATE ROLE {user} LOGIN PASSWORD '{password}'"
-            ))
-            .await;
+        admin.run(format!("CREATE ROLE {user} LOGIN PASSWORD '{password}'")).await;
         admin.run(format!("CREATE DATABASE {name} OWNER {user} TEMPLATE template0")).await;
         let superuser = superuser.database(&name);
-        Self { name, user, password, address, superuser }
+        Self { name, user, password, address, version: admin.version(), superuser }
     }
 
     /// The owner's login, straight to the server.
     pub fn direct(&self) -> Login {
-        self.at(self.address)
+        self.at(self.address).direct()
     }
 
     /// The owner's login, through riprap.

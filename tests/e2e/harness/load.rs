@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 
 use super::{Wire, wait_until};
+
+/// How long `./scripts/soak` asks a soak to run. Without it a soak has each fault once.
+pub fn soak_length() -> Duration {
+    std::env::var("SOAK").map_or(Duration::ZERO, |length| humantime::parse_duration(&length).unwrap())
+}
 
 /// One client's count of successes, and whether it is to stop.
 #[derive(Clone)]

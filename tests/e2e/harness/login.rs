@@ -30,6 +30,7 @@ pub struct Login {
     pub database: String,
     parameters: Vec<(String, String)>,
     version: u32,
+    is_direct: bool,
     tls: Option<(Tls, TlsConnector)>,
     socket: Option<PathBuf>,
     source: Option<IpAddr>,
@@ -45,6 +46,7 @@ impl Login {
             database: database.into(),
             parameters: Vec::new(),
             version: PROTOCOL_3_0,
+            is_direct: false,
             tls: None,
             socket: None,
             source: None,
@@ -110,6 +112,11 @@ impl Login {
         Self { socket: Some(path), ..self }
     }
 
+    /// It reaches the server without riprap.
+    pub(super) fn direct(self) -> Self {
+        Self { is_direct: true, ..self }
+    }
+
     pub fn url(&self) -> String {
         let Self { user, password, address, database, .. } = self;
         format!("postgres://{user}:{password}@{address}/{database}")
@@ -129,7 +136,11 @@ impl Login {
 
     /// A raw client that has logged in.
     pub async fn wire(&self) -> Wire {
-        self.attempt().await.unwrap_or_else(|reply| panic!("login refused: {reply:?}"))
+        let mut wire = self.attempt().await.unwrap_or_else(|reply| panic!("login refused: {reply:?}"));
+        if self.is_direct {
+            wire.defer_reports();
+        }
+        wire
     }
 
     pub async fn wires(&self, count: usize) -> Vec<Wire> {

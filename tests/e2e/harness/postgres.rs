@@ -18,6 +18,7 @@ use super::{Certificate, Database, Folder, Login, Port, Process, Wire, run, wait
 const SETTINGS: &str = "
 listen_addresses = '127.0.0.1'
 unix_socket_permissions = 0700
+password_encryption = 'scram-sha-256'
 fsync = off
 full_page_writes = off
 autovacuum = off
@@ -155,6 +156,11 @@ impl Postgres {
     /// A superuser's connection to the database `postgres`.
     pub async fn admin(&self) -> Wire {
         self.superuser().wire().await
+    }
+
+    /// A superuser's connection to this server's copy of `db`.
+    pub async fn admin_of(&self, db: &Database) -> Wire {
+        self.superuser().database(&db.name).wire().await
     }
 
     pub fn log(&self) -> String {

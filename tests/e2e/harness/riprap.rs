@@ -16,7 +16,7 @@ use toml::Table;
 
 use super::process::{read_log, show_on_failure};
 use super::procfs::{connections, kilobytes};
-use super::{Folder, Port, Process, eventually, wait_until, within};
+use super::{Database, Folder, Port, Process, eventually, wait_until, within};
 
 /// riprap checks some deadlines on a tick of 50 ms, and adds jitter to its pauses.
 const TIMER_SLACK: Duration = Duration::from_millis(100);
@@ -179,6 +179,13 @@ impl Riprap {
     pub async fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], expected: f64) {
         let what = format!("{name}{labels:?} to be {expected}");
         wait_until(&what, async || self.metrics().await.sum(name, labels) == expected).await;
+    }
+
+    /// How many lost commits riprap had to call unknown, because `db` is older than Postgres 15 and so cannot prove
+    /// that it crashed only once.
+    pub async fn unprovable_commits(&self, db: &Database) -> usize {
+        let labels = [("outcome", "unknown"), ("reason", "no_evidence")];
+        if db.version < 15 { self.metrics().await.sum("riprap_postgres_recoveries_total", &labels) as usize } else { 0 }
     }
 
     /// Waits until exactly `count` clients are waiting for a server connection.

@@ -6,6 +6,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::reports::DeferredReports;
 use super::wait::if_ready;
 use super::{Message, Reply, frontend, wait_until, within};
 
@@ -20,6 +21,7 @@ pub struct Wire {
     pub(super) stream: Box<dyn Stream>,
     address: SocketAddr,
     received: BytesMut,
+    deferred: Option<DeferredReports>,
     /// All that the server said during the login.
     pub greeting: Reply,
 }
@@ -33,7 +35,24 @@ impl Wire {
     }
 
     pub(super) fn over(stream: impl Stream + 'static, address: SocketAddr) -> Self {
-        Self { stream: Box::new(stream), address, received: BytesMut::new(), greeting: Reply::default() }
+        Self {
+            stream: Box::new(stream),
+            address,
+            received: BytesMut::new(),
+            deferred: None,
+            greeting: Reply::default(),
+        }
+    }
+
+    /// The major version of the server that it has logged in to.
+    pub fn version(&self) -> u32 {
+        let version = self.greeting.parameter("server_version").unwrap();
+        version.split(|it: char| !it.is_ascii_digit()).next().unwrap().parse().unwrap()
+    }
+
+    /// Lets its replies be compared with riprap's, whatever its server's version.
+    pub(super) fn defer_reports(&mut self) {
+        self.deferred = (self.version() < 14).then(|| DeferredReports::after(&self.greeting));
     }
 
     /// Sends all of `parts` in one write. A closed connection shows in the next read.
@@ -61,8 +80,13 @@ impl Wire {
     pub async fn next(&mut self) -> Option<Message> {
         within("a message", async {
             loop {
-                if let Some(message) = self.take_message() {
+                if let Some(message) = self.deferred.as_mut().and_then(DeferredReports::pop) {
                     return Some(message);
+                }
+                if let Some(message) = self.take_message() {
+                    let Some(deferred) = &mut self.deferred else { return Some(message) };
+                    deferred.push(message);
+                    continue;
                 }
                 self.received.reserve(16 * 1024);
                 if let Ok(0) | Err(_) = self.stream.read_buf(&mut self.received).await {

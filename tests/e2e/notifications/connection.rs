@@ -70,9 +70,14 @@ async fn a_transaction_that_a_pause_waits_for_can_listen() {
 #[tokio::test]
 async fn a_roles_timeouts_do_not_end_the_connection() {
     let mut fixture = Fixture::new("").await;
-    fixture.db.alter_role("SET idle_session_timeout = '500ms'").await;
+    // Postgres 13 cannot end an idle session.
+    let ends_sessions = fixture.db.version >= 14;
+    let timeout = if ends_sessions { "idle_session_timeout" } else { "idle_in_transaction_session_timeout" };
+    fixture.db.alter_role(&format!("SET {timeout} = '500ms'")).await;
     let mut client = fixture.listener("a").await;
-    fixture.db.wait_for_backends(0, &format!("NOT {SHARED_CONNECTION}")).await;
+    if ends_sessions {
+        fixture.db.wait_for_backends(0, &format!("NOT {SHARED_CONNECTION}")).await;
+    }
     fixture.riprap.wait_out(Duration::from_millis(500)).await;
     assert_eq!(fixture.channels_heard(&mut client).await, "a");
 }

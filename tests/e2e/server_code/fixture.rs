@@ -51,7 +51,3 @@ pub async fn database(schema: &str) -> Database {
 pub async fn mark_of(client: &mut Wire) -> String {
     client.value("SELECT coalesce(current_setting('app' || '.' || 'mark', true), '')").await
 }
-
-pub async fn major_version(db: &Database) -> u32 {
-    db.value("SELECT current_setting('server_version_num')::int / 10000").await.parse().unwrap()
-}

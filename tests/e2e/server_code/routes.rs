@@ -1,6 +1,6 @@
 //! Every way in which a statement can run code that it does not spell out. `routes.sql` lists most of them.
 
-use super::fixture::{Fixture, database, major_version, mark_of};
+use super::fixture::{Fixture, database, mark_of};
 use crate::harness::Database;
 use crate::harness::frontend::{bind, copy_data, copy_done, execute, function_call, parse, sync};
 
@@ -16,7 +16,7 @@ pub struct Route {
 pub async fn with_routes() -> (Database, Vec<Route>) {
     let db = database("").await;
     db.admin().await.run(OTHER_LANGUAGE).await;
-    let (version, mut schema, mut routes) = (major_version(&db).await, String::new(), Vec::new());
+    let (version, mut schema, mut routes) = (db.version, String::new(), Vec::new());
     for paragraph in include_str!("routes.sql").trim().split("\n\n").skip(1) {
         let least = paragraph.strip_prefix("-- From version ").map_or(0, |rest| rest[..2].parse().unwrap());
         if version >= least {
@@ -83,7 +83,7 @@ async fn it_follows_from_an_event_trigger_and_a_login_trigger_marks_everyone() {
     }
 
     // Older servers have no login triggers.
-    if major_version(&fixture.db).await >= 17 {
+    if fixture.db.version >= 17 {
         fixture.db.admin().await.run("CREATE EVENT TRIGGER greets ON login EXECUTE FUNCTION on_ddl()").await;
         let fixture = Fixture::over(fixture.db, 1).await;
         let mut other = fixture.client().await;

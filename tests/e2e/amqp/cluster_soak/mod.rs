@@ -6,10 +6,10 @@ mod ledger;
 mod operator;
 mod queues;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
@@ -21,7 +21,7 @@ use self::ledger::{Ledger, Outcome};
 use self::operator::Operator;
 use self::queues::SoakQueue;
 use crate::harness::amqp::{Kind, Login, Queue};
-use crate::harness::{PROGRAM_TIMEOUT, Riprap, Service, TIMEOUT};
+use crate::harness::{Footprints, PROGRAM_TIMEOUT, Riprap, Service, TIMEOUT, soak_length};
 
 const BETWEEN_FAULTS: Duration = Duration::from_secs(4);
 const POLL: Duration = Duration::from_millis(200);
@@ -65,15 +65,21 @@ async fn find_stalled(ledger: &Ledger, queues: &[SoakQueue]) -> Option<SoakQueue
     None
 }
 
-/// Causes each fault once, and then random ones until `length` has passed. Ends early with a queue that has stalled.
-async fn cause_faults(network: &mut Network, riprap: &Riprap, ledger: &Ledger, length: Duration) -> Option<SoakQueue> {
-    let (began, mut faults) = (Instant::now(), 0);
+/// Causes each fault once, and then random ones for the length of the soak. Ends early with a queue that has stalled.
+async fn cause_faults(
+    network: &mut Network,
+    riprap: &Riprap,
+    ledger: &Ledger,
+    footprints: &mut Footprints,
+) -> Option<SoakQueue> {
+    let (began, length, mut faults) = (Instant::now(), soak_length(), 0);
     while faults < Fault::ALL.len() || began.elapsed() < length {
         // The faults go on while the forward waits for its service.
         let (stalled, ()) = tokio::join!(find_stalled(ledger, &SoakQueue::CONSUMED), sleep(BETWEEN_FAULTS));
         if stalled.is_some() {
             return stalled;
         }
+        footprints.sample(riprap);
         let fault = Fault::ALL.get(faults).copied().or(fastrand::choice(Fault::ALL)).unwrap();
         let node = network.choose_node(riprap);
         ledger.note(&if fault.is_of_a_node() { format!("{fault:?} {node}") } else { format!("{fault:?}") });
@@ -116,7 +122,6 @@ fn save_logs(network: &Network, riprap: &Riprap, missing: &[String]) -> PathBuf 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "takes minutes: run ./scripts/soak --cluster"]
 async fn every_confirmed_message_is_handled_parked_or_still_queued() {
-    let length = env::var("SOAK").map_or(Duration::ZERO, |length| humantime::parse_duration(&length).unwrap());
     let (mut network, service) = (Network::new().await, Service::new().await);
     for queue in SoakQueue::ALL {
         network.cluster.set_policy(queue.name(), &queue.policy()).await;
@@ -140,7 +145,8 @@ async fn every_confirmed_message_is_handled_parked_or_still_queued() {
     }
     let commands = tokio::spawn(operator.clone().work());
 
-    let stalled = cause_faults(&mut network, &riprap, &ledger, length).await;
+    let mut footprints = Footprints::default();
+    let stalled = cause_faults(&mut network, &riprap, &ledger, &mut footprints).await;
     clients.end_outages();
     let stalled = if stalled.is_some() { stalled } else { find_stalled(&ledger, &SoakQueue::ALL).await };
 
@@ -179,4 +185,5 @@ async fn every_confirmed_message_is_handled_parked_or_still_queued() {
     assert!(!has_consumer_failed, "a consumer panicked");
     let commands = commands.unwrap();
     assert!(commands.peeks > 0 && commands.replays > 0 && network.leaders_moved() > 0, "the run tested too little");
+    footprints.assert_flat();
 }

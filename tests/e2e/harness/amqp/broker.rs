@@ -49,6 +49,8 @@ pub enum User {
     ReadOnly,
     /// May consume and publish, but not declare.
     ReadWrite,
+    /// The broker lets it in only over loopback.
+    Guest,
 }
 
 impl User {
@@ -59,6 +61,7 @@ impl User {
             Self::Limited => "limited",
             Self::ReadOnly => "read-only",
             Self::ReadWrite => "read-write",
+            Self::Guest => "guest",
         }
     }
 
@@ -68,7 +71,7 @@ impl User {
 
     fn may_configure(self) -> &'static str {
         match self {
-            Self::App | Self::Other => ".*",
+            Self::App | Self::Other | Self::Guest => ".*",
             Self::Limited => "^[^.]*$",
             Self::ReadOnly | Self::ReadWrite => "^$",
         }
@@ -329,7 +332,7 @@ async fn listens(address: SocketAddr) -> bool {
 }
 
 fn definitions() -> String {
-    let users = [User::App, User::Other, User::Limited, User::ReadOnly, User::ReadWrite];
+    let users = [User::App, User::Other, User::Limited, User::ReadOnly, User::ReadWrite, User::Guest];
     let (hosts, with_policies) = (["/", OTHER_HOST, DISPOSABLE_HOST, QUORUM_HOST], ["/", QUORUM_HOST]);
     let virtual_host = |name| match name {
         QUORUM_HOST => json!({"name": name, "metadata": {"default_queue_type": "quorum"}}),

@@ -23,6 +23,8 @@ pub(super) fn parse(entry: &Entry, keys: &[&'static str]) -> Result<Parameters, 
     let (mut parameters, mut rest, place) = (Parameters::default(), entry.text().trim_start(), entry.place());
     if rest.starts_with("postgres://") || rest.starts_with("postgresql://") {
         return Err(place.error("PgBouncer takes no URL; write host=HOST port=PORT dbname=NAME"));
+    } else if rest.starts_with(['"', '\'']) {
+        return Err(place.error("write the parameters without quotes around them all"));
     }
     for nth in 1.. {
         if rest.is_empty() || rest.starts_with([';', '#']) {
@@ -33,7 +35,8 @@ pub(super) fn parse(entry: &Entry, keys: &[&'static str]) -> Result<Parameters, 
         let tail = tail.trim_start().strip_prefix('=').filter(|_| !name.is_empty());
         let tail = tail.ok_or_else(|| error("is not key=value; put a value that has spaces in single quotes"))?;
         let key = keys.iter().find(|key| key.eq_ignore_ascii_case(name)).ok_or_else(|| error(&unknown(name, keys)))?;
-        let (value, tail) = value(tail.trim_start()).ok_or_else(|| error("has a quote that is not closed"))?;
+        let (value, tail) =
+            value(tail.trim_start(), *key == "password").ok_or_else(|| error("has a quote that is not closed"))?;
         let swallows_next = value.split_once('=').is_some_and(|(next, _)| keys.contains(&next));
         if value.is_empty() || (swallows_next && !FREE_TEXT.contains(key)) {
             return Err(place.error(format!("{key} has no value; give it one, or leave it out")));
@@ -46,10 +49,12 @@ pub(super) fn parse(entry: &Entry, keys: &[&'static str]) -> Result<Parameters, 
     Ok(parameters)
 }
 
-/// The value at the start of `text`, and what follows it. Inside quotes, `''` is one quote.
-fn value(text: &str) -> Option<(String, &str)> {
+/// The value at the start of `text`, and what follows it. Inside quotes, `''` is one quote. A no-break space
+/// ends a value as a space does, unless it `is_password`.
+fn value(text: &str, is_password: bool) -> Option<(String, &str)> {
+    let ends = |c: char| if is_password { c.is_ascii_whitespace() } else { c.is_whitespace() };
     let Some(mut rest) = text.strip_prefix('\'') else {
-        let (value, rest) = text.split_at(text.find(|c: char| c.is_ascii_whitespace()).unwrap_or(text.len()));
+        let (value, rest) = text.split_at(text.find(ends).unwrap_or(text.len()));
         return Some((value.to_owned(), rest));
     };
     let mut value = String::new();

@@ -98,14 +98,13 @@ pub struct RouteRule {
 impl Route {
     /// Missing keys come from `base`, except that `outage_timeout` follows `connect_timeout` unless it is inherited.
     pub(super) fn read(section: &mut Section, base: &Self, inherits_outage_timeout: bool) -> Self {
-        let server_user = section.optional("server_user");
-        let inherited_password = base.server_password.clone().filter(|_| server_user.is_none());
+        let inherited_password = base.server_password.clone().filter(|_| !section.has("server_user"));
         let mut route = Self {
             servers: section.or("servers", base.servers.clone()),
             target: section.or("target", base.target),
             max_lag: section.or("max_lag", base.max_lag),
             server_database: section.optional("server_database").or_else(|| base.server_database.clone()),
-            server_user: server_user.or_else(|| base.server_user.clone()),
+            server_user: section.optional("server_user").or_else(|| base.server_user.clone()),
             server_password: section.secret("server_password").or(inherited_password),
             mode: section.or("mode", base.mode),
             lock_timeout: section.or("lock_timeout", base.lock_timeout),

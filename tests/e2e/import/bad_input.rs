@@ -11,6 +11,7 @@ fn a_bad_line_is_named_and_not_quoted() {
         ("[databases]\na = dbname= password=SECRET", "dbname has no value"),
         ("[databases]\na = dbname=a;password=SECRET", "dbname runs into the password"),
         ("[databases]\na = postgres://u:SECRET@h/a", "takes no URL"),
+        ("[databases]\na = \"host=h password=SECRET\"", "without quotes"),
         ("[databases]\na = host=u:SECRET@h", "host: write names"),
         ("[databases]\na = host=h port=SECRET", "port: write a whole number"),
         ("[databases]\na = host=h sslmode=require", "is sslmode"),

@@ -181,7 +181,7 @@ fn a_file_as_people_save_it_gives_the_same_settings() {
         "[databases]\nshop = host=db dbname=café\n[pgbouncer]\npool_mode = transaction\nlisten_addr = 127.0.0.1\n";
     let expected = Setup::new(clean).import().toml;
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let typed = "  [Databases] ; ours\n\tshop=Host=db  dbname = 'café' ; main\n\n[PgBouncer]\nPool_Mode=Transaction  # quick\nlisten_addr = \"127.0.0.1\"";
+    let typed = "  [Databases] ; ours\n\tshop=Host=db\u{a0}dbname = 'café' ; main\n\n[PgBouncer]\nPool_Mode=Transaction  # quick\nlisten_addr = \"127.0.0.1\"";
     let latin1_comment = [b"; caf\xe9\n", clean.as_bytes()].concat();
     let [bom, cr] =
         [format!("\u{feff}{}", clean.replace('\n', " \r\n")), clean.replace('\n', "\r")].map(String::into_bytes);

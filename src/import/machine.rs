@@ -61,7 +61,10 @@ impl<'a> Paths<'a> {
         let path = std::path::absolute(path).ok().and_then(|path| path.into_os_string().into_string().ok());
         let path = path.ok_or_else(|| entry.error("it leads to no path in UTF-8; write an absolute path"))?;
         if first.is_some_and(|(_, first)| found.any(|(_, other)| other != first)) {
-            notes.to_do(entry, format!("this relative path fits several files; check that {path} is the right one"));
+            notes.needs_action(
+                entry,
+                format!("this relative path fits several files; check that {path} is the right one"),
+            );
         }
         Ok(path)
     }
@@ -70,7 +73,7 @@ impl<'a> Paths<'a> {
     pub fn find_file(&self, entry: &Entry, notes: &mut Notes) -> Result<String, Error> {
         let path = self.find(entry, notes)?;
         if !self.exists(&path) {
-            notes.to_do(
+            notes.needs_action(
                 entry,
                 format!("{path} cannot be found here, so it has not been checked; riprap needs it to start"),
             );

@@ -46,7 +46,7 @@ impl Notes {
         self.add(Kind::NewBound, None, text);
     }
 
-    pub fn to_do(&mut self, entry: &Entry, what: impl Display) {
+    pub fn needs_action(&mut self, entry: &Entry, what: impl Display) {
         self.add(Kind::ToDo, Some(entry.place()), format!("{}: {what}", entry.key()));
     }
 

@@ -143,7 +143,7 @@ impl<'a> Routes<'a> {
         self.notes.changed(&user, "it becomes server_user, but clients with different user names get a pool each");
         match (password.filter(|it| !self.logins.lists(user.text(), it.text())), self.secrets_folder) {
             (None, _) => {}
-            (Some(password), None) => self.notes.to_do(
+            (Some(password), None) => self.notes.needs_action(
                 &password,
                 "it is never printed; import again with --secrets FOLDER, or add server_password_file to this route",
             ),

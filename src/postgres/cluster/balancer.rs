@@ -113,10 +113,13 @@ impl Balancer {
     async fn dial(&self, finder: &Finder, login: &Arc<Login>, server: &Identity) -> Outcome {
         let (index, address, began) = (server.index, server.address, Instant::now());
         let mut outcomes = finder.dial(index, login).run(move |all| all.retain(|other| *other == address));
-        let outcome = outcomes.next().await.unwrap_or_else(|| {
-            let error = DialError::unreachable(format!("its name no longer has the address {address}"));
-            Err(Failure { index, address: Some(address), error })
-        });
+        let outcome = match outcomes.next().await {
+            Some(outcome) => outcome,
+            None => {
+                let error = DialError::unreachable(format!("its name no longer has the address {address}"));
+                Err(Failure { index, address: Some(address), error })
+            }
+        };
         if let Some(miss) = outcome.as_ref().err().and_then(miss) {
             self.change(|topology| topology.missed(&miss, began));
         }

@@ -47,15 +47,18 @@ impl Reported {
     }
 
     pub fn set(&mut self, name: &[u8], value: &[u8]) {
-        let is_new = self.get(name).is_none() && self.frames.len() < MAX_BYTES;
+        let mut start = 0;
+        let old = frames(&self.frames).find_map(|frame| {
+            let known = frame.body().get(..name.len()).filter(|known| known.eq_ignore_ascii_case(name));
+            let known = known.filter(|_| frame.body().get(name.len()) == Some(&0));
+            start += if known.is_none() { frame.raw.len() } else { 0 };
+            Some((known?, frame.raw.len()))
+        });
+        let Some((known, length)) = old.or((self.frames.len() < MAX_BYTES).then_some((name, 0))) else { return };
         let mut all = Buffer::default();
-        for (known, old) in self.iter().chain(is_new.then_some((name, value))) {
-            write(
-                &mut all,
-                PARAMETER_STATUS,
-                &[known, b"\0", if known.eq_ignore_ascii_case(name) { value } else { old }, b"\0"],
-            );
-        }
+        all.push(self.frames.get(..start).unwrap_or_default());
+        write(&mut all, PARAMETER_STATUS, &[known, b"\0", value, b"\0"]);
+        all.push(self.frames.get(start + length..).unwrap_or_default());
         (self.frames, self.fingerprint) = ((*all).into(), HASHER.hash_one(&*all));
         match name {
             b"client_encoding" => self.dialect.encoding = Encoding::named(value),

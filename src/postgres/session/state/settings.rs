@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::literal;
 use super::size::ALLOCATION;
+use super::{application_name, literal};
 use crate::postgres::defaults::Defaults;
 use crate::postgres::sql::PARSER_SETTINGS;
 use crate::postgres::wire::startup::Parameter;
@@ -124,10 +124,10 @@ impl Settings {
     /// The statement that gives `target` to a session with these settings and `defaults`, if they differ.
     #[inline]
     pub fn change_to(&self, target: &Self, defaults: &Defaults) -> Option<String> {
-        (self != target).then(|| self.set_config_calls(target, defaults))
+        (self != target).then(|| self.change_sql(target, defaults))
     }
 
-    fn set_config_calls(&self, target: &Self, defaults: &Defaults) -> String {
+    fn change_sql(&self, target: &Self, defaults: &Defaults) -> String {
         let mut steps: Vec<(&[u8], Option<&[u8]>)> = Vec::new();
         // The rest are set as the user who logged in, who may have more rights than its roles.
         if self.get(SESSION_AUTHORIZATION).is_some() {
@@ -138,12 +138,17 @@ impl Settings {
             steps.push((ROLE, has_default_role.then_some(NO_ROLE)));
         }
         // A value such as DateStyle's "ISO" changes only a part of the one before, so that goes first.
-        let stale = self.iter().filter(|(name, value)| !is_identity(name) && target.get(name) != Some(value));
+        let needs_reset = |name: &[u8], value: &[u8]| target.get(name).is_none_or(|new| new != value && !is_text(name));
+        let stale = self.iter().filter(|(name, value)| !is_identity(name) && needs_reset(name, value));
         steps.extend(stale.map(|(name, _)| (&**name, None)));
         let fresh = target.iter().filter(|(name, value)| !is_identity(name) && self.get(name) != Some(value));
         steps.extend(fresh.map(|(name, value)| (&**name, Some(&**value).filter(|value| *value != RESET))));
         steps.extend(target.get(SESSION_AUTHORIZATION).map(|value| (SESSION_AUTHORIZATION, Some(value))));
         steps.extend(Some((ROLE, target.get(ROLE))).filter(|(_, role)| role.is_some() || has_default_role));
+        // The usual change, which the server need not plan. Other values would each get an entry in pg_stat_statements.
+        if let [(application_name::NAME, Some(name))] = steps[..] {
+            return format!("SET application_name = {}", literal(name));
+        }
         let calls: Vec<_> = steps.into_iter().map(|(name, value)| set_config(name, value)).collect();
         // An array is evaluated in order, and has no limit on its length as a select list has.
         format!("SELECT ARRAY[{}] IS NULL", calls.join(", "))
@@ -152,6 +157,11 @@ impl Settings {
 
 fn is_identity(name: &[u8]) -> bool {
     name == ROLE || name == SESSION_AUTHORIZATION
+}
+
+/// Whether a new value owes nothing to the one before.
+fn is_text(name: &[u8]) -> bool {
+    name == application_name::NAME || name.contains(&b'.')
 }
 
 /// The call that sets `name` for the session, or resets it.
@@ -194,6 +204,15 @@ mod tests {
 
     fn settings(pairs: &[(&str, &str)]) -> Settings {
         Settings::new(pairs.iter().map(|(name, value)| (name.as_bytes().into(), value.as_bytes().into())))
+    }
+
+    #[test]
+    fn names_and_tenants_change_in_one_step_each() {
+        let client = |name, tenant| settings(&[("application_name", name), ("app.tenant", tenant)]);
+        let change = |to| client("a", "1").change_to(&to, &Defaults::default()).unwrap();
+        assert_eq!(change(client("b'", "1")), r"SET application_name = E'b\x27'");
+        assert_eq!(change(client("b", "2")).matches("set_config").count(), 2);
+        assert!(change(client("a", "\0")).contains("(E'app.tenant', NULL, false)"));
     }
 
     #[test]

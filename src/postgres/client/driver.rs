@@ -34,6 +34,7 @@ pub(super) struct Driver {
     server: Option<Box<ServerSocket>>,
     /// When the client began to wait for its server connection, or got it.
     since: Instant,
+    /// For the few deadlines of a client that has no server connection.
     timer: Timer,
     would_block: WouldBlock,
     grants: GrantMailbox,
@@ -143,7 +144,8 @@ impl Driver {
             if moved || self.apply_control(now) {
                 continue;
             }
-            if !self.timer.poll(cx, self.session.deadline()) {
+            let timer = self.server.as_mut().map_or(&mut self.timer, |socket| &mut socket.timer);
+            if !timer.poll(cx, self.session.deadline()) {
                 return Poll::Pending;
             }
             self.session.tick(Instant::now());
@@ -340,7 +342,8 @@ impl Driver {
     fn granted(&mut self, grant: Result<Lease, Box<Fault>>, now: Instant) {
         match grant {
             Ok(lease) if !self.session.is_waiting() => self.pool.release(lease, now),
-            Ok(Lease { socket, connection }) => {
+            Ok(Lease { mut socket, connection }) => {
+                socket.timer.release();
                 self.pool.stats.log.granted(now.saturating_duration_since(self.since));
                 (self.server, self.since, self.would_block.server) = (Some(socket), now, false);
                 self.session.granted(connection, now);

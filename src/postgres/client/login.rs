@@ -97,6 +97,7 @@ pub(super) async fn log_in(
     let grants = Mailbox::new().await;
     let (reported, defaults, waker) = (admitted.reported, admitted.defaults, grants.waker());
     let memory = Account::new(shared.memory.clone());
+    let settings = pool.account.share(settings);
     let names_host = prepared.settings.application_name_add_host;
     let login =
         LoginInfo { id: admitted.id, pid: permit.key.pid, names_host, settings, reported, defaults, waker, memory };

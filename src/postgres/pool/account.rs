@@ -14,6 +14,9 @@ use crate::postgres::cluster::{Connection, Fingerprint, Profile};
 use crate::postgres::defaults::Defaults;
 use crate::postgres::session::{Reported, Settings};
 
+/// Larger settings are not kept beyond their client, since no budget counts them then.
+const MAX_SHARED: usize = 2048;
+
 #[derive(Default)]
 pub struct Account {
     /// Under one lock, so that a client's id tells which credential and which role it was admitted for.
@@ -31,6 +34,8 @@ pub struct Account {
 #[derive(Default)]
 struct State {
     logins: LoginCache,
+    /// The latest client's startup settings.
+    startup_settings: Settings,
     revocations: Revocations,
     /// Of the last login check that the server accepted.
     check: ServerCheck,
@@ -62,6 +67,15 @@ pub(super) struct Accepted {
 }
 
 impl Account {
+    /// `settings`, in the same memory as the latest client's if they are equal. A pool's clients mostly start alike.
+    pub fn share(&self, settings: Settings) -> Settings {
+        let latest = &mut self.state.lock().startup_settings;
+        if *latest != settings && settings.size() <= MAX_SHARED {
+            *latest = settings.clone();
+        }
+        if *latest == settings { latest.clone() } else { settings }
+    }
+
     pub(super) fn logins(&self) -> MappedMutexGuard<'_, LoginCache> {
         MutexGuard::map(self.state.lock(), |state| &mut state.logins)
     }

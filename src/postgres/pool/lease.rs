@@ -13,7 +13,7 @@ use super::revocation::{Backend, Revocations};
 use super::scheduler::{PoolId, Pooled, Scheduler};
 use super::statistics::PoolStats;
 use super::{Account, Pool, Pools};
-use crate::net::{Buffer, Stream};
+use crate::net::{Buffer, Stream, Timer};
 use crate::postgres::cluster::{Connection, Peer, Process, SocketHandle};
 use crate::postgres::defaults::Defaults;
 use crate::postgres::session::{CheckoutRequest, CloseReason, InFlight, ServerConnection};
@@ -37,6 +37,8 @@ pub struct Lease {
 
 pub struct ServerSocket {
     pub stream: Stream,
+    /// For the deadlines of whichever client has the connection, so that idle clients need none.
+    pub timer: Timer,
     handle: SocketHandle,
     peer: Peer,
     key: CancelKey,
@@ -93,6 +95,7 @@ impl Lease {
             connection,
             socket: Box::new(ServerSocket {
                 stream,
+                timer: Timer::default(),
                 handle,
                 peer,
                 key,

@@ -1,7 +1,8 @@
 //! Whether a client has a server connection, and what the session asks its driver to do about that.
 
-use std::collections::VecDeque;
 use std::time::Instant;
+
+use smallvec::SmallVec;
 
 use super::checkout::{CheckoutRequest, CloseReason, InFlight};
 use super::client::{Client, Event};
@@ -15,7 +16,8 @@ use crate::postgres::sql::Pins;
 #[derive(Default)]
 pub struct Link {
     state: ServerLink,
-    actions: VecDeque<Action>,
+    /// Oldest first. There is seldom more than one.
+    actions: SmallVec<[Action; 1]>,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ impl Link {
 
     #[inline]
     pub fn push(&mut self, action: Action) {
-        self.actions.push_back(action);
+        self.actions.push(action);
     }
 
     #[inline]
@@ -62,7 +64,7 @@ impl Link {
 
     #[inline]
     pub fn next_action(&mut self) -> Option<Action> {
-        self.actions.pop_front()
+        if self.actions.len() > 1 { Some(self.actions.remove(0)) } else { self.actions.pop() }
     }
 
     /// Queues for a connection. After a loss, it must be one that was opened since.

@@ -29,6 +29,8 @@ pub type BackendId = u64;
 pub enum Cancel {
     /// An operator has killed its client, so the backend is terminated too, in case it ignores the cancel.
     AndTerminate,
+    /// The same, for a statement that may commit. It could catch a cancel and go on to do so, so that comes second.
+    AfterTerminate,
     Always,
     IfAsynchronousOrUnwritten,
     IfAsynchronous,
@@ -70,7 +72,8 @@ impl Cancel {
     /// A deadline never cancels. After a loss, a write is left to finish, and a read makes room for its second attempt.
     pub fn of(reason: &CloseReason, in_flight: InFlight, is_standby: bool) -> Self {
         match (reason, in_flight) {
-            (CloseReason::Killed, _) => Self::AndTerminate,
+            (CloseReason::Killed, InFlight::Nothing | InFlight::Uncommitted) => Self::AndTerminate,
+            (CloseReason::Killed, _) => Self::AfterTerminate,
             (_, InFlight::Nothing | InFlight::Unbreakable) => Self::Never,
             (CloseReason::Abandoned, InFlight::Uncommitted) => Self::Always,
             (CloseReason::Abandoned, InFlight::Read) if is_standby => Self::Always,
@@ -162,7 +165,7 @@ impl<T> AbandonedBackends<T> {
             let waits_for_client = matches!(state, Some(Some((_, true))));
             backend.waiting_since = waits_for_client.then(|| backend.waiting_since.unwrap_or(now));
             let may_cancel = match backend.cancel {
-                Cancel::AndTerminate | Cancel::Always => true,
+                Cancel::AndTerminate | Cancel::AfterTerminate | Cancel::Always => true,
                 Cancel::IfAsynchronous | Cancel::IfAsynchronousOrUnwritten => activity.is_asynchronous,
                 Cancel::IfUnwritten | Cancel::Never => false,
             };
@@ -175,6 +178,12 @@ impl<T> AbandonedBackends<T> {
             }
         }
         cancels
+    }
+
+    /// The backends that the inspection that `began` then was to terminate, and has not seen end.
+    pub fn not_terminated(&self, pool: PoolId, began: Instant) -> impl Iterator<Item = &T> {
+        let left = self.backends.values().filter(move |it| it.pool == pool && it.since <= began && !it.has_ended);
+        left.filter(|it| it.cancel == Cancel::AfterTerminate).map(|it| &it.share)
     }
 
     /// Ends the inspection that `began` then. The next waits for a pause, unless something has happened meanwhile.
@@ -204,7 +213,7 @@ impl<T> Backend<T> {
     /// When the path to a server heals, a delayed commit arrives along with the inspection. So a backend is terminated
     /// only once it has had time to read that.
     fn signal(&self, now: Instant) -> Option<BackendSignal> {
-        if self.cancel == Cancel::AndTerminate {
+        if matches!(self.cancel, Cancel::AndTerminate | Cancel::AfterTerminate) {
             return Some(BackendSignal::Terminate);
         } else if self.waiting_since.is_some_and(|since| since + TERMINATE_AFTER <= now) {
             return Some(BackendSignal::TerminateIfItWaitsForClient);

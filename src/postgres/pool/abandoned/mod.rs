@@ -5,11 +5,12 @@ mod backends;
 #[cfg(test)]
 mod simulation;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(super) use backends::{AbandonedBackends, BackendId, Cancel};
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all, maybe_done};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -23,6 +24,8 @@ use crate::postgres::wire::backend::CancelKey;
 /// A backend that has been signalled is asked about again on the same connection, after these pauses.
 const FOLLOW_UPS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(40)];
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// Terminating a backend needs a login. If that fails or takes this long, a cancel request is all that is left.
+const TERMINATE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A backend as it is handed over.
 pub(super) struct AbandonedBackend {
@@ -84,7 +87,11 @@ impl Abandoned {
                 servers.push(backend.server.clone());
             }
         }
-        pool.beyond_cap(join_all(servers.iter().map(|server| self.inspect_at(server, &pool, began)))).await;
+        let inspections = join_all(servers.iter().map(|server| self.inspect_at(server, &pool, began)));
+        let mut inspections = pin!(maybe_done(pool.beyond_cap(inspections)));
+        let _ = timeout(TERMINATE_TIMEOUT, inspections.as_mut()).await;
+        let cancels = Vec::from_iter(self.0.lock().not_terminated(pool.id, began).map(Share::cancel_request));
+        join(inspections, send_cancels(&pool, cancels)).await;
         self.0.lock().end_inspection(pool.id, began, Instant::now());
     }
 
@@ -115,15 +122,25 @@ impl Abandoned {
                 break;
             }
             let activity = connection.activity(&inquiry.backends).await?;
-            let cancels: Vec<_> = (self.0.lock().answered(&inquiry, &activity, Instant::now()).iter())
-                .map(|share| (share.backend.peer.clone(), share.backend.key))
+            let cancels: Vec<_> = (self.0.lock().answered(&inquiry, &activity, Instant::now()).into_iter())
+                .map(Share::cancel_request)
                 .collect();
             let has_signalled = !cancels.is_empty() || inquiry.backends.iter().any(|(_, signal)| signal.is_some());
-            let dialler = cluster.dialler();
-            join_all(cancels.into_iter().map(|(peer, key)| dialler.cancel(peer, key))).await;
+            send_cancels(pool, cancels).await;
             let Some(pause) = follow_ups.next().filter(|_| has_signalled) else { break };
             sleep(pause).await;
         }
         Ok(())
     }
+}
+
+impl Share {
+    fn cancel_request(&self) -> (Peer, CancelKey) {
+        (self.backend.peer.clone(), self.backend.key)
+    }
+}
+
+async fn send_cancels(pool: &Pool, cancels: Vec<(Peer, CancelKey)>) {
+    let dialler = pool.pools.cluster.dialler();
+    join_all(cancels.into_iter().map(|(peer, key)| dialler.cancel(peer, key))).await;
 }

@@ -37,11 +37,12 @@ enum Last {
     OpenString,
 }
 
-/// `SET name = value` takes a bare or quoted word as a literal.
+/// `SET name = value`, alone or in an `ALTER`, takes a bare or quoted word as a literal.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Clause {
     #[default]
     Start,
+    Alter,
     SettingName,
     SettingValue,
     Other,
@@ -96,7 +97,8 @@ impl Sink for Redactor<'_> {
         self.last = if token == Token::Number { Last::Number } else { Last::Code };
         self.clause = match (self.clause, token) {
             (_, Token::Symbol(b';')) => Clause::Start,
-            (Clause::Start, Token::Word(b"set")) => Clause::SettingName,
+            (Clause::Start | Clause::Alter, Token::Word(b"set")) => Clause::SettingName,
+            (Clause::Start, Token::Word(b"alter")) => Clause::Alter,
             (Clause::Start, _) => Clause::Other,
             (Clause::SettingName, Token::Symbol(b'=') | Token::Word(b"to")) => Clause::SettingValue,
             (clause, _) => clause,
@@ -117,6 +119,7 @@ mod tests {
             ("f('a b', E'\\'x', $t$ y $t$, U&'z', x'ff', 0xAB, 1_000)", "f(?, ?, ?, ?, ?, ?, ?)"),
             ("a/* 'x' */b -- y\nc 'x'\n'y' d", "a b c ? d"),
             ("SET app.key TO \"x\"; set b = y; TABLE t", "SET app.key TO ?; set b = ?; TABLE t"),
+            ("ALTER ROLE r SET app.key = x; UPDATE t SET a = b", "ALTER ROLE r SET app.key = ?; UPDATE t SET a = b"),
         ] {
             assert_eq!(redact(sql.as_bytes(), Dialect::default()), expected);
         }

@@ -244,13 +244,17 @@ impl Pools {
             minimums.into_iter().for_each(|(pool, minimum)| scheduler.set_minimum(pool, minimum));
             scheduler.set_spread(spread);
             scheduler.tick(|lease| !is_retired && lease.socket.is_quiet(), now, commands);
-            // A later cluster of the same name would have the same gauges.
             let counts = scheduler.counts();
-            if !is_retired {
-                self.metrics.publish_counts(counts);
-            }
+            self.publish_counts(counts);
             counts
         })
+    }
+
+    fn publish_counts(&self, counts: Counts) {
+        // A later cluster of the same name would have the same gauges.
+        if !self.cluster.monitor.is_retired() {
+            self.metrics.publish_counts(counts);
+        }
     }
 
     /// The server has no room for a client of `pool`, so a warm pool that takes up that room gives way.
@@ -308,6 +312,8 @@ impl Pools {
 
     pub(super) fn report(&self, now: Instant) -> ClusterReport {
         let all: Vec<_> = self.directory.lock().pools.values().cloned().collect();
+        // So that the totals of a scrape agree with its pools.
+        self.publish_counts(self.scheduler.lock().counts());
         ClusterReport::of(self, &all, now)
     }
 

@@ -43,6 +43,19 @@ async fn a_full_pool_is_told_from_the_others_and_the_pools_add_up_to_the_totals(
 }
 
 #[tokio::test]
+async fn one_scrape_counts_the_same_connections_in_the_pools_and_in_the_totals() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "").await;
+    let mut clients = db.via(&riprap).wires(4).await;
+    for (client, open) in clients.iter_mut().zip(1..) {
+        client.run("BEGIN; SELECT 1").await;
+        let metrics = riprap.metrics().await;
+        let active = |name| metrics.sum(&format!("riprap_postgres_{name}"), &[("state", "active")]);
+        assert_eq!([active("server_connections"), active("pool_server_connections")], [f64::from(open); 2]);
+    }
+}
+
+#[tokio::test]
 async fn queries_and_transactions_are_counted_whether_or_not_the_client_keeps_its_connection() {
     for mode in ["auto", "session"] {
         let db = Database::shared().await;

@@ -61,6 +61,8 @@ impl Scope {
 }
 
 impl Reason {
+    pub const LOCK_NOT_AVAILABLE: Self = Self::Condition("lock_not_available");
+
     pub fn name(self) -> &'static str {
         match self {
             Self::PoolTimeout => "pool_timeout",
@@ -163,7 +165,7 @@ impl Signal {
     pub fn classify(notice: &Notice, cancelled: bool) -> Option<Self> {
         let mut notice = notice.clone();
         let reason = match &notice.code().0 {
-            b"55P03" => Reason::Condition("lock_not_available"),
+            b"55P03" => Reason::LOCK_NOT_AVAILABLE,
             b"40P01" => Reason::Condition("deadlock_detected"),
             b"40001" => Reason::Condition("serialization_failure"),
             b"53100" => Reason::Condition("disk_full"),

@@ -68,7 +68,7 @@ function render() {
   const icon = `<svg xmlns="http://www.w3.org/2000/svg"><circle cx="50%" cy="50%" r="40%" fill="#${color}"/></svg>`;
   set(byId("icon"), { href: `data:image/svg+xml,${encodeURIComponent(icon)}` });
   show(byId("headline"), [headline]);
-  show(byId("summary"), [isLive ? summary(status) : "What follows is out of date."]);
+  show(byId("summary"), [isLive ? summary(status, Boolean(withPeers?.peers?.length)) : "What follows is out of date."]);
   show(byId("findings"), cards(false));
   show(byId("notes"), cards(true));
   byId("token").hidden = !(failure instanceof TokenRefused);
@@ -111,15 +111,15 @@ function lostVerdict() {
   return { headline, severity: "down", troubles: [{ ...trouble, ...rest, severity: "unchecked" }] };
 }
 
-/** @param {Status} status */
-function summary({ postgres, amqp, dead_letter_queues }) {
+/** @type {(status: Status, hasPeers: boolean) => string} */
+function summary({ postgres, amqp, dead_letter_queues }, hasPeers) {
   const clients = compact([
     postgres && count(postgres.clients, "Postgres client"),
     amqp && count(amqp.clients, "AMQP client"),
   ]);
   const parked = sum(dead_letter_queues, "depth");
   return compact([
-    clients.length > 0 && `${list(clients)} connected.`,
+    clients.length > 0 && `${list(clients)} connected${hasPeers ? " to this replica" : ""}.`,
     postgres &&
       postgres.memory_bytes >= 2 ** 20 &&
       `Postgres clients hold ${mebibytes(postgres.memory_bytes)} of ${mebibytes(postgres.max_memory)}.`,

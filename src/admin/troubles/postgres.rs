@@ -13,6 +13,7 @@ use crate::health::{Occurrences, Problem};
 /// A wait for a connection that is shorter than this is ordinary pooling.
 const SLOW_SECONDS: f64 = 1.0;
 const POOL_TIMEOUT: &str = "pool_timeout";
+const LOCK_NOT_AVAILABLE: &str = "lock_not_available";
 
 pub(super) fn find(facts: &Facts) -> Vec<Trouble> {
     let is_paused = |pool: &Value| {
@@ -77,6 +78,7 @@ fn full_pool(facts: &Facts, cluster: &Value, pool: &Value) -> Option<Trouble> {
 
 fn error(facts: &Facts, problem: &Problem, it: &Occurrences) -> Option<Trouble> {
     let trouble = match problem {
+        Problem::Signal { reason: LOCK_NOT_AVAILABLE, pool: Some(pool) } => lock_timeouts(facts, pool),
         Problem::Signal { reason, pool } => {
             let trouble = signal(facts, reason, pool.is_some())?;
             pool.iter().fold(trouble, |trouble, [user, database]| trouble.subject(format!("{user} on {database}")))
@@ -91,7 +93,18 @@ fn error(facts: &Facts, problem: &Problem, it: &Occurrences) -> Option<Trouble> 
     Some(trouble.since_instant(it.first).affecting([Some(facts.how_often(it))]))
 }
 
-/// Deadlocks, serialization failures and locks that are not available are part of an application's normal work.
+/// The lock's owner may be any user of the database, or no client of riprap's at all.
+fn lock_timeouts(facts: &Facts, [user, database]: &[String; 2]) -> Trouble {
+    let pools = facts.pools().filter(|pool| pool["database"] == **database && number(&pool["active"]) > 0);
+    Trouble::warning(LOCK_NOT_AVAILABLE, "Statements time out waiting for a lock")
+        .subject(format!("{user} on {database}"))
+        .cause("Another transaction held the lock for longer than lock_timeout.")
+        .doing("Telling each client what is safe to retry.")
+        .held_by(Holders::Involved(pools.map(key).collect()))
+        .suggesting("See the open transactions", command("clients", &[("database", database)]))
+}
+
+/// Deadlocks and serialization failures are part of an application's normal work.
 fn signal(facts: &Facts, reason: &str, has_pool: bool) -> Option<Trouble> {
     let has_outage = facts.clusters().any(|cluster| cluster["breaker"] != "closed");
     let (title, meaning) = match reason {

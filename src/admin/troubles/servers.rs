@@ -44,7 +44,7 @@ fn cluster(facts: &Facts, cluster: &Value) -> Option<Trouble> {
     };
     let pools = || items(&cluster["pools"]);
     let busy = if_any(sum(pools(), "active"), "client", " waiting for its answer, or in a transaction");
-    let holders = Holders::Waiting(pools().filter(|pool| number(&pool["active"]) > 0).map(key).collect());
+    let holders = Holders::Involved(pools().filter(|pool| number(&pool["active"]) > 0).map(key).collect());
     Some(trouble.doing(doing).affecting([busy, waiters(pools())]).affecting(held_work(facts)).held_by(holders))
 }
 

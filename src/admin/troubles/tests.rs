@@ -30,9 +30,10 @@ fn timeouts_are_a_trouble_for_a_moment_and_for_longer_while_their_pool_is_full()
 
 #[test]
 fn every_signal_is_a_trouble_except_those_of_an_applications_normal_work() {
-    let normal = ["deadlock_detected", "serialization_failure", "lock_not_available", "shutdown"];
+    let normal = ["deadlock_detected", "serialization_failure", "shutdown"];
     let reasons = "pool_timeout unavailable query_timeout transaction_lost outcome_unknown session_lost pin_limit \
-                   insufficient_resources disk_full out_of_memory too_many_connections configuration_limit_exceeded";
+                   insufficient_resources disk_full out_of_memory too_many_connections configuration_limit_exceeded \
+                   lock_not_available";
     for reason in reasons.split(' ').chain(normal) {
         let is_fine = headline_after(&with_pool(0), &[signal(reason)], 1) == "Everything is up";
         assert_eq!(is_fine, normal.contains(&reason), "{reason}");

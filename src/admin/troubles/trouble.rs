@@ -55,8 +55,8 @@ struct Suggestion {
 pub(super) enum Holders {
     /// Those of the pools with these users and databases, who may be to blame.
     Blocking(Vec<[String; 2]>),
-    /// Those of these pools, who wait for their server.
-    Waiting(Vec<[String; 2]>),
+    /// Those of these pools, none of whom is known to be to blame.
+    Involved(Vec<[String; 2]>),
 }
 
 impl Trouble {
@@ -139,12 +139,12 @@ impl Trouble {
     }
 
     pub fn wants_holders(&self) -> bool {
-        matches!(&self.wanted_holders, Some(Holders::Blocking(pools) | Holders::Waiting(pools)) if !pools.is_empty())
+        matches!(&self.wanted_holders, Some(Holders::Blocking(pools) | Holders::Involved(pools)) if !pools.is_empty())
     }
 
     /// `clients` all hold a connection, and the longest holder is first.
     pub fn name_holders(&mut self, clients: &[ClientInfo]) {
-        let Some(wanted @ (Holders::Blocking(pools) | Holders::Waiting(pools))) = &self.wanted_holders else { return };
+        let Some(wanted @ (Holders::Blocking(pools) | Holders::Involved(pools))) = &self.wanted_holders else { return };
         let is_wanted = |client: &&ClientInfo| {
             let Details::Postgres(details) = &client.details else { return false };
             pools.iter().any(|[user, database]| *user == client.user && *database == details.database)

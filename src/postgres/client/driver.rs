@@ -54,6 +54,8 @@ pub(super) struct Driver {
     is_outdated: bool,
     /// Its server connection leads to a database or a role that its route no longer has, and begins no transaction.
     is_redirected: bool,
+    /// An operator has ended it, so its last error is no trouble.
+    is_killed: bool,
     address: ClientAddress,
     permit: ClientPermit,
     membership: Membership,
@@ -96,6 +98,7 @@ impl Driver {
             control_version: 0,
             is_outdated: false,
             is_redirected: false,
+            is_killed: false,
             address,
             permit,
             membership: pool.join(),
@@ -258,7 +261,10 @@ impl Driver {
             // A client that has left is not listed, although its connection may still be being cleaned up.
             Request::Operator(_) if self.session.is_closed() => {}
             Request::Operator(request) => match request.answer(self.describe(now)) {
-                Some(Act::Kill) => self.session.kill(now),
+                Some(Act::Kill) => {
+                    self.is_killed = true;
+                    self.session.kill(now);
+                }
                 Some(Act::Cancel) => self.session.cancel(now),
                 None => {}
             },
@@ -388,7 +394,10 @@ impl Driver {
                 if matches!(reason, Reason::PoolTimeout | Reason::PinLimit) {
                     self.pool.stats.log.timed_out();
                 }
-                self.shared.signalled(self.address, Some(&self.pool), reason, began);
+                self.shared.signalled(self.address, reason, began);
+                if !self.is_killed {
+                    self.shared.note_problem(Some(&self.pool), reason, began);
+                }
             }
             Action::Notify(Event::Failed(code)) => self.shared.failed(self.address, code, now),
             Action::Notify(Event::Listening) => serve_listeners(&self.pool),

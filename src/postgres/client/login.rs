@@ -120,7 +120,8 @@ fn refuse(
     let error = match fault {
         Fault::Plain(error) => error,
         Fault::Transient(signal) => {
-            shared.signalled(address, None, signal.reason, began);
+            shared.signalled(address, signal.reason, began);
+            shared.note_problem(None, signal.reason, began);
             signal.at_login().render(&Codes(prepared.settings.signals.clone()))
         }
     };

@@ -32,6 +32,8 @@ use crate::resilience::RateLimiter;
 /// limited to one in this interval, after a burst.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(50);
 const CANCEL_BURST: u32 = 256;
+/// A client that gives up on a lock sooner, as with `NOWAIT`, means to.
+const LONG_LOCK_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Shared {
     pub registry: Arc<ClientRegistry>,
@@ -171,11 +173,18 @@ impl Shared {
         self.health.sql_errors.record(address.host(), code.0, now);
     }
 
-    pub(super) fn signalled(&self, address: ClientAddress, pool: Option<&Pool>, reason: Reason, began: Instant) {
+    pub(super) fn signalled(&self, address: ClientAddress, reason: Reason, began: Instant) {
         metrics::counter!("riprap_postgres_signals_total", "reason" => reason.name()).increment(1);
         tracing::debug!(%address, reason = reason.name(), "sent a signal");
         self.health.signalled(address.host(), began);
+    }
+
+    /// Records a signal for the status page.
+    pub(super) fn note_problem(&self, pool: Option<&Pool>, reason: Reason, began: Instant) {
         let pool = pool.map(|pool| [&pool.key.user, &pool.key.database].map(|name| text(name).into_owned()));
-        self.health.problems.note(Problem::Signal { reason: reason.name(), pool }, "", Instant::now());
+        let now = Instant::now();
+        if reason != Reason::LOCK_NOT_AVAILABLE || began + LONG_LOCK_WAIT <= now {
+            self.health.problems.note(Problem::Signal { reason: reason.name(), pool }, "", now);
+        }
     }
 }

@@ -96,6 +96,13 @@ impl Monitor {
         }
     }
 
+    /// Raises an `error` event about a risk from which no client suffers yet, so it is not a trouble.
+    pub fn advise(&self, message: String) {
+        if !self.is_retired() {
+            self.health.events.raise(EventKind::Error, &self.name, message);
+        }
+    }
+
     pub fn set_paused(&self, paused: &Paused, now: Instant) {
         self.reachability.set_paused(paused.all);
         let mut has_ended = false;

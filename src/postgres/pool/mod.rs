@@ -263,7 +263,7 @@ impl Pool {
                 let key = &self.key;
                 let message =
                     format!("pinned clients hold {pinned} of the {size} connections for {key}; the log says why");
-                self.pools.cluster.monitor.raise(EventKind::Error, message);
+                self.pools.cluster.monitor.advise(message);
             }
         }
     }

@@ -7,7 +7,7 @@ use super::http::ask;
 use super::{Fixture, HOSTILE, WITH_TOKEN, assert_has, serverless};
 use crate::harness::amqp::{Kind, Queue, Settlement};
 use crate::harness::frontend::{bind, execute, function_call, parse, query, sync};
-use crate::harness::{Database, Port, Riprap, Wire, eventually};
+use crate::harness::{Database, Port, Riprap, Wire, eventually, wait_until};
 
 async fn list(riprap: &Riprap, filter: &str) -> Vec<Value> {
     serde_json::from_value(ask(riprap.admin, &format!("GET /clients?{filter}"), &[]).await.json(200)).unwrap()
@@ -120,7 +120,35 @@ async fn a_kill_stops_a_statement_that_ignores_cancels_and_never_claims_its_outc
         client.until_closed().await.assert_fatal(code);
         db.wait_for_backends(0, "query LIKE 'DO %'").await;
     }
+    assert_eq!(riprap.status().await["headline"], "Everything is up");
     assert_eq!(db.value("SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn a_killed_statement_cannot_catch_a_cancel_and_commit() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE t (n int)").await;
+    let riprap = Riprap::start(&db, "query_timeout = '10m'").await;
+    let mut client = db.via(&riprap).wire().await;
+    let sleep = "BEGIN PERFORM pg_sleep(600); EXCEPTION WHEN query_canceled THEN NULL; END";
+    client.start(format!("DO $$ BEGIN INSERT INTO t VALUES (1); {sleep}; END $$")).await;
+    db.wait_for_sleeper().await;
+    kill(&riprap, &row(&riprap, &client, "active").await).await;
+    db.wait_for_backends(0, "query LIKE 'DO %'").await;
+    assert_eq!(db.value("SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn a_kill_stops_a_statement_on_a_server_that_has_no_room_for_a_login() {
+    let db = Database::shared().await;
+    let riprap = Riprap::start(&db, "query_timeout = '10m'").await;
+    let (mut client, mut admin) = (db.via(&riprap).wire().await, db.admin().await);
+    client.start("DO $$ BEGIN PERFORM pg_sleep(600); END $$").await;
+    db.wait_for_sleeper().await;
+    db.alter_role("CONNECTION LIMIT 0").await;
+    kill(&riprap, &row(&riprap, &client, "active").await).await;
+    let left = format!("SELECT count(*) FROM pg_stat_activity WHERE usename = '{}' AND query LIKE 'DO %'", db.user);
+    wait_until("the statement to end", async || admin.query(&left).await.value() == "0").await;
 }
 
 #[tokio::test]

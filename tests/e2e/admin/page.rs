@@ -91,6 +91,7 @@ async fn it_shows_every_kind_of_trouble_on_a_phone_and_names_stay_text() {
     browser.open(&format!("http://{}/", fixture.riprap.admin)).await;
     browser.sees("h1", &["billing", "down"]).await;
     browser.sees("#findings", &["Forwarding has stopped", "stuck-jobs", "No answer from 1 other replica"]).await;
+    browser.sees("#summary", &["connected to this replica"]).await;
     browser.sees("#tables", &["Pinned clients", "<img src=x onerror=alert(1)>"]).await;
     assert_eq!(browser.evaluate("document.images.length").await, 0);
     assert_eq!(

@@ -1,5 +1,7 @@
 //! The checks that need no login, and the troubles in `/status` and `riprap status`.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use super::command::{at, shell};
@@ -119,6 +121,30 @@ async fn the_status_command_leads_from_a_peers_full_pool_to_its_holder_and_ends_
     assert_has(&shell(suggested("riprap clients")).exits(0).await, &["Postgres clients: 2", "report"]);
     shell(suggested("riprap kill")).exits(0).await;
     victim.assert_usable().await;
+}
+
+#[tokio::test]
+async fn pins_from_which_nobody_suffers_are_an_event_but_no_trouble() {
+    let mut fixture = Fixture::new("max_connections = 2").await;
+    fixture.client.run("SELECT pg_advisory_lock(1)").await;
+    assert_has(&fixture.riprap.wait_for_event("error").await["detail"].to_string(), &["pinned clients hold 1 of"]);
+    assert_eq!(status(fixture.riprap.admin).await["headline"], "Everything is up");
+}
+
+#[tokio::test]
+async fn a_long_wait_for_a_lock_is_a_trouble_with_the_open_transactions_and_nowait_is_none() {
+    let mut fixture = Fixture::new("lock_timeout = '1s'").await;
+    fixture.db.run("CREATE TABLE t (n int)").await;
+    let (mut holder, admin) = (fixture.db.via(&fixture.riprap).wire().await, fixture.riprap.admin);
+    holder.run("BEGIN; LOCK t").await;
+    let asked = Instant::now();
+    fixture.client.query("DO $$ BEGIN LOCK t NOWAIT; END $$").await.assert_error("55P03");
+    // On an overloaded machine, even this can take as long as a wait.
+    assert!(asked.elapsed() >= Duration::from_secs(1) || status(admin).await["severity"] == "ok");
+
+    fixture.client.query("TABLE t").await.assert_error("55P03");
+    let trouble = headline(admin, "Statements time out waiting for a lock").await["troubles"][0].take();
+    assert_eq!(trouble["holders"][0]["pid"], holder.pid());
 }
 
 #[tokio::test]

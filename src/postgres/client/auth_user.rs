@@ -18,7 +18,7 @@ const AUTH_CONNECTIONS: usize = 2;
 
 pub(super) struct AuthUser(Arc<Pool>);
 
-/// If there is a row: the last column of the first, unless it is null.
+/// The last column of the first row, unless it is null. There is none if that row begins with a null.
 pub(super) type Value = Option<Option<Vec<u8>>>;
 
 impl AuthUser {
@@ -87,7 +87,9 @@ async fn query(pool: Arc<Pool>, sql: String, parameter: Box<[u8]>) -> Result<Val
             }
         };
         pool.release(lease, Instant::now());
-        return Ok(rows?.into_iter().next().and_then(|mut row| row.pop()));
+        // A function with OUT parameters, as in PgBouncer's manual, gives a row of nulls for a user whom it does not know.
+        let row = rows?.into_iter().next().filter(|row| !matches!(row.as_slice(), [None, ..]));
+        return Ok(row.and_then(|mut row| row.pop()));
     }
     Err(Signal::unavailable().into())
 }

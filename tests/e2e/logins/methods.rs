@@ -45,12 +45,15 @@ async fn under_scram_only_a_user_that_auth_query_knows_is_trusted() {
     let server = Postgres::new().await;
     let db = server.database().await;
     server.set_hba("host all all 127.0.0.1/32 trust").await;
-    let query = "SELECT usename, passwd FROM pg_shadow WHERE usename = $1 AND NOT usesuper";
-    let auth = format!("auth.method = 'scram'\nauth.auth_user = 'postgres'\nauth.auth_query = '{query}'");
     db.alter_role("PASSWORD NULL").await;
-    let riprap = Riprap::start(&db, &format!("{TRUST}{auth}")).await;
-    assert!(!is_asked_for_password(db.via(&riprap)).await);
-    db.via(&riprap).user("postgres").refusal().await.assert_fatal("28000");
+    let no_row = "SELECT usename, passwd FROM pg_shadow WHERE usename = $1 AND NOT usesuper";
+    let row_of_nulls = format!("SELECT found.* FROM (SELECT) one LEFT JOIN ({no_row}) found ON true");
+    for query in [no_row, &row_of_nulls] {
+        let auth = format!("auth.method = 'scram'\nauth.auth_user = 'postgres'\nauth.auth_query = '{query}'");
+        let riprap = Riprap::start(&db, &format!("{TRUST}{auth}")).await;
+        assert!(!is_asked_for_password(db.via(&riprap)).await);
+        db.via(&riprap).user("postgres").refusal().await.assert_fatal("28000");
+    }
 }
 
 #[tokio::test]

@@ -49,20 +49,25 @@ pub(super) fn parse(entry: &Entry, keys: &[&'static str]) -> Result<Parameters, 
     Ok(parameters)
 }
 
-/// The value at the start of `text`, and what follows it. Inside quotes, `''` is one quote. A no-break space
-/// ends a value as a space does, unless it `is_password`.
+/// The value at the start of `text`, and what follows it. A no-break space ends a value as a space does, unless
+/// it `is_password`.
 fn value(text: &str, is_password: bool) -> Option<(String, &str)> {
     let ends = |c: char| if is_password { c.is_ascii_whitespace() } else { c.is_whitespace() };
-    let Some(mut rest) = text.strip_prefix('\'') else {
-        let (value, rest) = text.split_at(text.find(ends).unwrap_or(text.len()));
-        return Some((value.to_owned(), rest));
-    };
-    let mut value = String::new();
+    if text.starts_with('\'') {
+        return unquote(text, '\'');
+    }
+    let (value, rest) = text.split_at(text.find(ends).unwrap_or(text.len()));
+    Some((value.to_owned(), rest))
+}
+
+/// What stands between the quotes at the start of `text`, and what follows. Inside them, a doubled quote is one.
+pub(super) fn unquote(text: &str, quote: char) -> Option<(String, &str)> {
+    let (mut value, mut rest) = (String::new(), text.strip_prefix(quote)?);
     loop {
-        let (part, tail) = rest.split_once('\'')?;
+        let (part, tail) = rest.split_once(quote)?;
         value.push_str(part);
-        let Some(tail) = tail.strip_prefix('\'') else { return Some((value, tail)) };
-        value.push('\'');
+        let Some(tail) = tail.strip_prefix(quote) else { return Some((value, tail)) };
+        value.push(quote);
         rest = tail;
     }
 }

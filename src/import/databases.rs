@@ -8,7 +8,7 @@ use super::connection_string;
 use super::entry::{Entry, Error};
 use super::notes::Notes;
 use super::parameters::Parameters;
-use crate::config::Address;
+use crate::config::{Address, SocketPath};
 
 const KEYS: [&str; 23] = [
     "dbname",
@@ -112,6 +112,10 @@ fn servers(
     };
     let server = |host: &str| match host.trim() {
         host if host.starts_with('@') => Err(hosts.error("riprap cannot connect to an abstract Unix socket")),
+        host if host.starts_with('/') => {
+            let path = SocketPath::new(host.trim_end_matches('/'), port);
+            path.map(|_| format!("{host}:{port}")).map_err(|_| hosts.error("the folder is too long for a Unix socket"))
+        }
         host if host.parse::<Ipv6Addr>().is_ok() => Ok(format!("[{host}]:{port}")),
         host => Some(format!("{host}:{port}")).filter(|server| server.parse::<Address>().is_ok()).ok_or_else(|| {
             hosts.error("write names, IP addresses or absolute folders, with commas between and no port")

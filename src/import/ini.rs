@@ -8,6 +8,7 @@ use std::rc::Rc;
 use hashlink::LinkedHashMap;
 use ini::{Ini, ParseOption};
 
+use super::connection_string::unquote;
 use super::entry::{Entry, Error, Place};
 use super::machine::Paths;
 use super::notes::Notes;
@@ -191,18 +192,22 @@ fn parse(line: &str) -> Option<Ini> {
     Ini::load_from_str_opt(line, options).ok()
 }
 
-/// A name in single quotes may hold anything else, so the ini parser gets a stand-in for it.
+/// A name in quotes may hold anything, so the ini parser gets a stand-in for it. PgBouncer takes single quotes, and its
+/// manual asks for double ones.
 fn split(line: &str) -> Result<(String, String), &'static str> {
     let is_plain = |c: char| c.is_alphanumeric() || "_.-*".contains(c);
-    let (name, rest) = match line.strip_prefix('\'') {
-        Some(quoted) => quoted.split_once('\'').ok_or("the name's quote is not closed")?,
-        None => line.split_at(line.find(|c| !is_plain(c)).unwrap_or(line.len())),
+    let (name, rest) = match line.chars().next() {
+        Some(quote @ ('\'' | '"')) => unquote(line, quote).ok_or("the name's quote is not closed")?,
+        _ => {
+            let (name, rest) = line.split_at(line.find(|c| !is_plain(c)).unwrap_or(line.len()));
+            (name.to_owned(), rest)
+        }
     };
     if name.is_empty() || !rest.trim_start().starts_with('=') {
-        return Err(if line.starts_with('"') { "put a name in single quotes, not in double ones" } else { SHAPE });
+        return Err(SHAPE);
     }
     let ini = parse(&format!("name{rest}")).ok_or(SHAPE)?;
-    Ok((name.into(), ini.general_section().get("name").ok_or(SHAPE)?.into()))
+    Ok((name, ini.general_section().get("name").ok_or(SHAPE)?.into()))
 }
 
 /// Without a comment behind it or quotes around it, which PgBouncer would take for part of the value.

@@ -21,6 +21,8 @@ pub(super) struct Logins {
     /// riprap decides who gets in, and does not leave that to the server.
     is_checked_here: bool,
     checks_certificates: bool,
+    /// Some rule admits a client as itself without a password.
+    waives_passwords: bool,
     /// By database, where the databases differ in this.
     look_ups: HashMap<String, Table>,
 }
@@ -39,7 +41,8 @@ impl Logins {
         let is_external = matches!(kind, "pam" | "ldap");
         let users_file = general.take_text("auth_file");
         let look_ups = if is_external || kind == "any" { Vec::new() } else { look_ups(general, databases, notes)? };
-        let has_users = users_file.is_some() || look_ups.iter().any(|(_, table)| !table.is_empty());
+        let has_look_ups = look_ups.iter().any(|(_, table)| !table.is_empty());
+        let has_users = users_file.is_some() || has_look_ups;
         let is_scram = has_users && !is_external && kind != "any";
         auth.set("method", if is_scram { "scram" } else { "passthrough" });
         logins.is_checked_here = is_scram || matches!(kind, "any" | "trust" | "cert");
@@ -55,7 +58,9 @@ impl Logins {
                 auth.set("hba", rules("password"));
             }
             "any" | "trust" => {
-                auth.set("hba", rules("trust"));
+                let trusting = if kind == "any" { rules_for_any(databases, &mut note) } else { rules("trust") };
+                auth.set("hba", trusting);
+                logins.waives_passwords = kind == "trust";
                 auth.set("allow_trust", true);
             }
             "cert" => {
@@ -63,7 +68,7 @@ impl Logins {
                     "a name in the certificate must be exactly the user, with no wildcard and in the same letter case",
                 );
                 auth.set("hba", vec!["hostssl all all all cert", "hostssl replication all all cert"]);
-                logins.checks_certificates = true;
+                (logins.checks_certificates, logins.waives_passwords) = (true, true);
             }
             "md5" | "plain" if is_scram => note("clients log in with SCRAM, or with MD5 if only that hash is known"),
             "scram-sha-256" if is_scram => auth.set("hba", rules("scram-sha-256")),
@@ -72,10 +77,15 @@ impl Logins {
         if !is_scram && !is_external && kind != "any" {
             note("there is no auth_file or auth_user, so PgBouncer let nobody in; riprap lets in whom the server does");
         }
-        if let Some(entry) = entry.filter(|_| kind == "hba") {
+        if let Some(entry) = entry.as_ref().filter(|_| kind == "hba") {
             let file =
                 general.take_text("auth_hba_file").ok_or_else(|| entry.error("hba needs auth_hba_file; add it"))?;
             logins.read_rules(&file, general.take_text("auth_ident_file").as_ref(), paths, auth, notes)?;
+        }
+        if logins.waives_passwords && (logins.users.has_verifiers() || has_look_ups) {
+            let how = "under trust, peer or cert, a user with only a SCRAM verifier must give its password if the server \
+                wants one; PgBouncer let it use another client's login. To spare it that, put the password in auth_file";
+            notes.changed_or_default("auth_type", entry.as_ref(), how);
         }
         Ok(logins)
     }
@@ -111,6 +121,7 @@ impl Logins {
             let hba = hba.map_err(|error| Error::new(error.to_string()))?;
             self.checks_certificates =
                 hba.rules().iter().any(|it| it.requirement().certificate != CertificateCheck::None);
+            self.waives_passwords = hba.rules().iter().any(|it| it.requirement().method.waives_password());
             auth.set_some("allow_trust", hba.has_trust().then_some(true));
             for rule in hba.rules().iter().filter(|rule| !rule.is_read_alike_by_pgbouncer()) {
                 let how =
@@ -156,6 +167,22 @@ impl Logins {
 /// Rules that let every client use `method`.
 fn rules(method: &str) -> Vec<String> {
     vec![format!("local all,replication all {method}"), format!("host all,replication all all {method}")]
+}
+
+/// Under `any`, PgBouncer lets everyone into a database that has a `user`, and nobody into another.
+fn rules_for_any(databases: &Databases, note: &mut impl FnMut(&str)) -> Vec<String> {
+    let is_open = |database: &Database| database.parameters.get("user").is_some();
+    if databases.iter().all(is_open) {
+        return rules("trust");
+    }
+    note("PgBouncer refuses every client of a database that has no user=, so these get a reject rule");
+    let rules_for = |database: &Database| {
+        let name =
+            if database.is_fallback() { "all".into() } else { format!(r#""{}""#, database.name.replace('"', r#""""#)) };
+        let method = if is_open(database) { "trust" } else { "reject" };
+        [format!("local {name} all {method}"), format!("host {name} all all {method}")]
+    };
+    databases.iter().flat_map(rules_for).collect()
 }
 
 /// For each database, the settings by which it looks up users. They are empty if it does not.

@@ -62,6 +62,11 @@ impl UsersFile {
         &self.warnings
     }
 
+    /// Whether some user has a SCRAM verifier, with which riprap cannot log in by itself.
+    pub fn has_verifiers(&self) -> bool {
+        self.entries.values().any(|entry| entry.hash.is_some() && entry.credential == Credential::None)
+    }
+
     /// `None` if the file lacks the user, and `Some(None)` if its password is empty.
     pub fn hash(&self, user: &[u8]) -> Option<Option<&PasswordHash>> {
         self.entries.get(user).map(|entry| entry.hash.as_ref())

@@ -46,7 +46,7 @@ impl Access {
     }
 
     pub fn waives_password(self) -> bool {
-        matches!(self.method, Some(Method::Trust | Method::Peer | Method::Cert))
+        self.method.is_some_and(Method::waives_password)
     }
 }
 

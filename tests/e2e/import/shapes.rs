@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use super::{SECRET, Setup};
+use crate::harness::{Database, Riprap};
 
 #[test]
 fn a_packages_file_keeps_pgbouncers_defaults() {
@@ -154,6 +155,53 @@ fn each_auth_type_gets_rules_that_ask_as_much() {
         let ini =
             format!("[databases]\na = host=h user=app\n[pgbouncer]\nauth_file = userlist.txt\nauth_type = {kind}");
         Setup::new(ini).with_users().import().assert_values(values);
+    }
+}
+
+#[test]
+fn a_host_may_be_a_folder_and_a_name_may_be_in_either_quotes() {
+    let ini =
+        "[databases]\n'a b' = host=/var/run/postgresql\n\"c \"\"d\"\"\" = host=/run/pg/,db port=5433\n[pgbouncer]";
+    let imported = Setup::new(ini).import();
+    imported.assert_values(
+        r#"servers = ["/var/run/postgresql/.s.PGSQL.5432"]
+        routes[0].database = "a b"
+        routes[1].servers = ["/run/pg/.s.PGSQL.5433", "db:5433"]"#,
+    );
+    let toml: toml::Table = imported.toml.parse().unwrap();
+    assert_eq!(toml["postgres"]["routes"][1]["database"].as_str(), Some(r#"c "d""#));
+}
+
+#[tokio::test]
+async fn under_any_only_a_database_with_a_user_admits_clients() {
+    let db = Database::shared().await;
+    let server = format!("host=127.0.0.1 port={} dbname={}", db.address.port(), db.name);
+    for (closed, open) in [("closed", "*"), ("*", "open")] {
+        let ini = format!(
+            "[databases]\n{closed} = {server}\n{open} = {server} user={}\n[pgbouncer]\nauth_type = any\nauth_file = users",
+            db.user
+        );
+        let setup = Setup::new(ini).with("users", format!(r#""{}" "{}""#, db.user, db.password));
+        let mut toml: toml::Table = setup.import().toml.parse().unwrap();
+        let mut postgres = toml.remove("postgres").unwrap().try_into::<toml::Table>().unwrap();
+        postgres.remove("listen");
+        let settings = Vec::from_iter(postgres.iter().map(|(key, value)| format!("{key} = {value}")));
+        let riprap = Riprap::start(&db, &settings.join("\n")).await;
+        let anyone = db.via(&riprap).password("wrong");
+        anyone.clone().database("open").wire().await.assert_usable().await;
+        anyone.database("closed").refusal().await.assert_fatal("28000");
+    }
+}
+
+#[test]
+fn a_rule_without_a_password_is_named_if_users_have_only_verifiers() {
+    let key = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+    let verifier = format!("SCRAM-SHA-256$4096:c2FsdA==${key}:{key}");
+    for (secret, method, is_named) in [(&*verifier, "peer", true), (&verifier, "md5", false), (SECRET, "peer", false)] {
+        let setup = Setup::new("[databases]\n[pgbouncer]\nauth_file = users\nauth_type = hba\nauth_hba_file = hba")
+            .with("users", format!(r#""app" "{secret}""#))
+            .with("hba", format!("local all all {method}"));
+        assert_eq!(setup.import().notes.contains("only a SCRAM verifier"), is_named, "{method}");
     }
 }
 

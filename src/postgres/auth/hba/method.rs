@@ -14,6 +14,12 @@ pub enum Method {
     Cert,
 }
 
+impl Method {
+    pub fn waives_password(self) -> bool {
+        matches!(self, Self::Trust | Self::Peer | Self::Cert)
+    }
+}
+
 /// In order of strictness.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum CertificateCheck {

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::own_logins;
 use super::registry::{ClientPermit, Done, Request};
 use super::shared::{Shared, ShutdownPhase};
 use super::signaller::{self, Signaller};
@@ -419,8 +420,8 @@ impl Driver {
 
     #[inline]
     fn acquire(&mut self, checkout: CheckoutRequest, now: Instant) {
-        if self.is_outdated {
-            self.join_new_pool();
+        if self.is_outdated && !self.join_new_pool(now) {
+            return;
         }
         self.since = checkout.since;
         match self.pool.acquire(checkout, &self.grants, now) {
@@ -476,7 +477,10 @@ impl Driver {
             return false;
         }
         self.awaits_grant = false;
-        self.join_new_pool();
+        if !self.join_new_pool(now) {
+            self.run_actions(now);
+            return true;
+        }
         self.look_up = self.session.inquiry().map(|inquiry| Box::pin(self.pool.look_up(inquiry)) as _);
         if let Some(checkout) = self.session.checkout_request() {
             self.acquire(checkout, now);
@@ -485,13 +489,22 @@ impl Driver {
         true
     }
 
-    /// The client must have no server connection and no place in a queue.
+    /// The client must have no server connection and no place in a queue. False if it must log in again instead.
     #[cold]
-    fn join_new_pool(&mut self) {
+    fn join_new_pool(&mut self, now: Instant) -> bool {
         let pool = self.shared.clusters.pool(&self.pool.key);
+        if !pool.takes_clients_of(&self.pool) {
+            self.is_outdated = false;
+            self.session.end_for_new_route(now);
+            return false;
+        } else if !pool.has_login() {
+            // The pool that the reload gave a password may have been removed as unused.
+            own_logins::renew_pool(&self.shared.control().prepared, &pool);
+        }
         let _ = self.client.socket().retune(pool.route.keepalive.get());
         self.session.set_config(pool.session_config.clone());
         (self.membership, self.pool, self.is_outdated) = (pool.join(), pool, false);
+        true
     }
 
     #[cold]

@@ -28,7 +28,11 @@ pub(super) fn credential(prepared: &Prepared, pool: &Pool) -> Credential {
 
 /// After a reload, gives each pool with a `server_user` its password, since its connected clients have none to give.
 pub fn renew(shared: &Shared, prepared: &Prepared) {
-    for pool in shared.clusters.pools().iter().filter(|pool| pool.route.server_user.is_some()) {
+    shared.clusters.pools().iter().for_each(|pool| renew_pool(prepared, pool));
+}
+
+pub(super) fn renew_pool(prepared: &Prepared, pool: &Pool) {
+    if pool.route.server_user.is_some() {
         pool.renew(credential(prepared, pool));
     }
 }

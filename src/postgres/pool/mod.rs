@@ -175,6 +175,13 @@ impl Pool {
         Arc::ptr_eq(&self.pools, &other.pools) && self.id == other.id
     }
 
+    /// Whether a client that logged in to `old` may go on here. Otherwise its login says nothing about this pool's role,
+    /// or this pool lacks its password. A pool that refuses every client says so itself.
+    pub fn takes_clients_of(&self, old: &Self) -> bool {
+        let both_have_server_users = self.route.server_user.is_some() && old.route.server_user.is_some();
+        Arc::ptr_eq(&self.account, &old.account) || both_have_server_users || self.route.is_refused
+    }
+
     /// How many connections it keeps open. It needs a login that the server has accepted.
     fn minimum(&self) -> usize {
         let is_wanted = self.route.min_connections > 0 && self.has_login();

@@ -381,6 +381,12 @@ impl Pools {
             return self.update(|scheduler, commands| scheduler.dialled(id, outcome, Instant::now(), commands));
         }
         let (credential, outcome) = pool.dial().await;
+        // Another dial is of use only if the pool has another login by now.
+        let deny = |error: Notice| {
+            pool.refused(&credential, error.clone())
+                .or_else(|| (!pool.has_login()).then_some(error))
+                .map(Refusal::Denied)
+        };
         let outcome = match outcome {
             // The settings were reloaded while it waited to dial.
             Ok(Some((connection, _))) if self.by_id(id).is_some_and(|successor| !successor.dials_like(&pool)) => {
@@ -395,10 +401,8 @@ impl Pools {
                 }
                 Err(Some(Refusal::ServerFull(error)))
             }
-            Err(DialError::Refused(error)) => Err(pool.refused(&credential, error).map(Refusal::Denied)),
-            Err(DialError::NeedsPassword) => {
-                Err(pool.refused(&credential, Notice::wrong_password(pool.destination.user())).map(Refusal::Denied))
-            }
+            Err(DialError::Refused(error)) => Err(deny(error)),
+            Err(DialError::NeedsPassword) => Err(deny(Notice::wrong_password(pool.destination.user()))),
         };
         self.sync_availability();
         self.enforce_revocation(id, &pool.account);

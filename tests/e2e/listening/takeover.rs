@@ -1,6 +1,8 @@
 //! `riprap run --takeover` replaces a running riprap, and refuses no connection.
 
+use std::fs::File;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
@@ -8,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use nix::sys::signal::Signal;
 use nix::unistd::Uid;
+use rustix::io::{FdFlags, fcntl_setfd};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -187,13 +190,16 @@ async fn a_riprap_that_must_not_take_over_leaves_the_old_one_serving() {
 }
 
 #[tokio::test]
-#[ignore = "needs root, to run riprap as two users"]
+#[ignore = "needs root, to run riprap as two users; scripts/test runs it then"]
 async fn another_user_cannot_take_over() {
     assert!(Uid::effective().is_root());
     let (db, port) = (Database::shared().await, Port::reserve());
     let old = Riprap::start(&db, &format!("listen = '{}'", port.address())).await;
-    let mut command = Command::new(env!("CARGO_BIN_EXE_riprap"));
-    command.args(["run", "--takeover", "--listen", &port.address().to_string()]).uid(65534);
+    // The other user may be unable to enter the folder of the build, so it gets the program as an open file.
+    let program = File::open(env!("CARGO_BIN_EXE_riprap")).unwrap();
+    fcntl_setfd(&program, FdFlags::empty()).unwrap();
+    let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
+    command.args(["run", "--takeover", "--listen", &port.address().to_string()]).uid(65534).current_dir("/");
     assert_says(&outcome(&mut command).await.1, "both must run as the same user");
     old.wait_for_log(&["refused a takeover"]).await;
     db.via(&old).wire().await.assert_usable().await;

@@ -6,6 +6,7 @@ use zeroize::Zeroizing;
 
 use super::Md5Hash;
 use super::scram::{Keys, Verifier};
+use crate::net::ServerAddress;
 
 #[derive(Clone)]
 pub enum Credential {
@@ -30,6 +31,8 @@ pub enum ServerCheck {
     Password,
     /// No password, but perhaps riprap's own certificate or system user, which say nothing about the client.
     Riprap,
+    /// Either of its neighbours: the server on this Unix socket does not say whether its rule was `peer` or `trust`.
+    RiprapOrNothing(ServerAddress),
     Nothing,
 }
 

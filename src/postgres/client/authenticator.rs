@@ -135,8 +135,12 @@ impl<'a> Authenticator<'a> {
                 "Have pg_hba.conf ask riprap's address for a password, or set postgres.auth.method to \"scram\".",
             )),
             _ if self.may_vouch() => Ok(()),
-            ServerCheck::Riprap if self.address.uid() == Some(accounts::own_uid()) => Ok(()),
-            ServerCheck::Riprap => Err(unauthorized(
+            ServerCheck::Riprap | ServerCheck::RiprapOrNothing(_)
+                if self.address.uid() == Some(accounts::own_uid()) =>
+            {
+                Ok(())
+            }
+            ServerCheck::Riprap | ServerCheck::RiprapOrNothing(_) => Err(unauthorized(
                 "the server takes riprap's own certificate or system user in place of a password, so riprap cannot \
                  tell who is connecting",
                 "Have pg_hba.conf ask for a password too, or have riprap check clients with postgres.auth.method = \
@@ -207,7 +211,15 @@ impl<'a> Authenticator<'a> {
                 || unauthorized(message, "Set the route's server_password, or put the password in the users file.");
             LoginCheck::new(pool, startup, settings, credential).run().await?.ok_or_else(missing).map(Some)
         };
-        waiting::run(self.shared, self.exchange.socket(), &mut request.pool, admit).await?
+        let mut admitted = waiting::run(self.shared, self.exchange.socket(), &mut request.pool, admit).await??;
+        if let Some(Admitted { check, .. }) = admitted.as_mut().filter(|_| !has_checked && !self.may_vouch())
+            && let ServerCheck::RiprapOrNothing(server) = *check
+        {
+            let (database, replication) = (request.pool.destination.database(), startup.replication.as_deref());
+            let is_trust = prepared.local_trust.covers(server, database, replication).await;
+            *check = if is_trust { ServerCheck::Nothing } else { ServerCheck::Riprap };
+        }
+        Ok(admitted)
     }
 
     /// Whether riprap may use a secret or an identity of its own for a client that has given no password.

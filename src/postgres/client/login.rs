@@ -70,7 +70,7 @@ pub(super) async fn log_in(
     let AuthExchange { stream, mut out, pending, memory, .. } = login.exchange;
     drop(memory);
     let (Request { pool, settings, startup }, permit, admitted) = match outcome {
-        Ok(Outcome::Client(request, permit, admitted)) => (request, permit, admitted),
+        Ok(Outcome::Client(request, permit, admitted)) => (request, permit, *admitted),
         Ok(Outcome::Console(permit)) => {
             let (unsent, unread) = (out, stream.buffer().to_vec());
             shared.console.hand_over(ConsoleClient { stream: stream.into_inner(), unsent, unread, address, permit });
@@ -141,7 +141,7 @@ struct Login<'a> {
 }
 
 enum Outcome {
-    Client(Request, ClientPermit, Admitted),
+    Client(Request, ClientPermit, Box<Admitted>),
     Console(ConsolePermit),
 }
 
@@ -186,6 +186,6 @@ impl Login<'_> {
         let permit = self.shared.registry.register(config.max_clients, startup.replication.is_some());
         let permit = permit.await.ok_or_else(Signal::too_many_clients)?;
         tracing::debug!(address = %self.address, pid = permit.key.pid, user = &*text(&startup.user), "logged a client in");
-        Ok(Outcome::Client(request, permit, admitted))
+        Ok(Outcome::Client(request, permit, Box::new(admitted)))
     }
 }

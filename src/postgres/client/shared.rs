@@ -18,7 +18,7 @@ use crate::net::{ClientAddress, tls};
 use crate::postgres::auth::hba::Hba;
 use crate::postgres::auth::random;
 use crate::postgres::auth::users_file::UsersFile;
-use crate::postgres::cluster::Dialler;
+use crate::postgres::cluster::{Dialler, LocalTrust};
 use crate::postgres::memory::Budget;
 use crate::postgres::pool::{Clusters, Pool};
 use crate::postgres::session::LOGIN_IDS;
@@ -69,6 +69,7 @@ pub struct Prepared {
     pub users: UsersFile,
     pub hba: Option<Hba>,
     pub dialler: Arc<Dialler>,
+    pub local_trust: LocalTrust,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,7 +89,14 @@ impl Prepared {
         let dialler = Dialler::new(tls::connector(&settings.server_tls, ALPN)?, settings.server_tls.clone());
         let users = settings.auth.users_file.as_deref().map(UsersFile::load).transpose()?.unwrap_or_default();
         let hba = Hba::configured(settings)?;
-        Ok(Self { settings: Arc::new(settings.clone()), tls, users, hba, dialler: Arc::new(dialler) })
+        Ok(Self {
+            settings: Arc::new(settings.clone()),
+            tls,
+            users,
+            hba,
+            dialler: Arc::new(dialler),
+            local_trust: LocalTrust::default(),
+        })
     }
 
     pub fn max_memory(&self) -> usize {

@@ -1,17 +1,13 @@
 //! Answering a server's request for a password.
 
-use std::sync::LazyLock;
-
 use super::connection::{DialError, Exchange, NOT_POSTGRES};
 use crate::config::{ChannelBinding, ServerTls};
-use crate::net::{Stream, accounts, tls};
+use crate::net::{Stream, tls};
 use crate::postgres::auth::scram::{Attempt, Binding, ClientSecret, ScramError};
 use crate::postgres::auth::{Credential, Md5Hash, ServerCheck, random};
 use crate::postgres::wire::backend::{AUTHENTICATION, ERROR, auth};
 use crate::postgres::wire::frontend::PASSWORD;
 use crate::postgres::wire::{Notice, Reader, SqlState, write};
-
-static OWN_NAME: LazyLock<Option<String>> = LazyLock::new(|| accounts::user_name(accounts::own_uid()).ok().flatten());
 
 /// One login, with what its connection can prove.
 pub(super) struct Authentication<'a> {
@@ -20,20 +16,19 @@ pub(super) struct Authentication<'a> {
     /// The hash of the server's certificate, if the channel is to be bound.
     end_point: Option<Vec<u8>>,
     must_bind: bool,
-    /// riprap has a certificate, or a system user of the same name, which the server may take in place of a password.
+    /// riprap has a certificate, which the server may take in place of a password.
     has_own_identity: bool,
 }
 
 impl<'a> Authentication<'a> {
     pub fn new(user: &'a [u8], credential: &'a Credential, stream: &Stream, settings: &ServerTls) -> Self {
         let certificate = stream.peer_certificate().filter(|_| settings.channel_binding != ChannelBinding::Disable);
-        let is_peer = stream.socket().is_unix() && OWN_NAME.as_ref().is_some_and(|name| name.as_bytes() == user);
         Self {
             user,
             credential,
             end_point: certificate.and_then(tls::end_point),
             must_bind: settings.channel_binding == ChannelBinding::Require,
-            has_own_identity: is_peer || (stream.is_tls() && settings.cert.is_some()),
+            has_own_identity: stream.is_tls() && settings.cert.is_some(),
         }
     }
 

@@ -80,11 +80,11 @@ pub(super) async fn log_in(
             _ => {}
         }
     }
-    // Where `system_user` cannot be asked, the role's name is the only sign of a `peer` rule.
+    // Where `system_user` cannot be asked, a role with the name of riprap's system user is taken for a `peer` rule.
     let can_ask = reported.major_version() >= 16 && login.startup.replication.is_none();
-    if check == ServerCheck::Nothing && peer.address.is_unix() && !can_ask && accounts::is_own_name(&login.startup.user)
-    {
-        check = ServerCheck::Riprap;
+    if check == ServerCheck::Nothing && peer.address.is_unix() && !can_ask {
+        let is_own = accounts::is_own_name(&startup.user);
+        check = if is_own { ServerCheck::Riprap } else { ServerCheck::RiprapOrNothing(peer.address) };
     }
     let mut identity = Identity { index: needs.index, address: peer.address, started: None, timeline: None };
     let mut is_standby = reported.get(b"in_hot_standby") == Some(b"on");

@@ -181,8 +181,8 @@ impl State {
         // The settings can replace the cached credential without a login.
         let check = match (self.logins.is_trusted(), self.check) {
             (false, _) => ServerCheck::Password,
-            (true, ServerCheck::Nothing) => ServerCheck::Nothing,
-            (true, _) => ServerCheck::Riprap,
+            (true, ServerCheck::Password) => ServerCheck::Riprap,
+            (true, check) => check,
         };
         let defaults = self.defaults(route);
         Admitted { id: next_client_id(), reported, defaults, check, connection: None }

@@ -113,3 +113,18 @@ async fn a_servers_local_rule_admits_nobody_whom_it_was_not_written_for() {
     db.via(&public).refusal().await.assert_fatal("28000");
     db.via(&public).socket(socket_in(folder.path(), port.address().port())).wire().await.assert_usable().await;
 }
+
+#[tokio::test]
+async fn a_servers_peer_rule_with_a_map_is_not_taken_for_trust() {
+    let (server, folder) = (Postgres::new().await, Folder::new());
+    let (db, own) = (server.database().await, User::from_uid(Uid::effective()).unwrap().unwrap().name);
+    db.alter_role("REPLICATION").await;
+    server.write("pg_ident.conf", &format!(r#"pooler "{own}" "{}""#, db.user));
+    server.set_local_hba("local all all peer map=pooler").await;
+    let riprap = start(&db, &folder, &format!("servers = [{:?}]", server.socket())).await;
+    let path = socket_in(folder.path(), riprap.address.port());
+    for login in [db.via(&riprap), db.via(&riprap).param("replication", "database")] {
+        login.clone().socket(path.clone()).wire().await.assert_usable().await;
+        assert_says(login.refusal().await.assert_fatal("28000").error().message(), "system user in place");
+    }
+}

@@ -37,6 +37,13 @@ pub(super) struct KillQuery {
     pub cancel: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct QueueQuery {
+    pub vhost: String,
+    pub queue: String,
+}
+
 pub fn status_call() -> Call {
     Call { method: Method::GET, path: "/status?peers=true".into(), limit: PEER_TIMEOUT }
 }
@@ -63,6 +70,11 @@ pub fn resume_call(database: Option<&str>) -> Call {
 pub fn reconnect_call(database: Option<&str>) -> Call {
     let query = DatabaseQuery { database: database.map(Into::into) };
     Call { method: Method::POST, path: path("/reconnect", &query), limit: PEER_TIMEOUT }
+}
+
+pub fn unblock_call(vhost: &str, queue: &str) -> Call {
+    let query = QueueQuery { vhost: vhost.into(), queue: queue.into() };
+    Call { method: Method::POST, path: path("/unblock", &query), limit: PEER_TIMEOUT }
 }
 
 pub fn reload_call() -> Call {

@@ -1,4 +1,4 @@
-//! The routes for status, pause, resume, reconnect and reload, and the answers to a peer's questions.
+//! The routes for status, pause, resume, reconnect, unblock and reload, and the answers to a peer's questions.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::calls::{
-    DEFAULT_PAUSE, DatabaseQuery, PauseQuery, database_name, pause_call, pause_span, reconnect_call, reload_call,
-    resume_call, status_call,
+    DEFAULT_PAUSE, DatabaseQuery, PauseQuery, QueueQuery, database_name, pause_call, pause_span, reconnect_call,
+    reload_call, resume_call, status_call, unblock_call,
 };
 use super::connection::{Connection, Refusal};
 use super::replicas::{Replicas, report};
@@ -84,6 +84,11 @@ pub(super) async fn reconnect(cx: Context, Query(query): Query<DatabaseQuery>) -
     let database = check_name(query.database.as_deref())?;
     cx.allow(&cx.admin.commands, reconnect_call(database))?;
     Ok(respond(cx.replicas.reconnect(database).await, StatusCode::CONFLICT))
+}
+
+pub(super) async fn unblock(cx: Context, Query(QueueQuery { vhost, queue }): Query<QueueQuery>) -> Outcome {
+    cx.allow(&cx.admin.commands, unblock_call(&vhost, &queue))?;
+    Ok(respond(cx.replicas.unblock(&vhost, &queue).await, StatusCode::CONFLICT))
 }
 
 pub async fn reload(cx: Context) -> Outcome {

@@ -18,7 +18,7 @@ mod troubles;
 
 pub use calls::{
     DEFAULT_PAUSE, clients_call, database_name, kill_call, pause_call, pause_span, reload_call, resume_call,
-    status_call,
+    status_call, unblock_call,
 };
 pub use events::PEER_SILENT;
 pub use metrics::Metrics;

@@ -8,7 +8,9 @@ use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::calls::{clients_call, kill_call, pause_call, reconnect_call, reload_call, resume_call, status_call};
+use super::calls::{
+    clients_call, kill_call, pause_call, reconnect_call, reload_call, resume_call, status_call, unblock_call,
+};
 use super::troubles;
 use crate::health::clients::{Act, ClientInfo, Filter};
 use crate::health::peers::{Call, NoAnswer, PeerSet, Report};
@@ -110,6 +112,12 @@ impl Replicas {
         let is_used = database.map(|name| self.replica.postgres().is_some_and(|it| it.has_database(name)));
         self.replica.reconnect(database);
         self.run(reconnect_call(database), async { report(json!({ "database_in_use": is_used })) }).await
+    }
+
+    /// Each report has `crashes`, which is null if no message blocks the queue on that replica.
+    pub async fn unblock(&self, vhost: &str, queue: &str) -> Report {
+        let crashes = self.replica.unblock(vhost, queue);
+        self.run(unblock_call(vhost, queue), async { report(json!({ "crashes": crashes })) }).await
     }
 
     pub async fn reload(&self) -> Report {

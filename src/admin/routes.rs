@@ -30,6 +30,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/resume", post(commands::resume))
         .route("/reconnect", post(commands::reconnect))
         .route("/replay", post(replay::replay))
+        .route("/unblock", post(commands::unblock))
         .route("/reload", post(commands::reload))
         .route("/peer", post(commands::peer).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
         .route("/peer/clients", get(clients::report))

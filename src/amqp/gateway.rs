@@ -111,6 +111,11 @@ impl Gateway {
         self.0.shared.keep_alive.replay(&self.0.services, vhost, queue).await
     }
 
+    /// Has the message that blocks `queue` parked, and returns how many crashes it has had.
+    pub fn unblock(&self, vhost: &str, queue: &str) -> Option<u32> {
+        self.0.shared.repeats.crashes.unblock(&(vhost.as_bytes().into(), queue.as_bytes().into()))
+    }
+
     pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
         self.0.shared.keep_alive.dead_letter_queues()
     }

@@ -53,6 +53,10 @@ impl Stats {
         }
     }
 
+    pub fn consumers(&self, key: &Key) -> u64 {
+        self.0.lock().queues.get(key).map_or(0, |counts| counts.consumers)
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         self.0.lock().clone()
     }

@@ -30,10 +30,21 @@ pub enum Problem {
     ParkingFails {
         queue: String,
     },
+    /// A message keeps killing this queue's consumer, and riprap will not park it.
+    QueueBlocked {
+        vhost: String,
+        queue: String,
+    },
     /// An `error` event.
     Error {
         subject: String,
     },
+}
+
+impl Problem {
+    pub fn queue_blocked(vhost: &str, queue: &str) -> Self {
+        Self::QueueBlocked { vhost: vhost.into(), queue: queue.into() }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -30,7 +30,7 @@ use crate::amqp::parking::{DeadLetterStatus, Replayed};
 use crate::config::{Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
 use crate::health::clients::{Act, ClientInfo, Filter, Protocol};
-use crate::health::{DependencyStatus, EventKind, Health, Timestamp};
+use crate::health::{DependencyStatus, EventKind, Health, Problem, Timestamp};
 use crate::net::within;
 use crate::postgres::wire::backend::CancelKey;
 use crate::recovery::{self, Sweeper};
@@ -158,6 +158,14 @@ impl Replica {
             }
         }
         self.amqp.as_ref()?.replay(vhost, queue).await
+    }
+
+    /// Has the message that keeps killing the consumer of `queue` parked. Returns how many crashes it has had.
+    pub fn unblock(&self, vhost: &str, queue: &str) -> Option<u32> {
+        let crashes = self.amqp.as_ref()?.unblock(vhost, queue)?;
+        self.health.problems.forget(&Problem::queue_blocked(vhost, queue));
+        self.health.raise(EventKind::Maintenance, queue, "an operator has had its blocking message parked".into());
+        Some(crashes)
     }
 
     /// Executes a peer's cancel, and says whether its client is here. It is never passed on again.

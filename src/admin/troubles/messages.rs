@@ -15,7 +15,16 @@ pub(super) fn find(facts: &Facts) -> Vec<Trouble> {
     let problems = facts.recent().filter_map(|(it, occurrences)| problem(facts, it, occurrences));
     let forwards = items(&facts.status["forwards"]).filter_map(|it| forward(facts, it));
     let parked = items(&facts.status["dead_letter_queues"]).filter_map(parked);
-    problems.chain(forwards).chain(resuming(facts)).chain(paused(facts)).chain(parked).chain(unknown(facts)).collect()
+    // A supervisor may wait for minutes before each restart.
+    let blocked = facts.problems.iter().filter_map(|(it, occurrences)| blocked(it, occurrences));
+    blocked
+        .chain(problems)
+        .chain(forwards)
+        .chain(resuming(facts))
+        .chain(paused(facts))
+        .chain(parked)
+        .chain(unknown(facts))
+        .collect()
 }
 
 fn problem(facts: &Facts, problem: &Problem, it: &Occurrences) -> Option<Trouble> {
@@ -42,6 +51,17 @@ fn problem(facts: &Facts, problem: &Problem, it: &Occurrences) -> Option<Trouble
             .suggesting("See the clients", command("clients", &[("protocol", "amqp")])),
         _ => return None,
     };
+    Some(trouble.since_instant(it.first).cause(&it.cause))
+}
+
+fn blocked(problem: &Problem, it: &Occurrences) -> Option<Trouble> {
+    let Problem::QueueBlocked { vhost, queue } = problem else { return None };
+    let unblock = format!("{} -- {}", command("unblock", &[("vhost", vhost)]), quote(queue));
+    let trouble = Trouble::warning("queue_blocked", "A message keeps killing its consumer")
+        .subject(queue)
+        .explaining(queue)
+        .doing("Parking no more, since the consumer may die on every message. If it does, fix the consumer.")
+        .suggesting("If the message is at fault, park it", unblock);
     Some(trouble.since_instant(it.first).cause(&it.cause))
 }
 

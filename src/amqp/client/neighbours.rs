@@ -1,4 +1,4 @@
-//! The task that asks the broker how many consumers a queue has. It has a connection of its
+//! The task that asks the broker how many consumers and messages a queue has. It has a connection of its
 //! own, since asking about a queue that is gone would close the client's channel.
 
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
-use crate::amqp::broker::{Connection, Error, Login, Options};
+use crate::amqp::broker::{Connection, Depth, Error, Login, Options};
 use crate::amqp::parking::Services;
-use crate::amqp::relay::{ConsumerCount, QueueConsumers};
+use crate::amqp::relay::{ConsumerCount, Purpose, QueueConsumers};
 use crate::net::until;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -24,7 +24,7 @@ const BATCH: usize = 256;
 type Question = (ConsumerCount, Arc<Login>);
 type Answer = (ConsumerCount, QueueConsumers);
 
-/// The channels need no bound: there is at most one question for each of the client's consumers.
+/// The channels need no bound: there is at most two questions for each of the client's consumers.
 pub(super) struct Neighbours {
     questions: UnboundedSender<Question>,
     answers: UnboundedReceiver<Answer>,
@@ -87,7 +87,7 @@ async fn ask(
     };
     // Otherwise a window may have been opened, closed or emptied a moment ago.
     let mut is_settled = true;
-    for (count, _) in batch {
+    for (count, _) in batch.iter().filter(|(count, _)| count.purpose == Purpose::HandOff) {
         is_settled &= !count.is_repeat
             && count.windows <= 1
             && connection.depth(&count.queue).await?.consumers as usize <= count.windows;
@@ -98,8 +98,8 @@ async fn ask(
     for ((count, _), answer) in batch.iter().zip(answers) {
         let includes_cancelled = count.has_cancelled
             && services.arguments(connection, login, &count.queue, began).await?.may_count_deliveries();
-        *answer =
-            QueueConsumers { count: connection.depth(&count.queue).await?.consumers as usize, includes_cancelled };
+        let Depth { ready, consumers } = connection.depth(&count.queue).await?;
+        *answer = QueueConsumers { count: consumers as usize, includes_cancelled, ready };
     }
     Ok(())
 }

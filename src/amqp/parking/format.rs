@@ -24,6 +24,8 @@ pub const HTTP_STATUS: &str = "x-riprap-http-status";
 pub const HTTP_BODY: &str = "x-riprap-http-body";
 /// How many times `replay_when_healthy` has sent it back. Parking keeps it.
 pub const REPLAYS: &str = "x-riprap-replays";
+/// On a replayed message: when it was parked.
+pub const PARKED_AT: &str = "x-riprap-parked-at";
 /// On a copy that takes the place of a message that a consumer has had.
 const REDELIVERED: &str = "x-riprap-redelivered";
 /// On a copy of a message that consumers have died holding.
@@ -86,8 +88,10 @@ pub fn replayed(message: &Message, queue: &[u8]) -> Result<Vec<u8>, Malformed> {
         let routing_key = death.get("routing-keys")?.elements().next()?;
         origin(death.get("exchange")?, routing_key)
     });
+    let parked_at = header.headers().get(FAILED_AT);
     let (header, headers) = copy(header, queue, origin)?;
-    let headers = headers.as_table().without(&DELIVERY_COUNTS)?;
+    let mut headers = headers.as_table().without(&DELIVERY_COUNTS)?;
+    parked_at.into_iter().for_each(|time| headers.push(PARKED_AT, time));
     Ok(header.encode_with(headers.as_table()))
 }
 
@@ -158,6 +162,13 @@ pub fn with_tally(message: &Message, tally: Tally) -> Result<Vec<u8>, Malformed>
         headers.push(CRASHES, tally.to_table().as_table().into());
     }
     Ok(header.encode_with(headers.as_table()))
+}
+
+/// A `header` frame without its tally, if it has one. A client that saw it could publish it with another message.
+pub fn without_tally(header: &[u8]) -> Option<Vec<u8>> {
+    let header = Header::parse(header).ok().filter(|header| header.headers().get(CRASHES).is_some())?;
+    let headers = header.headers().without(&[CRASHES]).ok()?;
+    Some(header.encode_with(headers.as_table()))
 }
 
 /// The tally in a `header` frame.
@@ -237,7 +248,7 @@ fn copy<'a>(
 
     let mut stale = vec![FORMAT, QUEUE, EXCHANGE, ROUTING_KEY, ATTEMPTS, REASON, FAILED_AT];
     stale.extend([FIRST_FAILED_AT, CAUSE, CONSUMER, SQLSTATE, HTTP_STATUS, HTTP_BODY]);
-    stale.extend([ATTEMPT_HEADER, REDELIVERED, CRASHES, "CC", "BCC"]);
+    stale.extend([ATTEMPT_HEADER, REDELIVERED, CRASHES, PARKED_AT, "CC", "BCC"]);
     stale.extend(moved.clone().map(|(key, _)| key));
     let mut headers = header.headers().without(&stale)?;
     record_origin(&mut headers, queue, origin);

@@ -20,6 +20,7 @@ use crate::amqp::retry::{Cause, Key, Policy, QueueKind, Rules};
 use crate::amqp::stats::{CountGuard, Field};
 use crate::amqp::wire::text;
 use crate::config;
+use crate::health::Problem;
 use crate::net::Buffer;
 
 /// The client lags once this much waits to be written to it.
@@ -53,8 +54,9 @@ pub struct PeerQuery {
     pub since: Instant,
 }
 
-/// Asks the broker whether a queue has consumers besides one of the client's.
+/// Asks the broker whether a queue has consumers besides one of the client's, or messages for that one.
 pub struct ConsumerCount {
+    pub purpose: Purpose,
     pub(super) channel: u16,
     pub(super) consumer: ConsumerId,
     pub queue: Box<[u8]>,
@@ -64,6 +66,14 @@ pub struct ConsumerCount {
     pub has_cancelled: bool,
     /// The last answer came too early.
     pub is_repeat: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To leave a broken consumer's messages to others.
+    HandOff,
+    /// To cancel a window while no message is on its way.
+    Cancel,
 }
 
 impl ConsumerCount {
@@ -77,6 +87,8 @@ pub struct QueueConsumers {
     pub count: usize,
     /// A quorum queue goes on counting a cancelled consumer while that has messages.
     pub includes_cancelled: bool,
+    /// How many messages are ready.
+    pub ready: u32,
 }
 
 /// Who a client is, and what was agreed at login.
@@ -178,6 +190,13 @@ impl Context {
     /// Counts the retry of a delivery that has `policy`.
     pub fn retried(&self, policy: Option<&Policy>, tier: Cause) {
         self.shared.metrics.retried(policy.map(|policy| self.queue_metrics(&policy.queue)).as_deref(), tier);
+    }
+
+    /// The message that blocked this `queue`, if there is one, has left it.
+    pub fn end_block(&self, queue: Option<Key>) {
+        if let Some((vhost, queue)) = queue {
+            self.shared.health.problems.forget(&Problem::queue_blocked(&text(&vhost), &text(&queue)));
+        }
     }
 
     pub fn kind_of(&self, queue: &[u8]) -> QueueKind {

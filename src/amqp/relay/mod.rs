@@ -26,7 +26,7 @@ use blocking::BlockState;
 use channel::Channel;
 use close::{BrokerState, ClientState};
 use context::Context;
-pub use context::{Capabilities, ClientInfo, ConsumerCount, Control, PeerQuery, QueueConsumers, Shutdown};
+pub use context::{Capabilities, ClientInfo, ConsumerCount, Control, PeerQuery, Purpose, QueueConsumers, Shutdown};
 use fastrand::Rng;
 use heartbeat::Heartbeat;
 pub use tags::DeliveryId;
@@ -149,7 +149,7 @@ impl Relay {
     pub fn consumers_counted(&mut self, count: &ConsumerCount, found: QueueConsumers, now: Instant) {
         self.cx.now = now;
         if let Some(channel) = self.channels.get_mut(&count.channel) {
-            channel.consumers_counted(count.consumer, found, &mut self.cx);
+            channel.consumers_counted(count, found, &mut self.cx);
             self.dirty.push(count.channel);
             self.advance();
         }

@@ -57,6 +57,23 @@ pub struct Suspect {
     pub verdict: Option<String>,
 }
 
+/// What a crash has shown. Plain data.
+#[derive(Default)]
+pub struct Findings {
+    /// The queues that have new suspects.
+    pub suspected: HashSet<Key>,
+    pub block: Option<Block>,
+}
+
+/// A message would be parked, but for an earlier one that was parked without proof. Plain data.
+pub struct Block {
+    pub queue: Key,
+    pub consumer: String,
+    pub crashes: u32,
+    /// The queue had no such message before.
+    pub is_new: bool,
+}
+
 pub struct Crashes(Mutex<State>);
 
 struct State {
@@ -77,6 +94,8 @@ struct Record {
     travels: bool,
     /// Its tally says that the consumer is known to work.
     has_proof: bool,
+    /// The consumer that it killed last, if it has been found to block its queue.
+    blocks: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -86,6 +105,8 @@ struct QueueRecord {
     has_unproven_parking: bool,
     /// When a message was last acked that had been all that a dying client held.
     wrong_blame: Option<Instant>,
+    /// The latest message that was found to block it.
+    blocked_by: Option<Digest>,
 }
 
 impl Default for Crashes {
@@ -104,9 +125,9 @@ impl Crashes {
     }
 
     /// A client has died that held `messages`, and `total` deliveries in all. It had acked messages of the `working`
-    /// queues. Returns the queues that have new suspects.
-    pub fn record(&self, messages: &[HeldMessage], total: usize, working: &HashSet<Key>, now: Instant) -> HashSet<Key> {
-        let (state, mut counted, mut suspected) = (&mut *self.0.lock(), HashSet::new(), HashSet::new());
+    /// queues.
+    pub fn record(&self, messages: &[HeldMessage], total: usize, working: &HashSet<Key>, now: Instant) -> Findings {
+        let (state, mut counted, mut findings) = (&mut *self.0.lock(), HashSet::new(), Findings::default());
         for held in messages.iter().filter(|held| counted.insert(held.digest)) {
             let mut record = state.messages.remove(&held.digest).unwrap_or_else(|| {
                 let mut record = Record::new(&held.queue, now);
@@ -118,7 +139,7 @@ impl Crashes {
             record.last_crash = now;
             if record.suspect.crashes == SUSPECT_AT {
                 record.suspected_at = now;
-                suspected.insert(held.queue.clone());
+                findings.suspected.insert(held.queue.clone());
             }
             state.messages.insert(held.digest, record);
             if working.contains(&held.queue) && state.takes_proof(&held.queue, now) {
@@ -134,10 +155,10 @@ impl Crashes {
             let is_clear = alone(held) > Some(0) || !suspects.clone().any(is_rival);
             state.blame(held, total == 1);
             if is_clear {
-                state.judge(held, now);
+                findings.block = state.judge(held, now);
             }
         }
-        suspected
+        findings
     }
 
     /// `None` for a message that no dying client has held. Only one of identical messages gets a verdict.
@@ -171,6 +192,7 @@ impl Crashes {
         let state = self.0.lock();
         let record = state.messages.peek(&digest)?;
         Some(Tally {
+            check: digest.check(),
             crashes: record.suspect.crashes,
             blamed: record.suspect.blamed,
             alone: record.alone,
@@ -201,17 +223,30 @@ impl Crashes {
         self.0.lock().takes_proof(queue, now)
     }
 
-    pub fn acked(&self, digest: Digest, now: Instant) {
+    /// Returns the queue that the message blocked, if any.
+    pub fn acked(&self, digest: Digest, now: Instant) -> Option<Key> {
         let state = &mut *self.0.lock();
-        if let Some(record) = state.messages.remove(&digest).filter(|record| record.alone > 0) {
+        let record = state.messages.remove(&digest)?;
+        if record.alone > 0 {
             let queue = state.queues.remove(&record.queue).unwrap_or_default();
-            state.queues.insert(record.queue, QueueRecord { last_proof: None, wrong_blame: Some(now), ..queue });
+            let queue = QueueRecord { last_proof: None, wrong_blame: Some(now), ..queue };
+            state.queues.insert(record.queue.clone(), queue);
         }
+        record.blocks.and(Some(record.queue))
     }
 
-    /// The message has left its queue.
-    pub fn forget(&self, digest: Digest) {
-        self.0.lock().messages.remove(&digest);
+    /// The message has left its queue. Returns that, if it blocked it.
+    pub fn forget(&self, digest: Digest) -> Option<Key> {
+        self.0.lock().messages.remove(&digest).and_then(|record| record.blocks.and(Some(record.queue)))
+    }
+
+    /// Has the message that blocks `queue` parked, on an operator's word. Returns how many crashes it has had.
+    pub fn unblock(&self, queue: &Key) -> Option<u32> {
+        let state = &mut *self.0.lock();
+        let digest = state.queues.peek_mut(queue)?.blocked_by.take()?;
+        let record = state.messages.peek_mut(&digest)?;
+        (record.suspect.verdict, record.verdicts) = (Some(record.blocks.clone()?), record.verdicts.saturating_add(1));
+        Some(record.suspect.crashes)
     }
 }
 
@@ -232,19 +267,27 @@ impl State {
         record.alone = record.alone.saturating_add(was_alone.into());
     }
 
-    fn judge(&mut self, held: &HeldMessage, now: Instant) {
+    fn judge(&mut self, held: &HeldMessage, now: Instant) -> Option<Block> {
         let has_proof = self.messages.peek(&held.digest).is_some_and(|record| self.has_proof(record, now));
-        let Some(record) = self.messages.peek_mut(&held.digest) else { return };
+        let known = self.queues.peek(&held.queue).and_then(|queue| queue.blocked_by);
+        let is_new = !known.is_some_and(|digest| self.messages.contains_key(&digest));
+        let record = self.messages.peek_mut(&held.digest)?;
         let count = record.suspect.blamed.saturating_add(SUSPECT_AT);
-        let Some(excess) = (count as usize).checked_sub(held.policy.retries.max_crashes) else { return };
+        let excess = (count as usize).checked_sub(held.policy.retries.max_crashes)?;
         let queue = self.queues.get(&held.queue).copied().unwrap_or_default();
         if record.verdicts == 0 && !has_proof {
-            if excess < WITHOUT_PROOF as usize || queue.has_unproven_parking {
-                return;
+            if excess < WITHOUT_PROOF as usize {
+                return None;
+            } else if queue.has_unproven_parking {
+                record.blocks = Some(held.consumer.clone());
+                self.queues.insert(held.queue.clone(), QueueRecord { blocked_by: Some(held.digest), ..queue });
+                let (queue, consumer) = (held.queue.clone(), held.consumer.clone());
+                return Some(Block { queue, consumer, crashes: record.suspect.crashes, is_new });
             }
             self.queues.insert(held.queue.clone(), QueueRecord { has_unproven_parking: true, ..queue });
         }
         (record.suspect.verdict, record.verdicts) = (Some(held.consumer.clone()), record.verdicts.saturating_add(1));
+        None
     }
 }
 
@@ -260,6 +303,7 @@ impl Record {
             verdicts: 0,
             travels: false,
             has_proof: false,
+            blocks: None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use ring::digest::{Context, SHA256};
 
 use crate::amqp::message::Message;
-use crate::amqp::parking::format::DELIVERY_COUNTS;
+use crate::amqp::parking::format::{DELIVERY_COUNTS, PARKED_AT};
 use crate::amqp::wire::{Header, Property};
 
 /// Identical messages in one queue share it.
@@ -13,6 +13,7 @@ use crate::amqp::wire::{Header, Property};
 pub struct Digest {
     content: [u8; 16],
     id: IdDigest,
+    check: u32,
 }
 
 /// Messages in one queue that have the same `message_id` share it. It can be taken before the body has arrived.
@@ -27,10 +28,13 @@ impl IdDigest {
 
 impl Digest {
     /// It leaves out whatever a redelivery, or a copy that riprap makes, may change. `None` for part of a message.
+    ///
+    /// A replayed message has a new digest, since a replica that did not park it would still blame it.
     pub fn of(vhost: &[u8], queue: &[u8], message: &Message) -> Option<Self> {
         let mut header = Header::parse(message.header()).ok().filter(|_| message.is_complete())?;
         let changes = |name: &[u8]| {
-            name.starts_with(b"x-riprap-") || DELIVERY_COUNTS.iter().chain(&["CC"]).any(|it| it.as_bytes() == name)
+            name.starts_with(b"x-riprap-") && name != PARKED_AT.as_bytes()
+                || DELIVERY_COUNTS.iter().chain(&["CC"]).any(|it| it.as_bytes() == name)
         };
         let mut entries = Vec::from_iter(header.headers().entries().flatten().filter(|(name, _)| !changes(name)));
         // RabbitMQ may sort them.
@@ -40,18 +44,21 @@ impl Digest {
         }
 
         let mut hash = Context::new(&SHA256);
-        let mut add = |part: &[u8]| {
-            hash.update(&part.len().to_le_bytes());
-            hash.update(part);
-        };
+        add(&mut hash, &[vhost, queue, header.get(Property::MessageId).unwrap_or_default(), message.body()]);
+        // A header holds it as a signed integer.
+        let check = u32::from_be_bytes(*hash.clone().finish().as_ref().first_chunk()?) >> 1;
         let origin = message.origin();
-        [vhost, queue, origin.exchange, origin.routing_key, &header.encode(), message.body()]
-            .into_iter()
-            .for_each(&mut add);
+        add(&mut hash, &[origin.exchange, origin.routing_key, &header.encode()]);
         for (name, value) in entries {
-            [name, &[value.kind], value.bytes].into_iter().for_each(&mut add);
+            add(&mut hash, &[name, &[value.kind], value.bytes]);
         }
-        Some(Self { content: *hash.finish().as_ref().first_chunk()?, id: IdDigest::of(vhost, queue, &header) })
+        Some(Self { content: *hash.finish().as_ref().first_chunk()?, id: IdDigest::of(vhost, queue, &header), check })
+    }
+
+    /// Covers only the queue, `message_id` and body, so it outlasts a broker that adds a timestamp to each copy. Copies
+    /// carry it, so every release must compute the same.
+    pub fn check(self) -> u32 {
+        self.check
     }
 
     pub fn id(self) -> IdDigest {
@@ -60,7 +67,14 @@ impl Digest {
 
     #[cfg(test)]
     pub fn numbered(number: usize) -> Self {
-        Self { content: (number as u128).to_le_bytes(), id: IdDigest(number as u64) }
+        Self { content: (number as u128).to_le_bytes(), id: IdDigest(number as u64), check: number as u32 }
+    }
+}
+
+fn add(hash: &mut Context, parts: &[&[u8]]) {
+    for part in parts {
+        hash.update(&(part.len() as u64).to_le_bytes());
+        hash.update(part);
     }
 }
 
@@ -68,6 +82,7 @@ impl Digest {
 mod tests {
     use super::*;
     use crate::amqp::message::Origin;
+    use crate::amqp::repeats::Tally;
     use crate::amqp::wire::{TableBuf, Value};
 
     #[test]
@@ -91,5 +106,11 @@ mod tests {
             assert_ne!(digest(parts, &again).unwrap(), first);
         }
         assert_eq!(digest(["x", "x", "x", "x", ""], &[]), None);
+
+        for body in (0..32).map(|number| number.to_string()) {
+            let check = |headers| digest(["x", "x", "x", "x", &body], headers).unwrap().check();
+            let sent = Tally { check: check(&[]), ..Tally::default() }.to_table();
+            assert_eq!(Tally::read(sent.as_table()).check, check(&[("timestamp_in_ms", "1")]));
+        }
     }
 }

@@ -9,7 +9,7 @@ mod hand_offs;
 mod late_acks;
 mod tally;
 
-pub use crashes::{Crashes, HeldMessage, Suspect};
+pub use crashes::{Block, Crashes, HeldMessage, Suspect};
 pub use departures::Departures;
 pub use digest::{Digest, IdDigest};
 pub use hand_offs::HandOffs;

@@ -5,6 +5,8 @@ use crate::amqp::wire::{Table, TableBuf, Value};
 /// Plain data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
+    /// The [`Digest::check`](super::Digest::check) of the message that it is about. Headers get copied to others.
+    pub check: u32,
     pub crashes: u32,
     /// How many of those were blamed on the message.
     pub blamed: u32,
@@ -21,6 +23,7 @@ impl Tally {
     pub fn read(table: Table<'_>) -> Self {
         let count = |name| table.get(name).and_then(Value::as_integer).and_then(|it| it.try_into().ok()).unwrap_or(0);
         Self {
+            check: count("check"),
             crashes: count("count"),
             blamed: count("blamed"),
             alone: count("alone"),
@@ -31,6 +34,7 @@ impl Tally {
 
     pub fn to_table(self) -> TableBuf {
         let mut table = TableBuf::default();
+        table.push_count("check", self.check);
         table.push_count("count", self.crashes);
         table.push_count("blamed", self.blamed);
         table.push_count("alone", self.alone);

@@ -1,11 +1,11 @@
-//! `riprap pause`, `resume` and `reload`: a line for each replica that did it, and an error for each that did not.
+//! `riprap pause`, `resume`, `unblock` and `reload`: a line for each replica that did it, and an error for each that did not.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::target::unanswered;
-use crate::admin::{items, pause_call, reload_call, resume_call};
+use crate::admin::{items, pause_call, reload_call, resume_call, unblock_call};
 use crate::cli::failure::Failure;
 use crate::cli::terminal::{escape, note, print, text};
 use crate::health::peers::{Call, PEER_TIMEOUT, Remote};
@@ -35,6 +35,19 @@ pub async fn resume(remote: &Remote, database: Option<&str>) -> Result<(), Failu
 
 fn named(database: Option<&str>) -> String {
     database.map(|name| format!(" database {name:?}")).unwrap_or_default()
+}
+
+pub async fn unblock(remote: &Remote, vhost: &str, queue: &str) -> Result<(), Failure> {
+    let reports = Reports::fetch(remote, unblock_call(vhost, queue)).await?;
+    if reports.each().all(|(_, report)| report["crashes"].is_null()) {
+        reports.check_all("unblock")?;
+        let why = format!("riprap knows of no message that blocks it in virtual host {vhost:?}; see `riprap status`");
+        return Err(Failure::runtime(format!("unblock {queue:?}"), why));
+    }
+    reports.print("unblock", |report| match report["crashes"].as_u64() {
+        Some(crashes) => format!("will park the message that has had {crashes} crashes, when it next comes\n"),
+        None => "knows of no message that blocks the queue\n".into(),
+    })
 }
 
 pub async fn reload(remote: &Remote) -> Result<(), Failure> {

@@ -75,6 +75,16 @@ pub enum Action {
         #[command(flatten)]
         target: Target,
     },
+    /// Park the message that keeps killing a queue's consumer, when the status says that riprap will not
+    Unblock {
+        /// The queue's name
+        queue: String,
+        /// The queue's virtual host
+        #[arg(long, default_value = "/")]
+        vhost: String,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Have a replica and its peers read their settings again
     Reload(Target),
 }
@@ -106,6 +116,7 @@ pub async fn act(action: &Action) -> Result<(), Failure> {
         }
         Action::Pause { database, target, span } => control::pause(&target.remote()?, *span, database.name()).await,
         Action::Resume { database, target } => control::resume(&target.remote()?, database.name()).await,
+        Action::Unblock { queue, vhost, target } => control::unblock(&target.remote()?, vhost, queue).await,
         Action::Reload(target) => control::reload(&target.remote()?).await,
     }
 }

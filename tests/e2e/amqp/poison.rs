@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::fixture::{Fixture, assert_parked_as, bodies};
 use super::{cases, on_both_kinds};
-use crate::harness::amqp::{AMQPValue, Broker, Client, Kind, Policy, Queue, Settlement, unique};
+use crate::harness::amqp::{AMQPValue, Broker, Client, Kind, Message, Policy, Queue, Settlement, unique};
 use crate::harness::{wait_until, within};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -136,6 +136,87 @@ async fn a_consumer_that_alternates_between_replicas_takes_no_more_than_eight_de
     assert_eq!(copy.header("x-riprap-crashes"), None);
 }
 
+/// Has a consumer die over the queue's only message this many `times`, on each of `replicas` in turn.
+async fn crash(replicas: &[Fixture], times: usize) {
+    for fixture in replicas.iter().cycle().take(times) {
+        let mut client = fixture.consumer(1).await;
+        assert_eq!(client.delivery().await.message.header("x-riprap-crashes"), None);
+        die(fixture, client).await;
+    }
+}
+
+#[tokio::test]
+async fn a_replayed_message_starts_with_no_crashes_on_every_replica() {
+    let first = limited(Kind::Quorum, "").await;
+    let replicas = [Fixture::around(first.queue.clone(), "").await, first];
+    let queue = &replicas[0].queue;
+    queue.put(["poison"]).await;
+    crash(&replicas, 7).await;
+    queue.parked().wait_for(1).await;
+    let path = format!("/replay?vhost=/&queue={}", queue.name);
+    let mut idle = replicas[0].consumer(1).await;
+    wait_until("the replay", async || replicas[0].riprap.request("POST", &path).await.0 == 200).await;
+    idle.delivery().await;
+    idle.close().await;
+    crash(&replicas, 4).await;
+    let mut client = replicas[0].consumer(1).await;
+    client.take(Settlement::Ack).await;
+    replicas[0].assert_none_parked(client).await;
+}
+
+cases!(a_message_that_is_given_anothers_headers_does_not_get_its_crashes: in_its_queue = true, in_another = false);
+async fn a_message_that_is_given_anothers_headers_does_not_get_its_crashes(is_same_queue: bool) {
+    let first = [limited(Kind::Quorum, "").await];
+    first[0].queue.put(["job"]).await;
+    crash(&first, 6).await;
+    first[0].queue.wait_for(1).await;
+    let [copy] = first[0].queue.take().await;
+    assert!(copy.header("x-riprap-crashes").is_some());
+    let next = if is_same_queue { first } else { [limited(Kind::Classic, "").await] };
+    next[0].queue.put([if is_same_queue { Message { body: "next".into(), ..copy } } else { copy }]).await;
+    let mut client = next[0].consumer(1).await;
+    client.delivery().await;
+    die(&next[0], client).await;
+    crash(&next, 2).await;
+    let mut client = next[0].consumer(1).await;
+    client.take(Settlement::Ack).await;
+    next[0].assert_none_parked(client).await;
+}
+
+#[tokio::test]
+async fn an_operator_is_told_of_a_second_poison_message_in_a_row_and_can_have_it_parked() {
+    let fixtures = [Fixture::new("max_crashes = 3\nqueues = [{ match = '*', ordered = true }]").await];
+    let Fixture { riprap, queue, .. } = &fixtures[0];
+    let path = format!("/unblock?vhost=/&queue={}", queue.name);
+    let trouble = async || {
+        let status = riprap.status().await;
+        status["troubles"].as_array().unwrap().iter().find(|it| it["kind"] == "queue_blocked").cloned()
+    };
+    let crash_until_told = async || {
+        for _ in 0..5 {
+            crash(&fixtures, 1).await;
+            if let Some(trouble) = trouble().await {
+                return trouble;
+            }
+        }
+        panic!("the status says nothing");
+    };
+    queue.put(["first", "second", "third"]).await;
+    crash(&fixtures, 6).await;
+    assert!(trouble().await.is_none() && riprap.command(&path).await["crashes"].is_null());
+    let told = crash_until_told().await;
+    assert_eq!(told["commands"][0]["command"], format!("riprap unblock --vhost=/ -- {}", queue.name));
+    assert_eq!(riprap.command(&path).await["crashes"], 5);
+    assert!(trouble().await.is_none());
+
+    // That parks one message only, and an ack ends the trouble too.
+    crash_until_told().await;
+    let mut client = fixtures[0].consumer(1).await;
+    assert_eq!(client.take(Settlement::Ack).await.body(), "third");
+    wait_until("the trouble's end", async || trouble().await.is_none()).await;
+    queue.parked().assert_holds(["first", "second"]).await;
+}
+
 #[tokio::test]
 async fn a_consumer_that_closes_cleanly_as_it_dies_takes_no_more_than_eight_deaths() {
     let (fixture, mut closes) = (limited(Kind::Quorum, "").await, 0);
@@ -164,6 +245,20 @@ async fn crashes_do_not_take_a_queue_that_keeps_its_order_to_a_policys_limit((ru
         die(&fixture, client).await;
     }
     fixture.queue.wait_for(3).await;
+}
+
+#[tokio::test]
+async fn workers_that_die_together_do_not_pass_their_messages_on_to_each_other() {
+    let (fixture, mut workers) = (limited(Kind::Quorum, "").await, Vec::new());
+    for _ in 0..12 {
+        workers.push(fixture.consumer(20).await);
+    }
+    fixture.queue.put(good(12)).await;
+    for worker in &mut workers {
+        worker.delivery().await;
+    }
+    drop(workers);
+    fixture.queue.wait_for(12).await;
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ use super::standing::{self, Standing};
 use super::windows::{ConsumerId, WindowId, Windows};
 use super::{BrokerTag, Context};
 use crate::amqp::parking::Guard;
+use crate::amqp::relay::{ConsumerCount, Purpose, QueueConsumers};
 use crate::amqp::retry::{Policy, QueueKind, is_temporary};
 use crate::amqp::stats::CountGuard;
 use crate::amqp::wire::{Header, Method, Table, Value, flag, text};
@@ -325,6 +326,11 @@ impl Consumer {
         }
     }
 
+    /// Whether another consumer of this replica would be sent the messages that it holds.
+    pub fn shares_held_messages(&self, cx: &Context) -> bool {
+        self.load.held > 0 && !self.is_sole() && cx.shared.stats.consumers(&cx.key(self.queue())) > 1
+    }
+
     /// Whether a consumer that worked beside it has just left, and may yet return.
     pub fn expects_neighbour(&self, cx: &Context) -> bool {
         cx.shared.repeats.departures.expects_return(&cx.key(self.queue()), self.id.0, self.started_at, cx.now)
@@ -461,8 +467,10 @@ impl Consumer {
         }
         let may_cancel = if cx.is_stopping() { !self.guards_order() } else { self.reads_stream.is_some() };
         if self.is_pausing() && may_cancel {
-            if cx.now < self.windows.closable_at() {
-                return Some(self.windows.closable_at());
+            if !self.windows.are_closable()
+                && let Some(recheck) = self.await_empty_queue(cx)
+            {
+                return Some(recheck);
             }
             self.close_windows(cx);
             self.follow_dependencies(cx);
@@ -495,8 +503,8 @@ impl Consumer {
                 self.open_window(self.limit.resized(size), prefetch, cx);
             }
         }
-        while let Some((number, at)) = self.windows.surplus(low) {
-            if cx.now < at {
+        while let Some((number, is_full)) = self.windows.surplus(low) {
+            if !is_full && let Some(at) = self.await_empty_queue(cx) {
                 return recheck.into_iter().chain([at]).min();
             }
             self.windows.close(number);
@@ -505,13 +513,43 @@ impl Consumer {
         recheck
     }
 
+    /// `None` once a window that has room can be closed, and until then when to look again.
+    fn await_empty_queue(&mut self, cx: &mut Context) -> Option<Instant> {
+        // These may get nothing from a long queue, and no cancel costs their messages a delivery.
+        let is_exempt = !self.acks() || self.subscription.kind.is_stream || self.reads_stream == Some(true);
+        if is_exempt || !cx.upstream.has_socket() {
+            return Some(self.windows.quiet_at()).filter(|&at| cx.now < at);
+        }
+        let closable_at = Some(self.windows.closable_at()).filter(|&at| cx.now < at)?;
+        if self.windows.next_question().is_some_and(|at| at <= cx.now) {
+            self.windows.asked(cx.now);
+            cx.counts.push(ConsumerCount {
+                purpose: Purpose::Cancel,
+                channel: self.subscription.channel,
+                consumer: self.id,
+                queue: self.queue().into(),
+                windows: self.windows.count(),
+                has_cancelled: false,
+                is_repeat: false,
+            });
+        }
+        self.windows.next_question().into_iter().chain([closable_at]).min()
+    }
+
+    /// An answer that misses this very consumer says nothing.
+    pub fn queue_read(&mut self, found: QueueConsumers) {
+        self.windows.answered(found.ready == 0 && found.count > 0);
+    }
+
     fn review_probation(&mut self, prefetch: &mut Prefetch, cx: &mut Context) -> Option<Instant> {
         if self.standing.state() == standing::State::Trial && self.windows.are_full() {
             self.standing.pause(cx.now, &mut cx.rng);
         }
         let standing::State::Suspended { until } = self.standing.state() else { return None };
-        if self.windows.count() > 0 && cx.now < self.windows.closable_at() {
-            return Some(self.windows.closable_at());
+        if !self.windows.are_closable()
+            && let Some(recheck) = self.await_empty_queue(cx)
+        {
+            return Some(recheck);
         }
         self.close_windows(cx);
         if cx.now < until || self.standing.must_hand_back() {
@@ -556,6 +594,14 @@ impl Consumer {
 
     pub fn close_windows(&mut self, cx: &mut Context) {
         self.windows.close_all().into_iter().for_each(|number| self.send_cancel(number, true, cx));
+    }
+
+    /// Closes its windows if the delivery that is about to be settled is its last, so that no order is left to guard.
+    /// A window with room may have others on their way.
+    pub fn close_before_last(&mut self, cx: &mut Context) {
+        if self.windows.unsettled() == 1 && self.windows.are_full() {
+            self.close_windows(cx);
+        }
     }
 
     /// Closes its windows for good, and asks for one `cancel-ok`.

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::Context;
 use super::consumer::Consumer;
 use super::unsettled::Unsettled;
-use crate::amqp::repeats::HeldMessage;
+use crate::amqp::repeats::{Block, HeldMessage};
 use crate::amqp::retry::Key;
 use crate::amqp::wire::text;
-use crate::health::EventKind;
+use crate::health::{EventKind, Problem};
 
 #[derive(Default)]
 pub(super) struct Crash {
@@ -49,7 +49,9 @@ impl Crash {
         if self.total > 0 {
             tracing::info!(address = %cx.info.address, messages = self.total, "an AMQP client died or hung with unacked messages");
         }
-        for (_, queue) in cx.shared.repeats.crashes.record(&self.messages, self.total, &self.working, cx.now) {
+        let findings = cx.shared.repeats.crashes.record(&self.messages, self.total, &self.working, cx.now);
+        findings.block.into_iter().for_each(|block| report(block, cx));
+        for (_, queue) in findings.suspected {
             let message = format!(
                 "a consumer ({}) has died holding messages that had come back before; riprap delivers those one at a \
                  time, to find any that kills its consumer",
@@ -57,5 +59,18 @@ impl Crash {
             );
             cx.shared.health.raise(EventKind::Error, &text(&queue), message);
         }
+    }
+}
+
+fn report(Block { queue: (vhost, queue), consumer, crashes, is_new }: Block, cx: &Context) {
+    let (health, queue) = (&cx.shared.health, text(&queue));
+    let cause = format!("a consumer ({consumer}) has died {crashes} times over one message, after another was parked");
+    health.problems.note(Problem::queue_blocked(&text(&vhost), &queue), &cause, cx.now);
+    if is_new {
+        let message = format!(
+            "{cause}; it may die on every message, so riprap parks no more: fix the consumer, or run `riprap unblock` \
+             to park this message too"
+        );
+        health.raise(EventKind::Error, &queue, message);
     }
 }

@@ -128,8 +128,9 @@ impl Delivery {
     }
 
     /// What it carries, if it is a copy that was made after a crash.
-    pub fn tally(&self) -> Option<Tally> {
-        format::tally(self.watched().filter(|_| self.redelivered)?.header())
+    pub fn tally(&self, cx: &Context) -> Option<Tally> {
+        let tally = format::tally(self.watched().filter(|_| self.redelivered)?.header())?;
+        (tally.check == self.digest(cx)?.check()).then_some(tally)
     }
 
     pub fn keeps_order(&self) -> bool {

@@ -219,7 +219,7 @@ impl<'a> Failures<'a> {
         deliveries
             .all_held()
             .chain(waiting)
-            .any(|delivery| delivery.has_used(REPEATED_CLOSES) || delivery.tally().is_some())
+            .any(|delivery| delivery.has_used(REPEATED_CLOSES) || delivery.tally(self.cx).is_some())
     }
 
     /// From now on, riprap's own settlements would be a part of the client's transaction. The deliveries that the client
@@ -296,7 +296,7 @@ impl<'a> Failures<'a> {
         if let (Outcome::Parked { .. } | Outcome::DeadLetter, Some(Mark::Suspect(digest, _))) =
             (outcome, delivery.mark.as_deref())
         {
-            self.cx.shared.repeats.crashes.forget(*digest);
+            self.cx.end_block(self.cx.shared.repeats.crashes.forget(*digest));
         }
         let Some((mut delivery, state)) = self.unsettled.take_waiting(tag) else { return };
         let parking = match state {

@@ -11,7 +11,7 @@ use super::unsettled::Unsettled;
 use super::windows::{ConsumerId, WindowId};
 use super::{BrokerTag, Context};
 use crate::amqp::parking::PARKING_GRACE;
-use crate::amqp::relay::{ConsumerCount, QueueConsumers};
+use crate::amqp::relay::{ConsumerCount, Purpose, QueueConsumers};
 use crate::amqp::retry::Cause;
 
 pub(super) struct HandOff<'a> {
@@ -89,6 +89,7 @@ impl<'a> HandOff<'a> {
     fn question(&self, consumer: &Consumer, in_hand: Option<WindowId>) -> ConsumerCount {
         let windows = self.busy_windows(consumer, in_hand);
         ConsumerCount {
+            purpose: Purpose::HandOff,
             channel: self.unsettled.channel(),
             consumer: consumer.id(),
             queue: consumer.queue().into(),

@@ -46,7 +46,7 @@ pub(super) use windows::ConsumerId;
 use super::activity::Activity;
 use super::isolation::Trial;
 use super::tags::{BrokerTag, ClientTag, DeliveryId};
-use super::{Context, QueueConsumers, Shutdown};
+use super::{ConsumerCount, Context, Purpose, QueueConsumers, Shutdown};
 use crate::amqp::parking::{Outcome, PARKING_GRACE};
 use crate::amqp::resume::PartialPublish;
 use crate::amqp::retry::QueueKind;
@@ -177,7 +177,7 @@ impl Channel {
             ChannelState::Draining { until, .. } if self.unsettled.deliveries().has_leaving() && cx.now < until => {
                 return Some(until);
             }
-            ChannelState::Draining { ref mut close, has_backlog: true, .. } => {
+            ChannelState::Draining { ref mut close, must_linger: true, .. } => {
                 self.state = ChannelState::Lingering { close: close.take(), until: cx.now + LINGER };
                 return Some(cx.now + LINGER);
             }
@@ -232,11 +232,21 @@ impl Channel {
             // The close requeues it, and unlike a nack keeps the order.
             return drop(self.unsettled.take_waiting(id.tag));
         }
+        // A consumer that has kept its place would be sent the next message, only for the close to requeue that.
+        if self.is_interrupted
+            && !matches!(outcome, Outcome::Delayed | Outcome::DependencyDown)
+            && let Some(window) = self.unsettled.deliveries().waiting(id.tag).and_then(|it| it.window)
+        {
+            self.unsettled.consumers_mut().update(window.consumer, |consumer| consumer.close_before_last(cx));
+        }
         self.failures(cx).parker_reported(id.tag, outcome);
     }
 
-    pub fn consumers_counted(&mut self, consumer: ConsumerId, found: QueueConsumers, cx: &mut Context) {
-        HandOff::new(&mut self.unsettled, cx).counted(consumer, found);
+    pub fn consumers_counted(&mut self, count: &ConsumerCount, found: QueueConsumers, cx: &mut Context) {
+        match count.purpose {
+            Purpose::HandOff => HandOff::new(&mut self.unsettled, cx).counted(count.consumer, found),
+            Purpose::Cancel => _ = self.unsettled.consumers_mut().update(count.consumer, |it| it.queue_read(found)),
+        }
     }
 
     /// Notes what a client held on these `channels` when it died or hung.
@@ -319,13 +329,17 @@ impl Channel {
         self.failures(cx).give_back_unseen();
         let is_due = |it: &&Delivery| it.state.is_leaving() || matches!(it.state, DeliveryState::Withheld(_));
         let has_backlog = self.unsettled.deliveries().all_waiting().filter(is_due).count() >= BACKLOG;
-        self.state = ChannelState::Draining { close, until: cx.now + PARKING_GRACE, has_backlog };
+        // Workers often die together. A message would use up a delivery on each that is not cancelled yet.
+        let has_crashed = self.is_interrupted && !cx.is_stopping();
+        let must_linger =
+            has_backlog || has_crashed && self.unsettled.consumers().iter().any(|it| it.shares_held_messages(cx));
+        self.state = ChannelState::Draining { close, until: cx.now + PARKING_GRACE, must_linger };
         // A message that the broker sent meanwhile would only be requeued.
         let has_leaving = self.unsettled.deliveries().has_leaving();
         self.unsettled.consumers_mut().update_all(|consumer| {
             // The next single active consumer would overtake the messages that the close is to requeue.
             let keeps_place = self.is_interrupted && consumer.is_sole();
-            if !keeps_place && (has_leaving || has_backlog || consumer.is_pausing()) {
+            if !keeps_place && (has_leaving || must_linger || consumer.is_pausing()) {
                 consumer.close_windows(cx);
             }
         });

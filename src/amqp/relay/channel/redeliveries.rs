@@ -77,7 +77,7 @@ impl<'a> Redeliveries<'a> {
         let now = self.cx.now;
         match self.cx.shared.repeats.late_acks.check(digest, delivery.received, now) {
             Redelivery::Ack => {
-                self.cx.shared.repeats.crashes.forget(digest);
+                self.cx.end_block(self.cx.shared.repeats.crashes.forget(digest));
                 self.unsettled.settle(delivery, Settlement::Ack, self.cx);
             }
             Redelivery::Wait { until } if self.consumer(&delivery).is_some() => {
@@ -92,7 +92,7 @@ impl<'a> Redeliveries<'a> {
         let Some(consumer) = self.consumer(&delivery).filter(|_| is_on) else { return self.failures().defer(delivery) };
         let lets_overtake = consumer.lets_overtake();
         let crashes = &self.cx.shared.repeats.crashes;
-        if let (Some(tally), Some(policy)) = (delivery.tally(), &delivery.policy) {
+        if let (Some(tally), Some(policy)) = (delivery.tally(self.cx), &delivery.policy) {
             crashes.merge(digest, self.cx.key(&policy.queue), tally, self.cx.now);
         }
         let Some(suspect) = crashes.look_up(digest) else {

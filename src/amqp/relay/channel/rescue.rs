@@ -48,12 +48,12 @@ impl<'a> Rescue<'a> {
             return delivery.policy.is_some() && delivery.message.as_ref().is_some_and(|it| it.is_complete());
         }
         let Some(Mark::Suspect(digest, _)) = delivery.mark.as_deref() else {
-            return delivery.has_used(1) || delivery.tally().is_some();
+            return delivery.has_used(1) || delivery.tally(self.cx).is_some();
         };
         let crashes = &self.cx.shared.repeats.crashes;
         let may_move = self.consumer(delivery).is_some_and(Consumer::lets_overtake);
         delivery.has_used(1)
-            || delivery.tally().is_some()
+            || delivery.tally(self.cx).is_some()
             || crashes.has_first_verdict(*digest)
             || may_move && crashes.is_blamed_and_travels(*digest)
     }

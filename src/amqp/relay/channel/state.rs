@@ -19,10 +19,10 @@ pub(super) enum ChannelState {
     Draining {
         close: Option<OwnedMethod>,
         until: Instant,
-        /// riprap has many settlements of its own to send first.
-        has_backlog: bool,
+        must_linger: bool,
     },
     /// The close waits a moment longer. RabbitMQ holds settlements back from a busy quorum queue, and a close drops them.
+    /// Or else the client has crashed, and others that crashed with it are to be cancelled before its messages return.
     Lingering {
         close: Option<OwnedMethod>,
         until: Instant,

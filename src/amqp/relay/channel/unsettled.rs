@@ -99,7 +99,7 @@ impl Unsettled {
         let mut delivery = self.deliveries.take_held(tag)?;
         self.update(delivery.window, |consumer, _| consumer.acked(cx));
         match delivery.mark.take().map(|mark| *mark) {
-            Some(Mark::Suspect(digest, _)) => cx.shared.repeats.crashes.acked(digest, cx.now),
+            Some(Mark::Suspect(digest, _)) => cx.end_block(cx.shared.repeats.crashes.acked(digest, cx.now)),
             Some(Mark::Stale(receipt)) if !self.is_transactional() => receipt.acked(cx.now),
             _ => {}
         }

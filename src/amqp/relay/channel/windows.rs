@@ -1,7 +1,8 @@
 //! The consumers at the broker that serve one consumer of the client. Each is a prefetch window.
 //!
 //! A quorum queue takes back a message that is on its way to a consumer when that is cancelled, and counts the delivery.
-//! So a window is closed only when it is full, or when the broker has had nothing for it for a while.
+//! So a window is closed only when it is full, or when it has been quiet and its queue is found empty. Quiet alone may
+//! only mean that the broker is slow.
 
 use std::time::{Duration, Instant};
 
@@ -9,8 +10,10 @@ use smallvec::SmallVec;
 
 /// The prefix of the consumer tags that riprap makes. A consumer's first window has the client's tag.
 const PREFIX: &str = "riprap.ctag-";
-/// After this long with no delivery and no settlement, nothing is on its way.
+/// After this long with no delivery and no settlement, it is worth asking whether the queue is empty.
 const QUIET: Duration = Duration::from_millis(50);
+/// After this long, windows are closed whatever the answer. A consumer on standby gets nothing from a long queue.
+const SILENT: Duration = Duration::from_secs(5);
 
 /// Random, so that tags made from it do not collide with the client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +30,15 @@ pub(super) struct Windows {
     open: SmallVec<[Window; 1]>,
     latest: u64,
     last_activity: Instant,
+    /// When the broker was last asked whether the queue is empty, and its answer.
+    question: Option<(Instant, Answer)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    Pending,
+    Empty,
+    MayHaveMessages,
 }
 
 #[derive(Default)]
@@ -66,7 +78,12 @@ impl Window {
 
 impl Windows {
     pub fn new(size: u16, now: Instant) -> Self {
-        Self { open: [Window { size: size.into(), ..Window::default() }].into(), latest: 0, last_activity: now }
+        Self {
+            open: [Window { size: size.into(), ..Window::default() }].into(),
+            latest: 0,
+            last_activity: now,
+            question: None,
+        }
     }
 
     /// Gives the new window's number.
@@ -91,6 +108,10 @@ impl Windows {
 
     pub fn are_full(&self) -> bool {
         self.open.iter().all(Window::is_full)
+    }
+
+    pub fn unsettled(&self) -> usize {
+        self.open.iter().map(|window| window.unsettled).sum()
     }
 
     pub fn main(&self) -> Option<u64> {
@@ -138,10 +159,40 @@ impl Windows {
         self.open.iter_mut().find(|window| window.number == number)
     }
 
-    /// When they can all be closed. Waiting does nothing for a window with no limit.
+    /// Whether they can all be closed at once. Waiting does nothing for a window with no limit.
+    pub fn are_closable(&self) -> bool {
+        self.open.iter().all(|window| window.is_full() || window.size == 0)
+    }
+
+    pub fn quiet_at(&self) -> Instant {
+        self.last_activity + QUIET
+    }
+
+    /// When one that has room can be closed.
     pub fn closable_at(&self) -> Instant {
-        let is_safe = self.open.iter().all(|window| window.is_full() || window.size == 0);
-        self.last_activity + if is_safe { Duration::ZERO } else { QUIET }
+        match self.question {
+            Some((asked, Answer::Empty)) if self.last_activity < asked => asked,
+            _ => self.last_activity + SILENT,
+        }
+    }
+
+    /// When to ask whether the queue is empty. The pauses double.
+    pub fn next_question(&self) -> Option<Instant> {
+        match self.question {
+            Some((_, Answer::Pending)) => None,
+            Some((asked, _)) if self.last_activity < asked => Some(asked + (asked - self.last_activity)),
+            _ => Some(self.quiet_at()),
+        }
+    }
+
+    pub fn asked(&mut self, now: Instant) {
+        self.question = Some((now, Answer::Pending));
+    }
+
+    pub fn answered(&mut self, is_empty: bool) {
+        if let Some((_, answer)) = &mut self.question {
+            *answer = if is_empty { Answer::Empty } else { Answer::MayHaveMessages };
+        }
     }
 
     /// The size of the window that is missing, once failed messages leave `low` of `prefetch` or less.
@@ -150,16 +201,13 @@ impl Windows {
         (capacity <= low && capacity < prefetch).then(|| prefetch - capacity)
     }
 
-    /// A further window that is not needed, and when it can be closed. While the main window has room, the broker
+    /// A further window that is not needed, and whether it is full. While the main window has room, the broker
     /// sends the others nothing.
-    pub fn surplus(&self, low: u16) -> Option<(u64, Instant)> {
+    pub fn surplus(&self, low: u16) -> Option<(u64, bool)> {
         let (capacity, (main, others)) = (self.capacity(), self.open.split_first()?);
         let is_surplus = |window: &&Window| window.capacity() == 0 || capacity - window.capacity() > usize::from(low);
-        let closable_at = |window: &Window| match window.is_full() {
-            true => Some((window.number, self.last_activity)),
-            false => (!main.is_full()).then_some((window.number, self.last_activity + QUIET)),
-        };
-        others.iter().filter(is_surplus).filter_map(closable_at).min_by_key(|&(_, at)| at)
+        let surplus = others.iter().filter(is_surplus).map(|window| (window.number, window.is_full()));
+        surplus.filter(|&(_, is_full)| is_full || !main.is_full()).min_by_key(|&(_, is_full)| !is_full)
     }
 
     pub fn capacity(&self) -> usize {

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::{Capabilities, ClientInfo, Control, DeliveryId, QueueConsumers, Relay, Shutdown};
+use super::{Capabilities, ClientInfo, Control, DeliveryId, Purpose, QueueConsumers, Relay, Shutdown};
 use crate::amqp::Shared;
 use crate::amqp::parking::{Job, Outcome, Task};
 use crate::amqp::retry::ATTEMPT_HEADER;
@@ -76,6 +76,8 @@ struct Fixture {
     /// What the broker has read, and no test has looked at.
     at_broker: Buffer,
     auto_replies: bool,
+    /// What the broker says of the queue's depth.
+    ready: u32,
 }
 
 impl Fixture {
@@ -96,6 +98,7 @@ impl Fixture {
             prefetch: 0,
             at_broker: Buffer::default(),
             auto_replies: true,
+            ready: 0,
         };
         test.open();
         test
@@ -142,7 +145,9 @@ impl Fixture {
 
     fn run_broker(&mut self) {
         while let Some(count) = self.relay.next_consumer_count() {
-            self.relay.consumers_counted(&count, QueueConsumers::default(), self.now);
+            let consumers = if count.purpose == Purpose::Cancel { count.windows } else { 0 };
+            let found = QueueConsumers { count: consumers, ready: self.ready, includes_cancelled: false };
+            self.relay.consumers_counted(&count, found, self.now);
         }
         while !self.relay.to_broker().is_empty() {
             let sent = std::mem::take(self.relay.to_broker());

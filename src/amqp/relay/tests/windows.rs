@@ -44,6 +44,24 @@ fn a_further_window_is_closed_once_the_broker_has_had_nothing_for_it() {
 }
 
 #[test]
+fn a_window_with_room_stays_open_while_a_slow_broker_has_messages_for_it() {
+    for (ready_later, wait) in [(0, 1.5), (1, 4.0)] {
+        let mut test = Fixture::consuming("", 1);
+        test.deliver("flaky");
+        test.fail(1, true);
+        test.pass(1.0);
+        test.ack(2);
+        test.clear_output();
+        test.ready = 1;
+        test.pass(1.5);
+        assert_eq!(test.broker_gets(), NOTHING);
+        test.ready = ready_later;
+        test.pass(wait);
+        assert_eq!(test.broker_gets(), ["cancel window 1"]);
+    }
+}
+
+#[test]
 fn a_window_is_added_only_after_an_outage_ends() {
     let mut test = Fixture::consuming("patient.first_pause = '1m'", 1);
     test.set_postgres(false);
@@ -139,6 +157,19 @@ fn what_is_on_its_way_to_a_client_that_crashed_over_a_redelivery_is_given_back()
     test.report(&job, Outcome::Republished);
     assert_eq!(test.broker_gets()[..2], ["cancel c", "ack 2"]);
     assert!(test.client_gets().is_empty());
+}
+
+#[test]
+fn an_ordered_consumer_that_is_gone_is_cancelled_before_its_message_is_acked_and_no_sooner() {
+    let mut test = Fixture::consuming("queues = [{ match = 'q', ordered = true }]", 1);
+    test.deliver("is held");
+    test.clear_output();
+    test.relay.kill(test.now);
+    test.pass(1.5);
+    let job = test.job();
+    assert_eq!(test.broker_gets(), NOTHING);
+    test.report(&job, Outcome::Republished);
+    assert_eq!(test.broker_gets()[..2], ["cancel c", "ack 1"]);
 }
 
 #[test]

@@ -184,7 +184,7 @@ impl Simulation {
         };
         let (is_up, is_delayed) = (self.is_broker_up, is_random && self.rng.bool());
         let count = self.connections.iter().map(|it| it.broker.consumers()).sum();
-        let found = QueueConsumers { count, includes_cancelled: false };
+        let found = QueueConsumers { count, includes_cancelled: false, ready: (!self.queue().is_empty()).into() };
         self.with(index, |it, history, now| {
             let (relay, is_connected) = (&mut it.relay, !it.is_silent);
             match which {

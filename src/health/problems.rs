@@ -20,7 +20,7 @@ pub enum Problem {
         reason: &'static str,
         pool: Option<[String; 2]>,
     },
-    /// This cluster refuses the logins that its connected clients need.
+    /// This cluster refuses logins although their clients have given the right password.
     LoginRefused {
         cluster: String,
     },

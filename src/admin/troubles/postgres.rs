@@ -86,7 +86,7 @@ fn error(facts: &Facts, problem: &Problem, it: &Occurrences) -> Option<Trouble> 
         Problem::LoginRefused { cluster } => Trouble::warning("login_refused", "Postgres refuses clients' logins")
             .subject(cluster)
             .explaining(cluster)
-            .doing("Failing the statements of connected clients for which it cannot open a server connection.")
+            .doing("Failing the logins and statements for which it cannot open a server connection.")
             .cause(&it.cause),
         _ => return None,
     };

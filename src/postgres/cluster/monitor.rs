@@ -126,7 +126,7 @@ impl Monitor {
         self.state.lock().needs_probe = true;
     }
 
-    /// Notes that a connected client was refused a server connection.
+    /// Notes that the server refused a client that had done nothing wrong.
     pub fn note_denial(&self, error: &Notice) {
         let problem = Problem::LoginRefused { cluster: self.name.clone() };
         self.health.problems.note(problem, &error.to_string(), Instant::now());

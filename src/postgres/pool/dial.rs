@@ -121,6 +121,10 @@ impl Pool {
             // The client's own startup parameters may be to blame, so other clients are only checked again.
             DialError::Refused(_) => return self.account.logins().expire_if(credential),
         };
+        // The database takes no connections, which is no fault of the client's. `template0` never does.
+        if error.code() == SqlState::NOT_IN_PREREQUISITE_STATE && self.destination.database() != b"template0" {
+            self.pools.cluster.monitor.note_denial(&error);
+        }
         if let denial @ Some(_) = self.refused(credential, error) {
             self.pools.update(|scheduler, commands| scheduler.set_denial(self.id, denial, Instant::now(), commands));
         }

@@ -22,6 +22,7 @@ impl SqlState {
     pub const INVALID_STATEMENT_NAME: Self = Self(*b"26000");
     pub const INVALID_AUTHORIZATION: Self = Self(*b"28000");
     pub const INVALID_PASSWORD: Self = Self(*b"28P01");
+    pub const NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
     pub const UNKNOWN_DATABASE: Self = Self(*b"3D000");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");

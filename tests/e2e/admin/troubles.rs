@@ -219,3 +219,15 @@ async fn the_headline_names_refused_clients_and_errors_that_nothing_else_explain
     let headline = status(fixture.riprap.admin).await["headline"].to_string();
     assert_has(&headline, &["No room for more Postgres clients", "clients are refused", "has reported an error"]);
 }
+
+#[tokio::test]
+async fn a_database_that_takes_no_connections_is_a_trouble_and_a_wrong_password_is_not() {
+    let (db, other) = (Database::shared().await, Database::shared().await);
+    let riprap = Riprap::start(&db, "").await;
+    other.via(&riprap).wire().await.assert_usable().await;
+    db.via(&riprap).password("wrong").refusal().await.assert_fatal("28P01");
+    assert_eq!(riprap.status().await["troubles"], json!([]));
+    other.admin().await.run(format!("ALTER DATABASE {} ALLOW_CONNECTIONS false", db.name)).await;
+    db.via(&riprap).refusal().await.assert_fatal("55000");
+    headline(riprap.admin, "Postgres refuses clients' logins").await;
+}

@@ -4,7 +4,6 @@ use pgwire::error::{ErrorInfo, PgWireError};
 
 use crate::postgres::wire::{SqlState, text};
 
-pub const WRONG_STATE: SqlState = SqlState(*b"55000");
 const SUCCESS: SqlState = SqlState(*b"00000");
 const WARNING: SqlState = SqlState(*b"01000");
 

@@ -6,7 +6,7 @@ use pgwire::error::{ErrorInfo, PgWireResult};
 use serde_json::Value;
 
 use super::command::{Act, Command};
-use super::error::{WRONG_STATE, error, notice, warning};
+use super::error::{error, notice, warning};
 use super::show::Show;
 use super::table::{Row, row};
 use crate::admin::Replicas;
@@ -110,6 +110,6 @@ fn check(report: &Report) -> PgWireResult<()> {
     let of_peer = |peer| Some(format!("the peer {} failed: {}", text(peer, "address")?, text(peer, "error")?));
     let failures = Vec::from_iter(text(report, "error").into_iter().chain(peers(report).filter_map(of_peer)));
     let is_unknown = report.get("found").is_some_and(|found| found == false);
-    let code = if is_unknown { SqlState::UNDEFINED_OBJECT } else { WRONG_STATE };
+    let code = if is_unknown { SqlState::UNDEFINED_OBJECT } else { SqlState::NOT_IN_PREREQUISITE_STATE };
     if failures.is_empty() { Ok(()) } else { Err(error(code, failures.join("; "))) }
 }

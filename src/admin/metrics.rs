@@ -1,40 +1,24 @@
 //! The process's one metrics recorder, and the series by pool and by queue that each scrape adds to it.
 
-use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
-use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 
 use super::exposition::{Exposition, Labels};
 use crate::amqp::QueueMetrics;
 use crate::amqp::parking::DeadLetterStatus;
 use crate::amqp::retry::Cause;
 use crate::amqp::wire::text;
-use crate::health::histogram::SECONDS;
-use crate::postgres::{ClusterReport, Gateway, PoolReport, Totals};
+use crate::postgres::usage::Totals;
+use crate::postgres::{ClusterReport, Gateway, PoolReport};
 use crate::replica::Replica;
-
-/// Often enough that no pass holds a worker for long.
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Metrics(PrometheusHandle);
 
 impl Metrics {
     pub fn install() -> Result<Self, BuildError> {
-        PrometheusBuilder::new()
-            .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), &SECONDS)?
-            .install_recorder()
-            .map(Self)
-    }
-
-    /// Folds samples into their buckets. Without it they would pile up until the next scrape.
-    pub async fn run_upkeep(self) -> Infallible {
-        loop {
-            tokio::time::sleep(UPKEEP_INTERVAL).await;
-            self.0.run_upkeep();
-        }
+        PrometheusBuilder::new().install_recorder().map(Self)
     }
 
     /// With many pools and queues this takes long enough that it should not run on a worker.
@@ -55,6 +39,8 @@ impl Metrics {
 
 fn add_cluster(out: &mut Exposition, cluster: &ClusterReport) {
     let of_cluster = Labels::default().with("cluster", &cluster.name);
+    out.histogram("riprap_postgres_wait_seconds", &of_cluster, &cluster.totals.waits);
+    out.histogram("riprap_postgres_transaction_seconds", &of_cluster, &cluster.totals.holds);
     let labels = |database, user| of_cluster.with("database", database).with("user", user);
     let others = labels("", "");
     cluster.others.iter().for_each(|totals| add_totals(out, &others, totals));
@@ -82,7 +68,7 @@ fn add_pool(out: &mut Exposition, labels: &Labels, pool: &PoolReport) {
     }
 }
 
-fn add_totals(out: &mut Exposition, labels: &Labels, Totals { usage, waits }: &Totals) {
+fn add_totals(out: &mut Exposition, labels: &Labels, Totals { usage, waits, .. }: &Totals) {
     out.histogram("riprap_postgres_pool_wait_seconds", labels, waits);
     out.counter("riprap_postgres_pool_timeouts_total", labels, usage.timeouts as f64);
     out.counter("riprap_postgres_pool_transactions_total", labels, usage.transactions as f64);

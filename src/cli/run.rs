@@ -75,7 +75,6 @@ async fn serve(
     let admin = settings.admin.as_ref().map(|_| replica.accepting.incoming(&listeners, Service::Admin));
     let mut serving = pin!(replica.clone().serve(listeners));
     let mut services = JoinSet::new();
-    services.spawn(metrics.clone().run_upkeep());
     services.spawn(reload_on(hang_up, replica.clone()));
     services.spawn(console::serve(replica.clone()));
     // Last, so that `/readyz` answers only once clients can connect.

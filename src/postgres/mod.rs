@@ -31,4 +31,4 @@ pub mod wire;
 
 pub use client::{ConsoleClient, ConsoleGate, ConsolePermit};
 pub use gateway::{Gateway, Prepared, SetupError, Status};
-pub use pool::{ClusterReport, DatabaseUsage, PoolReport, ServerReport, Totals};
+pub use pool::{ClusterReport, DatabaseUsage, PoolReport, ServerReport};

@@ -1,10 +1,11 @@
 //! What a pool's clients have done, as the metrics and the console's `SHOW STATS` count it.
 
-use std::mem;
 use std::ops::{AddAssign, Sub};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+
+use crate::health::histogram::Histogram;
 
 /// Times are in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,18 +26,17 @@ pub struct Usage {
     pub timeouts: u64,
 }
 
-/// Collects a pool's usage until its background task takes it. Histograms are updated in batches, which is cheaper:
-/// each system call leaves their code out of the CPU's cache.
-#[derive(Default)]
-pub struct UsageLog(Mutex<Batch>);
-
-#[derive(Default)]
-pub struct Batch {
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
     pub usage: Usage,
     /// How long each client waited for a server connection, and held one.
-    pub waits: Vec<Duration>,
-    pub holds: Vec<Duration>,
+    pub waits: Histogram,
+    pub holds: Histogram,
 }
+
+/// Collects a pool's totals until its background task takes them.
+#[derive(Default)]
+pub struct UsageLog(Mutex<Option<Totals>>);
 
 pub fn micros(duration: Duration) -> u64 {
     duration.as_micros() as u64
@@ -81,38 +81,52 @@ impl Sub for Usage {
     }
 }
 
+impl Totals {
+    pub fn add(&mut self, other: &Self) {
+        self.usage += other.usage;
+        self.waits.merge(&other.waits);
+        self.holds.merge(&other.holds);
+    }
+}
+
 impl UsageLog {
     #[inline]
     pub fn add(&self, usage: Usage) {
-        self.0.lock().usage += usage;
+        self.update(|totals| totals.usage += usage);
     }
 
     #[inline]
     pub fn granted(&self, wait: Duration) {
-        let batch = &mut *self.0.lock();
-        batch.usage.checkouts += 1;
-        batch.usage.wait_time += micros(wait);
-        batch.waits.push(wait);
+        self.update(|totals| {
+            totals.usage.checkouts += 1;
+            totals.usage.wait_time += micros(wait);
+            totals.waits.record(wait);
+        });
     }
 
     pub fn refused(&self, wait: Duration) {
-        self.0.lock().waits.push(wait);
+        self.update(|totals| totals.waits.record(wait));
     }
 
     pub fn timed_out(&self) {
-        self.0.lock().usage.timeouts += 1;
+        self.update(|totals| totals.usage.timeouts += 1);
     }
 
     #[inline]
     pub fn released(&self, hold: Duration, usage: Usage) {
-        let batch = &mut *self.0.lock();
-        batch.usage += usage;
-        batch.holds.push(hold);
+        self.update(|totals| {
+            totals.usage += usage;
+            totals.holds.record(hold);
+        });
     }
 
     /// What has come since the last call, if anything.
-    pub fn take(&self) -> Option<Batch> {
-        let batch = mem::take(&mut *self.0.lock());
-        (batch.usage != Usage::default() || !batch.waits.is_empty() || !batch.holds.is_empty()).then_some(batch)
+    pub fn take(&self) -> Option<Totals> {
+        self.0.lock().take()
+    }
+
+    #[inline]
+    fn update(&self, change: impl FnOnce(&mut Totals)) {
+        change(self.0.lock().get_or_insert_default());
     }
 }

@@ -4,26 +4,26 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use metrics::{Gauge, Histogram, gauge, histogram};
+use metrics::{Gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::scheduler::Counts;
-use super::statistics::{DatabaseTotals, Totals};
-use crate::postgres::usage::Batch;
+use super::statistics::DatabaseTotals;
+use crate::postgres::usage::Totals;
 
 /// How many of a cluster's pools have series of their own.
 const MAX_SERIES: usize = 500;
 
 pub struct PoolMetrics {
-    wait: Histogram,
-    transaction: Histogram,
     pub(super) pins: Gauge,
     idle: Gauge,
     active: Gauge,
     waiters: Gauge,
     abandoned: Gauge,
     series: Arc<Semaphore>,
+    /// Of all its pools.
+    pub(super) totals: Mutex<Totals>,
     /// Of the pools that found no room for series of their own.
     pub(super) others: Mutex<Option<Totals>>,
     databases: Mutex<HashMap<Box<[u8]>, Weak<DatabaseTotals>>>,
@@ -33,14 +33,13 @@ impl PoolMetrics {
     pub(super) fn new(cluster: &str) -> Self {
         let name = || cluster.to_owned();
         Self {
-            wait: histogram!("riprap_postgres_wait_seconds", "cluster" => name()),
-            transaction: histogram!("riprap_postgres_transaction_seconds", "cluster" => name()),
             pins: gauge!("riprap_postgres_pinned_clients", "cluster" => name()),
             idle: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "idle"),
             active: gauge!("riprap_postgres_server_connections", "cluster" => name(), "state" => "active"),
             waiters: gauge!("riprap_postgres_waiters", "cluster" => name()),
             abandoned: gauge!("riprap_postgres_abandoned_backends", "cluster" => name()),
             series: Arc::new(Semaphore::new(MAX_SERIES)),
+            totals: Mutex::default(),
             others: Mutex::default(),
             databases: Mutex::default(),
         }
@@ -51,11 +50,6 @@ impl PoolMetrics {
         self.active.set(counts.active as f64);
         self.waiters.set(counts.waiters as f64);
         self.abandoned.set(counts.abandoned as f64);
-    }
-
-    pub(super) fn publish_timings(&self, batch: &Batch) {
-        batch.waits.iter().for_each(|duration| self.wait.record(*duration));
-        batch.holds.iter().for_each(|duration| self.transaction.record(*duration));
     }
 
     /// Room for one more pool's series, until it is dropped.

@@ -42,7 +42,7 @@ pub use report::{ClusterReport, PoolReport, ServerReport};
 use scheduler::{Counts, Limits, PoolId};
 use serde::Serialize;
 use statistics::PoolStats;
-pub use statistics::{DatabaseUsage, Membership, Totals};
+pub use statistics::{DatabaseUsage, Membership};
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::auth::Credential;

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::scheduler::{Counts, PoolDetail};
-use super::statistics::{DatabaseUsage, Totals};
+use super::statistics::DatabaseUsage;
 use super::{Pool, Pools};
 use crate::config::Route;
 use crate::net::{ServerAddress, Stream};
 use crate::postgres::cluster::Peer;
+use crate::postgres::usage::Totals;
 use crate::postgres::wire::text;
 
 pub struct ClusterReport {
     pub name: String,
     /// Only those to which a login has succeeded.
     pub pools: Vec<PoolReport>,
+    pub totals: Totals,
     /// Of the pools that have no series of their own, if there have been any.
     pub others: Option<Totals>,
     pub databases: Vec<(String, DatabaseUsage)>,
@@ -71,6 +73,7 @@ impl ClusterReport {
         Self {
             name: cluster.cluster.monitor.name.clone(),
             pools,
+            totals: *metrics.totals.lock(),
             others: *metrics.others.lock(),
             databases: databases.collect(),
         }

@@ -9,8 +9,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::metrics::PoolMetrics;
 use super::report::ServerInfo;
-use crate::health::histogram::Histogram;
-use crate::postgres::usage::{Batch, Usage, UsageLog};
+use crate::postgres::usage::{Totals, Usage, UsageLog};
 
 /// PgBouncer's default `stats_period`. As there, an average covers the last one to two periods.
 const PERIOD: Duration = Duration::from_secs(60);
@@ -28,12 +27,6 @@ struct Counted {
     database: Arc<DatabaseTotals>,
     /// `None` if too many pools have series already.
     own: Option<(Totals, OwnedSemaphorePermit)>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    pub usage: Usage,
-    pub waits: Histogram,
 }
 
 /// Counts a client in its pool until it is dropped.
@@ -92,7 +85,7 @@ impl PoolStats {
     pub(super) fn flush(&self, metrics: &PoolMetrics, now: Instant) {
         let mut counted = self.counted.lock();
         let Some((Counted { database, own }, batch)) = counted.as_mut().zip(self.log.take()) else { return };
-        metrics.publish_timings(&batch);
+        metrics.totals.lock().add(&batch);
         database.add(batch.usage, now);
         match own {
             Some((totals, _)) => totals.add(&batch),
@@ -103,13 +96,6 @@ impl PoolStats {
     /// `None` before the first login. The inner value is `None` if the pool has no series of its own.
     pub(super) fn totals(&self) -> Option<Option<Totals>> {
         self.counted.lock().as_ref().map(|counted| counted.own.as_ref().map(|(totals, _)| *totals))
-    }
-}
-
-impl Totals {
-    fn add(&mut self, batch: &Batch) {
-        self.usage += batch.usage;
-        batch.waits.iter().for_each(|wait| self.waits.record(*wait));
     }
 }
 

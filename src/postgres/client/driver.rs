@@ -1,25 +1,23 @@
 //! The task that owns a client's socket and, while it has one, its server's. It moves bytes and executes the session's
 //! actions, and decides nothing.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::own_logins;
-use super::registry::{ClientPermit, Done, Request};
+use super::background::{Background, Finished};
+use super::registry::{ClientPermit, Request};
 use super::shared::{Shared, ShutdownPhase};
-use super::signaller::{self, Signaller};
+use super::{own_logins, signaller};
 use crate::health::clients::{Act, ClientInfo, Details, PostgresDetails, seconds};
 use crate::net::{ClientAddress, Stream, Timer};
-use crate::postgres::continuity::Finding;
 use crate::postgres::memory::{Reservation, Use};
 use crate::postgres::pool::{
     Destination, GrantMailbox, Lease, Membership, Pool, ServerSocket, overflow, serve_listeners,
 };
-use crate::postgres::session::{Action, Activity, CheckoutRequest, Event, RunState, Session};
+use crate::postgres::session::{Action, Activity, Event, RunState, Session};
 use crate::postgres::signal::{Fault, Reason};
 use crate::postgres::usage::Usage;
 use crate::postgres::wire::text;
@@ -33,30 +31,18 @@ pub(super) struct Driver {
     /// Declared before `server`, so that it is dropped first.
     idle_guard: Option<TaskTrackerToken>,
     server: Option<Box<ServerSocket>>,
-    /// When the client began to wait for its server connection, or got it.
-    since: Instant,
     /// For the few deadlines of a client that has no server connection.
     timer: Timer,
     would_block: WouldBlock,
     grants: GrantMailbox,
     /// An answer from the pool is on its way, so the driver must not ask again yet.
     awaits_grant: bool,
-    /// The cancel that is on its way to the server.
-    cancelling: Option<Pin<Box<dyn Future<Output = bool> + Send>>>,
-    look_up: Option<Pin<Box<dyn Future<Output = Finding> + Send>>>,
-    /// The client's request for that cancel.
-    cancel: Option<Done>,
-    /// Once the client has signalled another by its id.
-    signaller: Option<Box<Signaller>>,
+    background: Background,
     is_pinned: bool,
     /// The version of the control state that this driver last read.
     control_version: u32,
     /// A reload has replaced `pool`.
     is_outdated: bool,
-    /// Its server connection leads to a database or a role that its route no longer has, and begins no transaction.
-    is_redirected: bool,
-    /// An operator has ended it, so its last error is no trouble.
-    is_killed: bool,
     address: ClientAddress,
     permit: ClientPermit,
     membership: Membership,
@@ -86,20 +72,14 @@ impl Driver {
             client,
             idle_guard: None,
             server: None,
-            since: Instant::now(),
             timer: Timer::default(),
             would_block: WouldBlock::default(),
             grants,
             awaits_grant: false,
-            cancelling: None,
-            look_up: None,
-            cancel: None,
-            signaller: None,
+            background: Background::default(),
             is_pinned: false,
             control_version: 0,
             is_outdated: false,
-            is_redirected: false,
-            is_killed: false,
             address,
             permit,
             membership: pool.join(),
@@ -225,35 +205,41 @@ impl Driver {
         if let Some(grant) = (self.awaits_grant && is_client_read()).then(|| self.grants.take()).flatten() {
             self.awaits_grant = false;
             self.granted(grant, now);
+            self.run_actions(now);
             moved = true;
         }
-        if self.look_up.is_some() {
-            moved |= self.poll_look_up(cx, now);
+        if !self.background.is_idle() {
+            moved |= self.poll_background(cx, now);
         }
-        if let Some(Poll::Ready(delivered)) = self.cancelling.as_mut().map(|cancel| cancel.as_mut().poll(cx)) {
-            self.cancelling = None;
-            self.session.cancel_ended(delivered, now);
-            moved = true;
-        } else if let Some(requests) = self.permit.requests.take() {
+        if let Some(requests) = self.permit.requests.take() {
             requests.into_iter().for_each(|request| self.serve(request, now));
             moved = true;
-        } else if let Some(targets) = self.signaller.as_mut().and_then(|signaller| signaller.poll_targets(cx)) {
-            self.session.located(targets, now);
-            moved = true;
-        }
-        if moved {
-            self.run_actions(now);
-            self.cancel = self.cancel.take().filter(|_| self.cancelling.is_some());
         }
         moved
+    }
+
+    #[cold]
+    fn poll_background(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
+        if !self.session.is_looking_up() {
+            self.background.drop_look_up();
+        }
+        match self.background.poll(cx) {
+            None => return false,
+            Some(Finished::Cancel { was_delivered }) => self.session.cancel_ended(was_delivered, now),
+            Some(Finished::LookUp(finding)) => self.session.looked_up(finding, now),
+            Some(Finished::Locate(targets)) => self.session.located(targets, now),
+        }
+        self.run_actions(now);
+        true
     }
 
     #[cold]
     fn serve(&mut self, request: Request, now: Instant) {
         match request {
             Request::Cancel(done) => {
-                self.cancel = Some(done);
                 self.session.cancel(now);
+                self.run_actions(now);
+                self.background.hold_until_cancelled(done);
             }
             Request::Terminate(_done) => self.session.terminate(now),
             Request::Locate(interrupt, answer) => {
@@ -262,13 +248,22 @@ impl Driver {
             // A client that has left is not listed, although its connection may still be being cleaned up.
             Request::Operator(_) if self.session.is_closed() => {}
             Request::Operator(request) => match request.answer(self.describe(now)) {
-                Some(Act::Kill) => {
-                    self.is_killed = true;
-                    self.session.kill(now);
-                }
+                Some(Act::Kill) => self.kill(now),
                 Some(Act::Cancel) => self.session.cancel(now),
                 None => {}
             },
+        }
+        self.run_actions(now);
+    }
+
+    /// The client's last error is the operator's doing, so the status page does not show it as a trouble.
+    fn kill(&mut self, now: Instant) {
+        self.session.kill(now);
+        while let Some(event) = self.session.next_event() {
+            match event {
+                Event::Signalled(reason, began) => self.shared.signalled(self.address, reason, began),
+                event => self.report(event, now),
+            }
         }
     }
 
@@ -289,21 +284,10 @@ impl Driver {
         ClientInfo {
             state,
             state_seconds: Some(seconds(since, now)),
-            held_seconds: self.server.is_some().then(|| seconds(self.since, now)),
+            held_seconds: self.server.as_ref().map(|socket| seconds(socket.granted_at, now)),
             memory_bytes: memory + self.client.unsent_size(),
             ..ClientInfo::new(permit.id, self.address, self.client.is_tls(), &key.user, permit.since, details)
         }
-    }
-
-    #[cold]
-    fn poll_look_up(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        self.look_up.take_if(|_| !self.session.is_looking_up());
-        let Some(Poll::Ready(finding)) = self.look_up.as_mut().map(|future| future.as_mut().poll(cx)) else {
-            return false;
-        };
-        self.look_up = None;
-        self.session.looked_up(finding, now);
-        true
     }
 
     fn write(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
@@ -325,7 +309,7 @@ impl Driver {
     #[inline(always)]
     fn write_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         let mut moved = false;
-        if self.signaller.as_mut().is_some_and(|signaller| signaller.is_delivering(cx)) {
+        if self.background.is_signalling() {
             return moved;
         }
         let pending = self.session.to_client();
@@ -347,35 +331,42 @@ impl Driver {
     }
 
     fn granted(&mut self, grant: Result<Lease, Box<Fault>>, now: Instant) {
-        match grant {
-            Ok(lease) if !self.session.is_waiting() => self.pool.release(lease, now),
-            Ok(Lease { mut socket, connection }) => {
+        let wait = self.session.checkout_request().map(|checkout| now.saturating_duration_since(checkout.since));
+        match (grant, wait) {
+            (Ok(Lease { mut socket, connection }), Some(wait)) => {
                 socket.timer.release();
-                self.pool.stats.log.granted(now.saturating_duration_since(self.since));
-                (self.server, self.since, self.would_block.server) = (Some(socket), now, false);
+                socket.granted_at = now;
+                self.pool.stats.log.granted(wait);
+                (self.server, self.would_block.server) = (Some(socket), false);
                 self.session.granted(connection, now);
             }
-            Err(fault) => {
-                self.pool.stats.log.refused(now.saturating_duration_since(self.since));
+            (Err(fault), Some(wait)) => {
+                self.pool.stats.log.refused(wait);
                 self.session.refused(*fault, now);
             }
+            (Ok(lease), None) => self.pool.release(lease, now),
+            (Err(_), None) => {}
         }
     }
 
+    /// Reports the session's events, and carries out its actions.
     #[inline]
     fn run_actions(&mut self, now: Instant) {
-        while self.session.has_actions() {
+        while self.session.has_output() {
             self.run_next_action(now);
         }
     }
 
     #[inline(never)]
     fn run_next_action(&mut self, now: Instant) {
+        if let Some(event) = self.session.next_event() {
+            return self.report(event, now);
+        }
         let Some(action) = self.session.next_action() else { return };
         match action {
             // An earlier wait was withdrawn too late, and its answer will serve this one.
-            Action::Acquire(_) if self.awaits_grant => {}
-            Action::Acquire(checkout) => self.acquire(checkout, now),
+            Action::Acquire if self.awaits_grant => {}
+            Action::Acquire => self.acquire(now),
             Action::Withdraw => self.awaits_grant &= !self.pool.withdraw(&self.grants),
             Action::Release(mut connection) => {
                 if let Some(socket) = self.take_server(connection.take_usage(), now) {
@@ -387,43 +378,48 @@ impl Driver {
                     socket.close_with(reason, in_flight);
                 }
             }
-            Action::Cancel => self.cancelling = self.server.as_ref().map(|socket| Box::pin(socket.cancel()) as _),
-            Action::LookUp(inquiry) => self.look_up = Some(Box::pin(self.pool.look_up(*inquiry))),
-            Action::Notify(Event::Recovered(outcome)) => self.pool.recovered(outcome),
-            Action::Notify(Event::CloseIdle(database)) => self.shared.clusters.close_connections(&database),
-            Action::Notify(Event::Signalled(reason, began)) => {
+            Action::Cancel => self.server.iter().for_each(|socket| self.background.cancel(socket.cancel())),
+            Action::LookUp(inquiry) => self.background.look_up(self.pool.look_up(*inquiry)),
+        }
+    }
+
+    #[cold]
+    fn report(&mut self, event: Event, now: Instant) {
+        let Self { shared, pool, address, .. } = &*self;
+        match event {
+            Event::Recovered(outcome) => pool.recovered(outcome),
+            Event::CloseIdle(database) => shared.clusters.close_connections(&database),
+            Event::Signalled(reason, began) => {
                 if matches!(reason, Reason::PoolTimeout | Reason::PinLimit) {
-                    self.pool.stats.log.timed_out();
+                    pool.stats.log.timed_out();
                 }
-                self.shared.signalled(self.address, reason, began);
-                if !self.is_killed {
-                    self.shared.note_problem(Some(&self.pool), reason, began);
-                }
+                shared.signalled(*address, reason, began);
+                shared.note_problem(Some(pool), reason, began);
             }
-            Action::Notify(Event::Failed(code)) => self.shared.failed(self.address, code, now),
-            Action::Notify(Event::Listening) => serve_listeners(&self.pool),
-            Action::Notify(Event::Locate(addresses)) => {
-                self.signaller.get_or_insert_default().locate(&self.shared, &self.pool, addresses);
+            Event::Failed(code) => shared.failed(*address, code, now),
+            Event::Listening => serve_listeners(pool),
+            Event::Locate(targets) => {
+                self.background.locate(signaller::locate_all(shared.clone(), pool.clone(), targets))
             }
-            Action::Notify(Event::Interrupt { address, is_on_peer }) => {
-                self.signaller.get_or_insert_default().interrupt(&self.shared, address, is_on_peer);
+            Event::Interrupt { address, is_on_peer } => {
+                self.background.signal(signaller::interrupt(shared.clone(), address, is_on_peer));
             }
-            Action::Notify(Event::Warning(message)) => self.pool.warn(&message),
-            Action::Notify(Event::OutOfMemory(bytes)) => self.shared.ended_for_memory(&self.pool, self.address, bytes),
-            Action::Notify(Event::Pinned(pins)) if pins.is_empty() => self.unpin(),
-            Action::Notify(Event::Pinned(pins)) => {
+            Event::Warning(message) => pool.warn(&message),
+            Event::OutOfMemory(bytes) => shared.ended_for_memory(pool, *address, bytes),
+            Event::Pinned(pins) if pins.is_empty() => self.unpin(),
+            Event::Pinned(pins) => {
+                pool.pin(self.permit.key.pid, *address, pins, now);
                 self.is_pinned = true;
-                self.pool.pin(self.permit.key.pid, self.address, pins, now);
             }
         }
     }
 
     #[inline]
-    fn acquire(&mut self, checkout: CheckoutRequest, now: Instant) {
+    fn acquire(&mut self, now: Instant) {
+        let Some(checkout) = self.session.checkout_request() else { return };
         if self.is_outdated && !self.join_new_pool(now) {
             return;
         }
-        self.since = checkout.since;
         match self.pool.acquire(checkout, &self.grants, now) {
             Some(lease) => self.granted(Ok(lease), now),
             None => self.awaits_grant = true,
@@ -449,17 +445,21 @@ impl Driver {
         self.idle_guard = None;
         let control = self.shared.control();
         self.is_outdated = !Arc::ptr_eq(&control.prepared.settings, &self.pool.settings);
-        self.is_redirected = self.is_outdated && self.server.is_some() && {
+        let is_redirected = self.is_outdated && self.server.is_some() && {
             let key = &self.pool.key;
             Destination::new(key, control.prepared.settings.route(&key.user, &key.database)) != self.pool.destination
         };
         match control.phase {
-            ShutdownPhase::Serving => {
-                let is_paused = self.is_redirected || control.paused.covers(&self.pool.key.database);
-                self.session.set_run_state(if is_paused { RunState::Paused } else { RunState::Running }, now);
+            ShutdownPhase::Serving if is_redirected => self.session.set_run_state(RunState::Redirected, now),
+            ShutdownPhase::Serving if control.paused.covers(&self.pool.key.database) => {
+                self.session.set_run_state(RunState::Paused, now);
             }
+            ShutdownPhase::Serving => self.session.set_run_state(RunState::Running, now),
             ShutdownPhase::Draining => self.session.set_run_state(RunState::Draining, now),
-            ShutdownPhase::Closed => self.session.shut_down(now),
+            ShutdownPhase::Closed => {
+                self.session.shut_down(now);
+                self.session.set_run_state(RunState::Draining, now);
+            }
         }
         self.run_actions(now);
     }
@@ -481,11 +481,9 @@ impl Driver {
             self.run_actions(now);
             return true;
         }
-        self.look_up = self.session.inquiry().map(|inquiry| Box::pin(self.pool.look_up(inquiry)) as _);
-        if let Some(checkout) = self.session.checkout_request() {
-            self.acquire(checkout, now);
-            self.run_actions(now);
-        }
+        self.session.inquiry().into_iter().for_each(|inquiry| self.background.look_up(self.pool.look_up(inquiry)));
+        self.acquire(now);
+        self.run_actions(now);
         true
     }
 
@@ -509,15 +507,20 @@ impl Driver {
 
     #[cold]
     fn apply_run_state(&mut self, now: Instant) -> bool {
-        if self.is_redirected && !self.is_outdated {
-            self.read_control(now);
-            return true;
-        } else if self.is_redirected && self.session.holds_idle_connection() {
-            self.is_redirected = false;
-            self.session.end_for_new_route(now);
-            self.run_actions(now);
-            return true;
+        match self.session.run_state() {
+            // It has let go of the connection, and joined the new pool.
+            RunState::Redirected if !self.is_outdated => self.read_control(now),
+            RunState::Redirected if self.session.holds_idle_connection() && !self.session.is_closed() => {
+                self.session.end_for_new_route(now);
+                self.run_actions(now);
+            }
+            _ => return self.close_if_drained(now),
         }
+        true
+    }
+
+    /// Also tells a pause not to wait for a connection that the client keeps idle.
+    fn close_if_drained(&mut self, now: Instant) -> bool {
         let has_ended = self.session.close_if_drained(now);
         self.run_actions(now);
         let idle_guard = self.idle_guard.take();
@@ -527,10 +530,12 @@ impl Driver {
     }
 
     fn take_server(&mut self, usage: Usage, now: Instant) -> Option<Box<ServerSocket>> {
-        self.pool.stats.log.released(now.saturating_duration_since(self.since), usage);
-        (self.cancelling, self.cancel, self.idle_guard) = (None, None, None);
+        self.idle_guard = None;
+        self.background.drop_cancel();
         self.unpin();
-        self.server.take()
+        let socket = self.server.take()?;
+        self.pool.stats.log.released(now.saturating_duration_since(socket.granted_at), usage);
+        Some(socket)
     }
 
     fn unpin(&mut self) {

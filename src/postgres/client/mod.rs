@@ -3,6 +3,7 @@
 mod access;
 mod auth_user;
 mod authenticator;
+mod background;
 mod console;
 mod driver;
 mod login;

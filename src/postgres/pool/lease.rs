@@ -39,6 +39,8 @@ pub struct ServerSocket {
     pub stream: Stream,
     /// For the deadlines of whichever client has the connection, so that idle clients need none.
     pub timer: Timer,
+    /// When that client got it.
+    pub granted_at: Instant,
     handle: SocketHandle,
     peer: Peer,
     key: CancelKey,
@@ -96,6 +98,7 @@ impl Lease {
             socket: Box::new(ServerSocket {
                 stream,
                 timer: Timer::default(),
+                granted_at: opened,
                 handle,
                 peer,
                 key,

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::client::Client;
-use super::link::ServerLink;
+use super::link::{Link, ServerLink};
 use super::server::ServerConnection;
 use super::state::SessionState;
 use crate::health::clients::State;
@@ -25,11 +25,12 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub(super) fn of(client: &Client, link: &ServerLink, connection: Option<&ServerConnection>) -> Self {
+    pub(super) fn of(client: &Client, link: &Link) -> Self {
+        let connection = link.connection();
         let pinned = connection.and_then(|it| it.pin_reason(client));
         let held = || first_request(client.reader.inbox(), &client.state);
         let sent = || connection?.statement(client);
-        let (state, since, statement) = match (link, &client.lost) {
+        let (state, since, statement) = match (link.state(), &client.lost) {
             (_, Some(lost)) => (State::Recovering, lost.lost_at(), lost.connection().statement(client)),
             (ServerLink::Recovering(recovery), _) => (State::Recovering, recovery.lost_at(), held()),
             (ServerLink::Waiting(checkout), _) => match &checkout.recovery {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::checkout::{CheckoutRequest, CloseReason, InFlight};
-use super::client::{Client, Event};
+use super::client::Client;
 use super::loss::{Checkout, Recovery};
 use super::server::ServerConnection;
 use super::state::SessionState;
@@ -83,7 +83,7 @@ impl Link {
 
     #[inline]
     pub fn wait(&mut self, checkout: Checkout) {
-        self.push(Action::Acquire(checkout.request));
+        self.push(Action::Acquire);
         self.state = ServerLink::Waiting(checkout);
     }
 
@@ -164,8 +164,8 @@ impl Link {
 }
 
 pub enum Action {
-    /// Get a server connection, and answer with `Session::granted` or `Session::refused`.
-    Acquire(CheckoutRequest),
+    /// Get a server connection for `Session::checkout_request`, and answer with `Session::granted` or `Session::refused`.
+    Acquire,
     /// Stop waiting for a server connection.
     Withdraw,
     /// The server connection is ready for any other client.
@@ -175,5 +175,4 @@ pub enum Action {
     Cancel,
     /// Find out what became of a transaction, and answer with `Session::looked_up` if it `is_looking_up` still.
     LookUp(Box<Inquiry>),
-    Notify(Event),
 }

@@ -304,7 +304,9 @@ impl Execution {
 /// statement is first used: it asks only whether the text is valid, and the server has recently
 /// said so. A program that prepares synchronously for many connections on one thread, as pgbench
 /// does, would otherwise wait for connections that only it can release.
+#[inline]
 pub fn deferrable_parse<'a>(state: &SessionState, inbox: &'a [u8]) -> Option<(Message<'a>, Frame<'a>)> {
+    let inbox = Some(inbox).filter(|inbox| inbox.starts_with(b"P"))?;
     let (message @ Message::Parse { name: name @ [_, ..], sql, types }, frame) = Message::first(inbox).ok()?? else {
         return None;
     };

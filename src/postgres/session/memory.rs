@@ -44,7 +44,7 @@ pub fn end(client: &mut Client, link: &mut Link, may_wait: bool, now: Instant) -
     }
     client.state.free();
     if !was_over {
-        client.events.push_back(Event::OutOfMemory(size));
+        client.events.push(Event::OutOfMemory(size));
     }
     !was_over
 }

@@ -327,12 +327,21 @@ impl Session {
         self.link.connection_mut().filter(|it| it.has_finished_transaction()).map(ServerConnection::take_usage)
     }
 
-    pub fn has_actions(&self) -> bool {
+    /// Whether there is a [`Self::next_event`] or a [`Self::next_action`].
+    #[inline]
+    pub fn has_output(&self) -> bool {
         !self.client.events.is_empty() || self.link.has_actions()
     }
 
+    /// Events are taken before actions.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.client.events.pop()
+    }
+
+    #[inline]
     pub fn next_action(&mut self) -> Option<Action> {
-        self.client.events.pop_front().map(Action::Notify).or_else(|| self.link.next_action())
+        self.link.next_action()
     }
 
     pub fn to_client(&mut self) -> &mut Buffer {
@@ -417,7 +426,7 @@ impl Session {
     }
 
     pub fn activity(&self) -> Activity {
-        Activity::of(&self.client, self.link.state(), self.link.connection())
+        Activity::of(&self.client, &self.link)
     }
 
     /// Takes a reloaded config, which only a session without a server connection may. It keeps its mode.

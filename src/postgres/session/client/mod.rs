@@ -1,14 +1,16 @@
 //! The parts of a session that belong to the client, whether or not it has a server connection.
 
+mod events;
 mod listening;
 mod reader;
 mod transaction;
 mod transcript;
 mod writer;
 
-use std::collections::VecDeque;
 use std::time::Instant;
 
+pub use events::Event;
+use events::Events;
 use listening::Listening;
 pub use reader::{ClientReader, Input, LargeSql, Step};
 pub use transaction::Transaction;
@@ -16,16 +18,15 @@ pub use transcript::{Comparison, Digest, Transcript};
 pub use writer::ClientWriter;
 
 use super::pin_slots::PinSlot;
-use super::process_ids::{Address, ProcessIds};
+use super::process_ids::ProcessIds;
 use super::replay::LostTransaction;
 use super::state::{Reported, SessionState};
 use crate::config::Mode;
-use crate::postgres::continuity::Outcome;
-use crate::postgres::signal::{Fault, Reason, Signal};
+use crate::postgres::signal::{Fault, Signal};
 use crate::postgres::sql::{ChannelCommand, Dialect, Facts, Pin, Pins, channel_commands, mentions};
+use crate::postgres::wire::Frame;
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend::Message;
-use crate::postgres::wire::{Frame, SqlState};
 
 /// Notifications wait in the subscription, where they are bounded, while the client has this much to read.
 const WRITE_AHEAD: usize = 64 * 1024;
@@ -40,7 +41,7 @@ pub struct Client {
     pub last_activity: Instant,
     /// It has hung up after a Terminate that is still in the inbox, or holds too much memory. Its requests may run until then.
     pub ends_at: Option<Instant>,
-    pub events: VecDeque<Event>,
+    pub events: Events,
     pub listening: Option<Box<Listening>>,
     pub process_ids: ProcessIds,
     /// The transaction that is being looked up or replayed.
@@ -78,32 +79,10 @@ pub enum RunState {
     Running,
     /// It may not begin one on a connection that it holds. The pool, which is paused too, gives it no other.
     Paused,
+    /// The connection that it holds leads to a database or a role that its route no longer has. It may not begin one there.
+    Redirected,
     /// It may not begin one, and is closed as soon as it is between transactions.
     Draining,
-}
-
-/// Something that the rest of riprap must hear of.
-pub enum Event {
-    /// A statement needs this database to have no connections, so the idle ones are to be closed.
-    CloseIdle(Box<[u8]>),
-    /// With when the client sent the request that it answers.
-    Signalled(Reason, Instant),
-    /// The client has been sent an error.
-    Failed(SqlState),
-    /// The reasons for which the client is pinned have changed.
-    Pinned(Pins),
-    /// A transaction was lost, and this is what came of it.
-    Recovered(Outcome),
-    /// The pool needs its listening connection.
-    Listening,
-    /// These clients are to be found, and the answer given to `Session::located`.
-    Locate(Box<[Address]>),
-    /// The server has run a call that interrupts another client.
-    Interrupt { address: Address, is_on_peer: bool },
-    /// Something that an operator should know about the client's database.
-    Warning(String),
-    /// The session has been ended for holding this many bytes.
-    OutOfMemory(usize),
 }
 
 /// Whether `sql`, which may take these `pins`, must wait for a pin slot. Listing the channels leaves nothing behind.
@@ -121,7 +100,7 @@ impl Client {
             run_state: RunState::Running,
             last_activity: now,
             ends_at: None,
-            events: VecDeque::new(),
+            events: Events::default(),
             listening: None,
             process_ids: ProcessIds::default(),
             lost: None,
@@ -240,7 +219,8 @@ impl Client {
     /// Ends the wait for a pin slot if its time has come. A pause between transactions does not count.
     pub fn expire_pin_claim(&mut self, now: Instant) {
         if let Some(claim) = self.pin_claim.as_mut().filter(|claim| claim.deadline.is_some_and(|at| at <= now)) {
-            claim.has_expired = self.run_state != RunState::Paused || self.transaction.status() != Status::Idle;
+            claim.has_expired = !matches!(self.run_state, RunState::Paused | RunState::Redirected)
+                || self.transaction.status() != Status::Idle;
             claim.deadline =
                 self.state.config.connect_timeout.filter(|_| !claim.has_expired).map(|timeout| now + timeout);
         }
@@ -283,7 +263,7 @@ impl Client {
             if listens_itself || !self.state.can_share(&channel) {
                 shares_all &= self.listening.as_ref().is_some_and(|listening| listening.has(&channel));
             } else if self.listening.get_or_insert_with(|| Listening::new(&mut self.state)).add(&channel) {
-                self.events.push_back(Event::Listening);
+                self.events.push(Event::Listening);
             }
         }
         self.listening.as_mut().map_or(Ok(()), |listening| listening.poll_added()).map(|()| shares_all)
@@ -332,11 +312,11 @@ impl Client {
             _ if self.writer.is_closed() => return,
             Fault::Plain(notice) => notice,
             Fault::Transient(signal) => {
-                self.events.push_back(Event::Signalled(signal.reason, self.last_activity));
+                self.events.push(Event::Signalled(signal.reason, self.last_activity));
                 signal.render(&self.state.config.codes)
             }
         };
-        self.events.push_back(Event::Failed(notice.code()));
+        self.events.push(Event::Failed(notice.code()));
         self.writer.error(&notice);
     }
 

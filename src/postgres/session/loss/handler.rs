@@ -171,7 +171,7 @@ impl<'a> LossHandler<'a> {
             replay::Next::Replayed => {
                 let Some(lost) = self.client.lost.take() else { return };
                 lost.finish(self.link.connection_mut(), self.client);
-                self.client.events.push_back(Event::Recovered(Outcome::Replayed));
+                self.client.events.push(Event::Recovered(Outcome::Replayed));
                 if !self.client.reader.inbox().is_empty() {
                     self.client.yield_to_replays(self.now, self.now);
                 }

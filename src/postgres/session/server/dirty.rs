@@ -378,7 +378,7 @@ impl DirtyState {
     #[inline]
     fn set_pins(&mut self, pins: Pins, client: &mut Client) {
         if mem::replace(&mut self.pins, pins) != pins && client.state.mode == Mode::Auto {
-            client.events.push_back(Event::Pinned(pins));
+            client.events.push(Event::Pinned(pins));
         }
     }
 

@@ -167,7 +167,7 @@ impl<'a> Lifecycle<'a> {
                 match survey.finish(rows.err(), self.now) {
                     Outcome::Next(survey) => next = Some(InternalQuery::Survey(survey)),
                     Outcome::Done => {}
-                    Outcome::Failed(why) => self.client.events.push_back(Event::Warning(format!(
+                    Outcome::Failed(why) => self.client.events.push(Event::Warning(format!(
                         "riprap cannot read the database's code, and so checks the session after every transaction: {why}"
                     ))),
                 }

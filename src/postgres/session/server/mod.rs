@@ -478,7 +478,7 @@ impl ServerConnection {
     pub(super) fn wake(&mut self, client: &mut Client, now: Instant) {
         self.state.wake_at.take_if(|time| *time <= now);
         if self.state.lifted_bounds.as_mut().is_some_and(|bounds| bounds.take_warning(now)) {
-            client.events.push_back(Event::Warning(format!(
+            client.events.push(Event::Warning(format!(
                 "backend {} is still waiting or working in a CONCURRENTLY statement, which riprap's timeouts never end",
                 self.state.pid
             )));

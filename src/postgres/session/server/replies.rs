@@ -381,7 +381,7 @@ impl<'a> ReplyRouter<'a> {
         let corrected = self.pipeline.splice().filter(|_| is_whole).and_then(|splice| splice.correct(&error));
         let replacement = is_whole.then(|| self.translate(&error)).flatten().or(corrected.map(Fault::from));
         if replacement.is_none() {
-            self.client.events.push_back(Event::Failed(error.code()));
+            self.client.events.push(Event::Failed(error.code()));
         }
         if fails_transaction {
             self.client.transaction.fail(replacement.clone().unwrap_or_else(|| error.into()), true);

@@ -23,7 +23,7 @@ pub struct ServerState {
     pub pid: i32,
     /// When the server started, in any form that differs after a restart.
     pub server_start: Box<[u8]>,
-    /// `None` if the server cannot tell what became of a transaction, as a standby cannot.
+    /// `None` if the server cannot tell what became of a transaction.
     pub backend: Option<Backend>,
     pub opened: Instant,
     pub latest_sql: LatestSql,

@@ -1,7 +1,7 @@
 //! The parameters that a server reports, or that a client has been told.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::settings::HASHER;
 use crate::net::Buffer;
@@ -12,23 +12,34 @@ use crate::postgres::wire::{Reader, frames, text, write};
 /// More than any server reports. Past it, new names are ignored.
 const MAX_BYTES: usize = 4 * 1024 * 1024;
 
-/// Kept as ParameterStatus frames: compact, and ready to send.
-#[derive(Clone, Debug, Default)]
-pub struct Reported {
-    frames: Arc<[u8]>,
+static NONE: LazyLock<Reported> = LazyLock::new(|| Reported(Arc::default()));
+
+/// Kept as ParameterStatus frames: compact, and ready to send. It is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Reported(Arc<Inner>);
+
+#[derive(Debug, Default)]
+struct Inner {
+    frames: Box<[u8]>,
     /// A keyed hash of the frames, which are compared after every request.
     fingerprint: u64,
     dialect: Dialect,
 }
 
+impl Default for Reported {
+    fn default() -> Self {
+        NONE.clone()
+    }
+}
+
 impl Reported {
     pub fn frames(&self) -> &[u8] {
-        &self.frames
+        &self.0.frames
     }
 
     /// How the server reads SQL under these parameters.
     pub fn dialect(&self) -> Dialect {
-        self.dialect
+        self.0.dialect
     }
 
     pub fn get(&self, name: &[u8]) -> Option<&[u8]> {
@@ -48,23 +59,24 @@ impl Reported {
 
     pub fn set(&mut self, name: &[u8], value: &[u8]) {
         let mut start = 0;
-        let old = frames(&self.frames).find_map(|frame| {
+        let old = frames(self.frames()).find_map(|frame| {
             let known = frame.body().get(..name.len()).filter(|known| known.eq_ignore_ascii_case(name));
             let known = known.filter(|_| frame.body().get(name.len()) == Some(&0));
             start += if known.is_none() { frame.raw.len() } else { 0 };
             Some((known?, frame.raw.len()))
         });
-        let Some((known, length)) = old.or((self.frames.len() < MAX_BYTES).then_some((name, 0))) else { return };
+        let Some((known, length)) = old.or((self.frames().len() < MAX_BYTES).then_some((name, 0))) else { return };
         let mut all = Buffer::default();
-        all.push(self.frames.get(..start).unwrap_or_default());
+        all.push(self.frames().get(..start).unwrap_or_default());
         write(&mut all, PARAMETER_STATUS, &[known, b"\0", value, b"\0"]);
-        all.push(self.frames.get(start + length..).unwrap_or_default());
-        (self.frames, self.fingerprint) = ((*all).into(), HASHER.hash_one(&*all));
+        all.push(self.frames().get(start + length..).unwrap_or_default());
+        let mut dialect = self.dialect();
         match name {
-            b"client_encoding" => self.dialect.encoding = Encoding::named(value),
-            b"standard_conforming_strings" => self.dialect.standard_strings = value == b"on",
+            b"client_encoding" => dialect.encoding = Encoding::named(value),
+            b"standard_conforming_strings" => dialect.standard_strings = value == b"on",
             _ => {}
         }
+        self.0 = Arc::new(Inner { frames: (*all).into(), fingerprint: HASHER.hash_one(&*all), dialect });
     }
 
     /// These, with the values of `other` for the names that are `wanted`.
@@ -84,7 +96,7 @@ impl Reported {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        self.fingerprint == other.fingerprint
+        self.0.fingerprint == other.0.fingerprint
     }
 
     /// The names and values in which these differ from `before`.
@@ -93,7 +105,7 @@ impl Reported {
     }
 
     fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        frames(&self.frames).filter_map(|frame| pair(frame.body()))
+        frames(self.frames()).filter_map(|frame| pair(frame.body()))
     }
 }
 

@@ -356,11 +356,16 @@ impl Harness {
     /// Gives the session an event, and carries out its actions.
     pub fn tell(&mut self, event: impl FnOnce(&mut Session, Instant)) {
         event(&mut self.session, self.now);
+        while let Some(event) = self.session.next_event() {
+            if let Event::Recovered(outcome) = event {
+                self.outcomes.push(outcome);
+            }
+        }
         while let Some(action) = self.session.next_action() {
             match action {
-                Action::Acquire(checkout) => {
+                Action::Acquire => {
                     assert!(self.server.is_none() && self.waiting.is_none());
-                    self.waiting = Some(checkout);
+                    self.waiting = self.session.checkout_request();
                 }
                 Action::Withdraw => assert!(self.waiting.take().is_some()),
                 Action::Release(connection) => self.release(connection),
@@ -373,8 +378,6 @@ impl Harness {
                 }
                 Action::Cancel => self.is_cancelling = true,
                 Action::LookUp(inquiry) => self.inquiry = Some(*inquiry),
-                Action::Notify(Event::Recovered(outcome)) => self.outcomes.push(outcome),
-                Action::Notify(_) => {}
             }
         }
     }

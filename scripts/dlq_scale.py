@@ -5,7 +5,6 @@ It prints each command's time, CPU time and peak memory. It fails if a count or 
 
 import argparse
 import json
-import struct
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,30 +17,24 @@ BODY_SIZE = 1000
 KINDS = "classic", "quorum"
 
 
-def line(number: int) -> str:
+def export_line(number: int) -> str:
     reason = "patient" if number % 2 else "quick"
     headers = {"x-riprap-reason": reason, "x-riprap-routing-key": f"order.{number}"}
     table = [{"name": name, "type": "string", "value": value} for name, value in headers.items()]
     return json.dumps({"version": 1, "headers": table, "body": str(number).ljust(BODY_SIZE)}) + "\n"
 
 
-def declare(broker: RabbitMq, queue: str, kind: str) -> None:
-    entry = amqp.short("x-queue-type") + b"S" + struct.pack(">I", len(kind)) + kind.encode()
-    arguments = struct.pack(">I", len(entry)) + entry
-    with closing(amqp.Connection(broker.port)) as connection:
-        connection.call(amqp.DECLARE, amqp.RESERVED + amqp.short(queue) + b"\x02" + arguments)
-
-
-class Incident:
-    """A dead-letter queue in which every other message is patient."""
+class DeadLetterQueue:
+    """Every other message in it has the reason `patient`."""
 
     def __init__(self, broker: RabbitMq, folder: Path, kind: str, length: int) -> None:
         self.url, self.queue = amqp.amqp_url(broker.port), f"{kind}-{length}"
         self.input, self.output, self.usage = (folder / name for name in ("in", "out", "usage"))
         self.length = length
-        declare(broker, self.queue, kind)
+        with closing(amqp.Connection(broker.port)) as connection:
+            connection.declare(self.queue, kind)
         with self.input.open("w") as file:
-            file.writelines(map(line, range(length)))
+            file.writelines(map(export_line, range(length)))
 
     def commands(self) -> Iterator[tuple[str, str]]:
         """Each command, with what it cost."""
@@ -96,7 +89,7 @@ def main() -> None:
         print(f"RabbitMQ {broker.version()}, bodies of {BODY_SIZE} bytes")
         for kind in [options.kind] if options.kind else KINDS:
             for length in options.lengths:
-                for command, cost in Incident(broker, rig.folder, kind, length).commands():
+                for command, cost in DeadLetterQueue(broker, rig.folder, kind, length).commands():
                     print(f"{kind:8}{length:>9,}  {command:44}{cost}")
 
 

@@ -35,6 +35,32 @@ need() {
     command -v "$1" >/dev/null || install_packages "${@:2}"
 }
 
+# need_daemon VARIABLE PROGRAM PACKAGE [SERVICE]. Sets VARIABLE to the program's path, unless the caller has.
+need_daemon() {
+    local path=${!1:-} search=$PATH:/usr/sbin
+    if [[ -z $path ]]; then
+        PATH=$search command -v "$2" >/dev/null || install_without_service "${@:3}"
+        path=$(PATH=$search command -v "$2")
+    fi
+    export "$1=$path"
+}
+
+# need_venv PYTHON FOLDER REQUIREMENTS. Installs them again whenever the file has changed.
+need_venv() {
+    cmp -s "$3" "$2/installed.txt" && return
+    "$1" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    say "Installing $3 in $2"
+    "$1" -m venv --clear "$2"
+    "$2/bin/pip" install --quiet --disable-pip-version-check -r "$3"
+    cp "$3" "$2/installed.txt"
+}
+
+# exec_python MODULE [ARGUMENT...]. Replaces the shell with a module of scripts/.
+exec_python() {
+    need python3 python3
+    PYTHONPATH=scripts exec python3 -B -u -m "$@"
+}
+
 newest_postgres() {
     compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1 | grep .
 }
@@ -53,15 +79,9 @@ need_postgres() {
     export PG_BIN
 }
 
-# Sets PGBOUNCER, unless the caller has.
-need_pgbouncer() {
-    PGBOUNCER=${PGBOUNCER:-$(PATH=$PATH:/usr/sbin command -v pgbouncer || true)}
-    if [[ -z $PGBOUNCER ]]; then
-        install_without_service pgbouncer
-        PGBOUNCER=/usr/sbin/pgbouncer
-    fi
-    export PGBOUNCER
-}
+need_pgbouncer() { need_daemon PGBOUNCER pgbouncer pgbouncer; }
+need_haproxy() { need_daemon HAPROXY haproxy haproxy; }
+need_etcd() { need_daemon ETCD etcd etcd-server etcd; }
 
 need_pgbouncer_exporter() {
     [[ -e /usr/bin/prometheus-pgbouncer-exporter ]] || install_without_service prometheus-pgbouncer-exporter
@@ -76,43 +96,18 @@ need_rabbitmq() {
     export RABBIT_BIN
 }
 
-# Sets HAPROXY, unless the caller has.
-need_haproxy() {
-    HAPROXY=${HAPROXY:-$(PATH=$PATH:/usr/sbin command -v haproxy || true)}
-    if [[ -z $HAPROXY ]]; then
-        install_without_service haproxy
-        HAPROXY=/usr/sbin/haproxy
-    fi
-    export HAPROXY
-}
-
-# Sets ETCD, unless the caller has.
-need_etcd() {
-    ETCD=${ETCD:-$(command -v etcd || true)}
-    if [[ -z $ETCD ]]; then
-        install_without_service etcd-server etcd
-        ETCD=etcd
-    fi
-    export ETCD
-}
-
 # Sets PATRONI, unless the caller has. As root, the user postgres must be able to run it.
 need_patroni() {
     if [[ -z ${PATRONI:-} ]]; then
-        local folder=${CARGO_TARGET_DIR:-target}/patroni requirements=scripts/failover/requirements.txt
-        if ! cmp -s "$requirements" "$folder/installed.txt"; then
-            # The system's Python, since the user postgres may be unable to read another.
-            /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-            say "Installing Patroni in $folder"
-            /usr/bin/python3 -m venv --clear "$folder"
-            "$folder/bin/pip" install --quiet --disable-pip-version-check -r "$requirements"
-            cp "$requirements" "$folder/installed.txt"
-        fi
+        local folder=${CARGO_TARGET_DIR:-target}/patroni
+        # The system's Python, since the user postgres may be unable to read another.
+        need_venv /usr/bin/python3 "$folder" scripts/failover/requirements.txt
         PATRONI=$folder/bin/patroni
     fi
     export PATRONI
 }
 
+# A benchmark row names these in its `needs`.
 need_openssl() { need openssl openssl; }
 need_strace() { need strace strace; }
 need_valgrind() { need callgrind_control valgrind; }

@@ -3,9 +3,8 @@
 from contextlib import closing
 from dataclasses import replace
 from urllib.parse import urljoin
-from urllib.request import ProxyHandler, build_opener
 
-from rig import Postgres, RabbitMq, RigError, Riprap, amqp, open_rig, output_of, pg_program
+from rig import HTTP, Postgres, RabbitMq, RigError, Riprap, amqp, open_rig, output_of, pg_program
 
 
 def query(riprap: Riprap, postgres: Postgres) -> bool:
@@ -14,7 +13,7 @@ def query(riprap: Riprap, postgres: Postgres) -> bool:
 
 
 def page(riprap: Riprap) -> bool:
-    with build_opener(ProxyHandler({})).open(urljoin(riprap.metrics_url, "/")) as answer:
+    with HTTP.open(urljoin(riprap.metrics_url, "/")) as answer:
         return b"<title>" in answer.read()
 
 

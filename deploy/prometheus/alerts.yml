@@ -90,7 +90,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Messages were parked ({{ $labels.reason }}). Read them with riprap dlq, mend the cause and replay.
+          summary: Messages were parked ({{ $labels.reason }}). Read them with riprap dlq, fix the cause and replay.
 
       # A depth dips while a command reads the queue, which must not restart the wait.
       - alert: RiprapDeadLettersWaiting

@@ -9,9 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 
-from rig import Endpoint, RigError, Riprap, open_rig, wait_until
+from rig import Client, Endpoint, RigError, Riprap, open_rig, wait_until
 from rig.process import HOST
-from scenarios.client import Client
 
 from .cluster import Balancer, Cluster, Node, cut
 from .writers import SCHEMA, STYLES, Writer
@@ -26,8 +25,8 @@ Fault = Callable[[Cluster, Node], AbstractContextManager[None]]
 @contextmanager
 def switchover(cluster: Cluster, primary: Node) -> Iterator[None]:
     """Switchover"""
-    order = {"leader": primary.name, "candidate": cluster.synchronous_standby().name}
-    if primary.ask("switchover", order) is None:
+    request = {"leader": primary.name, "candidate": cluster.synchronous_standby().name}
+    if primary.ask("switchover", request) is None:
         raise RigError(f"Patroni refused the switchover:\n{primary.log.read_text()[-2000:]}")
     yield
 
@@ -70,20 +69,22 @@ def wait_for_writes(writers: list[Writer], since: float) -> None:
     wait_until("every writer to write", lambda: all(it.has_written_since(since) for it in writers))
 
 
+def count_errors(writers: list[Writer]) -> Counter[str]:
+    return Counter(code for writer in writers for code in writer.errors)
+
+
 def drill(fault: Fault, cluster: Cluster, writers: list[Writer]) -> None:
-    old, seen, began = cluster.primary(), [len(it.errors) for it in writers], time.monotonic()
+    old, earlier_errors, began = cluster.primary(), count_errors(writers), time.monotonic()
     with fault(cluster, old):
         cluster.primary(but=old)
         promoted = time.monotonic() - began
         wait_for_writers(writers)
-    cluster.wait_until_whole()
+    cluster.wait_until_healthy()
     wait_for_writers(writers)
-    standstill = max(writer.longest_standstill(began) for writer in writers)
-    errors = Counter(
-        code for it, old in zip(writers, seen, strict=True) for code in it.errors[old:]
-    )
+    pause = max(writer.longest_pause(began) for writer in writers)
+    errors = count_errors(writers) - earlier_errors
     listed = ", ".join(f"{count} x {code}" for code, count in sorted(errors.items())) or "none"
-    print(f"{fault.__doc__:<42} {promoted:>8.1f} s {standstill:>10.1f} s   {listed}")
+    print(f"{fault.__doc__:<42} {promoted:>8.1f} s {pause:>10.1f} s   {listed}")
 
 
 def check_ledger(direct: Endpoint, writers: list[Writer]) -> bool:
@@ -137,13 +138,13 @@ def main() -> None:
 
         version = primary.sql("SHOW server_version").split()[0]
         print(f"Postgres {version}, riprap {replicas[0].version()}, {len(writers)} writers\n")
-        print(f"{'Fault':<42} {'Promotion':>10} {'Stood still':>12}   Errors")
+        print(f"{'Fault':<42} {'Promotion':>10} {'Paused':>12}   Errors")
         for fault in FAULTS * options.rounds:
             drill(fault, cluster, writers)
         for writer in writers:
             writer.stop()
-        is_whole = check_ledger(Endpoint(cluster.primary().postgres.port, "app", password), writers)
-    sys.exit(0 if is_whole else 1)
+        is_right = check_ledger(Endpoint(cluster.primary().postgres.port, "app", password), writers)
+    sys.exit(0 if is_right else 1)
 
 
 main()

@@ -4,18 +4,16 @@ import json
 import os
 import secrets
 import signal
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rig import HaProxy, Rig, Server, output_of, pg_program, wait_until
+from rig import HTTP, HaProxy, Rig, Server, output_of, pg_program, wait_until
 from rig.process import HOST, SERVER_USER, living_children, program
 
 # Patroni allows no shorter lease. A standby is promoted once the primary's has run out.
 TIMING = {"ttl": 20, "loop_wait": 2, "retry_timeout": 8}
-HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Etcd(Server):
@@ -139,7 +137,7 @@ class Cluster:
     def __init__(self, rig: Rig) -> None:
         etcd, password = Etcd(rig), secrets.token_hex(8)
         self.nodes = [Node(rig, f"node{number}", etcd, password) for number in (1, 2, 3)]
-        self.wait_until_whole()
+        self.wait_until_healthy()
 
     def primary(self, but: Node | None = None) -> Node:
         """Waits for a primary that holds the lease."""
@@ -148,7 +146,7 @@ class Cluster:
     def synchronous_standby(self) -> Node:
         return self._wait_for("synchronous", self.nodes)
 
-    def wait_until_whole(self) -> None:
+    def wait_until_healthy(self) -> None:
         streaming = "SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'"
         primary = self.primary()
         wait_until("two standbys", lambda: primary.sql(streaming) == "2", 0.5)

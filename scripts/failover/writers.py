@@ -6,17 +6,16 @@ import time
 from contextlib import closing
 from typing import Literal
 
-from rig import Endpoint
-from scenarios.client import Client, SqlError
+from rig import Client, Endpoint, FatalError, SqlError
 
 # No key, so that an entry that is written twice stays twice.
 SCHEMA = "CREATE TABLE ledger (writer int, entry int)"
 PAUSE = 0.05
 # Longer than any of riprap's own deadlines.
-PATIENCE = 150
+CLIENT_TIMEOUT = 150
 
-Style = Literal["lone", "block", "pinned"]
-STYLES: list[Style] = ["lone", "lone", "block", "pinned"]
+Style = Literal["autocommit", "transaction", "pinned"]
+STYLES: list[Style] = ["autocommit", "autocommit", "transaction", "pinned"]
 
 
 class Writer(threading.Thread):
@@ -37,19 +36,20 @@ class Writer(threading.Thread):
     def run(self) -> None:
         while not self._stopping.wait(PAUSE):
             try:
-                with closing(Client(self._endpoint, PATIENCE)) as client:
+                with closing(Client(self._endpoint, CLIENT_TIMEOUT)) as client:
                     self._write_on(client)
             except SqlError as error:
                 self.errors.append(error.code)
+            except FatalError as error:
+                self.errors.append(f"FATAL {error.code}")
             except OSError as error:
-                code = str(error)[:5]
-                self.errors.append(f"FATAL {code}" if code[:1].isdigit() else type(error).__name__)
+                self.errors.append(type(error).__name__)
 
     def stop(self) -> None:
         self._stopping.set()
         self.join()
 
-    def longest_standstill(self, since: float) -> float:
+    def longest_pause(self, since: float) -> float:
         """The longest time between two acknowledgements, of which the second came after `since`."""
         times = list(self.acknowledged.values())
         return max(after - before for before, after in itertools.pairwise(times) if after > since)
@@ -66,11 +66,11 @@ class Writer(threading.Thread):
             except SqlError as error:
                 self.errors.append(error.code)
                 if "retry=statement" not in error.hint and "retry=transaction" not in error.hint:
-                    self._give_up_entry()
+                    self._record_unknown()
                 client.query("ROLLBACK")
             except OSError as error:
-                if not str(error).startswith("08006"):
-                    self._give_up_entry()
+                if not (isinstance(error, FatalError) and error.code == "08006"):
+                    self._record_unknown()
                 raise
             else:
                 self.acknowledged[self._entry] = time.monotonic()
@@ -78,9 +78,9 @@ class Writer(threading.Thread):
 
     def _write(self, client: Client) -> None:
         insert = f"INSERT INTO ledger VALUES ({self.number}, {self._entry})"
-        for statement in ["BEGIN", insert, "COMMIT"] if self._style == "block" else [insert]:
+        for statement in ["BEGIN", insert, "COMMIT"] if self._style == "transaction" else [insert]:
             client.query(statement)
 
-    def _give_up_entry(self) -> None:
+    def _record_unknown(self) -> None:
         self.unknown.append(self._entry)
         self._entry += 1

@@ -1,16 +1,20 @@
 """Private servers on loopback, for the demo, the drills and the benchmark."""
 
+from .client import Client, FatalError, SqlError
 from .ledger import Ledger, Write
 from .link import Link
 from .postgres import Endpoint, Postgres, pg_program
-from .process import TIMEOUT, Command, Rig, RigError, Server, open_rig, output_of, wait_until
+from .process import HTTP, TIMEOUT, Command, Rig, RigError, Server, open_rig, output_of, wait_until
 from .proxies import HaProxy, PgBouncer, Riprap, Runtime
 from .rabbitmq import RabbitMq
 
 __all__ = [
+    "HTTP",
     "TIMEOUT",
+    "Client",
     "Command",
     "Endpoint",
+    "FatalError",
     "HaProxy",
     "Ledger",
     "Link",
@@ -22,6 +26,7 @@ __all__ = [
     "Riprap",
     "Runtime",
     "Server",
+    "SqlError",
     "Write",
     "open_rig",
     "output_of",

@@ -1,4 +1,4 @@
-"""Just enough AMQP 0-9-1 for the demo and the benchmark: one channel, and the stock user."""
+"""Just enough AMQP 0-9-1 for the demo and the benchmark: one channel, and the default user."""
 
 import io
 import socket
@@ -30,6 +30,11 @@ def amqp_url(port: int) -> str:
 
 def short(text: str) -> bytes:
     return bytes([len(text.encode())]) + text.encode()
+
+
+def long(data: bytes) -> bytes:
+    """A long string, or a table of these entries."""
+    return struct.pack(">I", len(data)) + data
 
 
 def frame(kind: int, payload: bytes, channel: int = 1) -> bytes:
@@ -73,8 +78,7 @@ class Connection:
         self.send(b"AMQP\0\0\x09\x01")
         version = self.expect(START).partition(short("version") + b"S")[2]
         self.server_version = version[4 : 4 + int.from_bytes(version[:4], "big")].decode()
-        login = f"\0{USER}\0{PASSWORD}".encode()
-        response = struct.pack(">I", len(login)) + login
+        response = long(f"\0{USER}\0{PASSWORD}".encode())
         self.send(method(START_OK, EMPTY_TABLE + short("PLAIN") + response + short("en_US")))
         self.expect(TUNE)
         self.send(method(TUNE_OK, struct.pack(">HIH", 1, FRAME_MAX, 0)))
@@ -84,9 +88,10 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
-    def declare(self, queue: str) -> int:
-        """Declares a durable classic queue, and gives the number of messages ready in it."""
-        answer = self.call(DECLARE, RESERVED + short(queue) + b"\x02" + EMPTY_TABLE)
+    def declare(self, queue: str, kind: str | None = None) -> int:
+        """Declares a durable queue, and gives the number of messages ready in it."""
+        arguments = short("x-queue-type") + b"S" + long(kind.encode()) if kind else b""
+        answer = self.call(DECLARE, RESERVED + short(queue) + b"\x02" + long(arguments))
         return int.from_bytes(answer[-8:-4], "big")
 
     def purge(self, queue: str) -> None:

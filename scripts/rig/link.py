@@ -8,7 +8,7 @@ from threading import Thread
 
 from .process import HOST, Rig, Server
 
-# Seconds for which answers are dropped before a cut, so that some requests take effect unheard.
+# Seconds for which answers are dropped before a cut, so that some replies are lost.
 SILENCE = 0.1
 
 

@@ -12,9 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.request import ProxyHandler, build_opener
 
 HOST = "127.0.0.1"
 TIMEOUT = 60
+# It ignores any proxy in the environment, since every server here is on loopback.
+HTTP = build_opener(ProxyHandler({}))
 # Below those that the kernel hands out, so nothing takes one while its server is down.
 PORTS = range(20_000, 32_768)
 
@@ -43,8 +46,8 @@ class Rig:
     @contextmanager
     def nested(self) -> Iterator["Rig"]:
         """A rig inside this one, with a folder of its own, whose servers end with the block."""
-        with new_rig(self.folder) as room:
-            yield room
+        with new_rig(self.folder) as inner:
+            yield inner
 
     def reserve_port(self) -> int:
         """A free TCP port. Holding the UDP port of the same number keeps other rigs off it."""
@@ -66,8 +69,8 @@ def new_rig(parent: Path | None) -> Iterator[Rig]:
 
 @contextmanager
 def open_rig() -> Iterator[Rig]:
-    for ending in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    for signum in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(signum, lambda number, _: sys.exit(128 + number))
     # The caller's own connection or riprap settings must not change what is measured.
     for name in list(os.environ):
         if name.startswith(("PG", "RIPRAP_")) and name not in ("PG_BIN", "PGBOUNCER", "RIPRAP_BIN"):
@@ -143,8 +146,8 @@ def living_children(parent: int) -> list[int]:
     return children
 
 
-def stop(process: subprocess.Popen[bytes], ending: signal.Signals) -> None:
-    process.send_signal(ending)
+def stop(process: subprocess.Popen[bytes], signum: signal.Signals) -> None:
+    process.send_signal(signum)
     try:
         process.wait(timeout=10)
     except subprocess.TimeoutExpired:
@@ -163,7 +166,7 @@ def wait_until(what: str, condition: Callable[[], bool], pause: float = 0.02) ->
     deadline = time.monotonic() + TIMEOUT
     while not condition():
         if time.monotonic() > deadline:
-            raise RigError(f"waited {TIMEOUT} s in vain for {what}")
+            raise RigError(f"timed out after {TIMEOUT} s of waiting for {what}")
         time.sleep(pause)
 
 

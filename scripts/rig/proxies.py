@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from .process import HOST, SERVER_USER, Command, Rig, RigError, Server, output_of, program
+from .process import HOST, HTTP, SERVER_USER, Command, Rig, RigError, Server, output_of, program
 from .rabbitmq import RabbitMq
 
 
@@ -47,6 +47,10 @@ class Riprap(Server):
 
     def version(self) -> str:
         return self.command("--version").split()[-1]
+
+    def metrics(self) -> str:
+        with HTTP.open(self.metrics_url) as response:
+            return str(response.read().decode())
 
     def command(self, *arguments: str) -> str:
         return output_of([program("RIPRAP_BIN"), *arguments])

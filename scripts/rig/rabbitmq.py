@@ -1,4 +1,4 @@
-"""A RabbitMQ node with its stock user, and a port mapper of its own."""
+"""A RabbitMQ node with its default user, and a port mapper of its own."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from .process import HOST, Rig, Server
 
 
 class RabbitMq(Server):
-    """It does not wait to have started, which takes seconds: call `wait` before using it."""
+    """It takes seconds to start, and does so in the background: call `wait` before using it."""
 
     stop_signal = signal.SIGKILL
 
@@ -51,7 +51,7 @@ class RabbitMq(Server):
         self.spawn(self.command, None)
 
     def start(self) -> None:
-        """Starts it again after a crash, and does wait."""
+        """Starts it again after a crash, and waits until it is ready."""
         self.launch(self.command, None)
 
     def version(self) -> str:

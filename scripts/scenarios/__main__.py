@@ -1,4 +1,4 @@
-"""Shows eight kinds of trouble on a private Postgres and RabbitMQ, direct beside riprap."""
+"""Shows eight failures on a private Postgres and RabbitMQ, with and without riprap."""
 
 import argparse
 import signal
@@ -6,10 +6,9 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from rig import Postgres, RabbitMq, Riprap, open_rig
+from rig import Client, Postgres, RabbitMq, Riprap, open_rig
 from rig.amqp import amqp_url
 
-from .client import Client
 from .common import Demo, Side
 from .crash import crash
 from .many_clients import many_clients
@@ -30,7 +29,7 @@ SCENARIOS = [
     payments,
 ]
 
-BOUNDS = {"lock_timeout": "1s", "query_timeout": "2s", "idle_in_transaction_timeout": "2s"}
+TIMEOUTS = {"lock_timeout": "1s", "query_timeout": "2s", "idle_in_transaction_timeout": "2s"}
 
 SCHEMA = """
     CREATE TABLE accounts (id int PRIMARY KEY, balance int);
@@ -58,10 +57,10 @@ def main() -> None:
         # It boots while the first scenarios run.
         broker = RabbitMq(rig)
         postgres = Postgres(rig, "password", max_connections=100, timezone="UTC")
-        riprap = Riprap(rig, postgres, **BOUNDS)
+        riprap = Riprap(rig, postgres, **TIMEOUTS)
         demo = Demo(postgres, make_sides(postgres, riprap), broker, Riprap(rig, broker, **SCHEDULE))
-        print(f"Postgres {postgres.version()}, and riprap {riprap.version()} with short bounds:")
-        print(", ".join(f"{key} = {value}" for key, value in BOUNDS.items()))
+        print(f"Postgres {postgres.version()}, and riprap {riprap.version()} with short timeouts:")
+        print(", ".join(f"{key} = {value}" for key, value in TIMEOUTS.items()))
         for number, scenario in enumerate(SCENARIOS, 1):
             print(f"\n{number}. {scenario.__doc__}")
             scenario(demo)

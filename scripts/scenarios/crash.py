@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Event
 
-from .client import Client, SqlError
+from rig import Client, SqlError
+
 from .common import Demo, Side
 
 READERS = 8

@@ -3,9 +3,8 @@
 from collections import Counter
 from contextlib import ExitStack, closing
 
-from rig import wait_until
+from rig import Client, wait_until
 
-from .client import Client
 from .common import Demo, Side, at_once
 
 CLIENTS = 200

@@ -8,10 +8,9 @@ from contextlib import closing, suppress
 from datetime import datetime
 from threading import Event
 
-from rig import Ledger, Write
+from rig import Client, Ledger, SqlError, Write
 from rig.ledger import WRITES, WRONG_STOCK
 
-from .client import Client, SqlError
 from .common import Demo, Side
 
 WRITERS = 8

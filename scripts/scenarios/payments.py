@@ -7,11 +7,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from threading import Thread
 
-from rig import Endpoint, RigError, Server, wait_until
+from rig import Client, Endpoint, RigError, Server, SqlError, wait_until
 from rig.amqp import Connection, ack, amqp_url, publish, requeue
 from rig.process import HOST, program
 
-from .client import Client, SqlError
 from .common import Demo
 
 DROPS = 6
@@ -135,8 +134,8 @@ class Payments:
         return [
             f"the consumer died: {failure}"
             if failure
-            else f"the consumer is still running: it nacked {outcomes['failed']} times,"
-            f" and its key caught {outcomes['repeated']} repeated",
+            else f"the consumer is still running. Nacks: {outcomes['failed']}."
+            f" Duplicates skipped: {outcomes['repeated']}",
             f"{charged} of {ORDERS} orders charged: {charges} charges, {events} events,"
             f" {parked} parked",
         ]
@@ -174,7 +173,7 @@ def payments(demo: Demo) -> None:
 
 
 def start_riprap(demo: Demo) -> tuple[int, int]:
-    """One riprap before both servers, so that it knows why the consumer fails. Gives its ports."""
+    """One riprap for both servers, so that it knows why the consumer fails. Gives its ports."""
     rig = demo.postgres.rig
     riprap, postgres_port = Server(rig, "riprap"), rig.reserve_port()
     settings = SETTINGS.format(

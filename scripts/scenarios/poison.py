@@ -52,4 +52,4 @@ def replay(demo: Demo, queue: str) -> list[str]:
         delivery = client.delivery()
         client.send(ack(delivery.tag))
         client.cancel()
-    return [*lines, f"a mended consumer then handled {delivery.body.decode()!r}"]
+    return [*lines, f"a fixed consumer then handled {delivery.body.decode()!r}"]

@@ -3,7 +3,8 @@
 import time
 from contextlib import closing
 
-from .client import Client, SqlError
+from rig import Client, SqlError
+
 from .common import Demo, Side, at_once
 
 CLIENT_TIMEOUT = 5

@@ -15,7 +15,6 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 from rig import Command, Postgres, Rig, RigError, Riprap, open_rig, wait_until
 from rig.ledger import WRITES, WRONG_STOCK
@@ -65,13 +64,12 @@ def run(rig: Rig, fault: Fault, commands: dict[str, Command], options: argparse.
         wait_for_writes(programs, WRITES_BETWEEN * options.writers)
         # Otherwise the slowest stack would always have just finished a write.
         time.sleep(random.uniform(0, 0.1))
-        fault.strike()
+        fault.inject()
     wait_for_writes(programs, WRITES_BETWEEN * options.writers)
     for program in programs:
         program.finish()
     verdicts = [report(program, fault.primary) for program in programs]
-    with build_opener(ProxyHandler({})).open(riprap.metrics_url) as metrics:
-        outcomes = OUTCOMES.findall(metrics.read().decode())
+    outcomes = OUTCOMES.findall(riprap.metrics())
     for name, count in outcomes:
         print(f"   {count:>6} {name}")
     if not outcomes:

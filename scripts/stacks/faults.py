@@ -24,14 +24,14 @@ class Fault(ABC):
         self.servers: list[Server] = [self.primary]
 
     @abstractmethod
-    def strike(self) -> None:
+    def inject(self) -> None:
         """Returns once clients can be served again."""
 
 
 class Crash(Fault):
     """kill -9 of Postgres and all its processes"""
 
-    def strike(self) -> None:
+    def inject(self) -> None:
         self.primary.crash()
         self.primary.start()
 
@@ -39,7 +39,7 @@ class Crash(Fault):
 class Restart(Fault):
     """A fast shutdown and a start"""
 
-    def strike(self) -> None:
+    def inject(self) -> None:
         self.primary.stop()
         self.primary.start()
 
@@ -53,7 +53,7 @@ class Cut(Fault):
         self._tells_server = False
         self.servers = [self._link]
 
-    def strike(self) -> None:
+    def inject(self) -> None:
         self._tells_server = not self._tells_server
         self._link.cut(self._tells_server)
 
@@ -68,7 +68,7 @@ class Promotion(Fault):
         self.servers.append(self._standby)
         self._add_standby()
 
-    def strike(self) -> None:
+    def inject(self) -> None:
         self.primary.crash()
         self._standby.sql("SELECT pg_promote()")
         self.primary, self._standby = self._standby, self.primary

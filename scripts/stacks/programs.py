@@ -92,7 +92,7 @@ class Program:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(TIMEOUT)
         if self._process.returncode != 0:
-            raise self._failure("did not end well")
+            raise self._failure("failed or did not exit")
 
     def _read(self) -> None:
         for line in self._process.stdout or ():

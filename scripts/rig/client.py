@@ -3,14 +3,14 @@
 import socket
 import struct
 
-from rig import Endpoint
+from .postgres import Endpoint
 
 PROTOCOL_3_0 = 3 << 16
 CLEARTEXT_PASSWORD = struct.pack("!i", 3)
 
 
 class SqlError(Exception):
-    """An error that leaves the connection open."""
+    """An ErrorResponse. If it is fatal, the client raises it as a `FatalError`."""
 
     def __init__(self, body: bytes) -> None:
         fields = {field[:1]: field[1:] for field in body.decode(errors="replace").split("\0")}
@@ -18,6 +18,14 @@ class SqlError(Exception):
         self.hint = fields.get("H", "")
         self.fatal = fields["S"] != "ERROR"
         super().__init__(f"{self.code} {fields['M']}")
+
+
+class FatalError(ConnectionError):
+    """The server closed the connection with this error."""
+
+    def __init__(self, error: SqlError) -> None:
+        super().__init__(str(error))
+        self.code = error.code
 
 
 class Client:
@@ -68,7 +76,7 @@ class Client:
             elif tag == b"E":
                 error = SqlError(body)
                 if error.fatal:
-                    raise ConnectionError(str(error))
+                    raise FatalError(error)
             elif tag == b"Z":
                 if error:
                     raise error

@@ -27,6 +27,8 @@ class ProxyConfig:
     tls: bool = False
     # Whether to measure direct connections too, where each client has its own backend.
     direct: bool = False
+    # riprap's threads. 0 is its default, one for each core.
+    workers: int = 1
     # pgbench's scale factor.
     scale: int = 1
     # The stem of a SQL file here that adds to pgbench's tables.
@@ -88,7 +90,7 @@ def start_riprap(
             "tls.key": str(postgres.key),
             "server_tls.mode": "require",
         }
-    return Riprap(rig, link or postgres, Runtime(wrapper=context.wrapper), **settings)
+    return Riprap(rig, link or postgres, Runtime(config.workers, context.wrapper), **settings)
 
 
 def users_file(rig: Rig, postgres: SharedPostgres, config: ProxyConfig) -> str:

@@ -17,6 +17,9 @@ from .pgbench import pgbench
 from .poolers import CLEARTEXT, PGBOUNCER, ProxyConfig, Workload, contenders
 
 CPU = Goal("CPU per transaction, against PgBouncer", "cpu_us", PGBOUNCER, at_most=1)
+ALL_CORES = Goal(
+    "CPU per transaction with a thread per core, against PgBouncer", "cpu_us", PGBOUNCER
+)
 RATE = Goal("Throughput, against PgBouncer", "per_second", PGBOUNCER, at_least=1, allows_noise=True)
 P99 = Goal("p99 latency, against PgBouncer", "p99_ms", PGBOUNCER, at_most=1, allows_noise=True)
 TENANTS = Goal("Throughput, against PgBouncer's `settings`", "per_second", PGBOUNCER, at_least=0.85)
@@ -116,6 +119,7 @@ FOR_TENANTS = ProxyConfig(direct=True, schema="set_tenant", for_pgbouncer=SETTIN
 ROWS = [
     *(row(n, load, replace(config, direct=True), *queries(cpu)) for n, load, config, cpu in MAIN),
     *(row(f"{n}-tls", load, replace(config, tls=True), *queries(1)) for n, load, config, _ in MAIN),
+    row("all-cores-64", bench(64, "-n -S"), replace(WITH_DIRECT, workers=0), ALL_CORES),
     row("extended-1", bench(1, "-n -S -M extended"), WITH_DIRECT, replace(CPU, at_most=0.95)),
     row("settings-64", SETTINGS, WITH_DIRECT, CPU, RATE),
     row("tenants-64", BY_SET, replace(FOR_TENANTS, schema=""), TENANTS),

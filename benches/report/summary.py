@@ -19,6 +19,7 @@ POSTGRES = {
     "extended-64-tls": "Extended, with TLS",
     "prepared-64-tls": "Prepared, with TLS",
     "simple-1": "Simple, one client",
+    "all-cores-64": "Simple, with a thread for each core",
     "settings-64": "Simple, per-client `application_name`",
     "tpcb-64": "TPC-B-like transaction",
     "1mb-4": "1 MB result",

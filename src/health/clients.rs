@@ -1,6 +1,7 @@
 //! A connected client as an operator sees it, whatever its protocol, and what an operator can do to one.
 
 use std::cmp::Ordering;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -69,8 +70,8 @@ pub struct PostgresDetails {
 pub struct AmqpDetails {
     pub vhost: String,
     pub connection_name: Option<String>,
-    /// Those that it consumes from, joined by commas.
-    pub queues: String,
+    /// The queues that it consumes from.
+    pub queues: Vec<String>,
     pub unsettled: usize,
     pub waiting: usize,
 }
@@ -244,15 +245,17 @@ impl Filter {
             Details::Amqp(it) => {
                 is(&self.vhost, &it.vhost)
                     && is(&self.application, it.connection_name.as_deref().unwrap_or_default())
-                    && self
-                        .queue
-                        .as_ref()
-                        .is_none_or(|queue| format!(",{},", it.queues).contains(&format!(",{queue},")))
+                    && self.queue.as_ref().is_none_or(|queue| it.queues.contains(queue))
             }
         };
         has_details
             && is(&self.user, &client.user)
-            && is(&self.address, &client.address)
+            && is(&self.address.as_deref().map(canonical_address), &client.address)
             && self.state.is_none_or(|state| state == client.state)
     }
+}
+
+/// An IPv6 address has many spellings.
+fn canonical_address(text: &str) -> String {
+    text.parse::<IpAddr>().map_or_else(|_| text.into(), |ip| ip.to_canonical().to_string())
 }

@@ -32,11 +32,12 @@ function describe(client) {
   const holding = `has held ${what} for ${duration((client.held_seconds ?? 0) * 1000)}`;
   const doing = compact([state.replaceAll("_", " "), pinned && `pinned by ${pinned}`, holding]).join(", ");
   const who = compact([`${user} on ${client.database ?? client.vhost}`, `from ${from}`, `id ${id}`]);
+  const work = statement || queues?.join(", ");
   return el(
     "div",
     el("p", el("b", el("bdi", nameOf(client))), " ", el("span", doing)),
     el("p.quiet", compact([...who, replica && `replica ${replica}`]).join(" · ")),
-    (statement || queues) && el("code", statement || queues),
+    work && el("code", work),
   );
 }
 

@@ -42,7 +42,7 @@ interface Client {
   statement?: string | null;
   vhost?: string;
   connection_name?: string | null;
-  queues?: string;
+  queues?: string[];
   unsettled?: number;
 }
 

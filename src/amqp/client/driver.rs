@@ -137,7 +137,7 @@ impl Driver {
         let details = Details::Amqp(AmqpDetails {
             vhost: text(&info.login.vhost).into(),
             connection_name: info.name.as_deref().map(Into::into),
-            queues: activity.queues.iter().map(|queue| text(queue)).collect::<Vec<_>>().join(","),
+            queues: activity.queues.iter().map(|queue| text(queue).into()).collect(),
             unsettled: activity.unsettled,
             waiting: activity.waiting,
         });

@@ -197,12 +197,26 @@ async fn a_killed_consumer_loses_no_message() {
     let row = list(&riprap, &format!("queue={}", queue.name)).await.remove(0);
     assert_eq!(
         json!([row["state"], row["queues"], row["unsettled"], row["waiting"]]),
-        json!(["active", queue.name, 2, 1])
+        json!(["active", [queue.name], 2, 1])
     );
     assert_eq!(riprap.request("POST", &format!("/kill?id={}&cancel=true", row["id"])).await.0, 409);
     kill(&riprap, &row).await;
     assert_eq!(consumer.until_closed().await.unwrap().reply_code, 320);
     queue.assert_holds(["failed", "held", "held too"]).await;
+}
+
+#[tokio::test]
+async fn a_filter_takes_whole_queue_names_and_any_spelling_of_an_address() {
+    let first = Queue::new(Kind::Classic).await;
+    let (riprap, queue) = (Riprap::amqp(first.broker(), "").await, first.sibling(",b").create(Kind::Classic, []).await);
+    let mut consumer = queue.login.via(&riprap).client().await;
+    consumer.consume(&queue.name).await;
+    for filter in [&format!("queue={}", queue.name), "address=::FFFF:127.0.0.1"] {
+        assert_eq!(list(&riprap, filter).await[0]["queues"], json!([queue.name]));
+    }
+    for part in [&first.name, "b"] {
+        assert!(list(&riprap, &format!("queue={part}")).await.is_empty(), "{part}");
+    }
 }
 
 #[tokio::test]

@@ -5,29 +5,30 @@ use axum::extract::Query;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::task::spawn_blocking;
 
 use super::calls::{KillQuery, clients_call, kill_call};
 use super::commands::{Context, Outcome};
-use crate::health::clients::{Act, ClientInfo, Filter};
+use super::replicas::ClientList;
+use crate::health::clients::{Act, Filter};
 
-/// An array has no room to say that it is incomplete, so this header names each peer whose clients are missing.
+/// An array has no room to say that it is incomplete, so this header names each replica whose clients are missing.
 const UNANSWERED: &str = "riprap-unanswered";
 
 /// For peers and the command line, in the shape of the other commands' reports.
 #[derive(Serialize)]
 struct ClientReport {
     version: &'static str,
-    clients: Vec<ClientInfo>,
-    peers: Vec<Value>,
+    #[serde(flatten)]
+    list: ClientList,
 }
 
 pub async fn list(cx: Context, Query(filter): Query<Filter>) -> Outcome {
     cx.allow(&cx.admin.listings, clients_call(&filter))?;
     let list = cx.replicas.clients(&filter).await;
     let mut response = large_json(list.clients).await;
-    for peer in list.unanswered.into_iter().filter_map(|(label, _)| HeaderValue::try_from(label).ok()) {
+    for peer in list.unanswered.into_iter().filter_map(|it| HeaderValue::try_from(it.address).ok()) {
         response.headers_mut().append(UNANSWERED, peer);
     }
     Ok(response)
@@ -36,8 +37,7 @@ pub async fn list(cx: Context, Query(filter): Query<Filter>) -> Outcome {
 pub async fn report(cx: Context, Query(filter): Query<Filter>) -> Outcome {
     cx.allow(&cx.admin.listings, clients_call(&filter))?;
     let list = cx.replicas.clients(&filter).await;
-    let peers = list.unanswered.iter().map(|(label, why)| json!({ "address": label, "error": why })).collect();
-    Ok(large_json(ClientReport { version: env!("CARGO_PKG_VERSION"), clients: list.clients, peers }).await)
+    Ok(large_json(ClientReport { version: env!("CARGO_PKG_VERSION"), list }).await)
 }
 
 pub(super) async fn kill(cx: Context, Query(KillQuery { id, cancel }): Query<KillQuery>) -> Outcome {

@@ -24,6 +24,6 @@ pub use events::PEER_SILENT;
 pub use metrics::Metrics;
 pub use page::items;
 pub use replay::replay_call;
-pub use replicas::{ClientList, Replicas, report};
+pub use replicas::{Replicas, Unanswered};
 pub use server::serve;
 pub use troubles::{duration, quote, with_flags};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
@@ -12,9 +13,12 @@ use super::calls::{
     clients_call, kill_call, pause_call, reconnect_call, reload_call, resume_call, status_call, unblock_call,
 };
 use super::troubles;
-use crate::health::clients::{Act, ClientInfo, Filter};
+use crate::health::clients::{Act, ActError, ClientInfo, Filter, Listing};
 use crate::health::peers::{Call, NoAnswer, PeerSet, Report};
-use crate::replica::{ActError, Replica};
+use crate::replica::Replica;
+
+/// Takes the place of a peer's address.
+const THIS_REPLICA: &str = "this replica";
 
 pub struct Replicas {
     replica: Arc<Replica>,
@@ -22,11 +26,19 @@ pub struct Replicas {
     peers: Option<Arc<PeerSet>>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct ClientList {
     /// The longest holder first.
     pub clients: Vec<ClientInfo>,
-    /// Each peer whose clients are missing, and why.
-    pub unanswered: Vec<(String, String)>,
+    #[serde(rename = "peers")]
+    pub unanswered: Vec<Unanswered>,
+}
+
+/// A replica of which some or all clients are missing from a list.
+#[derive(Serialize, Deserialize)]
+pub struct Unanswered {
+    pub address: String,
+    pub error: String,
 }
 
 impl Replicas {
@@ -62,9 +74,9 @@ impl Replicas {
 
     pub async fn clients(&self, filter: &Filter) -> ClientList {
         let peers = (filter.peers != Some(false)).then(|| self.ask_peers(clients_call(filter)));
-        let (clients, peers) = tokio::join!(self.replica.clients(filter), OptionFuture::from(peers));
+        let (own, peers) = tokio::join!(self.replica.clients(filter), OptionFuture::from(peers));
         let limit = filter.limit.unwrap_or(usize::MAX);
-        let merge = move || ClientList::merge(clients, peers.unwrap_or_default(), limit);
+        let merge = move || ClientList::merge(own, peers.unwrap_or_default(), limit);
         spawn_blocking(merge).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 
@@ -74,6 +86,10 @@ impl Replicas {
             Ok(client) => return report(json!({ "found": true, "client": client })),
             Err(ActError::NothingToCancel(client)) => {
                 return report(json!({ "found": true, "error": format!("{client} is running no statement") }));
+            }
+            Err(ActError::TimedOut) => {
+                let error = format!("client {id} did not respond in time, so nothing was done to it; try again");
+                return report(json!({ "found": true, "error": error }));
             }
             Err(ActError::NoSuchClient) => {}
         }
@@ -138,15 +154,20 @@ impl Replicas {
 }
 
 impl ClientList {
-    fn merge(mut clients: Vec<ClientInfo>, peers: Vec<(String, Result<Report, NoAnswer>)>, limit: usize) -> Self {
-        let mut unanswered = Vec::new();
+    fn merge(own: Listing, peers: Vec<(String, Result<Report, NoAnswer>)>, limit: usize) -> Self {
+        let (Listing { mut clients, timed_out }, mut unanswered) = (own, Vec::new());
+        if timed_out > 0 {
+            let error = format!("{timed_out} of its clients did not respond in time");
+            unanswered.push(Unanswered { address: THIS_REPLICA.into(), error });
+        }
         for (label, answer) in peers {
-            let rows = answer.map(|mut it| it.remove("clients").unwrap_or_default()).map_err(|why| why.to_string());
-            match rows.and_then(|rows| serde_json::from_value::<Vec<ClientInfo>>(rows).map_err(|why| why.to_string())) {
-                Ok(rows) => {
-                    clients.extend(rows.into_iter().map(|it| ClientInfo { replica: Some(label.clone()), ..it }))
+            let parse = |report: Report| serde_json::from_value(report.into()).map_err(|why| why.to_string());
+            match answer.map_err(|why| why.to_string()).and_then(parse) {
+                Ok(Self { clients: rows, unanswered: gaps }) => {
+                    clients.extend(rows.into_iter().map(|it| ClientInfo { replica: Some(label.clone()), ..it }));
+                    unanswered.extend(gaps.into_iter().map(|it| Unanswered { address: label.clone(), ..it }));
                 }
-                Err(why) => unanswered.push((label, why)),
+                Err(error) => unanswered.push(Unanswered { address: label, error }),
             }
         }
         clients.sort_unstable_by(ClientInfo::order);

@@ -13,7 +13,7 @@ use super::parking::{DeadLetterStatus, PARKING_GRACE, Replayed, Services};
 use super::relay::{Control, Shutdown};
 use super::{Shared, Status};
 use crate::config;
-use crate::health::clients::{Act, ClientInfo, Filter};
+use crate::health::clients::{Act, ActError, ClientInfo, Filter, Listing};
 use crate::health::{Health, Unreachable};
 use crate::net::tls::{self, TlsError};
 use crate::net::{self, Incoming};
@@ -97,12 +97,12 @@ impl Gateway {
         Status::of(&self.0)
     }
 
-    pub async fn clients(&self, filter: &Filter) -> Vec<ClientInfo> {
+    pub async fn clients(&self, filter: &Filter) -> Listing {
         self.0.registry.describe(filter).await
     }
 
-    /// Acts on a client for an operator. Describes the client as it was, if it is connected to this replica.
-    pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
+    /// Acts on a client for an operator. Returns the client as it was.
+    pub async fn act(&self, id: u64, act: Act) -> Result<ClientInfo, ActError> {
         self.0.registry.act(id, act).await
     }
 

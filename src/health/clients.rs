@@ -17,8 +17,10 @@ use crate::net::ClientAddress;
 const IDS: Range<u64> = 100_000_000_000..1_000_000_000_000;
 /// How many clients are asked at once. Traffic waits for no more than these.
 const BATCH: usize = 64;
-/// How long a client's task may take to answer.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a listing waits for a client's task.
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a task waits for a server to take a cancel, and shorter than a peer waits for the outcome.
+const ACT_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub fn new_id() -> u64 {
     fastrand::u64(IDS)
@@ -140,44 +142,75 @@ pub enum Act {
     Cancel,
 }
 
-/// What an operator asks of a client's task. It drops the sender if its client has gone.
-pub enum Request {
-    Describe(oneshot::Sender<ClientInfo>),
-    /// The answer describes the client as it was before.
-    Act(Act, oneshot::Sender<ClientInfo>),
+/// Why an [`Act`] had no effect.
+#[derive(Debug)]
+pub enum ActError {
+    NoSuchClient,
+    /// The client's task did not answer in time, and the request has been withdrawn.
+    TimedOut,
+    NothingToCancel(Box<ClientInfo>),
+}
+
+/// One replica's clients, in no order.
+#[derive(Default)]
+pub struct Listing {
+    pub clients: Vec<ClientInfo>,
+    /// How many clients are missing because their tasks did not answer in time.
+    pub timed_out: usize,
+}
+
+/// What an operator asks of a client's task. The task drops the request if its client has gone.
+pub struct Request {
+    /// `None` only asks for the description.
+    act: Option<Act>,
+    answer: oneshot::Sender<ClientInfo>,
 }
 
 impl Request {
-    /// An act is carried out even if nobody waits for it any more.
     pub fn is_awaited(&self) -> bool {
-        !matches!(self, Self::Describe(answer) if answer.is_closed())
+        !self.answer.is_closed()
     }
 
+    /// Takes the client's description, and returns what the task must do to the client. A request that has been
+    /// withdrawn does nothing, since the operator has been told so.
     pub fn answer(self, client: ClientInfo) -> Option<Act> {
-        let (act, answer) = match self {
-            Self::Describe(answer) => (None, answer),
-            Self::Act(act, answer) => (Some(act), answer),
-        };
-        let _ = answer.send(client);
-        act
+        self.answer.send(client).ok().and(self.act)
     }
 }
 
 /// The clients that `filter` selects among `keys`, each of which `send` can reach.
-pub async fn describe_all<Key: Copy>(keys: Vec<Key>, filter: &Filter, send: impl Fn(Key, Request)) -> Vec<ClientInfo> {
-    let mut clients = Vec::new();
+pub async fn describe_all<Key: Copy>(keys: Vec<Key>, filter: &Filter, send: impl Fn(Key, Request)) -> Listing {
+    let mut listing = Listing::default();
     for batch in keys.chunks(BATCH) {
-        let answers = join_all(batch.iter().map(|key| ask(|answer| send(*key, Request::Describe(answer))))).await;
-        clients.extend(answers.into_iter().flatten().filter(|client| filter.selects(client)));
+        let answers = batch.iter().map(|key| ask(None, DESCRIBE_TIMEOUT, |request| send(*key, request)));
+        for answer in join_all(answers).await {
+            match answer {
+                Ok(client) if filter.selects(&client) => listing.clients.push(client),
+                Err(ActError::TimedOut) => listing.timed_out += 1,
+                _ => {}
+            }
+        }
     }
-    clients
+    listing
 }
 
-/// The answer to the request that `send` makes, unless the client has gone.
-pub async fn ask(send: impl FnOnce(oneshot::Sender<ClientInfo>)) -> Option<ClientInfo> {
-    let (request, answer) = oneshot::channel();
-    send(request);
-    timeout(ANSWER_TIMEOUT, answer).await.ok()?.ok()
+/// Has the task that `send` reaches carry out `act`. Returns its client as it was before.
+pub async fn act(act: Act, send: impl FnOnce(Request)) -> Result<ClientInfo, ActError> {
+    match ask(Some(act), ACT_TIMEOUT, send).await? {
+        client if act == Act::Cancel && !client.has_statement() => Err(ActError::NothingToCancel(client.into())),
+        client => Ok(client),
+    }
+}
+
+async fn ask(act: Option<Act>, limit: Duration, send: impl FnOnce(Request)) -> Result<ClientInfo, ActError> {
+    let (answer, mut answered) = oneshot::channel();
+    send(Request { act, answer });
+    if let Ok(outcome) = timeout(limit, &mut answered).await {
+        return outcome.map_err(|_| ActError::NoSuchClient);
+    }
+    // The task may be answering at this very moment. Once the channel is closed, it either has or never will.
+    answered.close();
+    answered.try_recv().map_err(|_| ActError::TimedOut)
 }
 
 /// To the millisecond.
@@ -205,7 +238,7 @@ impl ClientInfo {
     }
 
     /// Whether it waits for the result of a Postgres statement.
-    pub fn has_statement(&self) -> bool {
+    fn has_statement(&self) -> bool {
         let is_busy = matches!(self.state, State::Waiting | State::Active | State::Recovering);
         is_busy && matches!(self.details, Details::Postgres(_))
     }
@@ -258,4 +291,21 @@ impl Filter {
 /// An IPv6 address has many spellings.
 fn canonical_address(text: &str) -> String {
     text.parse::<IpAddr>().map_or_else(|_| text.into(), |ip| ip.to_canonical().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_kill_that_has_timed_out_is_not_carried_out_later() {
+        let mut unread = None;
+        let outcome = ask(Some(Act::Kill), Duration::ZERO, |request| unread = Some(request)).await;
+        assert!(matches!(outcome, Err(ActError::TimedOut)));
+
+        let details = Details::Postgres(PostgresDetails::default());
+        let client = ClientInfo::new(1, ClientAddress::Unix { uid: 0 }, false, b"app", Instant::now(), details);
+        assert_eq!(unread.unwrap().answer(client), None);
+        assert!(matches!(act(Act::Kill, drop).await, Err(ActError::NoSuchClient)));
+    }
 }

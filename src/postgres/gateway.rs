@@ -13,7 +13,7 @@ pub use super::client::{Prepared, SetupError};
 use super::pool::{ClusterReport, ClusterStatus};
 use super::session::{Address, Location};
 use super::wire::backend::CancelKey;
-use crate::health::clients::{Act, ClientInfo, Filter};
+use crate::health::clients::{Act, ActError, ClientInfo, Filter, Listing};
 use crate::health::{Health, Paused};
 use crate::net::takeover::CancelSockets;
 use crate::net::{self, Incoming};
@@ -139,12 +139,12 @@ impl Gateway {
         self.0.registry.interrupt(address).await
     }
 
-    pub async fn clients(&self, filter: &Filter) -> Vec<ClientInfo> {
+    pub async fn clients(&self, filter: &Filter) -> Listing {
         self.0.registry.describe(filter).await
     }
 
-    /// Acts on a client for an operator. Describes the client as it was, if it is connected to this replica.
-    pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
+    /// Acts on a client for an operator. Returns the client as it was.
+    pub async fn act(&self, id: u64, act: Act) -> Result<ClientInfo, ActError> {
         self.0.registry.act(id, act).await
     }
 

@@ -1,5 +1,6 @@
 //! One running riprap: its gateways, workers and health, and how it serves, pauses, reloads and stops.
 
+mod gateways;
 mod listeners;
 mod pause;
 mod prepared;
@@ -11,7 +12,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::join_all;
+use gateways::Gateways;
 pub use listeners::{Listeners, Service};
 use parking_lot::Mutex;
 pub use pause::PauseError;
@@ -29,7 +31,7 @@ use tracing::{info, warn};
 use crate::amqp::parking::{DeadLetterStatus, Replayed};
 use crate::config::{Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
-use crate::health::clients::{Act, ClientInfo, Filter, Protocol};
+use crate::health::clients::{Act, ActError, ClientInfo, Filter, Listing};
 use crate::health::{DependencyStatus, EventKind, Health, Problem, Timestamp};
 use crate::net::within;
 use crate::postgres::wire::backend::CancelKey;
@@ -47,8 +49,7 @@ pub struct Replica {
     settings: Mutex<Arc<Settings>>,
     /// Shared by all parts, so that a consumer's failure can be attributed to a Postgres outage.
     pub health: Arc<Health>,
-    postgres: Option<postgres::Gateway>,
-    amqp: Option<amqp::Gateway>,
+    gateways: Gateways,
     forwarders: Supervisor<Forwarder>,
     sweepers: Supervisor<Sweeper>,
     started: Instant,
@@ -64,11 +65,6 @@ pub struct Reloaded {
     changed: Vec<String>,
     /// These keep their old values.
     needs_restart: Vec<String>,
-}
-
-pub enum ActError {
-    NoSuchClient,
-    NothingToCancel(Box<ClientInfo>),
 }
 
 /// A replica as `/status` shows it.
@@ -94,24 +90,12 @@ impl Replica {
     pub fn new(inputs: Inputs, settings: Settings) -> Result<Arc<Self>, SetupError> {
         let health = Health::new();
         let mut prepared = Prepared::new(settings, &health)?;
-        let postgres = prepared.postgres.take().map(|it| postgres::Gateway::new(it, health.clone()));
-        let amqp = prepared.amqp.take().map(|it| amqp::Gateway::new(it, health.clone()));
-        let pause = Pause::new(health.clone(), postgres.clone());
+        let gateways = Gateways::new(prepared.postgres.take(), prepared.amqp.take(), &health);
+        let pause = Pause::new(health.clone(), gateways.postgres().cloned());
         let (inputs, settings, started) = (Mutex::new(inputs), Mutex::new(prepared.settings.clone()), Instant::now());
         let (forwarders, sweepers, shutdown, accepting) = Default::default();
-        let replica = Self {
-            inputs,
-            settings,
-            health,
-            postgres,
-            amqp,
-            forwarders,
-            sweepers,
-            started,
-            pause,
-            shutdown,
-            accepting,
-        };
+        let replica =
+            Self { inputs, settings, health, gateways, forwarders, sweepers, started, pause, shutdown, accepting };
         replica.apply(prepared);
         Ok(Arc::new(replica))
     }
@@ -134,8 +118,8 @@ impl Replica {
             },
             paused_until,
             paused_databases: self.pause.databases(),
-            postgres: self.postgres.as_ref().map(postgres::Gateway::status),
-            amqp: self.amqp.as_ref().map(amqp::Gateway::status),
+            postgres: self.postgres().map(postgres::Gateway::status),
+            amqp: self.gateways.amqp().map(amqp::Gateway::status),
             dependencies: self.health.dependencies(),
             forwards: self.forwarders.workers().iter().map(Forwarder::status).collect(),
             dead_letter_queues: self.dead_letter_queues(),
@@ -145,8 +129,8 @@ impl Replica {
     }
 
     pub fn dead_letter_queues(&self) -> Vec<DeadLetterStatus> {
-        let (consumed, forwarders) =
-            (self.amqp.iter().flat_map(amqp::Gateway::dead_letter_queues), self.forwarders.workers());
+        let consumed = self.gateways.amqp().into_iter().flat_map(amqp::Gateway::dead_letter_queues);
+        let forwarders = self.forwarders.workers();
         DeadLetterStatus::merge(consumed.chain(forwarders.iter().flat_map(Forwarder::dead_letter_queues)))
     }
 
@@ -157,12 +141,12 @@ impl Replica {
                 return Some(replayed);
             }
         }
-        self.amqp.as_ref()?.replay(vhost, queue).await
+        self.gateways.amqp()?.replay(vhost, queue).await
     }
 
     /// Has the message that keeps killing the consumer of `queue` parked. Returns how many crashes it has had.
     pub fn unblock(&self, vhost: &str, queue: &str) -> Option<u32> {
-        let crashes = self.amqp.as_ref()?.unblock(vhost, queue)?;
+        let crashes = self.gateways.amqp()?.unblock(vhost, queue)?;
         self.health.problems.forget(&Problem::queue_blocked(vhost, queue));
         self.health.raise(EventKind::Maintenance, queue, "an operator has had its blocking message parked".into());
         Some(crashes)
@@ -170,32 +154,24 @@ impl Replica {
 
     /// Executes a peer's cancel, and says whether its client is here. It is never passed on again.
     pub async fn cancel(&self, pid: i32, secret: i32) -> bool {
-        let Some(gateway) = &self.postgres else { return false };
+        let Some(gateway) = self.postgres() else { return false };
         gateway.cancel(CancelKey { pid, secret }).await
     }
 
     pub fn postgres(&self) -> Option<&postgres::Gateway> {
-        self.postgres.as_ref()
+        self.gateways.postgres()
     }
 
-    /// This replica's clients, in no order.
-    pub async fn clients(&self, filter: &Filter) -> Vec<ClientInfo> {
-        let postgres = self.postgres.as_ref().filter(|_| filter.includes(Protocol::Postgres));
-        let amqp = self.amqp.as_ref().filter(|_| filter.includes(Protocol::Amqp));
-        let mut clients = OptionFuture::from(postgres.map(|it| it.clients(filter))).await.unwrap_or_default();
-        clients.extend(OptionFuture::from(amqp.map(|it| it.clients(filter))).await.unwrap_or_default());
-        clients
+    pub async fn clients(&self, filter: &Filter) -> Listing {
+        self.gateways.clients(filter).await
     }
 
-    /// Acts on one of this replica's clients for an operator, and describes the client as it was.
+    /// Acts on one of this replica's clients for an operator. Returns the client as it was.
     pub async fn act(&self, id: u64, act: Act) -> Result<ClientInfo, ActError> {
-        let postgres = OptionFuture::from(self.postgres.as_ref().map(|it| it.act(id, act))).await.flatten();
-        let amqp = OptionFuture::from(self.amqp.as_ref().map(|it| it.act(id, act))).await.flatten();
-        let client = postgres.or(amqp).ok_or(ActError::NoSuchClient)?;
+        let client = self.gateways.act(id, act).await?;
         let (kind, done) = match act {
             Act::Kill => (EventKind::ClientKilled, "ended"),
-            Act::Cancel if client.has_statement() => (EventKind::StatementCancelled, "cancelled the statement of"),
-            Act::Cancel => return Err(ActError::NothingToCancel(Box::new(client))),
+            Act::Cancel => (EventKind::StatementCancelled, "cancelled the statement of"),
         };
         self.health.raise(kind, "riprap", format!("an operator {done} {client}"));
         Ok(client)
@@ -206,7 +182,7 @@ impl Replica {
     pub async fn pause(&self, span: Duration, database: Option<&str>) -> Result<(), PauseError> {
         let quiet = async {
             join_all(self.sweepers.workers().iter().filter(|_| database.is_none()).map(Sweeper::finish_job)).await;
-            join_all(self.postgres.iter().map(|gateway| gateway.quiet(database))).await;
+            join_all(self.postgres().map(|gateway| gateway.quiet(database))).await;
         };
         self.pause.begin(database, span, quiet).await
     }
@@ -218,7 +194,7 @@ impl Replica {
 
     /// Replaces the server connections to `database`, or to all, as soon as no client has them.
     pub fn reconnect(&self, database: Option<&str>) {
-        self.postgres.iter().for_each(|gateway| gateway.reconnect(database.map(str::as_bytes)));
+        self.postgres().inspect(|gateway| gateway.reconnect(database.map(str::as_bytes)));
         let database = database.map(|database| format!(" to database {database:?}")).unwrap_or_default();
         self.health.raise(EventKind::Maintenance, "riprap", format!("replacing the server connections{database}"));
     }
@@ -242,7 +218,7 @@ impl Replica {
 
     /// About the files that the settings name.
     pub fn warnings(&self) -> Vec<String> {
-        self.postgres.iter().flat_map(postgres::Gateway::warnings).collect()
+        self.postgres().map(postgres::Gateway::warnings).unwrap_or_default()
     }
 
     pub fn log_warnings(&self) {
@@ -262,13 +238,8 @@ impl Replica {
     fn apply(&self, Prepared { settings, postgres, amqp, dependencies, forwarders, sweepers }: Prepared) {
         self.health.set_dependencies(dependencies);
         self.health.peers().configure(settings.admin.as_ref());
-        if let Some((gateway, prepared)) = self.postgres.as_ref().zip(postgres) {
-            gateway.apply(prepared);
-        }
-        self.postgres.iter().for_each(|gateway| gateway.console().set_token(settings.admin_token()));
-        if let Some((gateway, prepared)) = self.amqp.as_ref().zip(amqp) {
-            gateway.apply(prepared);
-        }
+        self.gateways.apply(postgres, amqp);
+        self.postgres().inspect(|gateway| gateway.console().set_token(settings.admin_token()));
         self.forwarders.replace(forwarders, settings.runtime.shutdown_timeout.get());
         self.sweepers.replace(sweepers, settings.runtime.shutdown_timeout.get());
         *self.settings.lock() = settings;
@@ -286,12 +257,7 @@ impl Replica {
         let (postgres, amqp) = (incoming(Service::Postgres), incoming(Service::Amqp));
         let has_successor = listeners.all().iter().any(|listener| listener.is_from_systemd());
         background.spawn(takeover::run(self.clone(), listeners));
-        if let Some(gateway) = self.postgres.clone() {
-            parts.spawn(gateway.serve(postgres));
-        }
-        if let Some(gateway) = self.amqp.clone() {
-            parts.spawn(gateway.serve(amqp));
-        }
+        self.gateways.serve(postgres, amqp, &mut parts);
         parts.spawn(self.forwarders.clone().serve(Forwarder::serve));
         parts.spawn(self.sweepers.clone().serve(Sweeper::serve));
         async move {
@@ -321,10 +287,7 @@ impl Replica {
 
         let timeout = self.settings().runtime.shutdown_timeout;
         info!(%timeout, "letting the work in hand finish");
-        self.amqp.iter().for_each(amqp::Gateway::drain);
-        if let Some(gateway) = self.postgres.clone() {
-            parts.spawn(gateway.drain());
-        }
+        self.gateways.drain(&mut parts);
         let finish = async {
             while parts.join_next().await.transpose()?.is_some() {}
             Ok(())
@@ -332,15 +295,10 @@ impl Replica {
         let outcome = within(timeout.get(), finish).await;
         if outcome.is_none() {
             warn!(%timeout, "shutdown_timeout has passed, so the work still in hand is cut off");
-            self.amqp.iter().for_each(amqp::Gateway::close_all);
+            self.gateways.amqp().inspect(|gateway| gateway.close_all());
             sleep(LINGER).await;
         }
-        if let Some(gateway) = &self.postgres {
-            gateway.close().await;
-        }
-        if let Some(gateway) = &self.amqp {
-            gateway.closed().await;
-        }
+        self.gateways.close().await;
         outcome.unwrap_or(Ok(()))
     }
 
@@ -348,8 +306,7 @@ impl Replica {
     async fn serve_remaining_clients(&self) {
         let gone = async {
             self.accepting.settled().await;
-            join_all(self.postgres.iter().map(postgres::Gateway::until_no_clients)).await;
-            join_all(self.amqp.iter().map(amqp::Gateway::until_no_clients)).await;
+            self.gateways.until_no_clients().await;
         };
         let hurried = async {
             self.shutdown.cancelled().await;

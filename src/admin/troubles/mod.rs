@@ -46,7 +46,7 @@ pub async fn status(replica: &Replica) -> Value {
     let mut troubles = Facts { status: &status, problems: &replica.health.problems.list(now), now }.troubles();
     if troubles.iter().any(Trouble::wants_holders) {
         let filter = Filter { protocol: Some(Protocol::Postgres), ..Filter::default() };
-        let mut clients = timeout(LISTING_TIMEOUT, replica.clients(&filter)).await.unwrap_or_default();
+        let mut clients = timeout(LISTING_TIMEOUT, replica.clients(&filter)).await.unwrap_or_default().clients;
         clients.retain(|client| client.held_seconds.is_some());
         clients.sort_unstable_by(ClientInfo::order);
         troubles.iter_mut().for_each(|trouble| trouble.name_holders(&clients));

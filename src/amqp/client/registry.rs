@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::health::clients::{self, Act, ClientInfo, Filter, Request};
+use crate::health::clients::{self, Act, ActError, ClientInfo, Filter, Listing, Request};
 use crate::net::{ClientAddress, Mailbox};
 
 type Requests = Arc<Mailbox<Vec<Request>>>;
@@ -31,13 +31,13 @@ impl Registry {
         Registration { registry: self.clone(), id, address, since: Instant::now(), requests }
     }
 
-    pub async fn describe(&self, filter: &Filter) -> Vec<ClientInfo> {
+    pub async fn describe(&self, filter: &Filter) -> Listing {
         let ids = self.0.lock().keys().copied().collect();
         clients::describe_all(ids, filter, |id, request| self.send(id, request)).await
     }
 
-    pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
-        clients::ask(|answer| self.send(id, Request::Act(act, answer))).await
+    pub async fn act(&self, id: u64, act: Act) -> Result<ClientInfo, ActError> {
+        clients::act(act, |request| self.send(id, request)).await
     }
 
     fn send(&self, id: u64, request: Request) {

@@ -12,7 +12,7 @@ use pgwire::error::ErrorInfo;
 use super::error::{notice, warning};
 use super::table::Kind::Text;
 use super::table::{Column, Row, row};
-use crate::admin::Replicas;
+use crate::admin::{Replicas, Unanswered};
 use crate::health::clients::{Filter, Protocol};
 use crate::postgres::Gateway;
 use crate::replica::Replica;
@@ -98,7 +98,7 @@ impl Show {
             let peers = Some(self == Self::Holders);
             let filter = Filter { protocol: Some(Protocol::Postgres), peers, ..Filter::default() };
             let list = Replicas::new(replica.clone()).clients(&filter).await;
-            let missing = |(peer, why)| warning(format!("the clients of the peer {peer} are missing: {why}"));
+            let missing = |Unanswered { address, error }| warning(format!("clients of {address} are missing: {error}"));
             notices.extend(list.unanswered.into_iter().map(missing));
             clients = list.clients;
         } else if self == Self::Help {

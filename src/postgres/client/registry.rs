@@ -11,7 +11,7 @@ use subtle::ConstantTimeEq;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::health::clients::{self, Act, ClientInfo, Filter};
+use crate::health::clients::{self, Act, ActError, ClientInfo, Filter, Listing};
 use crate::net::Mailbox;
 use crate::postgres::auth::random;
 use crate::postgres::session::{Address, LOGIN_IDS, Location};
@@ -121,14 +121,14 @@ impl ClientRegistry {
         timeout(LOCATE_TIMEOUT, answer).await.ok()?.ok()
     }
 
-    pub async fn describe(&self, filter: &Filter) -> Vec<ClientInfo> {
+    pub async fn describe(&self, filter: &Filter) -> Listing {
         let pids = self.clients.lock().keys().copied().collect();
         clients::describe_all(pids, filter, |pid, request| _ = self.send(pid, Request::Operator(request))).await
     }
 
-    pub async fn act(&self, id: u64, act: Act) -> Option<ClientInfo> {
-        let pid = *self.clients.lock().iter().find(|(_, client)| client.id == id)?.0;
-        clients::ask(|answer| _ = self.send(pid, Request::Operator(clients::Request::Act(act, answer)))).await
+    pub async fn act(&self, id: u64, act: Act) -> Result<ClientInfo, ActError> {
+        let pid = *self.clients.lock().iter().find(|(_, client)| client.id == id).ok_or(ActError::NoSuchClient)?.0;
+        clients::act(act, |request| _ = self.send(pid, Request::Operator(request))).await
     }
 
     fn send(&self, pid: i32, request: Request) -> bool {

@@ -182,6 +182,25 @@ async fn a_cancel_leaves_the_client_connected_and_says_if_nothing_was_running() 
 }
 
 #[tokio::test]
+async fn a_client_whose_task_is_busy_is_not_taken_for_gone() {
+    let Fixture { riprap, db, relay, client: _idle } = Fixture::new("").await;
+    db.alter_role("REPLICATION").await;
+    let mut stream = db.via(&riprap).param("replication", "database").wire().await;
+    let busy = row(&riprap, &stream, "active").await;
+    // The task of a replication client waits until the server has taken its cancel.
+    relay.hold_new_connections();
+    riprap.command(&format!("/kill?id={}&cancel=true", busy["id"])).await;
+    let list_and_heal = async {
+        let listed = ask(riprap.admin, "GET /clients", &[]).await;
+        relay.heal();
+        listed
+    };
+    let ((), listed) = tokio::join!(kill(&riprap, &busy), list_and_heal);
+    assert_has(&listed.head, &["riprap-unanswered: this replica"]);
+    stream.until_closed().await;
+}
+
+#[tokio::test]
 async fn a_killed_consumer_loses_no_message() {
     let queue = Queue::new(Kind::Classic).await;
     let riprap = Riprap::amqp(queue.broker(), "quick = { first_pause = '10m', max_pause = '10m' }").await;

@@ -5,13 +5,12 @@ use std::time::Duration;
 use axum::http::Method;
 use serde::{Deserialize, Serialize};
 
+use crate::config::MAX_NAME;
 use crate::health::clients::{Act, Filter};
 use crate::health::peers::{Call, PEER_TIMEOUT};
 
 pub const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
-/// Postgres cuts a database's name to this many bytes.
-const LONGEST_NAME: usize = 63;
 /// How long a live replica may take over a command that involves no waiting.
 const WORK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -89,7 +88,7 @@ pub fn pause_span(text: &str) -> Result<Duration, &'static str> {
 
 /// An empty name, as an unset variable gives, must not pass for all databases or for none.
 pub fn database_name(text: &str) -> Result<String, &'static str> {
-    (1..=LONGEST_NAME).contains(&text.len()).then(|| text.into()).ok_or("write a database's name, of 1 to 63 bytes")
+    (1..=MAX_NAME).contains(&text.len()).then(|| text.into()).ok_or("write a database's name, of 1 to 63 bytes")
 }
 
 fn path(route: &str, query: &impl Serialize) -> String {

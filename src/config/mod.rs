@@ -13,6 +13,7 @@ mod runtime;
 mod settings;
 #[cfg(test)]
 mod tests;
+pub mod text_file;
 mod tls;
 mod values;
 
@@ -21,7 +22,7 @@ pub use advice::Deployment;
 pub use amqp::{Amqp, AutomaticReplay, OnReject, QueueRule, Retries, Tier};
 pub use dependency::Dependency;
 pub use forward::Forward;
-pub use postgres::{Auth, AuthMethod, Bound, HbaSource, Mode, Postgres, Route, RouteRule, Target};
+pub use postgres::{Auth, AuthMethod, Bound, HbaSource, MAX_NAME, Mode, Postgres, Route, RouteRule, Target};
 pub use read::{Effective, Error, Flag, Inputs, Problem, Source, fingerprint};
 pub use recovery::Recovery;
 pub use runtime::{LogFormat, Runtime};

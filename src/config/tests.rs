@@ -139,6 +139,16 @@ fn a_secrets_file_may_have_blank_lines_but_only_one_other() {
 }
 
 #[test]
+fn settings_and_secrets_may_be_in_utf_16_as_powershell_writes_them() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [("proxy.toml", "\u{feff}admin.token_file = 'token'\r\n"), ("token", "\u{feff}sésame\r\n")] {
+        fs::write(folder.path().join(name), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    }
+    let settings = Settings::load(&Inputs { file: Some(folder.path().join("proxy.toml")), ..Inputs::default() });
+    assert_eq!(settings.unwrap().admin_token().unwrap().expose(), "sésame");
+}
+
+#[test]
 fn every_problem_is_reported_once_with_its_key_place_and_fix() {
     let file = "[postgres]\nlock_timout = '1s'\n\n[[postgres.routes]]\nquery_timeout = 30\n[[postgres.routes]]";
     let environment = [("RIPRAP_POSTGRES__MODE", "transaction"), ("RIPRAP_POSTGRES__LOCK_TIMEOUT", "25d")];

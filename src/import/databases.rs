@@ -8,7 +8,7 @@ use super::connection_string;
 use super::entry::{Entry, Error};
 use super::notes::Notes;
 use super::parameters::Parameters;
-use crate::config::{Address, SocketPath};
+use crate::config::{Address, MAX_NAME, SocketPath};
 
 const KEYS: [&str; 23] = [
     "dbname",
@@ -37,8 +37,6 @@ const KEYS: [&str; 23] = [
 ];
 const DEFAULT_PORT: u16 = 5432;
 const ANY: &str = "*";
-/// A client's names are cut to this length.
-pub(super) const MAX_NAME: usize = 63;
 
 /// In the order of their routes, so with `*` last.
 pub(super) struct Databases(Vec<Database>);

@@ -13,7 +13,7 @@ use super::entry::{Entry, Error, Place};
 use super::machine::Paths;
 use super::notes::Notes;
 use super::parameters::Parameters;
-use crate::postgres::auth::text_file;
+use crate::config::text_file;
 
 /// PgBouncer's own limit.
 const MAX_DEPTH: usize = 10;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::entry::{Entry, Error};
 use super::notes::Notes;
-use crate::postgres::auth::text_file;
+use crate::config::text_file;
 
 pub trait Machine {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;

@@ -7,7 +7,7 @@ mod signals;
 use std::collections::BTreeMap;
 
 pub use auth::{Auth, AuthMethod, HbaSource};
-pub use route::{Bound, Mode, Route, RouteRule, Target};
+pub use route::{Bound, MAX_NAME, Mode, Route, RouteRule, Target};
 
 use super::read::Section;
 use super::{ByteSize, FileMode, Glob, Listen, ListenerTls, Ranges, ServerTls, Timeout};

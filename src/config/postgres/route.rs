@@ -10,8 +10,8 @@ use crate::config::{Address, ByteSize, Glob, Listen, Secret, Timeout};
 
 /// Postgres keeps its timeouts as milliseconds in an `int`.
 const MAX_SERVER_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
-/// Postgres cuts longer names short.
-const MAX_NAME: usize = 63;
+/// Postgres cuts every name to this many bytes.
+pub const MAX_NAME: usize = 63;
 /// The keys of [`Route::bounds`], in its order.
 const BOUND_KEYS: [&str; 3] = ["lock_timeout", "query_timeout", "idle_in_transaction_timeout"];
 

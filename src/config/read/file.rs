@@ -1,6 +1,5 @@
 //! Turns a TOML file into a tree whose values know their line.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,9 +8,10 @@ use toml::de::{DeTable, DeValue};
 
 use super::tree::Table;
 use super::{Error, Node, Source, Value};
+use crate::config::text_file;
 
 pub fn read(path: &Path) -> Result<Table, Error> {
-    let text = fs::read_to_string(path).map_err(|cause| Error::Unreadable { path: path.to_owned(), cause })?;
+    let text = text_file::read_to_string(path).map_err(|cause| Error::Unreadable { path: path.to_owned(), cause })?;
     parse(path, &text)
 }
 

@@ -1,13 +1,14 @@
 //! Text that never prints, and is wiped when dropped.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::config::read::{Node, Setting, fingerprint};
+use crate::config::text_file;
 
 #[derive(Clone, Default)]
 pub struct Secret {
@@ -20,11 +21,10 @@ impl Secret {
         &self.text
     }
 
-    /// Whether `given` is this token, in constant time. Comparing digests hides the token's length too. Spaces at
-    /// the ends do not count, since an HTTP header cannot carry them.
+    /// Whether `given` is this token, in constant time. Spaces at the ends do not count, since
+    /// an HTTP header cannot carry them.
     pub fn is(&self, given: &[u8]) -> bool {
-        let [own, given] = [self.text.trim().as_bytes(), given.trim_ascii()].map(|text| digest(&SHA256, text));
-        own.as_ref().ct_eq(given.as_ref()).into()
+        are_equal(self.text.trim().as_bytes(), given.trim_ascii())
     }
 
     /// Reads its file again, if it has one. A file that is being replaced leaves it as it was.
@@ -34,11 +34,11 @@ impl Secret {
         }
     }
 
-    /// Drops what editors and `echo` add: a byte-order mark, line ends and blank lines. Spaces may be meant.
+    /// Drops the line ends and blank lines that editors and `echo` add. Spaces may be meant.
     pub(in crate::config) fn from_file(path: &Path) -> Result<Self, String> {
         // The path is not quoted: it could be the secret itself, under the wrong key.
-        let text = Zeroizing::new(fs::read_to_string(path).map_err(|error| format!("cannot read that file: {error}"))?);
-        let mut lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+        let text = text_file::read_to_string(path).map_err(|error| format!("cannot read that file: {error}"))?;
+        let mut lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
         let secret = lines.next().ok_or("that file is empty; put the secret in it")?;
         if lines.next().is_some() || secret.contains('\0') {
             return Err("put only the secret in that file, on one line".into());
@@ -55,7 +55,7 @@ impl From<String> for Secret {
 
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
-        self.is(other.expose().as_bytes())
+        are_equal(self.text.as_bytes(), other.text.as_bytes())
     }
 }
 
@@ -79,4 +79,9 @@ impl Setting for Secret {
     fn fingerprint(&self) -> u64 {
         fingerprint(self.expose())
     }
+}
+
+/// In constant time. Comparing digests hides the lengths too.
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    digest(&SHA256, one).as_ref().ct_eq(digest(&SHA256, other).as_ref()).into()
 }

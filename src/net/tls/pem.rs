@@ -1,8 +1,8 @@
 //! Reads certificates and keys from PEM files.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
@@ -11,14 +11,14 @@ use rustls::sign::SigningKey;
 use zeroize::Zeroizing;
 
 use super::certificate::Certificate;
+use crate::config::text_file;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
     #[error("cannot read {}: {cause}; check the path and its permissions", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error(
-        "{} holds no certificate, or a damaged one; give a PEM file, in UTF-8, \
-         with a BEGIN CERTIFICATE line",
+        "{} holds no certificate, or a damaged one; give a PEM file, with a BEGIN CERTIFICATE line",
         .0.display()
     )]
     Certificate(PathBuf),
@@ -64,8 +64,7 @@ pub fn signing_key(path: &Path) -> Result<Arc<dyn SigningKey>, TlsError> {
 /// A byte-order mark hides the section after it, and joining files puts marks in the middle.
 /// PEM is ASCII, so everything else can go.
 fn read(path: &Path) -> Result<Zeroizing<Vec<u8>>, TlsError> {
-    let mut text =
-        fs::read(path).map(Zeroizing::new).map_err(|cause| TlsError::Unreadable { path: path.into(), cause })?;
+    let mut text = text_file::read(path).map_err(|cause| TlsError::Unreadable { path: path.into(), cause })?;
     text.retain(u8::is_ascii);
     Ok(text)
 }

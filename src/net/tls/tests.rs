@@ -210,6 +210,10 @@ async fn files_saved_on_windows_work() {
         fs::write(path, text.replace("-----BEGIN", "\u{feff}-----BEGIN")).unwrap();
     }
     assert!(pki.connects("server", VerifyFull, Some("root"), HOST).await);
+
+    let (key, text) = (pki.path("server", "key"), fs::read_to_string(pki.path("server", "key")).unwrap());
+    fs::write(key, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    assert!(pki.connects("server", VerifyFull, Some("root"), HOST).await);
 }
 
 #[test]

@@ -4,7 +4,6 @@ mod credential;
 pub mod hba;
 mod md5;
 pub mod scram;
-pub mod text_file;
 pub mod users_file;
 
 pub use credential::{Credential, PasswordHash, ServerCheck, random};

@@ -9,7 +9,8 @@ use std::path::Path;
 use zeroize::Zeroizing;
 
 use super::scram::{Verifier, salt_for};
-use super::{Credential, PasswordHash, text_file};
+use super::{Credential, PasswordHash};
+use crate::config::text_file;
 
 /// It has no `Debug`, so that no password can be printed.
 #[derive(Default)]

@@ -1,7 +1,6 @@
 //! Reads the fields of a message body, and never past its end.
 
-/// The server cuts every name to this many bytes.
-pub const MAX_NAME: usize = 63;
+pub use crate::config::MAX_NAME;
 
 /// `name` as the server would keep it.
 pub fn clip(name: &[u8]) -> &[u8] {

@@ -227,7 +227,8 @@ async fn a_killed_consumer_loses_no_message() {
 #[tokio::test]
 async fn a_filter_takes_whole_queue_names_and_any_spelling_of_an_address() {
     let first = Queue::new(Kind::Classic).await;
-    let (riprap, queue) = (Riprap::amqp(first.broker(), "").await, first.sibling(",b").create(Kind::Classic, []).await);
+    let (riprap, queue) =
+        (Riprap::amqp(first.broker(), "").await, first.suffixed(",b").create(Kind::Classic, []).await);
     let mut consumer = queue.login.via(&riprap).client().await;
     consumer.consume(&queue.name).await;
     for filter in [&format!("queue={}", queue.name), "address=::FFFF:127.0.0.1"] {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use crate::postgres::auth::text_file;
+use crate::config::text_file;
 
 /// Postgres's own limit, which ends a file that includes itself.
 const MAX_DEPTH: usize = 10;

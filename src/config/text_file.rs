@@ -1,4 +1,4 @@
-//! Reads a file of rules or users into lines, however it was saved.
+//! Reads a text file, however it was saved. Any such file may hold a secret, so its text is wiped when dropped.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -18,6 +18,14 @@ pub fn read(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
     match decoder.take(MAX_SIZE + 1).read_to_end(&mut text)? as u64 {
         ..=MAX_SIZE => Ok(text),
         _ => Err(io::Error::other("it is larger than 64 MiB")),
+    }
+}
+
+/// As [`read`], for a file that must be Unicode.
+pub fn read_to_string(path: &Path) -> io::Result<Zeroizing<String>> {
+    match str::from_utf8(&read(path)?) {
+        Ok(text) => Ok(Zeroizing::new(text.to_owned())),
+        Err(_) => Err(io::Error::other("it is not in UTF-8; save it as UTF-8")),
     }
 }
 

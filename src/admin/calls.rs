@@ -11,6 +11,8 @@ use crate::health::peers::{Call, PEER_TIMEOUT};
 
 pub const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
+/// A replay waits for its queue to drain. The caller gives up sooner if the replica goes silent.
+const LONGEST_REPLAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a live replica may take over a command that involves no waiting.
 const WORK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -66,7 +68,7 @@ pub fn resume_call(database: Option<&str>) -> Call {
     Call { method: Method::POST, path: path("/resume", &query), limit: PEER_TIMEOUT }
 }
 
-pub fn reconnect_call(database: Option<&str>) -> Call {
+pub(super) fn reconnect_call(database: Option<&str>) -> Call {
     let query = DatabaseQuery { database: database.map(Into::into) };
     Call { method: Method::POST, path: path("/reconnect", &query), limit: PEER_TIMEOUT }
 }
@@ -74,6 +76,11 @@ pub fn reconnect_call(database: Option<&str>) -> Call {
 pub fn unblock_call(vhost: &str, queue: &str) -> Call {
     let query = QueueQuery { vhost: vhost.into(), queue: queue.into() };
     Call { method: Method::POST, path: path("/unblock", &query), limit: PEER_TIMEOUT }
+}
+
+pub fn replay_call(vhost: &str, queue: &str) -> Call {
+    let query = QueueQuery { vhost: vhost.into(), queue: queue.into() };
+    Call { method: Method::POST, path: path("/replay", &query), limit: LONGEST_REPLAY }
 }
 
 pub fn reload_call() -> Call {

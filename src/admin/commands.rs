@@ -1,4 +1,4 @@
-//! The routes for status, pause, resume, reconnect, unblock and reload, and the answers to a peer's questions.
+//! The routes for status, pause, resume, reconnect, replay, unblock and reload, and the answers to a peer's questions.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,15 +10,15 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::OptionFuture;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::calls::{
     DEFAULT_PAUSE, DatabaseQuery, PauseQuery, QueueQuery, database_name, pause_call, pause_span, reconnect_call,
-    reload_call, resume_call, status_call, unblock_call,
+    reload_call, replay_call, resume_call, status_call, unblock_call,
 };
 use super::connection::{Connection, Refusal};
-use super::replicas::{Replicas, report};
+use super::replicas::{Replicas, peer_reports, report};
 use super::state::Admin;
 use crate::health::peers::{Call, PEER_TIMEOUT, Question, Report, SENDER};
 use crate::postgres::session::Address;
@@ -91,6 +91,13 @@ pub(super) async fn unblock(cx: Context, Query(QueueQuery { vhost, queue }): Que
     Ok(respond(cx.replicas.unblock(&vhost, &queue).await, StatusCode::CONFLICT))
 }
 
+pub(super) async fn replay(cx: Context, Query(QueueQuery { vhost, queue }): Query<QueueQuery>) -> Outcome {
+    cx.allow(&cx.admin.commands, replay_call(&vhost, &queue))?;
+    let report = cx.replicas.replay(&vhost, &queue).await;
+    let if_failed = if report.contains_key("replayed") { StatusCode::CONFLICT } else { StatusCode::NOT_FOUND };
+    Ok(respond(report, if_failed))
+}
+
 pub async fn reload(cx: Context) -> Outcome {
     cx.allow(&cx.admin.commands, reload_call())?;
     Ok(respond(cx.replicas.reload().await, StatusCode::UNPROCESSABLE_ENTITY))
@@ -124,10 +131,9 @@ pub async fn peer(State(admin): State<Arc<Admin>>, Json(question): Json<Question
 
 /// Any failure shows in the HTTP status, so that a script does not go ahead when one replica has failed.
 fn respond(report: Report, if_failed_here: StatusCode) -> Response {
-    let mut peers = report.get("peers").and_then(Value::as_array).into_iter().flatten();
     let status = if report.contains_key("error") {
         if_failed_here
-    } else if peers.any(|peer| peer.get("error").is_some()) {
+    } else if peer_reports(&report).any(|peer| peer.get("error").is_some()) {
         StatusCode::BAD_GATEWAY
     } else {
         StatusCode::OK

@@ -77,7 +77,7 @@ impl Subscriber {
     /// Ends when the token changes, since that is how access is revoked.
     async fn keep_alive(&self, admin: &Admin) {
         let token = admin.token();
-        while admin.token().as_ref().map(|it| it.expose()) == token.as_ref().map(|it| it.expose()) {
+        while admin.token() == token {
             self.write(": alive\n\n".into()).await;
             sleep(KEEP_ALIVE).await;
         }

@@ -7,9 +7,9 @@ mod connection;
 mod events;
 mod exposition;
 mod guard;
+pub mod json;
 mod metrics;
 mod page;
-mod replay;
 mod replicas;
 mod routes;
 mod server;
@@ -17,13 +17,12 @@ mod state;
 mod troubles;
 
 pub use calls::{
-    DEFAULT_PAUSE, clients_call, database_name, kill_call, pause_call, pause_span, reload_call, resume_call,
-    status_call, unblock_call,
+    DEFAULT_PAUSE, clients_call, database_name, kill_call, pause_call, pause_span, reload_call, replay_call,
+    resume_call, status_call, unblock_call,
 };
 pub use events::PEER_SILENT;
+pub use json::items;
 pub use metrics::Metrics;
-pub use page::items;
-pub use replay::replay_call;
-pub use replicas::{Replicas, Unanswered};
+pub use replicas::{Replicas, Unanswered, peer_reports};
 pub use server::serve;
 pub use troubles::{duration, quote, with_flags};

@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use super::calls::{
-    clients_call, kill_call, pause_call, reconnect_call, reload_call, resume_call, status_call, unblock_call,
+    clients_call, kill_call, pause_call, reconnect_call, reload_call, replay_call, resume_call, status_call,
+    unblock_call,
 };
-use super::troubles;
+use super::{items, troubles};
 use crate::health::clients::{Act, ActError, ClientInfo, Filter, Listing};
-use crate::health::peers::{Call, NoAnswer, PeerSet, Report};
+use crate::health::peers::{Call, NoAnswer, PEER_TIMEOUT, Peer, PeerSet, Report};
 use crate::replica::Replica;
 
 /// Takes the place of a peer's address.
@@ -56,7 +57,7 @@ impl Replicas {
     }
 
     /// Runs `own` while the peers answer `call`, and adds their reports to its own.
-    pub async fn run(&self, call: Call, own: impl Future<Output = Report>) -> Report {
+    async fn run(&self, call: Call, own: impl Future<Output = Report>) -> Report {
         let (mut own, peers) = tokio::join!(own, self.ask_peers(call));
         own.insert("peers".into(), peers.into_iter().map(entry).collect());
         own
@@ -111,7 +112,7 @@ impl Replicas {
 
     pub async fn pause(&self, span: Duration, database: Option<&str>) -> Report {
         let own = async {
-            let is_used = database.map(|name| self.replica.postgres().is_some_and(|it| it.has_database(name)));
+            let is_used = self.is_in_use(database);
             let mut report = self.replica.pause(span, database).await.map_or_else(failure, |()| self.state());
             report.extend(is_used.map(|is_used| ("database_in_use".into(), is_used.into())));
             report
@@ -125,7 +126,7 @@ impl Replicas {
     }
 
     pub async fn reconnect(&self, database: Option<&str>) -> Report {
-        let is_used = database.map(|name| self.replica.postgres().is_some_and(|it| it.has_database(name)));
+        let is_used = self.is_in_use(database);
         self.replica.reconnect(database);
         self.run(reconnect_call(database), async { report(json!({ "database_in_use": is_used })) }).await
     }
@@ -134,6 +135,33 @@ impl Replicas {
     pub async fn unblock(&self, vhost: &str, queue: &str) -> Report {
         let crashes = self.replica.unblock(vhost, queue);
         self.run(unblock_call(vhost, queue), async { report(json!({ "crashes": crashes })) }).await
+    }
+
+    /// The report has `replayed` if a replica watches the dead-letter queue of `queue`. The peers are asked in turn, or
+    /// the second would replay the messages that had been parked again after the first one's replay.
+    pub async fn replay(&self, vhost: &str, queue: &str) -> Report {
+        if let Some(replayed) = self.replica.replay(vhost, queue).await {
+            return report(json!(replayed));
+        }
+        let peers = OptionFuture::from(self.peers.as_ref().map(|peers| peers.members(PEER_TIMEOUT))).await;
+        let (call, mut silent) = (replay_call(vhost, queue), Vec::new());
+        for Peer { label, remote } in peers.unwrap_or_default() {
+            match async { remote?.call(&call).await }.await {
+                Ok(report) if report.contains_key("replayed") => return report,
+                Ok(_) | Err(NoAnswer::Itself) => {}
+                Err(why) => silent.push(format!("{label} ({why})")),
+            }
+        }
+        let mut error =
+            "riprap watches no dead-letter queue for that queue and virtual host; start its consumer, or use --url"
+                .to_owned();
+        if !silent.is_empty() {
+            error = format!(
+                "no answer from {}, which may have replayed some messages; elsewhere {error}",
+                silent.join(", ")
+            );
+        }
+        failure(error)
     }
 
     pub async fn reload(&self) -> Report {
@@ -148,8 +176,12 @@ impl Replicas {
     }
 
     fn state(&self) -> Report {
-        let status = json!(self.replica.status());
-        report(["state", "paused_until", "paused_databases"].into_iter().map(|it| (it, status[it].clone())).collect())
+        report(json!(self.replica.state()))
+    }
+
+    /// Whether a client has lately used `database`, if a command names one.
+    fn is_in_use(&self, database: Option<&str>) -> Option<bool> {
+        database.map(|name| self.replica.postgres().is_some_and(|gateway| gateway.has_database(name)))
     }
 }
 
@@ -188,6 +220,11 @@ pub fn report(fields: Value) -> Report {
     let mut report = if let Value::Object(fields) = fields { fields } else { Report::new() };
     report.insert("version".into(), env!("CARGO_PKG_VERSION").into());
     report
+}
+
+/// The peers' reports within a replica's own.
+pub fn peer_reports(report: &Report) -> impl Iterator<Item = &Value> {
+    report.get("peers").into_iter().flat_map(items)
 }
 
 fn failure(error: impl Display) -> Report {

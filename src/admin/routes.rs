@@ -12,7 +12,7 @@ use axum::{Extension, Router};
 
 use super::connection::{Connection, Refusal};
 use super::state::Admin;
-use super::{clients, commands, events, guard, page, replay};
+use super::{clients, commands, events, guard, page};
 use crate::health::peers::SENDER;
 
 const MAX_BODY_BYTES: usize = 1024;
@@ -29,7 +29,7 @@ pub fn router(admin: Arc<Admin>) -> Router {
         .route("/pause", post(commands::pause))
         .route("/resume", post(commands::resume))
         .route("/reconnect", post(commands::reconnect))
-        .route("/replay", post(replay::replay))
+        .route("/replay", post(commands::replay))
         .route("/unblock", post(commands::unblock))
         .route("/reload", post(commands::reload))
         .route("/peer", post(commands::peer).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
@@ -67,8 +67,7 @@ async fn admit(
 }
 
 async fn readiness(State(admin): State<Arc<Admin>>) -> Result<&'static str, Refusal> {
-    let is_stopping = admin.replica.shutdown.is_cancelled();
-    if is_stopping { Err((StatusCode::SERVICE_UNAVAILABLE, "not ready\n")) } else { Ok("ready\n") }
+    if admin.replica.is_stopping() { Err((StatusCode::SERVICE_UNAVAILABLE, "not ready\n")) } else { Ok("ready\n") }
 }
 
 async fn scrape(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse, StatusCode> {

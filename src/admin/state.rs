@@ -23,16 +23,16 @@ pub struct Admin {
 
 impl Admin {
     pub fn new(replica: Arc<Replica>, metrics: Metrics) -> Self {
-        let [streams, pauses, commands, listings] = [128, 32, 32, 16].map(|count| Arc::new(Semaphore::new(count)));
+        let permits = |count| Arc::new(Semaphore::new(count));
         Self {
             replica,
             metrics,
             scraping: Arc::default(),
             trends: Trends::default(),
-            streams,
-            pauses,
-            commands,
-            listings,
+            streams: permits(128),
+            pauses: permits(32),
+            commands: permits(32),
+            listings: permits(16),
         }
     }
 

@@ -7,6 +7,7 @@ use std::num::NonZeroUsize;
 use super::failure::Failure;
 use super::runtime::block_on;
 use super::sources::Sources;
+use super::terminal::note;
 use crate::config::{Deployment, Effective, Settings, Target};
 use crate::recovery::{Database, Fault};
 use crate::replica::{self, Replica};
@@ -38,7 +39,7 @@ pub fn check(args: &Args) -> Result<(), Failure> {
     let inputs = args.sources.inputs();
     let settings = replica::load(&inputs).map_err(Failure::settings)?;
     for warning in Replica::new(inputs, settings.clone()).map_err(Failure::settings)?.warnings() {
-        eprintln!("warning: {warning}");
+        note(&format!("warning: {warning}\n"));
     }
     let (client_timeout, replicas) = (args.client_timeout.map(Into::into), args.replicas.map(Into::into));
     let mut deployment = Deployment { client_timeout, replicas, server_connections: None };
@@ -55,7 +56,7 @@ pub fn check(args: &Args) -> Result<(), Failure> {
 
 async fn server_connections(database: &Database) -> Result<usize, Fault> {
     let session = database.connect(Target::Any).await?;
-    let row = session.bounded(session.client.query_typed_one(SERVER_CONNECTIONS, &[])).await?;
+    let row = session.bounded(session.client().query_typed_one(SERVER_CONNECTIONS, &[])).await?;
     session.close().await;
     Ok(row.try_get::<_, i32>(0)?.try_into().unwrap_or(0))
 }

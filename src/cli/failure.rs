@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
+use super::terminal::note;
+
 pub struct Failure {
     code: u8,
     message: String,
@@ -35,7 +37,7 @@ impl Failure {
 
     pub fn report(&self) -> ExitCode {
         for line in self.message.lines() {
-            eprintln!("error: {line}");
+            note(&format!("error: {line}\n"));
         }
         ExitCode::from(self.code)
     }

@@ -59,7 +59,7 @@ impl Args {
                 Outcome::Failed(why) => format!("failed job {job}: {}", why.to_string().replace(char::is_control, " ")),
             })?;
         }
-        let Counts { found, recovered, failed } = sweep.counts;
+        let Counts { found, recovered, failed } = sweep.counts();
         let skipped = found - recovered - failed;
         let more = if sweep.has_every_job() { "" } else { "; that is the limit, so there may be more" };
         say(format!("{}: found {found}, {verb} {recovered}, skipped {skipped}, failed {failed}{more}", self.name))?;

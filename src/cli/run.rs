@@ -18,7 +18,7 @@ use super::sources::Sources;
 use crate::admin::{self, Metrics};
 use crate::console;
 use crate::net::Activated;
-use crate::replica::{self, Listeners, Replica, Service};
+use crate::replica::{self, Listeners, Replica};
 
 /// Room for a prefetch or confirm window of large messages.
 const KEPT_HEAP: usize = 16 << 20;
@@ -72,7 +72,7 @@ async fn serve(
     let settings = replica.settings();
     let listeners = Listeners::open(&settings, activated, takes_over).await;
     let listeners = listeners.map_err(|error| Failure::runtime(error.action, error.cause))?;
-    let admin = settings.admin.as_ref().map(|_| replica.accepting.incoming(&listeners, Service::Admin));
+    let admin = settings.admin.as_ref().map(|_| replica.admin_connections(&listeners));
     let mut serving = pin!(replica.clone().serve(listeners));
     let mut services = JoinSet::new();
     services.spawn(reload_on(hang_up, replica.clone()));
@@ -90,11 +90,11 @@ async fn serve(
             outcome = &mut serving => return outcome.map_err(failure).inspect(|()| info!("stopped")),
             Some(Err(panic)) = services.join_next() => return Err(failure(panic)),
         };
-        if replica.shutdown.is_cancelled() {
+        if replica.is_stopping() {
             warn!(signal, "stopping at once");
             return Ok(());
         }
-        replica.shutdown.cancel();
+        replica.stop();
         info!(signal, "stopping");
     }
 }

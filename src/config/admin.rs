@@ -18,7 +18,8 @@ impl Admin {
         let admin = Self {
             listen: section.or("listen", ([127, 0, 0, 1], 9930).into()),
             peers: section.or("peers", Vec::new()),
-            token: section.secret("token"),
+            // A template gives a blank token if its variable is not set.
+            token: section.secret("token").filter(|token| !token.expose().trim().is_empty()),
         };
         ensure_tcp(section, "peers", &admin.peers);
         admin

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 use std::path::Path;
 
-use super::read::{self, Section};
+use super::read::{self, Section, Table};
 use super::values::overlap;
 use super::{Admin, Amqp, Dependency, Effective, Error, Forward, Inputs, Postgres, Recovery, Runtime, Secret};
 
@@ -23,18 +23,20 @@ pub struct Settings {
 
 impl Settings {
     pub fn load(inputs: &Inputs) -> Result<Self, Error> {
-        let (settings, effective) = Section::read_root(&inputs.merge()?, Self::read)?;
-        Ok(Self { effective, ..settings })
+        Self::from_tree(&inputs.merge()?)
     }
 
-    /// A blank token, as an unset variable in a template gives, is none.
     pub fn admin_token(&self) -> Option<Secret> {
-        self.admin.as_ref()?.token.clone().filter(|token| !token.expose().trim().is_empty())
+        self.admin.as_ref()?.token.clone()
     }
 
     /// From `text` alone, as if it were the file at `path`.
     pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
-        let (settings, effective) = Section::read_root(&read::parse(path, text)?, Self::read)?;
+        Self::from_tree(&read::parse(path, text)?)
+    }
+
+    fn from_tree(root: &Table) -> Result<Self, Error> {
+        let (settings, effective) = Section::read_root(root, Self::read)?;
         Ok(Self { effective, ..settings })
     }
 

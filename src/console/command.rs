@@ -25,7 +25,7 @@ pub enum Command {
         column: Column,
         value: &'static str,
     },
-    Act(Act),
+    Admin(AdminCommand),
     /// The console has no transactions, but drivers begin and end them unasked.
     Begin,
     End(&'static str),
@@ -35,7 +35,7 @@ pub enum Command {
 
 /// `None` stands for all databases.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Act {
+pub enum AdminCommand {
     Pause(Option<String>, Duration),
     Resume(Option<String>),
     Reconnect(Option<String>),
@@ -43,7 +43,7 @@ pub enum Act {
     KillClient(u64),
 }
 
-impl Act {
+impl AdminCommand {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Pause(..) => "PAUSE",
@@ -72,7 +72,7 @@ impl Command {
     }
 
     pub fn is_pause(&self) -> bool {
-        matches!(self, Self::Act(Act::Pause(..)))
+        matches!(self, Self::Admin(AdminCommand::Pause(..)))
     }
 
     fn parse(tokens: &[Token<'_>]) -> PgWireResult<Self> {
@@ -87,13 +87,13 @@ impl Command {
             ("pause", [name @ .., keyword, span]) if keyword.is("for") => {
                 let span =
                     pause_span(span.text()).map_err(|fix| error(SqlState::SYNTAX_ERROR, format!("FOR: {fix}")))?;
-                Self::Act(Act::Pause(database(name)?, span))
+                Self::Admin(AdminCommand::Pause(database(name)?, span))
             }
-            ("pause", name) => Self::Act(Act::Pause(database(name)?, DEFAULT_PAUSE)),
-            ("resume", name) => Self::Act(Act::Resume(database(name)?)),
-            ("reconnect", name) => Self::Act(Act::Reconnect(database(name)?)),
-            ("reload", []) => Self::Act(Act::Reload),
-            ("kill_client", id) => Self::Act(Act::KillClient(client_id(id)?)),
+            ("pause", name) => Self::Admin(AdminCommand::Pause(database(name)?, DEFAULT_PAUSE)),
+            ("resume", name) => Self::Admin(AdminCommand::Resume(database(name)?)),
+            ("reconnect", name) => Self::Admin(AdminCommand::Reconnect(database(name)?)),
+            ("reload", []) => Self::Admin(AdminCommand::Reload),
+            ("kill_client", id) => Self::Admin(AdminCommand::KillClient(client_id(id)?)),
             ("begin" | "start", _) => Self::Begin,
             ("commit" | "end", _) => Self::End("COMMIT"),
             ("rollback" | "abort", _) => Self::End("ROLLBACK"),
@@ -157,11 +157,11 @@ mod tests {
     fn case_comments_quotes_and_semicolons_are_read_as_in_sql() {
         let query =
             "\u{feff};sHoW/* a /* ; */ */Pools--;\r\n; pause \"a \"\";b\" FOR '5m';; RESUME My-é.1;set DateStyle=iso";
-        let paused = Act::Pause(Some("a \";b".into()), Duration::from_secs(300));
-        let resumed = Act::Resume(Some("My-é.1".into()));
+        let paused = AdminCommand::Pause(Some("a \";b".into()), Duration::from_secs(300));
+        let resumed = AdminCommand::Resume(Some("My-é.1".into()));
         assert_eq!(
             Command::parse_all(query).unwrap(),
-            [Command::Show(Show::Pools), Command::Act(paused), Command::Act(resumed), Command::Ignored("SET")]
+            [Command::Show(Show::Pools), Command::Admin(paused), Command::Admin(resumed), Command::Ignored("SET")]
         );
         assert_eq!(Command::parse_all(" -- ping").unwrap(), []);
     }

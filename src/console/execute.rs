@@ -1,17 +1,18 @@
-//! Carries out a command. An operator's act runs on this replica and on its peers, as it does over HTTP.
+//! Carries out a command. An admin command runs on this replica and on its peers, as it does over HTTP.
 
 use std::sync::Arc;
 
 use pgwire::error::{ErrorInfo, PgWireResult};
 use serde_json::Value;
 
-use super::command::{Act, Command};
+use super::command::{AdminCommand, Command};
 use super::error::{error, notice, warning};
 use super::show::Show;
 use super::table::{Row, row};
-use crate::admin::Replicas;
+use crate::admin::{Replicas, items, peer_reports};
+use crate::health::EventKind;
+use crate::health::clients::Act;
 use crate::health::peers::Report;
-use crate::health::{EventKind, clients};
 use crate::net::ClientAddress;
 use crate::postgres::Gateway;
 use crate::postgres::wire::SqlState;
@@ -41,10 +42,10 @@ impl Executor {
             Command::Constant { tag, value, .. } => {
                 (*tag, vec![value.parse::<u64>().map_or_else(|_| row![*value], |number| row![number])])
             }
-            Command::Act(act) => {
-                tracing::info!(%address, command = act.name(), "a client of the console gave a command");
-                self.act(act, &mut notices).await?;
-                (act.name(), Vec::new())
+            Command::Admin(command) => {
+                tracing::info!(%address, command = command.name(), "a client of the console gave a command");
+                self.administer(command, &mut notices).await?;
+                (command.name(), Vec::new())
             }
             Command::Begin => ("BEGIN", Vec::new()),
             Command::End(tag) | Command::Ignored(tag) => (*tag, Vec::new()),
@@ -52,28 +53,27 @@ impl Executor {
         Ok(Outcome { tag, rows, notices })
     }
 
-    async fn act(&self, act: &Act, notices: &mut Vec<ErrorInfo>) -> PgWireResult<()> {
+    async fn administer(&self, command: &AdminCommand, notices: &mut Vec<ErrorInfo>) -> PgWireResult<()> {
         let replicas = Replicas::new(self.replica.clone());
-        let report = match act {
-            Act::Pause(database, span) => {
+        let report = match command {
+            AdminCommand::Pause(database, span) => {
                 let report = replicas.pause(*span, database.as_deref()).await;
                 let span = humantime::format_duration(*span);
                 notices.push(notice(format!("the pause ends by itself after {span}; PAUSE FOR '10m' lasts longer")));
                 report
             }
-            Act::Resume(database) => replicas.resume(database.as_deref()).await,
-            Act::Reconnect(database) => replicas.reconnect(database.as_deref()).await,
-            Act::Reload => {
+            AdminCommand::Resume(database) => replicas.resume(database.as_deref()).await,
+            AdminCommand::Reconnect(database) => replicas.reconnect(database.as_deref()).await,
+            AdminCommand::Reload => {
                 let report = replicas.reload().await;
                 self.announce_reload(&report, notices);
                 report
             }
-            Act::KillClient(id) => replicas.kill(*id, clients::Act::Kill).await,
+            AdminCommand::KillClient(id) => replicas.kill(*id, Act::Kill).await,
         };
-        let is_unused = |report: &Report| report.get("database_in_use").is_some_and(|is_used| is_used == false);
-        if let Act::Pause(Some(name), _) | Act::Reconnect(Some(name)) = act
-            && is_unused(&report)
-            && peers(&report).all(is_unused)
+        if let AdminCommand::Pause(Some(name), _) | AdminCommand::Reconnect(Some(name)) = command
+            && report.get("database_in_use").is_some_and(|is_used| is_used == false)
+            && peer_reports(&report).all(|peer| peer["database_in_use"] == false)
         {
             notices
                 .push(warning(format!("no pool is for a database called {name:?}; check its spelling and its case")));
@@ -84,7 +84,7 @@ impl Executor {
     /// A reload that fails is an event already.
     fn announce_reload(&self, report: &Report, notices: &mut Vec<ErrorInfo>) {
         let keys = |field| {
-            let keys = report.get(field).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
+            let keys = report.get(field).into_iter().flat_map(items).filter_map(Value::as_str);
             Some(Vec::from_iter(keys).join(", ")).filter(|keys| !keys.is_empty())
         };
         if !report.contains_key("error") {
@@ -100,15 +100,11 @@ impl Executor {
     }
 }
 
-fn peers(report: &Report) -> impl Iterator<Item = &Report> {
-    report.get("peers").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_object)
-}
-
 /// Fails if any replica did, so that a script does not go ahead.
 fn check(report: &Report) -> PgWireResult<()> {
-    let text = |report: &Report, field| report.get(field).and_then(Value::as_str).map(str::to_owned);
-    let of_peer = |peer| Some(format!("the peer {} failed: {}", text(peer, "address")?, text(peer, "error")?));
-    let failures = Vec::from_iter(text(report, "error").into_iter().chain(peers(report).filter_map(of_peer)));
+    let own = report.get("error").and_then(Value::as_str).map(String::from);
+    let of_peer = |it: &Value| Some(format!("the peer {} failed: {}", it["address"].as_str()?, it["error"].as_str()?));
+    let failures = Vec::from_iter(own.into_iter().chain(peer_reports(report).filter_map(of_peer)));
     let is_unknown = report.get("found").is_some_and(|found| found == false);
     let code = if is_unknown { SqlState::UNDEFINED_OBJECT } else { SqlState::NOT_IN_PREREQUISITE_STATE };
     if failures.is_empty() { Ok(()) } else { Err(error(code, failures.join("; "))) }

@@ -37,8 +37,10 @@ const MAX_MESSAGE: u64 = 64 * 1024;
 /// How long a client that must go may take over its current command. A reload that changes the token must still reach
 /// the peers.
 const GRACE: Duration = Duration::from_secs(15);
-/// How long a client gets to read its last error, and how much it may send meanwhile.
-const LINGER: (Duration, u64) = (Duration::from_secs(1), 1024 * 1024);
+/// How long a client gets to read its last error.
+const LINGER: Duration = Duration::from_secs(1);
+/// How much it may send meanwhile.
+const MAX_LINGER_BYTES: u64 = 1024 * 1024;
 
 type Reader = Take<Chain<Cursor<Vec<u8>>, ReadHalf<Stream>>>;
 type Socket = Framed<Join<Reader, WriteHalf<Stream>>, PgWireMessageServerCodec<Command>>;
@@ -74,7 +76,7 @@ pub async fn run(ConsoleClient { stream, unsent, unread, address, permit }: Cons
     };
     tokio::select! {
         outcome = session.serve() => if let Err(error) = outcome {
-            let _ = timeout(LINGER.0, session.close(error)).await;
+            let _ = timeout(LINGER, session.close(error)).await;
         },
         () = overdue => {}
     }
@@ -179,7 +181,7 @@ impl Session {
         self.socket.feed(Reply::ErrorResponse(ErrorInfo::from(error).into())).await?;
         self.socket.close().await?;
         let reader = self.socket.get_mut().reader_mut();
-        reader.set_limit(LINGER.1);
+        reader.set_limit(MAX_LINGER_BYTES);
         tokio::io::copy(reader, &mut tokio::io::sink()).await?;
         Ok(())
     }

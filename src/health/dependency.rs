@@ -151,7 +151,10 @@ impl Dependency {
             Answer::Unauthorized => Err(StatusCode::UNAUTHORIZED),
             Answer::Refused(status) => Err(status),
         };
-        if let (false, Err(status)) = (std::mem::replace(&mut self.state.lock().is_unclear, result.is_err()), &result) {
+        let was_unclear = std::mem::replace(&mut self.state.lock().is_unclear, result.is_err());
+        if let Err(status) = &result
+            && !was_unclear
+        {
             let message = format!(
                 "its probe gets {status}, which can neither open nor close its breaker; check probe and bearer_token"
             );

@@ -13,7 +13,7 @@ const BACKLOG: usize = 2048;
 const HISTORY: usize = 50;
 /// How many pairs of a kind and a subject are counted. Beyond that, the least recent starts again from 0.
 const MAX_COUNTED: usize = 4096;
-/// Subjects and messages quote servers and clients.
+/// Of text that is kept, since it may quote a server or a client.
 const MAX_CHARS: usize = 1000;
 
 #[derive(Clone, Debug)]
@@ -106,7 +106,7 @@ impl Events {
         }
         metrics::counter!("riprap_events_total", "event" => event).increment(1);
 
-        let [subject, message]: [String; 2] = [subject, detail].map(|text| text.chars().take(MAX_CHARS).collect());
+        let (subject, message) = (cut(subject), cut(detail));
         let (mut history, at) = (self.history.lock(), SystemTime::now());
         history.last_id = Event::id_at(at).max(history.last_id + 1);
         *history.totals.entry(event).or_default() += 1;
@@ -135,6 +135,10 @@ impl Events {
         past.sort_by_key(|event| event.id);
         (past, self.live.subscribe())
     }
+}
+
+pub(super) fn cut(text: &str) -> String {
+    text.chars().take(MAX_CHARS).collect()
 }
 
 #[cfg(test)]

@@ -100,7 +100,7 @@ impl Health {
         match answer {
             Answer::Done => self.record(name, None, false),
             Answer::Transient { why, .. } if dependency.is_new_failure(message) => self.record(name, Some(why), false),
-            // So may a message's repeated failure, which counts only if a probe fails too.
+            // A message that fails again may be at fault itself, so that counts only if a probe fails too.
             Answer::Transient { .. } if !dependency.is_open() => {
                 if let Some(Err(why)) = dependency.probe(&self.events).await {
                     self.record(name, Some(&why), true);

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
+use super::events::cut;
+
 /// Beyond this many, the least recent is forgotten.
 const CAPACITY: usize = 256;
 /// After this long without an occurrence, a problem's count starts again.
 const FORGET_AFTER: Duration = Duration::from_secs(5 * 60);
-/// Names and causes quote clients and servers.
-const MAX_CHARS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Problem {
@@ -109,10 +109,6 @@ impl Occurrences {
     fn is_remembered(&self, now: Instant) -> bool {
         self.last.is_some_and(|last| now < last + FORGET_AFTER)
     }
-}
-
-fn cut(text: &str) -> String {
-    text.chars().take(MAX_CHARS).collect()
 }
 
 #[cfg(test)]

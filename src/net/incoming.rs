@@ -17,13 +17,13 @@ pub struct Incoming {
     /// The listener that is asked first, so that a busy one cannot starve the others.
     first: usize,
     stop: CancellationToken,
-    arrivals: TaskTracker,
+    pending_logins: TaskTracker,
 }
 
 impl Incoming {
-    /// `arrivals` tracks the tokens of the connections.
-    pub fn new(listeners: Vec<Arc<Listener>>, stop: CancellationToken, arrivals: TaskTracker) -> Self {
-        Self { listeners, first: 0, stop, arrivals }
+    /// `pending_logins` tracks the tokens of the connections.
+    pub fn new(listeners: Vec<Arc<Listener>>, stop: CancellationToken, pending_logins: TaskTracker) -> Self {
+        Self { listeners, first: 0, stop, pending_logins }
     }
 
     /// `None` once it has been told to stop. Connections that it has not accepted stay in the kernel's queue.
@@ -38,7 +38,7 @@ impl Incoming {
 
     /// Keeps a riprap that has been taken over from stopping under a connection that has only just arrived.
     pub fn token(&self) -> TaskTrackerToken {
-        self.arrivals.token()
+        self.pending_logins.token()
     }
 
     /// Whether no other host can connect.

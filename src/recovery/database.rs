@@ -24,8 +24,7 @@ pub struct Database {
     tls: Option<TlsConnector>,
     ssl_modes: &'static [SslMode],
     route: Route,
-    /// A hash of what comes from outside the URL: the timeouts, and the certificates in `sslrootcert` and `sslcert`.
-    pub(super) fingerprint: u64,
+    fingerprint: u64,
 }
 
 impl Database {
@@ -52,6 +51,11 @@ impl Database {
         Ok(Self { config, tls, ssl_modes, route, fingerprint })
     }
 
+    /// A hash of what comes from outside the URL: the timeouts, and the certificates in `sslrootcert` and `sslcert`.
+    pub(super) fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
     /// Uses this password, unless the URL has one.
     pub fn or_password(mut self, password: Option<String>) -> Self {
         if let (None, Some(password)) = (self.config.get_password(), password) {
@@ -71,7 +75,7 @@ impl Database {
             let port = ports.get(index).or(ports.first()).copied().unwrap_or(DEFAULT_PORT);
             let attempt = within(budget, self.dial(host, port)).await;
             let fault = match attempt {
-                Some(Ok(session)) if target == Target::Primary && session.is_standby => {
+                Some(Ok(session)) if target == Target::Primary && session.is_standby() => {
                     Fault::lost("it is a standby, and a sweep needs the primary")
                 }
                 Some(Ok(session)) => return Ok(session),

@@ -19,7 +19,7 @@ const MAX_AFTER_INTERRUPTION: Duration = Duration::from_secs(60);
 
 pub struct Schedule {
     every: Duration,
-    pub due: Instant,
+    due: Instant,
     restored_at: Option<Instant>,
     /// The database has been out of reach since the last connection was made.
     was_lost: bool,
@@ -32,6 +32,11 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(every: Duration, now: Instant, rng: Rng) -> Self {
         Self { every, due: now, restored_at: None, was_lost: false, failed_dials: 0, interruptions: 0, rng }
+    }
+
+    /// When the next sweep is due.
+    pub fn due(&self) -> Instant {
+        self.due
     }
 
     /// A sweep is due, since jobs may have got stuck while there was no connection.

@@ -27,24 +27,24 @@ const SERVER_INFO: &str = "SELECT pg_catalog.pg_is_in_recovery(), setting::int4 
 #[error("{why}")]
 pub struct Fault {
     why: String,
-    pub(super) kind: Kind,
-    /// The statement has a syntax or type error: SQLSTATE class 42.
-    pub(super) is_semantic: bool,
+    kind: Kind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+enum Kind {
     /// There is no server, or the connection is of no more use.
     Lost,
     /// The server is there, and turned the login down.
     Refused,
     /// One statement failed, and others may not.
     Statement,
+    /// The same, for a syntax or type error: SQLSTATE class 42.
+    InvalidStatement,
 }
 
 impl Fault {
     pub(super) fn lost(why: impl ToString) -> Self {
-        Self { why: why.to_string(), kind: Kind::Lost, is_semantic: false }
+        Self { why: why.to_string(), kind: Kind::Lost }
     }
 
     pub(super) fn statement(why: impl ToString) -> Self {
@@ -53,6 +53,19 @@ impl Fault {
 
     pub(super) fn during(self, what: impl Display) -> Self {
         Self { why: format!("{what}: {}", self.why), ..self }
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.kind == Kind::Lost
+    }
+
+    /// Whether only a statement has failed, so that the session can go on.
+    pub(super) fn is_of_statement(&self) -> bool {
+        matches!(self.kind, Kind::Statement | Kind::InvalidStatement)
+    }
+
+    pub(super) fn is_invalid_statement(&self) -> bool {
+        self.kind == Kind::InvalidStatement
     }
 
     /// Several ways to connect have failed. It is a refusal only if each was.
@@ -74,16 +87,17 @@ impl From<Error> for Fault {
             Some(Severity::Fatal | Severity::Panic) => Kind::Lost,
             // How a riprap in front of the server reports an outage.
             _ if matches!(code, "08001" | "08R07") => Kind::Lost,
+            _ if code.starts_with("42") => Kind::InvalidStatement,
             _ => Kind::Statement,
         };
         // The detail is left out, since it can quote a whole row.
-        Self { why: format!("{} ({code})", db_error.message()), kind, is_semantic: code.starts_with("42") }
+        Self { why: format!("{} ({code})", db_error.message()), kind }
     }
 }
 
 pub struct Session {
-    pub client: Client,
-    pub(super) is_standby: bool,
+    client: Client,
+    is_standby: bool,
     /// How long to wait for an answer. `None` if statements have no timeout.
     limit: Option<Duration>,
     task: JoinHandle<()>,
@@ -110,6 +124,15 @@ impl Session {
         let statement_timeout = u64::try_from(info.try_get::<_, i32>(1)?).ok().filter(|millis| *millis > 0);
         let limit = statement_timeout.map(|millis| Duration::from_millis(millis) + GRACE);
         Ok(Self { client, is_standby: info.try_get(0)?, limit, task, in_use })
+    }
+
+    /// Pass each of its futures to [`Self::bounded`].
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub(super) fn is_standby(&self) -> bool {
+        self.is_standby
     }
 
     /// Awaits the answer to one statement. After a silence the session must be dropped.

@@ -11,7 +11,6 @@ use tokio_postgres::types::{self, Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{SimpleQueryMessage, Statement};
 use tokio_stream::StreamExt;
 
-use super::session::Kind;
 use super::{Fault, Session};
 use crate::config::Recovery;
 
@@ -49,7 +48,7 @@ pub struct Sweep<'a> {
     /// How many leading rows of `find` were tried and not recovered, and so are probably still there.
     offset: &'a mut usize,
     has_every_job: bool,
-    pub counts: Counts,
+    counts: Counts,
 }
 
 impl<'a> Sweep<'a> {
@@ -80,6 +79,10 @@ impl<'a> Sweep<'a> {
         Self { is_dry, ..self }
     }
 
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
     /// Whether `limit` left nothing out.
     pub fn has_every_job(&self) -> bool {
         self.has_every_job
@@ -96,7 +99,7 @@ impl<'a> Sweep<'a> {
         let outcome = match self.recover(&job).await {
             Ok(true) => Outcome::Recovered,
             Ok(false) => Outcome::Skipped,
-            Err(fault) if fault.kind == Kind::Statement => {
+            Err(fault) if fault.is_of_statement() => {
                 self.session.run("ROLLBACK").await?;
                 Outcome::Failed(fault)
             }
@@ -115,7 +118,7 @@ impl<'a> Sweep<'a> {
         let session = self.session;
         let execute = async |name: &str, statement: &Statement| {
             let parameters = statement.params().iter().map(|_| job).collect::<Vec<_>>();
-            let rows = session.bounded(session.client.execute_raw(statement, parameters)).await;
+            let rows = session.bounded(session.client().execute_raw(statement, parameters)).await;
             rows.map_err(|fault| fault.during(name))
         };
         session.run(BEGIN).await?;
@@ -124,15 +127,15 @@ impl<'a> Sweep<'a> {
             return session.run("ROLLBACK").await.map(|()| is_claimed);
         }
         execute("fix", &self.fix).await?;
-        session.run("COMMIT").await.map(|()| true).map_err(|fault| match fault.kind {
-            Kind::Statement => fault.during("commit"),
-            _ => fault.during("its commit may or may not have happened"),
+        session.run("COMMIT").await.map(|()| true).map_err(|fault| {
+            let step = if fault.is_of_statement() { "commit" } else { "its commit may or may not have happened" };
+            fault.during(step)
         })
     }
 }
 
 async fn key_type(session: &Session, find: &str) -> Result<Type, Fault> {
-    let statement = session.bounded(session.client.prepare(find)).await?;
+    let statement = session.bounded(session.client().prepare(find)).await?;
     let first = statement.columns().first().ok_or_else(|| Fault::statement("it gives no column; select a key"))?;
     // No value of an anonymous record can be read back, so the statements must name its type.
     Ok(if *first.type_().kind() == types::Kind::Pseudo { Type::UNKNOWN } else { first.type_().clone() })
@@ -141,8 +144,8 @@ async fn key_type(session: &Session, find: &str) -> Result<Type, Fault> {
 /// `$1` has the type of the column. Where the statement makes no sense that way, as when a number is
 /// compared with text, it has the type that its place implies.
 async fn prepare(session: &Session, sql: &str, key: &Type) -> Result<Statement, Fault> {
-    match session.bounded(session.client.prepare_typed(sql, std::slice::from_ref(key))).await {
-        Err(fault) if fault.is_semantic => session.bounded(session.client.prepare(sql)).await,
+    match session.bounded(session.client().prepare_typed(sql, std::slice::from_ref(key))).await {
+        Err(fault) if fault.is_invalid_statement() => session.bounded(session.client().prepare(sql)).await,
         prepared => prepared,
     }
 }
@@ -154,7 +157,7 @@ async fn find(session: &Session, find: &str, skip: usize, count: usize) -> Resul
     }
     let [skip, count] = [skip, count].map(|rows| i32::try_from(rows).unwrap_or(i32::MAX));
     let fetch = async {
-        let mut rows = pin!(session.client.simple_query_raw(&format!("FETCH {count} FROM riprap_found")).await?);
+        let mut rows = pin!(session.client().simple_query_raw(&format!("FETCH {count} FROM riprap_found")).await?);
         let mut jobs = Vec::new();
         while let Some(message) = rows.try_next().await? {
             if let SimpleQueryMessage::Row(row) = message {
@@ -166,14 +169,14 @@ async fn find(session: &Session, find: &str, skip: usize, count: usize) -> Resul
     session.run(BEGIN).await?;
     let jobs = async {
         let declare = format!("DECLARE riprap_found NO SCROLL CURSOR FOR {find}");
-        session.bounded(session.client.execute_typed(&declare, &[])).await?;
+        session.bounded(session.client().execute_typed(&declare, &[])).await?;
         if skip > 0 {
             session.run(&format!("MOVE {skip} IN riprap_found")).await?;
         }
         session.bounded(fetch).await
     };
     match jobs.await {
-        Err(fault) if fault.kind != Kind::Statement => Err(fault),
+        Err(fault) if !fault.is_of_statement() => Err(fault),
         jobs => session.run("ROLLBACK").await.and(jobs),
     }
 }

@@ -17,7 +17,6 @@ use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::schedule::Schedule;
-use super::session::Kind;
 use super::{Counts, Fault, Outcome, Plan, Session, Sweep};
 use crate::config::{self, Recovery, Settings, Target};
 use crate::health::{EventKind, Health, Timestamp};
@@ -66,7 +65,7 @@ impl Sweeper {
 
     /// A hash of the settings that it takes from outside its own section.
     pub fn fingerprint(&self) -> u64 {
-        self.plan.database.fingerprint
+        self.plan.database.fingerprint()
     }
 
     pub fn status(&self) -> Status {
@@ -128,13 +127,13 @@ impl Sweeper {
 
     /// Gives the pause before the next dial.
     fn cannot_connect(&self, fault: &Fault, State { schedule, dial_error, .. }: &mut State) -> Duration {
-        let (is_refusal, now) = (fault.kind != Kind::Lost, Instant::now());
+        let (is_refusal, now) = (!fault.is_lost(), Instant::now());
         let kind = if is_refusal { EventKind::Error } else { EventKind::ConnectionFailed };
         if dial_error.replace(kind) != Some(kind) {
             self.raise(kind, format!("the sweep cannot connect, and will keep trying: {fault}"));
         }
         self.status.lock().last_error = Some(format!("cannot connect: {fault}"));
-        if schedule.due <= now {
+        if schedule.due() <= now {
             self.count_sweeps("failed", 1);
             schedule.missed(now);
         }
@@ -145,9 +144,9 @@ impl Sweeper {
     async fn keep_sweeping(&self, mut session: Session, State { schedule, offset, .. }: &mut State) -> Duration {
         let mut outage_ends = pin!(self.outage_ends());
         loop {
-            self.status.lock().next_run = Some(Timestamp(schedule.due));
+            self.status.lock().next_run = Some(Timestamp(schedule.due()));
             tokio::select! {
-                () = sleep_until(schedule.due.into()) => {}
+                () = sleep_until(schedule.due().into()) => {}
                 () = session.until_lost(PING_INTERVAL) => return schedule.lost(false),
                 () = &mut outage_ends => {
                     outage_ends.set(self.outage_ends());
@@ -157,7 +156,7 @@ impl Sweeper {
             let outcome = self.sweep(&session, offset).await;
             self.report(outcome.as_ref().err());
             match outcome {
-                Err(fault) if fault.kind != Kind::Statement => return schedule.interrupted(Instant::now()),
+                Err(fault) if !fault.is_of_statement() => return schedule.interrupted(Instant::now()),
                 _ => schedule.swept(Instant::now()),
             }
         }
@@ -177,7 +176,7 @@ impl Sweeper {
         let mut sweep = Sweep::begin(session, &self.plan.recovery, offset).await?;
         let mut first_failure = None;
         loop {
-            self.status.lock().counts = sweep.counts;
+            self.status.lock().counts = sweep.counts();
             let _job = self.job_lock.lock().await;
             match sweep.next().await? {
                 Some((job, Outcome::Recovered)) => {

@@ -12,7 +12,7 @@ use crate::net::takeover::Predecessor;
 use crate::net::{Access, Activated, Listener, ListenerId};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Service {
+pub(super) enum Service {
     Postgres,
     Amqp,
     Admin,

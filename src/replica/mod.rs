@@ -1,5 +1,6 @@
 //! One running riprap: its gateways, workers and health, and how it serves, pauses, reloads and stops.
 
+mod accepting;
 mod gateways;
 mod listeners;
 mod pause;
@@ -12,9 +13,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use accepting::Accepting;
 use futures_util::future::join_all;
 use gateways::Gateways;
-pub use listeners::{Listeners, Service};
+pub use listeners::Listeners;
+use listeners::Service;
 use parking_lot::Mutex;
 pub use pause::PauseError;
 use pause::{Pause, PausedDatabase};
@@ -22,7 +25,6 @@ use prepared::Prepared;
 pub use prepared::{SetupError, load};
 use serde::Serialize;
 use supervisor::Supervisor;
-use takeover::Accepting;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -33,7 +35,7 @@ use crate::config::{Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
 use crate::health::clients::{Act, ActError, ClientInfo, Filter, Listing};
 use crate::health::{DependencyStatus, EventKind, Health, Problem, Timestamp};
-use crate::net::within;
+use crate::net::{Incoming, within};
 use crate::postgres::wire::backend::CancelKey;
 use crate::recovery::{self, Sweeper};
 use crate::{amqp, postgres};
@@ -54,9 +56,8 @@ pub struct Replica {
     sweepers: Supervisor<Sweeper>,
     started: Instant,
     pause: Arc<Pause>,
-    /// Cancelling it begins the shutdown, and tells load balancers to send no more clients.
-    pub shutdown: CancellationToken,
-    pub accepting: Accepting,
+    shutdown: CancellationToken,
+    accepting: Accepting,
 }
 
 /// The keys whose values, or whose files' contents, differ from before.
@@ -67,15 +68,22 @@ pub struct Reloaded {
     needs_restart: Vec<String>,
 }
 
+/// Whether a replica is serving, paused or stopping.
+#[derive(Serialize)]
+pub struct State {
+    state: &'static str,
+    paused_until: Option<Timestamp>,
+    paused_databases: Vec<PausedDatabase>,
+}
+
 /// A replica as `/status` shows it.
 #[derive(Serialize)]
 pub struct Status {
     version: &'static str,
     now: Timestamp,
     started_at: Timestamp,
-    state: &'static str,
-    paused_until: Option<Timestamp>,
-    paused_databases: Vec<PausedDatabase>,
+    #[serde(flatten)]
+    state: State,
     postgres: Option<postgres::Status>,
     amqp: Option<amqp::Status>,
     dependencies: Vec<DependencyStatus>,
@@ -105,19 +113,22 @@ impl Replica {
         self.settings.lock().clone()
     }
 
-    pub fn status(&self) -> Status {
+    pub fn state(&self) -> State {
         let paused_until = self.pause.end().map(Timestamp);
+        let state = match paused_until {
+            _ if self.is_stopping() => "stopping",
+            Some(_) => "paused",
+            None => "serving",
+        };
+        State { state, paused_until, paused_databases: self.pause.databases() }
+    }
+
+    pub fn status(&self) -> Status {
         Status {
             version: env!("CARGO_PKG_VERSION"),
             now: Timestamp(Instant::now()),
             started_at: Timestamp(self.started),
-            state: match paused_until {
-                _ if self.shutdown.is_cancelled() => "stopping",
-                Some(_) => "paused",
-                None => "serving",
-            },
-            paused_until,
-            paused_databases: self.pause.databases(),
+            state: self.state(),
             postgres: self.postgres().map(postgres::Gateway::status),
             amqp: self.gateways.amqp().map(amqp::Gateway::status),
             dependencies: self.health.dependencies(),
@@ -245,6 +256,20 @@ impl Replica {
         *self.settings.lock() = settings;
     }
 
+    /// Begins the shutdown, and tells load balancers to send no more clients.
+    pub fn stop(&self) {
+        self.shutdown.cancel();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.shutdown.is_cancelled()
+    }
+
+    /// The connections to the admin listener.
+    pub fn admin_connections(&self, listeners: &Listeners) -> Incoming {
+        self.accepting.incoming(listeners, Service::Admin)
+    }
+
     /// Serves until the shutdown, and then until the work in progress is done. Fails if a part panics.
     pub fn serve(self: Arc<Self>, listeners: Listeners) -> impl Future<Output = Result<(), JoinError>> {
         // An alert on a counter's increase misses the first one unless the series starts at 0.
@@ -275,7 +300,7 @@ impl Replica {
         };
         let has_successor = tokio::select! {
             Some(Err(panic)) = parts.join_next() => return Err(panic),
-            () = self.accepting.taken_over() => true,
+            () = self.accepting.until_taken_over() => true,
             () = delay => has_successor,
         };
         self.accepting.close_gateways();
@@ -305,18 +330,18 @@ impl Replica {
     /// The listeners outlive this process, so a client that it has just accepted must not be turned away.
     async fn serve_remaining_clients(&self) {
         let gone = async {
-            self.accepting.settled().await;
+            self.accepting.until_no_pending_logins().await;
             self.gateways.until_no_clients().await;
         };
-        let hurried = async {
+        let signalled = async {
             self.shutdown.cancelled().await;
-            self.accepting.settled().await;
+            self.accepting.until_no_pending_logins().await;
             sleep(RESTART_GRACE).await;
         };
         tokio::select! {
             () = gone => {}
             () = sleep(self.settings().runtime.takeover_grace.get().unwrap_or_default()) => {}
-            () = hurried => {}
+            () = signalled => {}
         }
     }
 }

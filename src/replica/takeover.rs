@@ -4,54 +4,15 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use super::Replica;
-use super::listeners::{Listeners, Service};
+use super::listeners::Listeners;
+use crate::net::Listener;
 use crate::net::takeover::{CancelListener, Predecessor, TakeoverListener};
-use crate::net::{Incoming, Listener};
 use crate::postgres::wire::backend::CancelKey;
 
 const PAUSED: &str = "it is paused, and the new riprap would not be; resume it first";
-
-/// Tells the listeners when to stop accepting.
-pub struct Accepting {
-    taken_over: CancellationToken,
-    /// Cancelled by a takeover too. At a shutdown the admin listener goes on, to answer `/readyz`.
-    gateways_closed: CancellationToken,
-    /// The gateways' accept loops, and the connections that have not logged in yet.
-    arrivals: TaskTracker,
-}
-
-impl Default for Accepting {
-    fn default() -> Self {
-        let (taken_over, arrivals) = (CancellationToken::new(), TaskTracker::new());
-        arrivals.close();
-        Self { gateways_closed: taken_over.child_token(), taken_over, arrivals }
-    }
-}
-
-impl Accepting {
-    pub fn incoming(&self, listeners: &Listeners, service: Service) -> Incoming {
-        let stop = if service == Service::Admin { &self.taken_over } else { &self.gateways_closed };
-        Incoming::new(listeners.of(service), stop.clone(), self.arrivals.clone())
-    }
-
-    pub(super) async fn taken_over(&self) {
-        self.taken_over.cancelled().await;
-    }
-
-    pub(super) fn close_gateways(&self) {
-        self.gateways_closed.cancel();
-    }
-
-    /// Waits until every connection that has been accepted has logged in or left.
-    pub(super) async fn settled(&self) {
-        self.arrivals.wait().await;
-    }
-}
 
 /// Holds the listeners until the gateways close.
 pub(super) fn run(replica: Arc<Replica>, mut open: Listeners) -> impl Future<Output = Infallible> {
@@ -73,7 +34,7 @@ pub(super) fn run(replica: Arc<Replica>, mut open: Listeners) -> impl Future<Out
         let cancels = tokio::select! {
             biased;
             cancels = serving => cancels,
-            () = replica.accepting.gateways_closed.cancelled() => None,
+            () = replica.accepting.until_gateways_closed() => None,
         };
         drop(listeners);
         let Some((cancels, gateway)) = cancels.zip(replica.postgres().cloned()) else { return pending().await };
@@ -107,7 +68,7 @@ async fn hand_over(
 ) -> Option<CancelListener> {
     loop {
         let mut successor = successors.accept().await;
-        if replica.pause.end().is_some() || !replica.pause.databases().is_empty() {
+        if replica.health.has_pause() {
             successor.refuse(PAUSED).await;
             continue;
         }
@@ -118,7 +79,7 @@ async fn hand_over(
         listeners.iter().for_each(|listener| listener.own_file(false));
         match successor.offer(listeners, Vec::from_iter(cancel_sockets)).await {
             Ok(()) => {
-                replica.accepting.taken_over.cancel();
+                replica.accepting.hand_over();
                 drop(successors);
                 info!(pid, "handed the listeners to a new riprap");
                 return cancels;

@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::Value;
-pub use trends::{Trends, items, trends};
+pub use trends::{Trends, trends};
 
 use super::events::describe;
 use super::state::Admin;

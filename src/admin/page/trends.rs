@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::After;
+use crate::admin::json::{clusters, items, pools, sum};
 use crate::replica::Replica;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -52,29 +53,18 @@ impl Trends {
 impl Sample {
     fn of(status: &Value) -> Self {
         let (postgres, amqp) = (&status["postgres"], &status["amqp"]);
-        let clusters = || items(&postgres["clusters"]);
-        let pools = || clusters().flat_map(|cluster| items(&cluster["pools"]));
         let consumers = || items(&status["forwards"]).chain([amqp]);
-        let mut guarded = clusters().chain([amqp]).chain(items(&status["dependencies"]));
+        let mut servers = clusters(status).chain([amqp]).chain(items(&status["dependencies"]));
         Self {
             at: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64),
-            is_down: guarded.any(|it| it["breaker"].as_str().is_some_and(|breaker| breaker != "closed")),
+            is_down: servers.any(|it| it["breaker"].as_str().is_some_and(|breaker| breaker != "closed")),
             clients: sum([postgres, amqp].into_iter(), "clients"),
-            active: sum(pools(), "active"),
-            waiters: sum(pools(), "waiters"),
+            active: sum(pools(status), "active"),
+            waiters: sum(pools(status), "waiters"),
             waiting: sum(consumers(), "waiting"),
             parked: sum(items(&status["dead_letter_queues"]), "depth"),
         }
     }
-}
-
-/// Of a list in a status, which may be absent.
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn sum<'a>(items: impl Iterator<Item = &'a Value>, field: &str) -> u64 {
-    items.filter_map(|item| item[field].as_u64()).sum()
 }
 
 pub async fn trends(State(trends): State<Trends>, Query(query): Query<After>) -> Json<Vec<Sample>> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::command::{command, quote};
 use super::trouble::{Severity, Trouble};
 use super::words::{count, if_any};
-use super::{Facts, RECENT, items, number, sum, text};
+use super::{Facts, RECENT, age, items, number, sum, text};
 use crate::health::{Occurrences, Problem};
 
 /// A forward keeps failing once this many posts in a row have failed.
@@ -67,7 +67,7 @@ fn blocked(problem: &Problem, it: &Occurrences) -> Option<Trouble> {
 
 fn forward(facts: &Facts, forward: &Value) -> Option<Trouble> {
     let (failures, held) = (number(&forward["failures"]), number(&forward["held"]));
-    let is_recent = facts.between(&forward["last_failed_at"], &facts.status["now"]).is_some_and(|age| age < RECENT);
+    let is_recent = age(facts.status, &forward["last_failed_at"]).is_some_and(|age| age < RECENT);
     let (kind, doing) = match text(&forward["state"]) {
         _ if forward["silent_since"].is_string() => {
             ("forward_stopped", "Waiting for its broker, which does not answer.")

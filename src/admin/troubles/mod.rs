@@ -8,7 +8,7 @@ mod servers;
 mod trouble;
 mod words;
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 pub use command::{quote, with_flags};
 use serde_json::{Value, json};
@@ -17,7 +17,8 @@ use trouble::{Severity, Trouble};
 pub use words::duration;
 use words::{count, list};
 
-use super::items;
+use super::json::{self, age, items, number, sum, text};
+use super::peer_reports;
 use crate::health::clients::{ClientInfo, Filter, Protocol};
 use crate::health::peers::Report;
 use crate::health::{Occurrences, Problem};
@@ -64,7 +65,7 @@ pub fn add_peers(report: &mut Report) {
     };
     let mut troubles = of(report.get("troubles"));
     let mut silent = Vec::new();
-    for peer in report.get("peers").into_iter().flat_map(items) {
+    for peer in peer_reports(report) {
         let address = text(&peer["address"]);
         silent.extend(peer["error"].as_str().map(|why| (address, why)));
         for trouble in of(peer.get("troubles")) {
@@ -123,11 +124,11 @@ impl<'a> Facts<'a> {
     }
 
     fn clusters(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
-        items(&self.status["postgres"]["clusters"])
+        json::clusters(self.status)
     }
 
     fn pools(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
-        self.clusters().flat_map(|cluster| items(&cluster["pools"]))
+        json::pools(self.status)
     }
 
     /// The problems that last, or have just happened.
@@ -149,27 +150,9 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// How long it is from one time in the status to another. It is zero if they are in the other order.
-    fn between(&self, from: &Value, to: &Value) -> Option<Duration> {
-        let time = |value: &Value| -> Option<SystemTime> { humantime::parse_rfc3339(value.as_str()?).ok() };
-        Some(time(to)?.duration_since(time(from)?).unwrap_or_default())
-    }
-
     fn until(&self, time: &Value) -> Option<String> {
-        self.between(&self.status["now"], time).map(duration)
+        json::time_left(self.status, time).map(duration)
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn number(value: &Value) -> u64 {
-    value.as_u64().unwrap_or_default()
-}
-
-fn sum<'a>(items: impl Iterator<Item = &'a Value>, field: &str) -> u64 {
-    items.map(|item| number(&item[field])).sum()
 }
 
 #[cfg(test)]

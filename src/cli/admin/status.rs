@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::control::Reports;
 use super::{Target, troubles};
-use crate::admin::{items, status_call};
+use crate::admin::{items, json, status_call};
 use crate::cli::failure::Failure;
 use crate::cli::terminal::{self, escape_json, print, text};
 
@@ -35,9 +35,8 @@ fn describe(status: &Value) -> String {
     let (state, version) = (text(&status["state"]) + &until.unwrap_or_default(), text(&status["version"]));
     let mut lines = vec![format!("{state}, started {} ago, version {version}", age(status, &status["started_at"]))];
 
-    let clusters = || items(&postgres["clusters"]);
-    let pools = || clusters().flat_map(|cluster| items(&cluster["pools"]));
-    for cluster in clusters() {
+    let pools = || json::pools(status);
+    for cluster in json::clusters(status) {
         lines.push(service_line(status, "Postgres", &cluster["name"], cluster));
         lines.extend(outage_line(status, &cluster["last_outage"]));
     }
@@ -84,7 +83,7 @@ fn outage_line(status: &Value, outage: &Value) -> Option<String> {
 
 /// By the replica's clock.
 fn age(status: &Value, since: &Value) -> String {
-    let age = troubles::age(status, since);
+    let age = json::age(status, since);
     humantime::format_duration(Duration::from_secs(age.unwrap_or_default().as_secs())).to_string()
 }
 

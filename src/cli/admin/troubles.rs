@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::admin::json::age;
 use crate::admin::{duration, items, with_flags};
 use crate::cli::terminal::{escape, text};
 
@@ -28,12 +29,6 @@ pub fn heading(status: &Value, trouble: &Value) -> String {
     let part = |field: &str, before: &str| trouble[field].as_str().map(|it| format!("{before}{}", escape(it)));
     let since = age(status, &trouble["since"]).map(|age| format!(" (for {})", duration(age)));
     [part("title", ""), part("subject", ": "), part("replica", ", at "), since].into_iter().flatten().collect()
-}
-
-/// By the replica's clock.
-pub fn age(status: &Value, since: &Value) -> Option<Duration> {
-    let time = |value: &Value| humantime::parse_rfc3339(value.as_str()?).ok();
-    Some(time(&status["now"])?.duration_since(time(since)?).unwrap_or_default())
 }
 
 pub fn seconds(value: &Value) -> String {

@@ -12,7 +12,7 @@ use std::{env, thread};
 use futures_util::future::{BoxFuture, FutureExt, pending};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
-use selection::{Order, Selection};
+use selection::{Command, Selection};
 use serde_json::Value;
 use snapshot::Snapshot;
 use tokio::signal::unix::SignalKind;
@@ -78,8 +78,8 @@ async fn interact(
                 // Any other event, such as a resize, needs only a redraw.
                 let Some(key) = event.ok_or(io::ErrorKind::UnexpectedEof)??.as_key_press_event() else { continue };
                 match selection.press(key, &Vec::from_iter(snapshots.borrow().holders())) {
-                    Some(Order::Quit) => return Ok(()),
-                    Some(Order::Act(id, order)) => acting = act(remote, id, order).boxed(),
+                    Some(Command::Quit) => return Ok(()),
+                    Some(Command::Act(id, act)) => acting = act_on(remote, id, act).boxed(),
                     None => {}
                 }
             }
@@ -95,7 +95,7 @@ fn read_input() -> mpsc::Receiver<io::Result<Event>> {
 }
 
 /// Says what came of it.
-async fn act(remote: &Remote, id: u64, act: Act) -> String {
+async fn act_on(remote: &Remote, id: u64, act: Act) -> String {
     match remote.call(&kill_call(id, act)).await.map(Value::from) {
         Ok(report) if !report["error"].is_null() => text(&report["error"]),
         Ok(_) if act == Act::Kill => format!("Ended client {id}."),

@@ -1,12 +1,14 @@
 //! The tables of `riprap top`, as text that cannot drive a terminal.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::snapshot::Snapshot;
+use crate::admin::json::{self, age, number};
 use crate::admin::{duration, items};
-use crate::cli::admin::troubles::{age, seconds};
+use crate::cli::admin::troubles::seconds;
 use crate::cli::terminal::{columns, text};
 
 pub const HOLDERS: &str = "Longest holders";
@@ -63,10 +65,8 @@ impl Section {
 }
 
 fn pools(snapshot: &Snapshot) -> Section {
-    let mut pools = Vec::from_iter(snapshot.replicas().flat_map(|replica| {
-        let pools = items(&replica["postgres"]["clusters"]).flat_map(|cluster| items(&cluster["pools"]));
-        pools.map(move |pool| (replica, pool))
-    }));
+    let mut pools =
+        Vec::from_iter(snapshot.replicas().flat_map(|replica| json::pools(replica).map(move |pool| (replica, pool))));
     pools.sort_by_key(|(_, pool)| Reverse((pool["waiters"].as_u64(), pool["active"].as_u64())));
     let rows = pools.into_iter().map(|(replica, pool)| {
         let [database, user, active, waiters, idle] =
@@ -109,24 +109,23 @@ pub fn identify(client: &Value) -> [String; 5] {
 
 /// A queue's counts are summed over the replicas, except its dead-letter queue's depth, which each reads for itself.
 fn queues(snapshot: &Snapshot) -> Section {
-    let mut queues = std::collections::BTreeMap::<[String; 2], [u64; 4]>::new();
-    let number = |it: &Value, field: &str| it[field].as_u64().unwrap_or_default();
+    let mut queues = BTreeMap::<[String; 2], [u64; 4]>::new();
     for replica in snapshot.replicas() {
         for it in items(&replica["amqp"]["queues"]) {
             let counts = queues.entry([text(&it["name"]), text(&it["vhost"])]).or_default();
             for (count, field) in counts.iter_mut().zip(["consumers", "paused_consumers", "waiting"]) {
-                *count += number(it, field);
+                *count += number(&it[field]);
             }
         }
         for it in items(&replica["forwards"]) {
             let [consumers, paused, waiting, _] = queues.entry([text(&it["queue"]), text(&it["vhost"])]).or_default();
             *consumers += 1;
             *paused += u64::from(it["state"] != "forwarding");
-            *waiting += number(it, "waiting");
+            *waiting += number(&it["waiting"]);
         }
         for it in items(&replica["dead_letter_queues"]) {
             let [.., parked] = queues.entry([text(&it["queue"]), text(&it["vhost"])]).or_default();
-            *parked = number(it, "depth").max(*parked);
+            *parked = number(&it["depth"]).max(*parked);
         }
     }
     let mut queues = Vec::from_iter(queues);

@@ -28,7 +28,7 @@ enum Footer {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Order {
+pub enum Command {
     Quit,
     Act(u64, Act),
 }
@@ -53,13 +53,13 @@ impl Selection {
         }
     }
 
-    pub fn press(&mut self, key: KeyEvent, holders: &[&Value]) -> Option<Order> {
+    pub fn press(&mut self, key: KeyEvent, holders: &[&Value]) -> Option<Command> {
         let (footer, row) = (std::mem::take(&mut self.footer), self.row(holders));
         let id = |row: usize| holders.get(row)?["id"].as_u64();
         match (key.code, footer) {
-            (KeyCode::Char('c'), _) if key.modifiers.contains(KeyModifiers::CONTROL) => return Some(Order::Quit),
-            (KeyCode::Char('q' | 'Q'), _) => return Some(Order::Quit),
-            (KeyCode::Char('y' | 'Y'), Footer::Question { id, act, .. }) => return Some(Order::Act(id, act)),
+            (KeyCode::Char('c'), _) if key.modifiers.contains(KeyModifiers::CONTROL) => return Some(Command::Quit),
+            (KeyCode::Char('q' | 'Q'), _) => return Some(Command::Quit),
+            (KeyCode::Char('y' | 'Y'), Footer::Question { id, act, .. }) => return Some(Command::Act(id, act)),
             (_, Footer::Question { .. }) => {}
             (KeyCode::Up, _) => self.chosen = id(row.saturating_sub(1)),
             (KeyCode::Down, _) => self.chosen = id(row + 1).or(id(row)),
@@ -89,6 +89,6 @@ mod tests {
         for code in [KeyCode::Down, KeyCode::Char('k'), KeyCode::Enter, KeyCode::Char('y'), KeyCode::Char('k')] {
             assert_eq!(press(code, &[&one, &two]), None);
         }
-        assert_eq!(press(KeyCode::Char('y'), &[&one]), Some(Order::Act(2, Act::Kill)));
+        assert_eq!(press(KeyCode::Char('y'), &[&one]), Some(Command::Act(2, Act::Kill)));
     }
 }

@@ -14,4 +14,4 @@ pub use inputs::{Flag, Inputs};
 pub use section::{Effective, Section};
 pub(super) use setting::choice;
 pub use setting::{Setting, fingerprint};
-pub use tree::{Node, Source, Value};
+pub use tree::{Node, Source, Table, Value};

@@ -57,7 +57,7 @@ const SHOWS: [(&str, Show, &str); 15] = [
     ("HELP", Show::Help, "This list"),
 ];
 
-const ACTS: [(&str, &str); 5] = [
+const ADMIN_COMMANDS: [(&str, &str); 5] = [
     ("KILL_CLIENT id", "Ends a client and rolls its transaction back"),
     ("PAUSE [db] [FOR '60s']", "Holds new transactions, and returns once the open ones have ended"),
     ("RESUME [db]", "Ends a pause"),
@@ -134,13 +134,14 @@ fn state(is_paused: bool) -> Vec<Row> {
 
 fn help() -> impl Iterator<Item = (String, &'static str)> {
     let shows = SHOWS.into_iter().map(|(name, _, description)| (format!("SHOW {name}"), description));
-    shows.chain(ACTS.map(|(command, description)| (command.into(), description)))
+    shows.chain(ADMIN_COMMANDS.map(|(command, description)| (command.into(), description)))
 }
 
 /// PgBouncer's help is such a notice.
 fn usage() -> ErrorInfo {
     let mut usage = notice("Console usage");
-    let (shows, acts) = (SHOWS.map(|(name, ..)| name).join("|"), ACTS.map(|(command, _)| command).join("; "));
-    usage.detail = Some(format!("\n\tSHOW {shows}\n\t{acts}"));
+    let (shows, commands) =
+        (SHOWS.map(|(name, ..)| name).join("|"), ADMIN_COMMANDS.map(|(command, _)| command).join("; "));
+    usage.detail = Some(format!("\n\tSHOW {shows}\n\t{commands}"));
     usage
 }

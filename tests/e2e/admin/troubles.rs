@@ -208,6 +208,12 @@ async fn a_replica_has_the_peer_that_watches_a_dead_letter_queue_replay_it() {
     };
     assert_has(&shell(&eventually("the command", suggestion).await).exits(0).await, &["Replayed 2 messages"]);
     consumer.take_many(2, Settlement::Ack).await;
+
+    drop(peer);
+    assert_has(
+        &at(asked.admin, &["dlq", "replay", &queue.name]).exits(1).await,
+        &["no answer from", "may have replayed"],
+    );
 }
 
 #[tokio::test]

@@ -31,8 +31,7 @@ impl Database {
     /// Reads the certificates that `url` names, and opens no socket. The error says what to write instead.
     pub fn new(url: &str, settings: &Settings) -> Result<Self, String> {
         let Url { mut config, tls, ssl_modes } = url.parse()?;
-        let user = config.get_user().unwrap_or_default();
-        let name = config.get_dbname().unwrap_or(user);
+        let (user, name) = (config.get_user().unwrap_or_default(), name_in(&config));
         let route = settings.postgres.as_ref().map(|it| it.route(user.as_bytes(), name.as_bytes()).clone());
         let route = route.unwrap_or_default();
 
@@ -54,6 +53,10 @@ impl Database {
     /// A hash of what comes from outside the URL: the timeouts, and the certificates in `sslrootcert` and `sslcert`.
     pub(super) fn fingerprint(&self) -> u64 {
         self.fingerprint
+    }
+
+    pub(super) fn name(&self) -> &str {
+        name_in(&self.config)
     }
 
     /// Uses this password, unless the URL has one.
@@ -117,6 +120,11 @@ impl Database {
         }
         Err(Fault::all(faults))
     }
+}
+
+/// As in libpq, a URL without a database names that of its user.
+fn name_in(config: &Config) -> &str {
+    config.get_dbname().or(config.get_user()).unwrap_or_default()
 }
 
 /// riprap's TLS set-up, in the shape that tokio-postgres asks for.

@@ -99,13 +99,18 @@ impl Sweeper {
         interrupt(stop, unless_paused).await;
     }
 
+    /// Whether an operator has paused riprap, or the database that the URL names.
+    pub fn is_paused(&self) -> bool {
+        self.health.paused().covers(self.plan.database.name().as_bytes())
+    }
+
     /// During a pause, waits for the current job. No other job will begin.
     pub async fn finish_job(&self) {
         let _ = timeout(MAX_JOB_WAIT, self.job_lock.lock()).await;
     }
 
     async fn until_paused_is(&self, wanted: bool) {
-        let _ = self.health.changes().wait_for(|()| self.health.is_paused() == wanted).await;
+        let _ = self.health.changes().wait_for(|()| self.is_paused() == wanted).await;
     }
 
     async fn keep_connected(&self, state: &mut State) -> Infallible {

@@ -35,6 +35,7 @@ use crate::config::{Deployment, Inputs, Settings};
 use crate::forward::{self, Forwarder};
 use crate::health::clients::{Act, ActError, ClientInfo, Filter, Listing};
 use crate::health::{DependencyStatus, EventKind, Health, Problem, Timestamp};
+use crate::net::takeover::CancelSockets;
 use crate::net::{Incoming, within};
 use crate::postgres::wire::backend::CancelKey;
 use crate::recovery::{self, Sweeper};
@@ -191,11 +192,19 @@ impl Replica {
     /// Pauses `database`, or else everything, for `span` from now. Returns when the servers are quiet. Dropping the
     /// future ends no pause.
     pub async fn pause(&self, span: Duration, database: Option<&str>) -> Result<(), PauseError> {
+        // No pause holds a predecessor's clients, so the servers are not quiet until it has exited.
+        let predecessors = self.postgres().map(postgres::Gateway::predecessors);
         let quiet = async {
-            join_all(self.sweepers.workers().iter().filter(|_| database.is_none()).map(Sweeper::finish_job)).await;
+            join_all(predecessors.map(CancelSockets::until_closed)).await;
+            join_all(self.sweepers.workers().iter().filter(|it| it.is_paused()).map(Sweeper::finish_job)).await;
             join_all(self.postgres().map(|gateway| gateway.quiet(database))).await;
         };
-        self.pause.begin(database, span, quiet).await
+        self.pause.begin(database, span, quiet).await.map_err(|error| match error {
+            PauseError::StillBusy if predecessors.is_some_and(|it| !it.names().is_empty()) => {
+                PauseError::PredecessorRunning
+            }
+            other => other,
+        })
     }
 
     /// Ends the pause of `database`, or else every pause.

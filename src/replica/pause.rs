@@ -22,6 +22,11 @@ pub enum PauseError {
          end the transactions that are still open, or pause for longer"
     )]
     StillBusy,
+    #[error(
+        "the pause ended while the riprap that this one took over from was still running, and its clients are not \
+         paused; wait until it has exited, or send it SIGTERM"
+    )]
+    PredecessorRunning,
     #[error("{MAX_DATABASES} databases are paused already; pause them all instead")]
     TooMany,
 }

@@ -3,7 +3,7 @@
 //! A request is a process id and a secret. The answer is one byte, which says whether the client was there.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, ErrorKind::PermissionDenied};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use super::channel;
 /// Longer than a server gets to act on a cancel.
 const TIMEOUT: Duration = Duration::from_secs(6);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_PREDECESSORS: usize = 16;
 
 /// The predecessors' sockets, the latest first.
@@ -31,12 +32,27 @@ impl CancelSockets {
         self.0.lock().clone()
     }
 
+    /// Waits until every predecessor has exited, which closes its socket.
+    pub async fn until_closed(&self) {
+        for name in self.names() {
+            // Once a name is free, another user may take it.
+            while channel::connect(&name).await.map_or_else(|it| it.kind() != PermissionDenied, |it| it.is_some()) {
+                sleep(POLL_INTERVAL).await;
+            }
+            self.forget(&name);
+        }
+    }
+
+    fn forget(&self, name: &str) {
+        self.0.lock().retain(|other| other != name);
+    }
+
     /// Says whether a predecessor had the client.
     pub async fn cancel(&self, pid: i32, secret: i32) -> bool {
         for name in self.names() {
             let ask = async {
                 let Some(mut stream) = channel::connect(&name).await? else {
-                    self.0.lock().retain(|other| *other != name);
+                    self.forget(&name);
                     return Ok(false);
                 };
                 stream.write_all(&[pid.to_be_bytes(), secret.to_be_bytes()].concat()).await?;

@@ -145,6 +145,26 @@ async fn after_the_grace_idle_clients_are_closed_and_transactions_finish_and_can
 }
 
 #[tokio::test]
+async fn a_pause_succeeds_only_once_the_old_riprap_has_exited() {
+    let (db, port, folder) = (Database::shared().await, Port::reserve(), Folder::new());
+    let mut old = Riprap::start(&db, &settings(&port, &folder, "[runtime]\ntakeover_grace = '1h'")).await;
+    let mut client = db.via(&old).wire().await;
+    client.run("BEGIN; SELECT 1").await;
+    let new = old.successor().await;
+    let (status, body) = new.request("POST", "/pause?for=200ms").await;
+    assert_eq!(status, 409, "{body}");
+    assert_says(&body, "took over from");
+
+    let leave = async {
+        new.wait_for_metric("riprap_paused", &[], 1.0).await;
+        client.run("COMMIT").await;
+        drop(client);
+    };
+    tokio::join!(new.command("/pause?for=10m"), leave);
+    old.exits_cleanly().await;
+}
+
+#[tokio::test]
 async fn a_login_that_is_under_way_and_a_connection_in_the_queue_are_both_served() {
     let (db, port, folder) = (Database::shared().await, Port::reserve(), Folder::new());
     let mut old = Riprap::start(&db, &settings(&port, &folder, "[runtime]\ntakeover_grace = '1h'")).await;

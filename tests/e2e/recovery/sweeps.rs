@@ -86,3 +86,17 @@ async fn a_sweep_whose_table_is_missing_says_so_once_and_works_when_it_is_there(
     assert_eq!(riprap.events("error").len(), 1);
     wait_for_stuck(&db, "{}").await;
 }
+
+#[tokio::test]
+async fn a_sweep_leaves_its_database_while_that_is_paused() {
+    let db = with_jobs(Database::shared().await, 1).await;
+    let riprap = Sweep::of(&db).serve().await;
+    wait_for_stuck(&db, "{}").await;
+    db.wait_for_backends(1, "application_name = 'riprap'").await;
+    riprap.command(&format!("/pause?for=10m&database={}", db.name)).await;
+    db.wait_for_backends(0, "application_name = 'riprap'").await;
+
+    db.run("UPDATE jobs SET stuck = true").await;
+    riprap.command("/resume").await;
+    wait_for_stuck(&db, "{}").await;
+}

@@ -15,14 +15,27 @@ const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 pub type Refusal = (StatusCode, &'static str);
 
 pub struct Connection {
-    pub address: IpAddr,
-    pub close: CancellationToken,
+    ends: [IpAddr; 2],
+    close: CancellationToken,
     extension: OnceLock<(OwnedSemaphorePermit, Duration)>,
 }
 
 impl Connection {
-    pub fn new(address: IpAddr) -> Arc<Self> {
-        Arc::new(Self { address, close: CancellationToken::new(), extension: OnceLock::new() })
+    pub fn new(client: IpAddr, own: IpAddr) -> Arc<Self> {
+        Arc::new(Self { ends: [client, own], close: CancellationToken::new(), extension: OnceLock::new() })
+    }
+
+    /// The client's address, and the one to which it connected.
+    pub fn ends(&self) -> [IpAddr; 2] {
+        self.ends
+    }
+
+    pub fn close(&self) {
+        self.close.cancel();
+    }
+
+    pub async fn closed(&self) {
+        self.close.cancelled().await;
     }
 
     /// Takes one of `permits`, and with it `extra` time.

@@ -20,7 +20,8 @@ pub enum Denial {
     CrossSite,
 }
 
-pub fn check(token: Option<&Secret>, address: IpAddr, method: &Method, headers: &HeaderMap) -> Result<(), Denial> {
+/// `ends` are the addresses of the connection's two ends.
+pub fn check(token: Option<&Secret>, ends: [IpAddr; 2], method: &Method, headers: &HeaderMap) -> Result<(), Denial> {
     match token {
         // No page can make a browser add this header.
         Some(token) if credentials(headers, "bearer").is_some_and(|given| token.is(given)) => Ok(()),
@@ -28,7 +29,8 @@ pub fn check(token: Option<&Secret>, address: IpAddr, method: &Method, headers: 
         Some(_) if is_cross_site(headers) && !is_followed_link(method, headers) => Err(Denial::CrossSite),
         Some(token) if password(headers).is_some_and(|given| token.is(&given)) => Ok(()),
         Some(_) => Err(Denial::NoToken),
-        None if !address.to_canonical().is_loopback() => Err(Denial::NotLoopback),
+        // Istio's sidecar passes other hosts' connections on from 127.0.0.6, but to the address that they asked for.
+        None if !ends.into_iter().all(is_loopback) || is_forwarded(headers) => Err(Denial::NotLoopback),
         // A site can point its own name at 127.0.0.1, and then its requests are not cross-site.
         None if !headers.get_all(HOST).iter().all(names_loopback) => Err(Denial::ForeignHost),
         None if is_cross_site(headers) || !is_own(headers, REFERER) => Err(Denial::CrossSite),
@@ -66,10 +68,26 @@ fn is_followed_link(method: &Method, headers: &HeaderMap) -> bool {
     method == Method::GET && headers.get("sec-fetch-dest").is_some_and(|target| target == "document")
 }
 
-fn names_loopback(host: &HeaderValue) -> bool {
-    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+/// Whether an HTTP proxy on this host says that its client is on another.
+fn is_forwarded(headers: &HeaderMap) -> bool {
+    let parts = |name: &'static str| {
+        let parts = headers.get_all(name).into_iter().flat_map(|it| it.as_bytes().split(|byte| b",;".contains(byte)));
+        parts.map(|part| String::from_utf8_lossy(part).trim().replace('"', "").to_ascii_lowercase())
+    };
+    let standard = parts("forwarded").filter_map(|part| part.strip_prefix("for=").map(String::from));
+    let mut clients = standard.chain(parts("x-forwarded-for")).chain(parts("x-real-ip"));
+    clients.any(|client| !client.parse().is_ok_and(is_loopback) && !names_loopback(&client))
+}
+
+fn is_loopback(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback()
+}
+
+/// `host` may have a port.
+fn names_loopback(host: &impl AsRef<[u8]>) -> bool {
+    Authority::try_from(host.as_ref()).is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_loopback)
     })
 }
 
@@ -107,7 +125,8 @@ mod tests {
 
     fn decide(token: Option<&str>, address: &str, headers: &[(&str, &str)]) -> Result<(), Denial> {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-        check(token.map(|it| it.to_owned().into()).as_ref(), address.parse().unwrap(), &Method::GET, &headers.collect())
+        let ends = [address, "127.0.0.1"].map(|end| end.parse().unwrap());
+        check(token.map(|it| it.to_owned().into()).as_ref(), ends, &Method::GET, &headers.collect())
     }
 
     #[test]
@@ -118,6 +137,25 @@ mod tests {
         let claims = [("host", "127.0.0.1:9930"), ("x-forwarded-for", "127.0.0.1"), ("authorization", "Bearer ")];
         for address in ["10.0.0.7", "::ffff:10.0.0.7", "fd00::1"] {
             assert_eq!(decide(None, address, &claims), Err(Denial::NotLoopback), "{address}");
+        }
+    }
+
+    #[test]
+    fn without_a_token_a_proxy_may_pass_on_only_clients_on_loopback() {
+        for header in [
+            ("x-forwarded-for", "127.0.0.1, ::1"),
+            ("x-real-ip", "::ffff:127.0.0.1"),
+            ("forwarded", r#"for="[::1]:4711";proto=https;by=10.0.0.7"#),
+        ] {
+            assert_eq!(decide(None, "127.0.0.1", &[header]), Ok(()), "{header:?}");
+        }
+        for header in [
+            ("x-forwarded-for", "127.0.0.1, 10.0.0.7"),
+            ("x-real-ip", "fd00::1"),
+            ("forwarded", "proto=http; For=10.0.0.7"),
+            ("forwarded", "for=unknown"),
+        ] {
+            assert_eq!(decide(None, "127.0.0.1", &[header]), Err(Denial::NotLoopback), "{header:?}");
         }
     }
 

@@ -59,7 +59,7 @@ async fn admit(
     if request.headers().get(SENDER).is_some_and(|sender| peers.is_own(sender.as_bytes())) {
         return (StatusCode::LOOP_DETECTED, "this request came from this replica\n").into_response();
     }
-    match guard::check(admin.token().as_ref(), connection.address, request.method(), request.headers()) {
+    match guard::check(admin.token().as_ref(), connection.ends(), request.method(), request.headers()) {
         Ok(()) => next.run(request).await,
         Err(denial) if request.headers().contains_key(page::FROM_PAGE) => denial.without_prompt(),
         Err(denial) => denial.into_response(),

@@ -10,6 +10,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpStream;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 use tracing::debug;
@@ -49,11 +50,12 @@ async fn accept(mut incoming: Incoming, router: Router) -> Infallible {
         if short.len() >= MAX_SHORT
             && let Some(oldest) = short.pop_front().and_then(|it| it.upgrade())
         {
-            oldest.close.cancel();
+            oldest.close();
         }
-        let connection = Connection::new(address.host());
+        let Some(Ok(own)) = socket.tcp().map(TcpStream::local_addr) else { continue };
+        let connection = Connection::new(address.host(), own.ip());
         short.push_back(Arc::downgrade(&connection));
-        let exchange = connection.close.clone().run_until_cancelled_owned(answer(socket, connection, router.clone()));
+        let exchange = answer(socket, connection, router.clone());
         tokio::spawn(holding(incoming.token(), SHORT_REQUEST, exchange));
         // So that a burst cannot push a client out before it has been read.
         yield_now().await;
@@ -78,6 +80,7 @@ async fn answer(socket: Socket, connection: Arc<Connection>, router: Router) {
         .serve_connection(TokioIo::new(socket), service);
     tokio::select! {
         outcome = exchange => outcome.unwrap_or_else(|error| debug!(%error, "an admin request failed")),
+        () = connection.closed() => {}
         () = connection.timed_out() => debug!("an admin client was too slow, and was dropped"),
     }
 }

@@ -1,5 +1,10 @@
 //! What riprap refuses only to clients that are not on loopback.
 
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpSocket;
+
 use crate::admin::http::ask;
 use crate::harness::amqp::{Broker, User};
 use crate::harness::{Certificate, Database, Folder, Namespace, Postgres, Reply, Riprap, Tls};
@@ -86,12 +91,21 @@ async fn the_admin_listener_needs_a_token_for_all_but_health_and_metrics() {
         for request in ["GET /healthz", "GET /readyz", "GET /metrics"] {
             assert_eq!(ask(remote, request, &[]).await.status, 200, "{request}");
         }
-        // Only the socket's address counts, whatever the request says of itself.
+        // A request cannot make itself local by what it says.
         let claims = ["Host: localhost", "X-Forwarded-For: 127.0.0.1"];
         for request in GUARDED.into_iter().chain(["GET /events", "POST /kill?id=1", "POST /peer"]) {
             let answer = ask(remote, request, &claims).await;
             assert!(answer.status == 403 && answer.body.contains("admin.token"), "{request}: {}", answer.body);
         }
+        // Nor does a proxy on riprap's host, whether it works on HTTP or, as a sidecar, on TCP.
+        let local = SocketAddr::from(([127, 0, 0, 1], remote.port()));
+        assert_eq!(ask(local, "POST /pause", &["X-Forwarded-For: 192.0.2.1"]).await.status, 403);
+        let (sidecar, mut answer) = (TcpSocket::new_v4().unwrap(), String::new());
+        sidecar.bind(([127, 0, 0, 6], 0).into()).unwrap();
+        let mut sidecar = sidecar.connect(remote).await.unwrap();
+        sidecar.write_all(b"POST /pause HTTP/1.0\r\nHost: localhost\r\n\r\n").await.unwrap();
+        sidecar.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.contains(" 403 "), "{answer}");
         assert_eq!(riprap.status().await["state"], "serving");
 
         riprap.reload(&format!("[admin]\n{EVERYWHERE}\ntoken = 'open-sesame'")).await;

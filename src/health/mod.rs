@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 pub use paused::Paused;
 pub use peers::Peers;
 pub use problems::{Occurrences, Problem, ProblemGuard, Problems};
-pub use reachability::{CHECK_TIMEOUT, Condition, FRESH, Reachability, ServerStatus, Unreachable};
+pub use reachability::{CHECK_TIMEOUT, Condition, FRESH, Proof, Reachability, ServerStatus, Unreachable};
 use sql_errors::SqlErrors;
 pub use sql_errors::{Code, Codes};
 pub use status::{BreakerState, Timestamp};

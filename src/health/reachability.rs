@@ -30,12 +30,22 @@ const OUTAGE_INTERVAL: Duration = Duration::from_secs(1);
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
     Unchecked,
+    /// It answers checks, but only a login can show whether it is of use.
+    Unverified,
     Up,
     /// An HTTP dependency has failed, but not often enough to open its breaker.
     Failing,
     /// It neither answers nor refuses.
     Silent,
     Down,
+}
+
+/// What it takes to know that a server is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    Check,
+    /// The server answers checks even while it is starting, or is a standby.
+    Login,
 }
 
 /// Why a check found no server.
@@ -66,6 +76,9 @@ struct State {
     /// When the latest outage ended, or else the start.
     up_since: Instant,
     answered: Option<Instant>,
+    proof: Proof,
+    /// A login has succeeded since the start, and since the latest outage.
+    has_login: bool,
     outage: Option<Outage>,
     is_wanted: bool,
     is_paused: bool,
@@ -115,9 +128,9 @@ impl Unreachable {
 }
 
 impl Reachability {
-    pub fn new(subject: &str, gauge: Gauge, health: Arc<Health>) -> Arc<Self> {
+    pub fn new(subject: &str, proof: Proof, gauge: Gauge, health: Arc<Health>) -> Arc<Self> {
         gauge.set(1);
-        let state = watch::Sender::new(State::new(Instant::now()));
+        let state = watch::Sender::new(State::new(proof, Instant::now()));
         let this = Arc::new(Self { subject: subject.into(), gauge, health: health.clone(), state });
         health.add_server(&this);
         this
@@ -125,10 +138,7 @@ impl Reachability {
 
     /// A client's connection has reached the server.
     pub fn connected(&self, now: Instant) {
-        self.update(|state| {
-            state.answered = Some(now);
-            state.end_outage(now)
-        });
+        self.update(|state| state.connected(now));
     }
 
     /// The breaker has found the server down, in an attempt that `began` then.
@@ -207,8 +217,17 @@ impl Reachability {
 
 /// A change returns the event that it causes.
 impl State {
-    fn new(now: Instant) -> Self {
-        Self { up_since: now, answered: None, outage: None, is_wanted: true, is_paused: false, is_retired: false }
+    fn new(proof: Proof, now: Instant) -> Self {
+        Self {
+            up_since: now,
+            answered: None,
+            proof,
+            has_login: false,
+            outage: None,
+            is_wanted: true,
+            is_paused: false,
+            is_retired: false,
+        }
     }
 
     fn may_check(&self) -> bool {
@@ -219,9 +238,15 @@ impl State {
         match &self.outage {
             Some(outage) if outage.cause.is_silent => Condition::Silent,
             Some(_) => Condition::Down,
-            None if !self.is_paused && self.answered.is_some_and(|at| now < at + STALE) => Condition::Up,
-            None => Condition::Unchecked,
+            None if self.is_paused || self.answered.is_none_or(|at| at + STALE <= now) => Condition::Unchecked,
+            None if self.proof == Proof::Login && !self.has_login => Condition::Unverified,
+            None => Condition::Up,
         }
+    }
+
+    fn connected(&mut self, now: Instant) -> Option<(EventKind, String)> {
+        (self.answered, self.has_login) = (Some(now), true);
+        self.end_outage(now)
     }
 
     fn checked(&mut self, found: Result<(), Unreachable>, began: Instant, now: Instant) -> Option<(EventKind, String)> {
@@ -240,7 +265,7 @@ impl State {
     fn fail(&mut self, cause: Unreachable, began: Instant, is_confirmed: bool) -> Option<(EventKind, String)> {
         let event = self.outage.is_none().then(|| (EventKind::ConnectionFailed, cause.why.clone()));
         let since = self.outage.as_ref().map_or(began, |outage| outage.since);
-        self.outage = Some(Outage { since, cause, is_confirmed });
+        (self.outage, self.has_login) = (Some(Outage { since, cause, is_confirmed }), false);
         event
     }
 
@@ -257,7 +282,7 @@ mod tests {
 
     fn start() -> (State, impl Fn(u64) -> Instant) {
         let start = Instant::now();
-        (State::new(start), move |seconds| start + Duration::from_secs(seconds))
+        (State::new(Proof::Check, start), move |seconds| start + Duration::from_secs(seconds))
     }
 
     #[test]
@@ -277,6 +302,19 @@ mod tests {
         assert_eq!(state.checked(Ok(()), at(3), at(4)), None);
         assert_eq!(state.condition(at(4)), Condition::Down);
         assert_eq!(state.end_outage(at(5)).unwrap().1, "reachable again after 5.0 s");
+    }
+
+    #[test]
+    fn a_server_that_needs_a_login_is_not_up_before_the_first_nor_after_an_outage() {
+        let at = start().1;
+        let mut state = State::new(Proof::Login, at(0));
+        for second in [0, 10] {
+            state.checked(Ok(()), at(second), at(second));
+            assert_eq!(state.condition(at(second)), Condition::Unverified);
+            state.connected(at(second + 1));
+            assert_eq!(state.condition(at(second + 1)), Condition::Up);
+            state.checked(Err(Unreachable::new("refused")), at(second + 2), at(second + 2));
+        }
     }
 
     #[test]

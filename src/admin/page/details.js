@@ -20,6 +20,7 @@ const CONDITIONS = {
   silent: ["down", "no answer"],
   down: ["down", "down"],
   unchecked: ["unchecked", "not checked"],
+  unverified: ["unchecked", "answers, no login yet"],
 };
 
 /** @param {Status} status */
@@ -47,9 +48,7 @@ const EVENTS = {
 export function services(status) {
   /** @type {(name: string, where: string, service: Service) => Element} */
   const tile = (name, where, service) => {
-    const [tone, label] = CONDITIONS[service.condition];
-    // Without a login, riprap cannot tell a primary from a standby, or from a server that is still starting.
-    const state = tone === "ok" && service.current === null ? "answers, no login yet" : label;
+    const [tone, state] = CONDITIONS[service.condition];
     const time = ["up", "down", "no answer"].includes(state) ? ` ${duration(age(status, service.since))}` : "";
     return el(`div.card.${tone}`, el("b.dot", name), el("em", state + time), el("code", where));
   };
@@ -67,6 +66,7 @@ export function tables(status, peers) {
   const ago = (time) => (time ? `${duration(age(status, time))} ago` : "not yet");
   const pinned = pools(status).flatMap((pool) => pool.pinned.map((pin) => ({ pool, ...pin })));
   const outages = clusters(status).flatMap(({ name, last_outage }) => (last_outage ? [{ name, ...last_outage }] : []));
+  const standbys = clusters(status).flatMap((cluster) => cluster.standbys);
   /** @type {(a: Pool, b: Pool) => number} */
   const busiest = (a, b) => Math.sign(b.waiters) - Math.sign(a.waiters);
   return [
@@ -84,6 +84,12 @@ export function tables(status, peers) {
       "Rolled back": (it) => it.lost,
       Unknown: (it) => it.unknown,
       Why: (it) => Object.keys(it.reasons).join(", "),
+    }),
+    table("Standbys", standbys, {
+      Address: (it) => it.address,
+      State: (it) => el(`span.dot.${it.left_out ? "warning" : "ok"}`, it.left_out ?? "takes reads"),
+      Lag: (it) => (it.lag_seconds === null ? "not known" : duration(it.lag_seconds * 1000)),
+      Seen: (it) => ago(it.seen_at),
     }),
     table("Pools", pools(status).sort(busiest), {
       User: (it) => it.user,

@@ -71,9 +71,8 @@ interface Gateway {
 }
 
 interface Service {
-  condition: "up" | "failing" | "silent" | "down" | "unchecked";
+  condition: "up" | "failing" | "silent" | "down" | "unchecked" | "unverified";
   since: string;
-  current?: string | null;
 }
 
 interface Cluster extends Service {
@@ -81,7 +80,15 @@ interface Cluster extends Service {
   current: string | null;
   opens_at: string | null;
   last_outage?: LastOutage | null;
+  standbys: Standby[];
   pools: Pool[];
+}
+
+interface Standby {
+  address: string;
+  lag_seconds: number | null;
+  left_out: string | null;
+  seen_at: string;
 }
 
 interface LastOutage {

@@ -1,16 +1,22 @@
-//! Postgres clusters, the broker and HTTP dependencies that are down, silent or unchecked.
+//! Postgres clusters, their standbys, the broker and HTTP dependencies that are not known to be up.
+
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::postgres::{key, waiters};
 use super::trouble::{Holders, Severity, Trouble};
-use super::words::if_any;
-use super::{Facts, items, number, sum, text};
+use super::words::{duration, if_any};
+use super::{Facts, age, items, number, sum, text};
+
+/// A standby that riprap has not seen for this long may have been removed on purpose.
+const STANDBY_GONE: Duration = Duration::from_secs(60 * 60);
 
 pub(super) fn find(facts: &Facts) -> Vec<Trouble> {
     let clusters = facts.clusters().filter_map(|it| cluster(facts, it));
     let dependencies = items(&facts.status["dependencies"]).filter_map(|it| dependency(facts, it));
-    clusters.chain(broker(facts)).chain(dependencies).collect()
+    let standbys = facts.clusters().flat_map(|it| items(&it["standbys"])).filter_map(|it| standby(facts, it));
+    clusters.chain(standbys).chain(broker(facts)).chain(dependencies).collect()
 }
 
 /// `kind` starts the trouble's kind, and `name` its title.
@@ -21,6 +27,7 @@ fn unless_up(kind: &str, name: &str, server: &Value) -> Option<Trouble> {
         "silent" => (Severity::Down, "does not answer"),
         "failing" => (Severity::Warning, "is failing"),
         "unchecked" => (Severity::Unchecked, "has not been checked"),
+        "unverified" => (Severity::Unchecked, "answers, but no login has succeeded yet"),
         _ => return None,
     };
     let trouble = Trouble::new(severity, &format!("{kind}_{condition}"), format!("{name} {predicate}"));
@@ -30,7 +37,9 @@ fn unless_up(kind: &str, name: &str, server: &Value) -> Option<Trouble> {
 
 fn cluster(facts: &Facts, cluster: &Value) -> Option<Trouble> {
     let trouble = unless_up("postgres", "Postgres", cluster)?.subject(text(&cluster["name"]));
-    if trouble.severity() == Severity::Unchecked {
+    if cluster["condition"] == "unverified" {
+        return Some(trouble.doing("Waiting for a login, which will show whether it is a standby or still starting."));
+    } else if trouble.severity() == Severity::Unchecked {
         return facts.status["paused_until"].is_null().then(|| trouble.doing("Waiting for its answer."));
     }
     let doing = match facts.until(&cluster["opens_at"]) {
@@ -46,6 +55,16 @@ fn cluster(facts: &Facts, cluster: &Value) -> Option<Trouble> {
     let busy = if_any(sum(pools(), "active"), "client", " waiting for its answer, or in a transaction");
     let holders = Holders::Involved(pools().filter(|pool| number(&pool["active"]) > 0).map(key).collect());
     Some(trouble.doing(doing).affecting([busy, waiters(pools())]).affecting(held_work(facts)).held_by(holders))
+}
+
+fn standby(facts: &Facts, standby: &Value) -> Option<Trouble> {
+    let (why, unseen) = (standby["left_out"].as_str()?, age(facts.status, &standby["seen_at"])?);
+    let severity =
+        if standby["promoted"] == true || unseen >= STANDBY_GONE { Severity::Note } else { Severity::Warning };
+    let trouble =
+        Trouble::new(severity, "standby_left_out", "A standby gets no reads").subject(text(&standby["address"]));
+    let doing = "Sending reads to the standbys that are fit, or else to the primary if the route allows that.";
+    Some(trouble.doing(doing).cause(&format!("{why}; riprap last logged in to it {} ago", duration(unseen))))
 }
 
 fn broker(facts: &Facts) -> Option<Trouble> {

@@ -53,6 +53,20 @@ fn the_headline_names_all_that_is_down_and_calls_nothing_up_that_is_unchecked() 
 }
 
 #[test]
+fn a_standby_that_is_left_out_is_in_the_headline_unless_it_was_promoted_or_is_long_gone() {
+    let headline = |promoted: bool, seen_at: &str| {
+        let mut status = with_pool(0);
+        status["now"] = "2026-01-01T12:00:00Z".into();
+        let standby =
+            json!({ "left_out": "why", "promoted": promoted, "seen_at": format!("2026-01-01T{seen_at}:00Z") });
+        status["postgres"]["clusters"][0]["standbys"] = json!([standby]);
+        headline_after(&status, &[], 0)
+    };
+    assert_eq!(headline(false, "11:30"), "A standby gets no reads");
+    assert_eq!([headline(true, "11:30"), headline(false, "10:30")], ["Everything is up"; 2]);
+}
+
+#[test]
 fn a_peers_trouble_is_added_unless_this_replica_has_it_too() {
     let [down, paused] = [
         Trouble::new(Severity::Down, "postgres_down", "Postgres is down"),

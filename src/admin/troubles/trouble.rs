@@ -159,7 +159,9 @@ impl Trouble {
     /// Replicas share their servers and queues, so a peer's trouble may be known already. Its clients are its own.
     pub fn is_worth_adding_to(&self, known: &[Self]) -> bool {
         let is_same = |other: &Self| (&other.kind, &other.subject) == (&self.kind, &self.subject);
-        self.kind != "parked_unknown" && (!self.holders.is_empty() || !known.iter().any(is_same))
+        // These say only that the peer has had no client yet.
+        let is_about_idle_peer = ["parked_unknown", "postgres_unverified"].contains(&&*self.kind);
+        !is_about_idle_peer && (!self.holders.is_empty() || !known.iter().any(is_same))
     }
 
     pub fn on_peer(mut self, address: &str) -> Self {

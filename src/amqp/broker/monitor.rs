@@ -10,7 +10,7 @@ use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 use super::{Dialler, Error, FrameStream};
 use crate::amqp::metrics::GaugeGuard;
 use crate::config::Address;
-use crate::health::{EventKind, Health, Reachability};
+use crate::health::{EventKind, Health, Proof, Reachability};
 use crate::resilience::Breaker;
 
 const SUBJECT: &str = "amqp";
@@ -41,7 +41,7 @@ impl Monitor {
     pub fn new(health: Arc<Health>) -> Self {
         let breaker = Breaker::Up { since: Instant::now() };
         let state = Availability { breaker, current: None, announced: None };
-        let reachability = Reachability::new(SUBJECT, gauge!("riprap_amqp_up"), health.clone());
+        let reachability = Reachability::new(SUBJECT, Proof::Check, gauge!("riprap_amqp_up"), health.clone());
         let resuming_gauge = gauge!("riprap_amqp_resuming_clients");
         Self { state: state.into(), health, reachability, resuming: TaskTracker::new(), resuming_gauge }
     }

@@ -48,6 +48,8 @@ fn describe(status: &Value) -> String {
     let memory = postgres["memory_bytes"].as_f64().zip(postgres["max_memory"].as_f64());
     lines.extend(memory.map(|(used, most)| format!("  Postgres memory: {:.1} of {:.1} MiB", used / MIB, most / MIB)));
 
+    let standbys = json::clusters(status).flat_map(|cluster| items(&cluster["standbys"]));
+    lines.extend(table("Standbys", standbys, "address lag_seconds seen_at left_out"));
     lines.extend(table("Pools", pools(), "user database active idle max_connections waiters"));
     lines.extend(table("Pinned clients", pools().flat_map(|pool| items(&pool["pinned"])), "pid address since reason"));
     lines.extend(table("Queues", items(&amqp["queues"]), "vhost name consumers paused_consumers waiting parked"));
@@ -65,8 +67,8 @@ fn service_line(status: &Value, kind: &str, name: &Value, it: &Value) -> String 
         }
         (Some("unchecked"), _) => "not checked".into(),
         (Some("failing"), _) => format!("failing: {}", text(&it["last_error"])),
-        (_, None) => "up".into(),
-        (_, Some(Value::Null)) => "it answers, and no client has logged in yet".into(),
+        (Some("unverified"), _) => "it answers, but no login has succeeded yet".into(),
+        (_, None | Some(Value::Null)) => "up".into(),
         (_, Some(current)) => format!("up, using {}", text(current)),
     };
     format!("  {kind} {}: {state}", text(name))

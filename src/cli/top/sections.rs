@@ -9,7 +9,7 @@ use super::snapshot::Snapshot;
 use crate::admin::json::{self, age, number};
 use crate::admin::{duration, items};
 use crate::cli::admin::troubles::seconds;
-use crate::cli::terminal::{columns, text};
+use crate::cli::terminal::{columns, escape, text};
 
 pub const HOLDERS: &str = "Longest holders";
 
@@ -25,6 +25,7 @@ pub fn all(snapshot: &Snapshot) -> Vec<Section> {
     let mut sections = Vec::from_iter(has("postgres").then(|| pools(snapshot)));
     sections.push(holders(snapshot));
     sections.extend(has("postgres").then(|| waiters(snapshot)));
+    sections.extend(Some(standbys(snapshot)).filter(|section| !section.rows.is_empty()));
     sections.extend((has("amqp") || has("forwards")).then(|| queues(snapshot)));
     sections.push(events(snapshot));
     if snapshot.replicas().count() == 1 {
@@ -77,6 +78,18 @@ fn pools(snapshot: &Snapshot) -> Section {
         [database, user, active + &limit, waiters, wait, idle, pinned, place(&replica["address"])]
     });
     Section::new("Pools", ["DATABASE", "USER", "IN USE", "WAITING", "LONGEST", "IDLE", "PINNED", "REPLICA"], rows)
+}
+
+fn standbys(snapshot: &Snapshot) -> Section {
+    let rows = snapshot.replicas().flat_map(|replica| {
+        json::clusters(replica).flat_map(|cluster| items(&cluster["standbys"])).map(move |it| {
+            let seen = age(replica, &it["seen_at"]).map(|age| duration(age) + " ago").unwrap_or_default();
+            let state =
+                it["left_out"].as_str().map_or("takes reads".into(), |why| format!("left out: {}", escape(why)));
+            [text(&it["address"]), seconds(&it["lag_seconds"]), seen, place(&replica["address"]), state]
+        })
+    });
+    Section::new("Standbys", ["ADDRESS", "LAG", "SEEN", "REPLICA", "STATE"], rows)
 }
 
 fn holders(snapshot: &Snapshot) -> Section {

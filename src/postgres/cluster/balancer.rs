@@ -198,7 +198,12 @@ impl Balancer {
             state.retire_unfit(Instant::now());
             state.take_events(Instant::now())
         };
-        events.into_iter().for_each(|(kind, message)| self.monitor.raise(kind, message));
+        for (kind, message) in events {
+            match kind {
+                EventKind::Error => self.monitor.advise(message),
+                _ => self.monitor.raise(kind, message),
+            }
+        }
     }
 
     /// Says whether a check is due. If so, [`Self::check`] must follow.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::Availability;
-use crate::health::{EventKind, Health, Paused, Problem, Reachability};
+use crate::health::{EventKind, Health, Paused, Problem, Proof, Reachability};
 use crate::postgres::signal::Signal;
 use crate::postgres::wire::{Notice, SqlState};
 use crate::resilience::Breaker;
@@ -46,7 +46,7 @@ impl Monitor {
         health.cluster_changed(&name, breaker, now);
         let (dials, is_retired, state) = Default::default();
         let up = metrics::gauge!("riprap_postgres_up", "cluster" => name.clone());
-        let reachability = Reachability::new(&name, up, health.clone());
+        let reachability = Reachability::new(&name, Proof::Login, up, health.clone());
         Self { name, reachability, health, availability: watch::Sender::new(breaker.into()), dials, is_retired, state }
     }
 
@@ -96,7 +96,7 @@ impl Monitor {
         }
     }
 
-    /// Raises an `error` event about a risk from which no client suffers yet, so it is not a trouble.
+    /// Raises an `error` event that is not listed as a trouble: no client suffers yet, or the status shows it already.
     pub fn advise(&self, message: String) {
         if !self.is_retired() {
             self.health.events.raise(EventKind::Error, &self.name, message);
@@ -122,7 +122,7 @@ impl Monitor {
     }
 
     /// Has a login find out which server to use.
-    pub(super) fn want_probe(&self) {
+    pub fn want_probe(&self) {
         self.state.lock().needs_probe = true;
     }
 

@@ -35,7 +35,7 @@ impl Maintenance {
         let (probe, checks, inspections, hung) = Default::default();
         let pinged = pools.clone();
         let _pings = AbortOnDropHandle::new(tokio::spawn(async move {
-            pinged.cluster.monitor.reachability.keep_checking(|_| ping(&pinged)).await
+            pinged.cluster.monitor.reachability.keep_checking(|was_up| check_reachable(&pinged, was_up)).await
         }));
         let mut availability = pools.cluster.monitor.watch();
         let mut this =
@@ -144,6 +144,15 @@ async fn check(pools: Arc<Pools>, pool: Option<Arc<Pool>>, index: usize, is_in_u
     let login = pool.as_ref().map(|pool| pool.probe_login());
     let check = pools.cluster.check(index, login.as_ref());
     (index, if let Some(pool) = pool.filter(|_| is_in_use) { pool.beyond_cap(check).await } else { check.await })
+}
+
+/// A server that is back may be starting or have become a standby, which only a login shows.
+async fn check_reachable(pools: &Arc<Pools>, was_up: bool) -> Result<(), Unreachable> {
+    ping(pools).await?;
+    if !was_up && pools.has_accepted_login() {
+        pools.cluster.monitor.want_probe();
+    }
+    Ok(())
 }
 
 /// A server that has just finished a transaction is up, even if it is slow to take a new connection.

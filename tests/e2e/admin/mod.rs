@@ -2,7 +2,7 @@
 
 mod browser;
 mod clients;
-mod command;
+pub mod command;
 mod commands;
 mod events;
 mod guards;

@@ -12,7 +12,7 @@ use super::command::{at, shell};
 use super::http::ask;
 use super::{BEARER, Fixture, TOKEN, WITH_TOKEN, all_else_down, assert_has, command, serverless, status};
 use crate::harness::amqp::{AMQPValue, Broker, Kind, Login, Message, OTHER_HOST, Queue, Settlement, unique};
-use crate::harness::{Port, Riprap, frontend};
+use crate::harness::{Port, Postgres, Relay, Riprap, frontend};
 
 #[tokio::test]
 async fn it_tells_what_is_down_since_when_what_riprap_does_and_what_waits() {
@@ -79,6 +79,24 @@ async fn it_and_the_status_tell_how_many_transactions_were_carried_through_the_l
     browser.open(&format!("http://{admin}/")).await;
     browser.sees("#tables", &["Transactions in the last outage", "lock"]).await;
     browser.sees("#timeline", &["0 had committed, 1 replayed", "1 rolled back, 0 of unknown outcome (lock: 1)"]).await;
+}
+
+#[tokio::test]
+async fn it_calls_a_server_up_only_after_a_login_and_shows_a_standby_that_has_gone() {
+    let (primary, mut browser) = tokio::join!(Postgres::new(), Browser::start());
+    let db = primary.database().await;
+    let standby = primary.standby().await;
+    let relay = Relay::to(standby.address()).await;
+    let riprap = Riprap::cluster(&[primary.address(), relay.address], "target = 'prefer-standby'").await;
+    browser.open(&format!("http://{}/", riprap.admin)).await;
+    browser.sees("#verdict", &["no login has succeeded yet"]).await;
+    let mut client = db.via(&riprap).wire().await;
+    client.assert_usable().await;
+    browser.sees("#tables", &["Standbys", &relay.address.to_string(), "takes reads"]).await;
+
+    relay.go_down();
+    client.assert_usable().await;
+    browser.sees("#verdict", &["A standby gets no reads", "it cannot be reached"]).await;
 }
 
 #[tokio::test]

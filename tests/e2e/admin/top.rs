@@ -105,7 +105,8 @@ async fn it_shows_a_peers_full_pool_at_any_size_and_ends_its_holder_after_a_conf
     top.shows(&["End client", "y/n", "(report"]).await;
     top.press("y");
     assert_eq!(fixture.client.reply().await.value(), "1");
-    top.shows(&["Ended client", "client_killed", "Everything is up"]).await;
+    // The pool is no longer a trouble, and only the peer has had a client.
+    top.shows(&["Ended client", "client_killed", "no login has succeeded yet"]).await;
     top.press("q");
     top.exits_and_restores_the_terminal().await;
 }

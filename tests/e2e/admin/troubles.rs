@@ -9,6 +9,8 @@ use super::{Fixture, assert_has, headline, status};
 use crate::harness::amqp::{Broker, Kind, Queue, Settlement, User};
 use crate::harness::{Certificate, Database, Port, Postgres, Relay, Riprap, Service, eventually, wait_until};
 
+const UNVERIFIED: &str = "Postgres answers, but no login has succeeded yet";
+
 /// Waits until the only server of `riprap` has this `condition`, and returns its part of the status.
 async fn server_is(riprap: &Riprap, condition: &str) -> Value {
     let server = async || {
@@ -26,7 +28,7 @@ async fn without_any_client_a_server_is_seen_to_be_down_to_return_and_to_go_sile
     let (to_db, to_broker) = (Relay::to(&db).await, Relay::to(broker.address()).await);
     to_db.go_down();
     to_broker.go_down();
-    let follow = async |riprap: Riprap, relay: &Relay, name: &str, gauge: &str| {
+    let follow = async |riprap: Riprap, relay: &Relay, name: &str, gauge: &str, (condition, back): (&str, &str)| {
         riprap.wait_for_event("connection_failed").await;
         let down = server_is(&riprap, "down").await;
         assert!(down["breaker"] == "holding" && down["last_error"].is_string(), "{down:#}");
@@ -34,9 +36,9 @@ async fn without_any_client_a_server_is_seen_to_be_down_to_return_and_to_go_sile
         riprap.wait_for_metric(gauge, &[], 0.0).await;
 
         relay.heal();
-        let up = server_is(&riprap, "up").await;
+        let up = server_is(&riprap, condition).await;
         assert_eq!((&up["breaker"], &up["last_error"]), (&json!("closed"), &Value::Null));
-        headline(riprap.admin, "Everything is up").await;
+        headline(riprap.admin, back).await;
         riprap.wait_for_metric(gauge, &[], 1.0).await;
         assert_eq!(riprap.events("connection_failed").len(), 1);
 
@@ -44,8 +46,14 @@ async fn without_any_client_a_server_is_seen_to_be_down_to_return_and_to_go_sile
         headline(riprap.admin, &format!("{name} does not answer")).await;
     };
     tokio::join!(
-        follow(Riprap::start(&to_db, "").await, &to_db, "Postgres", "riprap_postgres_up"),
-        follow(Riprap::amqp(&to_broker, "").await, &to_broker, "The broker", "riprap_amqp_up"),
+        follow(Riprap::start(&to_db, "").await, &to_db, "Postgres", "riprap_postgres_up", ("unverified", UNVERIFIED)),
+        follow(
+            Riprap::amqp(&to_broker, "").await,
+            &to_broker,
+            "The broker",
+            "riprap_amqp_up",
+            ("up", "Everything is up")
+        ),
     );
 }
 
@@ -62,12 +70,27 @@ async fn an_outage_that_only_checks_have_seen_fails_no_client() {
 }
 
 #[tokio::test]
+async fn a_server_that_returns_is_verified_by_a_remembered_login() {
+    let db = Database::shared().await;
+    let relay = Relay::to(&db).await;
+    let riprap = Riprap::start(&relay, "server_idle_timeout = '1ms'").await;
+    db.via(&riprap).wire().await.assert_usable().await;
+    wait_until("no server connection", async || riprap.connections_to(&relay) == 0).await;
+    relay.go_down();
+    server_is(&riprap, "down").await;
+    relay.heal();
+    headline(riprap.admin, "Everything is up").await;
+}
+
+#[tokio::test]
 async fn checks_leave_nothing_in_the_log_of_a_server_that_has_tls() {
     let server = Postgres::with_tls(&Certificate::new("localhost")).await;
     let (relay, before) = (Relay::to(server.address()).await, server.log());
     let riprap = Riprap::start(&relay, "").await;
-    wait_until("a second check", async || riprap.status().await["severity"] == "ok" && relay.arrivals().len() > 1)
-        .await;
+    wait_until("a second check", async || {
+        riprap.status().await["headline"] == UNVERIFIED && relay.arrivals().len() > 1
+    })
+    .await;
     assert_eq!(server.log(), before);
 }
 

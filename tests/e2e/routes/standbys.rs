@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::admin::command::at;
 use crate::harness::{Database, Load, Postgres, Riprap, Wire, eventually, wait_until};
 
 const PORT: &str = "SELECT inet_server_port()";
@@ -74,6 +75,12 @@ async fn reads_spread_over_the_standbys_that_are_fresh_and_still_standbys() {
     a.admin().await.run("SELECT pg_wal_replay_pause()").await;
     servers.write().await;
     assert!(left_out(&riprap, a).await.contains("replay is paused"));
+    for command in ["status", "top"] {
+        let printed = at(riprap.admin, &[command]).exits(0).await;
+        let (trouble, table) = printed.split_once("Standbys").unwrap();
+        assert!(trouble.starts_with("A standby gets no reads\n"), "{printed}");
+        assert!(table.contains("replay is paused") && table.contains(&b.address().to_string()), "{printed}");
+    }
     assert_eq!(ports_used(&mut client).await, ports([b]));
     let started_late = servers.riprap(settings).await;
     assert_eq!(ports_used(&mut servers.db.via(&started_late).wire().await).await, ports([b]));

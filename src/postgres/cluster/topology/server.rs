@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Cause, Round, Sighting};
 use crate::config::Timeout;
+use crate::health::Timestamp;
 use crate::net::ServerAddress;
 use crate::postgres::cluster::choice::Identity;
 use crate::postgres::cluster::position::Position;
@@ -56,6 +57,9 @@ pub struct StandbyStatus {
     pub lag_seconds: Option<f64>,
     /// Why it gets no reads.
     pub left_out: Option<String>,
+    promoted: bool,
+    /// When riprap last logged in to it.
+    seen_at: Timestamp,
 }
 
 impl Server {
@@ -196,7 +200,13 @@ impl Server {
         let lag_seconds = self.lag().filter(|_| self.is_standby).map(|lag| lag.as_millis() as f64 / 1000.0);
         let left_out =
             if self.is_standby { self.objection(max_lag, self.seen_at) } else { Some("it has been promoted".into()) };
-        let address = self.identity.address;
-        (self.was_standby && !self.is_displaced).then_some(StandbyStatus { address, lag_seconds, left_out })
+        let (address, promoted, seen_at) = (self.identity.address, !self.is_standby, Timestamp(self.seen_at));
+        (self.was_standby && !self.is_displaced).then_some(StandbyStatus {
+            address,
+            lag_seconds,
+            left_out,
+            promoted,
+            seen_at,
+        })
     }
 }

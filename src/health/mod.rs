@@ -157,11 +157,6 @@ impl Health {
         }
     }
 
-    /// Whether an operator has paused riprap, so that no new work may reach a server.
-    pub fn is_paused(&self) -> bool {
-        self.paused.lock().all
-    }
-
     pub fn paused(&self) -> Paused {
         self.paused.lock().clone()
     }

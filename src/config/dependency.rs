@@ -51,6 +51,9 @@ impl Dependency {
 
 pub fn ensure_defined(section: &mut Section, key: &str, name: &str, defined: &[&str]) {
     let fix = match defined {
+        _ if name == "postgres" && key == "depends_on" => {
+            "postgres means riprap's own clusters, and there are none; add a [postgres] section".to_owned()
+        }
         [] => "no dependency is defined; add a [dependencies.NAME] section".to_owned(),
         names => format!("no such dependency; choose from {}", names.join(", ")),
     };

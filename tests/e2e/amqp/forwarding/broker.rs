@@ -37,13 +37,12 @@ async fn a_lost_broker_repeats_only_what_was_unacknowledged_and_in_order(kind: K
     let mut forward = through(&relay, queue).await;
     forward.queue.put(["a1", "a2", "a3"].map(keyed)).await;
     let mut in_flight = forward.service.post().await;
-    let connections = relay.arrivals().len();
     relay.cut();
     forward.wait_for_status(json!({"state": "disconnected"})).await;
     forward.queue.wait_for(3).await;
-    // While that post is unanswered, riprap does not even connect again, which it otherwise would after 100 ms.
+    // While that post is unanswered, riprap does not even consume again, which it otherwise would after 100 ms.
     forward.assert_in_flight(0, LONGEST_PAUSE).await;
-    assert_eq!(relay.arrivals().len(), connections);
+    assert_eq!(forward.queue.ready().await, 3);
     in_flight.answer(200);
     assert_eq!(bodies(&forward.service.take_many(3, 200).await), ["a1", "a2", "a3"]);
     forward.assert_none_parked().await;

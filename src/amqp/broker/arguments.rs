@@ -111,6 +111,14 @@ impl Arguments {
         }
     }
 
+    /// Whether a message's priority may decide its place in the queue.
+    pub fn may_have_priorities(&self) -> bool {
+        match self.queue_type {
+            Some(QueueType::Quorum) => self.version >= 4,
+            _ => !self.is_complete || self.has("x-max-priority"),
+        }
+    }
+
     pub fn is_single_active(&self) -> bool {
         self.values.get("x-single-active-consumer") == Some(&Argument::Flag(true))
     }
@@ -131,11 +139,11 @@ impl Arguments {
     }
 
     fn guess(&self) -> TableBuf {
-        let mut table = TableBuf::default();
+        let mut table = invalid_queue_arguments();
         // A wrong guess of `classic` would pass under `quorum_queue.property_equivalence.relaxed_checks_on_redeclaration`.
         let is_classic = self.queue_type == Some(QueueType::Classic);
         table.push(TYPE, Value::string(if is_classic { b"classic" } else { b"quorum" }));
-        table.push(INVALID, Value { kind: b'l', bytes: &(-1_i64).to_be_bytes() });
+
         for (name, value) in &self.values {
             match value {
                 Argument::Text(text) => table.push(name, Value::string(text.as_bytes())),
@@ -179,6 +187,11 @@ impl Arguments {
         }
         true
     }
+}
+
+/// A declare with these cannot create its queue.
+pub fn invalid_queue_arguments() -> TableBuf {
+    TableBuf::from_iter([(INVALID, Value { kind: b'l', bytes: &(-1_i64).to_be_bytes() })])
 }
 
 /// Reads `the value '5' of type 'long'`, or just `'5'` when the `guess` had a value too.

@@ -12,7 +12,7 @@ mod stream;
 mod subscription;
 mod url;
 
-pub use arguments::{Arguments, DeliveryLimits, QueueType};
+pub use arguments::{Arguments, DeliveryLimits, QueueType, invalid_queue_arguments};
 pub use connection::{BATCH, BATCH_BYTES, Confirm, Connection, Depth, Options};
 pub use dial::{Dialler, KEEPALIVE};
 pub use error::Error;

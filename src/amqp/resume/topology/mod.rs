@@ -2,6 +2,7 @@
 //!
 //! Only what an outage can remove is restored. What is durable and gone was deleted by someone, and stays gone.
 
+mod durability;
 mod lost_queues;
 mod node;
 mod object;
@@ -142,7 +143,11 @@ impl Topology {
         let is_temporary = |(object, node): &(&Object, &Node)| {
             node.is_temporary() || node.declare.is_none() && temporaries.contains(object)
         };
-        let ends: BTreeSet<_> = self.nodes.iter().filter(is_temporary).map(|(object, _)| object.clone()).collect();
+        self.mark_missing(&self.nodes.iter().filter(is_temporary).map(|(object, _)| object.clone()).collect());
+    }
+
+    /// Marks the bindings that have one of these `ends`.
+    fn mark_missing(&mut self, ends: &BTreeSet<Object>) {
         for (to, node) in &mut self.nodes {
             for ((source, _), state) in &mut node.bindings {
                 if ends.contains(to) || ends.contains(&Object::exchange(source)) {
@@ -159,6 +164,13 @@ impl Topology {
             node.declare.is_some() || !node.bindings.is_empty() || matches!(object, Object::Exchange(_))
         });
         others.map(|(object, _)| object).filter(move |_| is_needed)
+    }
+
+    /// The objects that others declared, and whose bindings would not be restored. They may be temporary.
+    fn undeclared_ends(&self) -> BTreeSet<Object> {
+        let bindings = self.nodes.values().flat_map(|node| node.binds(Bound)).filter_map(Object::bound_by);
+        let is_undeclared = |end: &Object| self.nodes.get(end).is_some_and(|node| node.declare.is_none());
+        bindings.flat_map(<[Object; 2]>::from).filter(|end| is_undeclared(end) && !end.is_built_in()).collect()
     }
 
     /// Forgets the durable objects among `absent`, with their bindings, and returns those objects. An object that

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::{Bound, Object};
+use super::{Bound, Object, durability};
 use crate::amqp::resume::numbers::Borrower;
 use crate::amqp::resume::refusal::{Cause, Refusal};
 use crate::amqp::resume::state::ConnectionState;
@@ -28,6 +28,8 @@ pub struct Redeclare {
 enum Phase {
     /// Passive declares find out which of the durable objects are there.
     Checking { absent: BTreeSet<Object>, has_survivors: bool },
+    /// Finds out which of the objects that others declared are temporary. Their owners may have declared them anew.
+    Classifying { temporary: BTreeSet<Object> },
     /// The temporary objects and their bindings.
     Declaring,
     /// Bindings only, while the client's channels run. A refusal waits for the next round.
@@ -62,6 +64,11 @@ impl Redeclare {
                 let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
                 conn.not_restored(&format!("a client's durable {first}{more}, which the broker no longer has"));
             }
+            conn.topology.undeclared_ends().iter().for_each(|end| durability::ask(end, &mut self.steps));
+            self.phase = Phase::Classifying { temporary: BTreeSet::new() };
+        }
+        if let (Phase::Classifying { temporary }, true) = (&self.phase, self.steps.is_empty()) {
+            conn.topology.mark_missing(temporary);
             self.steps.extend(conn.topology.temporary_declares().chain(conn.topology.missing_binds()).chain([CLOSE]));
             self.phase = Phase::Declaring;
         }
@@ -90,6 +97,11 @@ impl Redeclare {
                 let object = self.steps.skip().and_then(|step| Object::declared_by(step.get()));
                 *has_survivors |= !refusal.is_missing();
                 absent.extend(object.filter(|_| refusal.is_missing()));
+            }
+            (Phase::Classifying { temporary }, _) => {
+                let Some(step) = self.steps.skip() else { return };
+                durability::correct(step.get(), &refusal, &mut self.steps);
+                temporary.extend(Object::declared_by(step.get()).filter(|_| durability::shows_temporary(&refusal)));
             }
             (_, Some((source, destination))) if refusal.is_missing() => {
                 let missing = if refusal.lacks(&source) { source } else { destination };

@@ -93,6 +93,39 @@ async fn a_missing_exchange_holds_up_no_consumer_and_is_bound_once_its_owner_is_
 }
 
 #[tokio::test]
+async fn a_binding_to_what_others_declared_is_restored_only_if_that_is_temporary() {
+    let (fixture, relay) = Fixture::with_relay("").await;
+    let (queue, mut client) = (&fixture.queue, fixture.client().await);
+    let (mut owner, [durable, temporary, theirs]) = (queue.login.client().await, ["durable", "news", "q"].map(unique));
+    let their_queue = Declare { queue: theirs.as_str().into(), durable: true, auto_delete: true, ..Default::default() };
+    declare_exchange(&mut owner, &durable, true).await;
+    declare_exchange(&mut owner, &temporary, false).await;
+    owner.declare(their_queue.clone()).await;
+    for (queue, exchange) in [(&queue.name, &durable), (&queue.name, &temporary), (&theirs, &durable)] {
+        bind(&mut client, queue, exchange).await;
+    }
+    client.consume(&queue.name).await;
+
+    // As after a restart, from which the owner is back first.
+    relay.go_down();
+    delete_exchange(&mut owner, &temporary).await;
+    declare_exchange(&mut owner, &temporary, false).await;
+    let queue::DeleteOk { .. } =
+        owner.call(queue::Delete { queue: theirs.as_str().into(), ..Default::default() }).await;
+    owner.declare(their_queue).await;
+    let unbind =
+        queue::Unbind { queue: queue.name.as_str().into(), exchange: durable.as_str().into(), ..Default::default() };
+    let queue::UnbindOk {} = owner.call(unbind).await;
+    heal(&fixture, &relay).await;
+
+    owner.consume(&theirs).await;
+    owner.publish_to(&durable, "", "for their queue").await;
+    owner.publish_to(&temporary, "", "news").await;
+    assert_eq!(client.delivery().await.body(), "news");
+    assert_eq!(owner.delivery().await.body(), "for their queue");
+}
+
+#[tokio::test]
 async fn a_deleted_queue_costs_its_neighbours_no_delivery() {
     let (fixture, relay) = behind_relay(Queue::under(Policy::DeliveryLimit0, Kind::Quorum).await, "").await;
     let deleted = fixture.queue.suffixed("-deleted").create(Kind::Classic, []).await;

@@ -1,76 +1,94 @@
-//! Copies of a queue's oldest messages, from which a replay works out what the queue has dropped.
+//! Copies of the messages that a full queue would drop first, from which a publisher works out what it has dropped.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use crate::amqp::broker::{BATCH_BYTES, Depth};
 use crate::amqp::message::Message;
+use crate::amqp::wire::{Header, Property};
 
 pub(super) const MAX_HEADS: usize = 64;
 const MAX_BYTES: usize = 4 * BATCH_BYTES;
+const MAX_OVERTAKING: usize = 4096;
 
 pub(super) struct Head {
     pub message: Message,
     /// This replay sent it, and the copy is as it was parked.
     pub was_replayed: bool,
+    priority: u8,
 }
 
 #[derive(Default)]
 pub(super) struct Heads {
+    has_priorities: bool,
     copies: VecDeque<Head>,
     /// How many of those were read from the queue. That many are kept, whatever their size.
     read: usize,
+    /// Messages that were published since, and whose priority may have put them ahead of those.
+    overtaking: Vec<Head>,
     /// The copies are of the oldest messages for as long as the queue is no shorter than this.
     length: u32,
     /// These left the queue during a publish, but a consumer may have taken them.
     doubtful: Vec<Head>,
-    /// How many messages and bytes the queue has gained since.
-    gained: (usize, usize),
+    /// What the queue has gained since.
+    gained_messages: usize,
+    gained_bytes: usize,
 }
 
 impl Heads {
-    pub fn new(oldest: impl Iterator<Item = Message>, length: u32) -> Self {
-        let copies: VecDeque<_> = oldest.map(|message| Head { message, was_replayed: false }).collect();
-        Self { read: copies.len(), copies, length, ..Self::default() }
+    pub fn new(oldest: impl Iterator<Item = Message>, length: u32, has_priorities: bool) -> Self {
+        let empty = Self { has_priorities, length, ..Self::default() };
+        let copies: VecDeque<_> = oldest.map(|message| empty.head(message, false)).collect();
+        Self { read: copies.len(), copies, ..empty }
     }
 
+    /// If not, they must be read again before the next publish.
     pub fn are_current(&self, length: u32) -> bool {
-        length >= self.length && (length == 0 || !self.copies.is_empty())
+        length >= self.length
+            && (length == 0 || !self.copies.is_empty())
+            && self.overtaking.len() < MAX_OVERTAKING
+            && size(&self.overtaking) < MAX_BYTES
     }
 
     /// Whether they include all that a publish of this many `bytes` could push out of a queue of this `length`.
     pub fn cover(&self, bytes: usize, length: u32) -> bool {
-        self.copies.len() >= length as usize
-            || self.copies.iter().map(|it| it.message.body().len()).sum::<usize>() >= bytes
+        self.copies.len() + self.overtaking.len() >= length as usize || size(&self.copies) >= bytes
     }
 
     /// How many messages to publish at once.
     pub fn batch_size(&self) -> u32 {
-        (self.copies.len().min(MAX_HEADS) as u32 / 2).max(1)
+        ((self.copies.len() + self.overtaking.len()).min(MAX_HEADS) as u32 / 2).max(1)
     }
 
-    /// Records a publish of `sent`, and returns the messages that it pushed out of the queue.
+    /// Records a publish of `sent`, and returns the messages that it may have pushed out of the queue.
     pub fn published(&mut self, sent: Vec<Message>, before: Depth, after: Depth) -> Vec<Head> {
         let missing = (before.ready as usize + sent.len()).saturating_sub(after.ready as usize);
-        self.gained.0 += sent.len();
-        self.gained.1 += sent.iter().map(|message| message.body().len()).sum::<usize>();
-        if self.copies.len() == before.ready as usize {
-            self.copies.extend(sent.into_iter().map(|message| Head { message, was_replayed: true }));
+        self.gained_messages += sent.len();
+        self.gained_bytes += sent.iter().map(|message| message.body().len()).sum::<usize>();
+        let has_whole_queue = self.copies.len() + self.overtaking.len() == before.ready as usize;
+        for message in sent {
+            let head = self.head(message, true);
+            if self.has_other_priority_than(&head) {
+                self.overtaking.push(head);
+            } else if has_whole_queue {
+                self.copies.push_back(head);
+            }
         }
-        let left = Vec::from_iter(self.copies.drain(..missing.min(self.copies.len())));
+        let is_order_known = self.copies.front().is_none_or(|first| !self.has_other_priority_than(first));
+        let left = self.take_oldest(missing);
         self.length = after.ready;
         self.trim();
         if after.consumers > before.consumers {
             // A new consumer takes its whole prefetch at once.
             self.copies.clear();
+            self.overtaking.clear();
         } else if left.is_empty() {
             // The queue now holds more than it would have with these in it, so it had room for them.
-            let bytes = self.doubtful.iter().map(|head| head.message.body().len()).sum();
-            if self.gained.0 >= self.doubtful.len() && self.gained.1 >= bytes {
+            if self.gained_messages >= self.doubtful.len() && self.gained_bytes >= size(&self.doubtful) {
                 self.doubtful.clear();
             }
-        } else if (after.consumers > 0 || before.ready == 0) && self.doubtful.is_empty() {
-            (self.doubtful, self.gained) = (left, (0, 0));
+        } else if (after.consumers > 0 || before.ready == 0) && self.doubtful.is_empty() && is_order_known {
+            (self.doubtful, self.gained_messages, self.gained_bytes) = (left, 0, 0);
         } else {
             return self.take_doubtful().into_iter().chain(left).collect();
         }
@@ -82,6 +100,29 @@ impl Heads {
         mem::take(&mut self.doubtful)
     }
 
+    fn head(&self, message: Message, was_replayed: bool) -> Head {
+        let priority = || Header::parse(message.header()).ok()?.get(Property::Priority)?.first().copied();
+        Head { priority: self.has_priorities.then(priority).flatten().unwrap_or(0), message, was_replayed }
+    }
+
+    fn has_other_priority_than(&self, head: &Head) -> bool {
+        self.copies.iter().chain(&self.overtaking).any(|other| other.priority != head.priority)
+    }
+
+    /// The first `count` of each priority. Which priority goes first depends on the queue's type and version.
+    fn take_oldest(&mut self, count: usize) -> Vec<Head> {
+        let mut taken = BTreeMap::new();
+        let mut is_among_first = |head: &Head| {
+            let taken = taken.entry(head.priority).or_insert(0);
+            *taken += 1;
+            *taken <= count
+        };
+        let (mut oldest, rest): (Vec<_>, Vec<_>) = self.copies.drain(..).partition(&mut is_among_first);
+        self.copies = rest.into();
+        oldest.extend(self.overtaking.extract_if(.., |head| is_among_first(head)));
+        oldest
+    }
+
     fn trim(&mut self) {
         let mut bytes = 0;
         let fits = |head: &&Head| {
@@ -91,6 +132,10 @@ impl Heads {
         };
         self.copies.truncate(self.copies.iter().take(MAX_HEADS).take_while(fits).count().max(self.read));
     }
+}
+
+fn size<'a>(heads: impl IntoIterator<Item = &'a Head>) -> usize {
+    heads.into_iter().map(|head| head.message.body().len()).sum()
 }
 
 #[cfg(test)]
@@ -106,7 +151,7 @@ mod tests {
 
     /// Publishes each body to a queue of three messages, which then has the length given. Returns what is to be parked.
     fn dropped(consumers: u32, publishes: &[(&str, u32)]) -> Vec<String> {
-        let (mut heads, mut ready) = (Heads::new(["aa", "bb", "cc"].map(message).into_iter(), 3), 3);
+        let (mut heads, mut ready) = (Heads::new(["aa", "bb", "cc"].map(message).into_iter(), 3, false), 3);
         let mut dropped = Vec::new();
         for &(body, after) in publishes {
             let before = Depth { ready: mem::replace(&mut ready, after), consumers };

@@ -9,6 +9,9 @@ use super::spool::Spool;
 use crate::amqp::broker::{BATCH, Confirm, Connection, Depth, Error, Login};
 use crate::amqp::message::Message;
 
+/// The most of the queue's oldest messages that are copied, however small they are.
+const MAX_COPIES: usize = 100_000;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ImportError {
     #[error(transparent)]
@@ -19,6 +22,8 @@ pub enum ImportError {
     NotStored,
     #[error("the queue is at a length limit, and dropped its oldest messages")]
     Dropped,
+    #[error("the queue's messages are too small to check that it drops none for these; replay or purge some first")]
+    CannotCheck,
 }
 
 pub struct Import<'a> {
@@ -26,6 +31,7 @@ pub struct Import<'a> {
     login: &'a Login,
     /// `None` if the queue refuses what it has no room for.
     heads: Option<Heads>,
+    has_priorities: bool,
     /// The numbers of the messages that were taken from the spool, and not confirmed.
     unconfirmed: Vec<u64>,
     imported: u32,
@@ -41,17 +47,14 @@ impl<'a> Import<'a> {
 
     /// The caller should have the queue's [`ReadLock`](super::ReadLock).
     pub async fn new(connection: &mut Connection, queue: &'a [u8], login: &'a Login) -> Result<Self, ImportError> {
-        let mut heads = None;
+        let arguments = connection.arguments(queue, None).await?;
+        let (has_priorities, unconfirmed, dropped) = (arguments.may_have_priorities(), Vec::new(), Vec::new());
+        let mut import = Self { queue, login, heads: None, has_priorities, unconfirmed, imported: 0, dropped };
         // The keep-alive task counts as a consumer. With any other, the length says nothing about drops.
-        if !connection.arguments(queue, None).await?.never_drops_head() && connection.depth(queue).await?.consumers <= 1
-        {
-            let mut scan = Scan::open(connection, queue, login).await?;
-            let oldest = scan.next(connection, MAX_HEADS as u32).await?;
-            scan.keep(connection, &oldest).await?;
-            scan.finish(connection, drop).await?;
-            heads = Some(Heads::new(oldest.into_iter().map(|(_, message)| message), scan.progress().1));
+        if !arguments.never_drops_head() && connection.depth(queue).await?.consumers <= 1 {
+            import.heads = Some(import.copy_heads(connection, 0).await?);
         }
-        Ok(Self { queue, login, heads, unconfirmed: Vec::new(), imported: 0, dropped: Vec::new() })
+        Ok(import)
     }
 
     pub fn imported(&self) -> u32 {
@@ -73,7 +76,16 @@ impl<'a> Import<'a> {
         let most = self.heads.as_ref().map_or(BATCH, |heads| heads.batch_size() as usize);
         let batch = spool.take(most).map_err(RotationError::from)?;
         self.unconfirmed = batch.iter().map(|&(number, _)| number).collect();
-        let before = self.length(connection).await?;
+        let mut before = self.length(connection).await?;
+        // Under a limit on bytes, one message can displace many.
+        let bytes = batch.iter().map(|(_, message)| message.body().len()).sum();
+        if self.heads.as_ref().is_some_and(|it| !it.are_current(before.ready) || !it.cover(bytes, before.ready)) {
+            let heads = self.copy_heads(connection, 2 * bytes).await?;
+            before = self.length(connection).await?;
+            if !self.heads.insert(heads).cover(bytes, before.ready) {
+                return Err(ImportError::CannotCheck);
+            }
+        }
         let stored = self.publish(connection, batch).await?;
         let after = self.length(connection).await?;
         if let Some(heads) = &mut self.heads {
@@ -84,6 +96,19 @@ impl<'a> Import<'a> {
             return Err(ImportError::Dropped);
         }
         self.unconfirmed.is_empty().then_some(()).ok_or(ImportError::NotStored)
+    }
+
+    /// Copies the oldest messages, with at least `least_bytes` in their bodies, and leaves the queue as it was.
+    async fn copy_heads(&self, connection: &mut Connection, least_bytes: usize) -> Result<Heads, RotationError> {
+        let (mut scan, mut oldest, mut bytes) = (Scan::open(connection, self.queue, self.login).await?, Vec::new(), 0);
+        while !scan.is_done() && (oldest.is_empty() || bytes < least_bytes && oldest.len() < MAX_COPIES) {
+            let taken = scan.next(connection, MAX_HEADS as u32).await?;
+            scan.keep(connection, &taken).await?;
+            bytes += taken.iter().map(|(_, message)| message.body().len()).sum::<usize>();
+            oldest.extend(taken.into_iter().map(|(_, message)| message));
+        }
+        scan.finish(connection, drop).await?;
+        Ok(Heads::new(oldest.into_iter(), scan.progress().1, self.has_priorities))
     }
 
     async fn length(&self, connection: &mut Connection) -> Result<Depth, Error> {

@@ -70,6 +70,7 @@ pub struct Replay<'a> {
     heads: Heads,
     /// A copy of one of the queue's messages would be dead-lettered under another key.
     dead_letters_by_key: bool,
+    has_priorities: bool,
     /// How many messages have been taken to be replayed.
     selected: u32,
     /// How many of those are still parked, and will be read again.
@@ -82,13 +83,13 @@ impl<'a> Replay<'a> {
     /// The caller should have the dead-letter queue's [`ReadLock`](super::ReadLock).
     pub async fn new(connection: &mut Connection, options: ReplayOptions<'a>) -> Result<Self, ReplayError> {
         let parked = Scan::open(connection, options.from, options.login).await?;
-        let (mut room, mut dead_letters_by_key) = (None, false);
+        let (mut room, mut dead_letters_by_key, mut has_priorities) = (None, false, false);
         if !options.has_room {
             depth(connection, options.to).await?;
             let queue = connection.arguments(options.to, None).await?;
             let limit = queue.number("x-max-length").and_then(|limit| limit.try_into().ok());
             let is_safe = queue.never_drops_head() || queue.queue_type() == Some(QueueType::Stream);
-            dead_letters_by_key = queue.dead_letters_by_key();
+            (dead_letters_by_key, has_priorities) = (queue.dead_letters_by_key(), queue.may_have_priorities());
             room = Some(Room::new(limit, is_safe, Instant::now()));
         }
         let lock = Some([options.to, b".replay-lock"].concat()).filter(|name| room.is_some() && name.len() <= MAX_NAME);
@@ -100,6 +101,7 @@ impl<'a> Replay<'a> {
             room,
             heads: Heads::default(),
             dead_letters_by_key,
+            has_priorities,
             selected: 0,
             to_skip: 0,
             replayed: 0,
@@ -295,7 +297,7 @@ impl<'a> Replay<'a> {
             return Err(ReplayError::CannotProbe("changing the key under which its messages are dead-lettered"));
         }
         match reader.look(connection, (MAX_HEADS as u32, bytes), ready).await {
-            Ok(oldest) => Ok(Heads::new(oldest.into_iter(), ready)),
+            Ok(oldest) => Ok(Heads::new(oldest.into_iter(), ready, self.has_priorities)),
             Err(RotationError::Broker(error)) => {
                 // A refused `get` has closed the channel.
                 if error.is_channel_error() {
@@ -309,7 +311,7 @@ impl<'a> Replay<'a> {
 
     async fn park_again(&mut self, connection: &mut Connection, dropped: Vec<Head>) -> Result<(), ReplayError> {
         let mut copies = Vec::new();
-        for Head { message, was_replayed } in dropped {
+        for Head { message, was_replayed, .. } in dropped {
             if was_replayed {
                 self.replayed -= 1;
                 copies.extend((!self.options.keep).then_some(message));

@@ -8,7 +8,7 @@ use super::{assert_in_order, incident};
 use crate::amqp::command::{Dlq, park};
 use crate::amqp::fixture::Fixture;
 use crate::amqp::on_both_kinds;
-use crate::harness::amqp::{Kind, Message, Policy, Property, Queue, Settlement, text};
+use crate::harness::amqp::{AMQPValue, Kind, Message, Policy, Property, Queue, Settlement, text};
 
 fn lines(numbers: impl Iterator<Item = u32>) -> String {
     numbers.map(|number| format!("{{\"version\":1,\"body\":\"{number}\"}}\n")).collect()
@@ -114,11 +114,27 @@ async fn what_an_import_pushes_out_of_a_full_queue_is_saved(kind: Kind) {
     let queue = Queue::under(Policy::DropHead, kind).await;
     queue.parked().create(kind, []).await.put((0..4).map(|number| number.to_string())).await;
     let outcome = Dlq::new("import", &queue).with_input(lines(4..20)).run().await;
-    let path = outcome.errors.split([' ', ';']).find(|word| word.ends_with(".jsonl"));
-    let path = path.unwrap_or_else(|| panic!("{outcome:?}"));
-    let saved = fs::read_to_string(path).unwrap();
-    fs::remove_file(path).unwrap();
+    let saved = take_saved(&outcome.errors);
     assert!(outcome.code == 1 && outcome.errors.contains("from line 3 on"), "{outcome:?}");
     assert!(saved.lines().count() == 1 && saved.contains(r#""body":"0""#), "{saved}");
     assert_in_order(&queue.parked(), 1..6).await;
+}
+
+#[tokio::test]
+async fn all_that_one_large_import_pushes_out_is_saved() {
+    let queue = Queue::new(Kind::Classic).await;
+    let parked = queue.parked().create(Kind::Classic, [("x-max-length-bytes", AMQPValue::LongInt(400))]).await;
+    parked.put((0..100).map(|number| format!("{number:04}"))).await;
+    let line = json!({"version": 1, "body": "x".repeat(320)}).to_string();
+    let outcome = Dlq::new("import", &queue).with_input(line).run().await;
+    assert_eq!((take_saved(&outcome.errors).lines().count(), parked.ready().await), (80, 21));
+}
+
+/// Reads and deletes the file that a failed import names.
+fn take_saved(errors: &str) -> String {
+    let path =
+        errors.split([' ', ';', '\n']).find(|word| word.ends_with(".jsonl")).unwrap_or_else(|| panic!("{errors}"));
+    let saved = fs::read_to_string(path).unwrap();
+    fs::remove_file(path).unwrap();
+    saved
 }

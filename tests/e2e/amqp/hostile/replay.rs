@@ -1,5 +1,6 @@
 //! `riprap dlq replay` into queues that have limits.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -8,7 +9,7 @@ use super::parking::{drain, numbers};
 use crate::amqp::command::Dlq;
 use crate::amqp::fixture::{Fixture, bodies};
 use crate::amqp::{cases, on_both_kinds};
-use crate::harness::amqp::{AMQPValue, Kind, Message, Policy, Property, Queue, Settlement, User, text, unique};
+use crate::harness::amqp::{AMQPValue, Broker, Kind, Message, Policy, Property, Queue, Settlement, User, text, unique};
 use crate::harness::wait_until;
 
 /// A dead-letter queue that `queue`'s policy does not match, and the command that replays it.
@@ -184,4 +185,20 @@ async fn two_replays_into_a_full_queue_lose_nothing() {
     let (parked, replay) = parked(&queue, Kind::Classic, 40).await;
     tokio::join!(replay.run(), replay.run());
     assert_between(&queue, &parked, numbers(40)).await;
+}
+
+cases!(a_full_queue_with_priorities_loses_no_message: with_a_backlog = 4, empty = 0);
+async fn a_full_queue_with_priorities_loses_no_message(backlog: u32) {
+    let queue = Queue::named(Broker::shared().await.login(), &unique(&Policy::MaxLength.prefix()));
+    let queue = queue.create(Kind::Classic, [("x-max-priority", AMQPValue::LongInt(5))]).await;
+    let waiting = Vec::from_iter((0..backlog).map(|number| format!("waiting {number}")));
+    queue.put(waiting.clone()).await;
+    let (parked, replay) = parked(&queue, Kind::Classic, 2).await;
+    let urgent = Vec::from_iter((0..10).map(|number| format!("urgent {number}")));
+    parked.put(urgent.iter().map(|body| Message::persistent(body.as_str()).with(Property::Priority, [5]))).await;
+    let outcome = replay.run().await;
+    assert!(outcome.code == 1 && outcome.errors.contains("full"), "{outcome:?}");
+    let found = [queue.drain().await, parked.drain().await].concat();
+    let found = BTreeSet::from_iter(found.iter().map(|message| message.body().to_owned()));
+    assert_eq!(found, BTreeSet::from_iter([waiting, numbers(2), urgent].concat()));
 }

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use super::in_flight::{Copies, Leftover};
 use super::shutdown::Deadlines;
-use super::{Shared, stamp};
+use super::{Shared, copy_headers};
 use crate::amqp::broker::{BATCH, Error, Settlement, Subscription};
 use crate::amqp::parking::{Outcome, PARKING_GRACE, Parker, Task};
 use crate::health::EventKind;
@@ -59,7 +59,7 @@ impl<'a> HandBack<'a> {
     async fn copy(&mut self, leftovers: Vec<Leftover>) -> Result<bool, Error> {
         let (total, mut pending, mut confirmed) = (leftovers.len(), BTreeMap::new(), 0);
         for (index, Leftover { id, tag, message, received, .. }) in leftovers.into_iter().enumerate() {
-            let copy = Arc::new(stamp::for_return(&message, None));
+            let copy = Arc::new(copy_headers::for_return(&message, None));
             self.parker.park(self.shared.job(index, &copy, received, Task::Return { keeps_order: false }));
             pending.insert(index, (id, tag, copy));
         }
@@ -99,7 +99,7 @@ impl<'a> HandBack<'a> {
         }
         let (taken, received, mut needed) = (deliveries.len(), Instant::now(), Vec::new());
         for (tag, message) in deliveries {
-            match stamp::copy_id(&message).and_then(|id| self.copies.take_finished(id)) {
+            match copy_headers::copy_id(&message).and_then(|id| self.copies.take_finished(id)) {
                 Some(settlement) => self.subscription.settle(tag, settlement),
                 None => {
                     needed.push(Leftover { id: 0, tag: Some(tag), message: message.into(), received, has_key: false })

@@ -3,6 +3,7 @@
 //! [`in_flight`] decides which message is posted when. A consumer [`run`] does its I/O for one broker connection, and
 //! [`reconnect`] starts the next run. When the forward stops, [`hand_back`] returns what is left to the queue.
 
+mod copy_headers;
 mod hand_back;
 mod headers;
 mod in_flight;
@@ -11,7 +12,6 @@ mod queue;
 mod reconnect;
 mod run;
 mod shutdown;
-mod stamp;
 mod status;
 
 use std::net::Ipv4Addr;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Connection, Error};
-use crate::amqp::wire::{Malformed, Method, TableBuf, Value, code, flag};
+use crate::amqp::wire::{Malformed, Method, STREAM_OFFSET, TableBuf, Value, code, flag};
 
 /// Only a stream compares this argument, and no queue can be created with it at -1.
 const INVALID: &str = "x-stream-max-segment-size-bytes";
@@ -243,7 +243,7 @@ impl Connection {
 
     /// Needs only read permission. A consume with a wrong stream offset is refused with the queue's type.
     async fn queue_type(&mut self, queue: &[u8]) -> Result<Option<QueueType>, Error> {
-        let offset = TableBuf::from_iter([("x-stream-offset", Value::TRUE)]);
+        let offset = TableBuf::from_iter([(STREAM_OFFSET, Value::TRUE)]);
         let consume = Method::Consume { ticket: 0, queue, consumer: b"", flags: 0, arguments: offset.as_table() };
         match self.request(consume).await {
             Ok(_) => Err(Malformed::Expected("a wrong stream offset to be refused").into()),

@@ -46,11 +46,11 @@ impl Connection {
                 (received, silences) = (received + 1, 0);
                 received >= u32::from(count)
             } else {
-                match self.stream.method() {
+                match self.method() {
                     // A leader that is slow to answer reports no consumer either.
-                    Ok(Method::DeclareOk { messages: 0, consumers: 1.., .. }) => silences > 0,
-                    Ok(Method::CancelOk { .. }) => return Ok(()),
-                    Ok(Method::Cancel { .. }) => {
+                    Some(Method::DeclareOk { messages: 0, consumers: 1.., .. }) => silences > 0,
+                    Some(Method::CancelOk { .. }) => return Ok(()),
+                    Some(Method::Cancel { .. }) => {
                         let text = "NOT_FOUND - the queue was deleted, or its node was lost".into();
                         return Err(Error::Refused { code: code::NOT_FOUND, text });
                     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::mem;
 
 /// The first channel for deliveries.
-pub(super) const CHANNEL: u16 = 1;
+const CHANNEL: u16 = 1;
 /// For publishes and for requests that the broker may refuse. It is opened when needed, in confirm mode.
 pub(super) const REQUESTS: u16 = 2;
 /// A tag's higher bits say which channel it belongs to.

@@ -47,7 +47,7 @@ pub struct Depth {
 }
 
 pub struct Connection {
-    pub(super) stream: FrameStream,
+    stream: FrameStream,
     options: Options,
     frame_limit: usize,
     version: u32,
@@ -207,7 +207,7 @@ impl Connection {
 
     /// Makes the connection usable again after a refused `get`, which requeues every message that it held.
     pub async fn reopen_deliveries(&mut self) -> Result<(), Error> {
-        self.call(Method::ChannelOpen { reserved: b"" }).await.map(drop)
+        self.call(Method::CHANNEL_OPEN).await.map(drop)
     }
 
     /// Takes messages on a new channel from now on, if the broker allows another.
@@ -220,18 +220,17 @@ impl Connection {
     pub async fn requeue_all(&mut self, queue: &[u8], count: u32) -> Result<(), Error> {
         let Depth { ready: mut length, consumers } = self.depth(queue).await?;
         // Another consumer takes the messages as they return.
-        let (goal, patience) =
-            (length.saturating_add(count), if consumers > 0 { POLL_INTERVAL } else { REQUEUE_TIMEOUT });
+        let (goal, wait) = (length.saturating_add(count), if consumers > 0 { POLL_INTERVAL } else { REQUEUE_TIMEOUT });
         for channel in self.deliveries.reset() {
-            self.stream.send(channel, Method::ChannelClose { code: code::SUCCESS, text: b"", class: 0, id: 0 });
+            self.stream.send(channel, Method::CHANNEL_CLOSE);
             self.advance().await?;
         }
-        let mut end = Instant::now() + patience;
+        let mut end = Instant::now() + wait;
         while length < goal && Instant::now() < end {
             sleep(POLL_INTERVAL).await;
             let earlier = mem::replace(&mut length, self.count(queue).await?);
             if length > earlier {
-                end = Instant::now() + patience;
+                end = Instant::now() + wait;
             }
         }
         self.reopen_deliveries().await
@@ -259,7 +258,7 @@ impl Connection {
     /// drained. It accepts a new channel's as soon as it is within the limit.
     pub async fn renew_publisher(&mut self) -> Result<(), Error> {
         if mem::take(&mut self.is_requests_open) {
-            self.stream.send(REQUESTS, Method::ChannelClose { code: code::SUCCESS, text: b"", class: 0, id: 0 });
+            self.stream.send(REQUESTS, Method::CHANNEL_CLOSE);
             self.advance().await?;
         }
         Ok(())
@@ -328,6 +327,15 @@ impl Connection {
         self.stream.send(self.deliveries.current(), method);
     }
 
+    pub(super) async fn flush(&mut self) -> Result<(), Error> {
+        Ok(self.stream.flush().await?)
+    }
+
+    /// The current frame, if it is a method.
+    pub(super) fn method(&self) -> Option<Method<'_>> {
+        self.stream.method().ok()
+    }
+
     async fn call(&mut self, method: Method<'_>) -> Result<Method<'_>, Error> {
         self.send(method);
         self.advance().await?;
@@ -344,7 +352,7 @@ impl Connection {
 
     async fn open_requests(&mut self) -> Result<(), Error> {
         if !self.is_requests_open {
-            for method in [Method::ChannelOpen { reserved: b"" }, Method::ConfirmSelect { no_wait: false }] {
+            for method in [Method::CHANNEL_OPEN, Method::ConfirmSelect { no_wait: false }] {
                 self.stream.send(REQUESTS, method);
                 self.advance().await?;
             }

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::channels::CHANNEL;
 use super::{Connection, Error, QueueType};
 use crate::amqp::Message;
 use crate::amqp::wire::{Method, Table, code, flag};
@@ -124,7 +123,7 @@ impl Subscription {
         if let ConsumerState::Active { prefetch, .. } = self.state {
             self.state = ConsumerState::Cancelling { prefetch };
             let consumer = self.consumer_tag();
-            self.send(Method::Cancel { consumer: consumer.as_bytes(), no_wait: false });
+            self.connection.send(Method::Cancel { consumer: consumer.as_bytes(), no_wait: false });
         }
     }
 
@@ -134,7 +133,7 @@ impl Subscription {
         {
             (*unacked, *changed) = (unacked.saturating_sub(1), Instant::now());
         }
-        self.send(match settlement {
+        self.connection.send(match settlement {
             Settlement::Ack => Method::Ack { tag, multiple: false },
             Settlement::Reject => Method::Reject { tag, requeue: false },
             // From RabbitMQ 4.3 on, a nack is not counted as a failed delivery, and a reject is.
@@ -153,12 +152,12 @@ impl Subscription {
                 }
                 return Ok(Some((tag, message)));
             }
-            match self.connection.stream.method() {
-                Ok(Method::CancelOk { .. }) => {
+            match self.connection.method() {
+                Some(Method::CancelOk { .. }) => {
                     self.state = ConsumerState::None;
                     return Ok(None);
                 }
-                Ok(Method::Cancel { .. }) => {
+                Some(Method::Cancel { .. }) => {
                     let text = "NOT_FOUND - the queue was deleted, its node was lost, or the consumer timed out".into();
                     return Err(Error::Refused { code: code::NOT_FOUND, text });
                 }
@@ -172,15 +171,14 @@ impl Subscription {
         self.declare_passively();
         loop {
             self.advance().await?;
-            if let Ok(Method::DeclareOk { messages, .. }) = self.connection.stream.method() {
+            if let Some(Method::DeclareOk { messages, .. }) = self.connection.method() {
                 return Ok(messages);
             }
         }
     }
 
     pub async fn flush(&mut self) -> Result<(), Error> {
-        until(Some(Instant::now() + PING_AFTER), self.connection.stream.flush()).await.ok_or(Error::Timeout)??;
-        Ok(())
+        until(Some(Instant::now() + PING_AFTER), self.connection.flush()).await.ok_or(Error::Timeout)?
     }
 
     /// The broker requeues all unacked messages, in order.
@@ -211,7 +209,7 @@ impl Subscription {
                 self.declare_passively();
             } else {
                 // This applies only to the next consumer, which sets its own.
-                self.send(Method::Qos { size: 0, count: 1, global: false });
+                self.connection.send(Method::Qos { size: 0, count: 1, global: false });
             }
         }
     }
@@ -219,11 +217,11 @@ impl Subscription {
     fn consume(&mut self, prefetch: u16) {
         self.consumers += 1;
         self.state = ConsumerState::Active { prefetch, unacked: 0, after_tag: self.last_tag, changed: Instant::now() };
-        self.send(Method::Qos { size: 0, count: prefetch, global: false });
+        self.connection.send(Method::Qos { size: 0, count: prefetch, global: false });
         let (consumer, flags, arguments) = (self.consumer_tag(), flag::consume::NO_WAIT, Table::default());
         let consume =
             Method::Consume { ticket: 0, queue: &self.queue, consumer: consumer.as_bytes(), flags, arguments };
-        self.connection.stream.send(CHANNEL, consume);
+        self.connection.send(consume);
     }
 
     fn consumer_tag(&self) -> String {
@@ -232,10 +230,6 @@ impl Subscription {
 
     fn declare_passively(&mut self) {
         let (flags, arguments) = (flag::declare::PASSIVE, Table::default());
-        self.connection.stream.send(CHANNEL, Method::Declare { ticket: 0, queue: &self.queue, flags, arguments });
-    }
-
-    fn send(&mut self, method: Method<'_>) {
-        self.connection.stream.send(CHANNEL, method);
+        self.connection.send(Method::Declare { ticket: 0, queue: &self.queue, flags, arguments });
     }
 }

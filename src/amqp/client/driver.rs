@@ -13,7 +13,7 @@ use tokio_stream::Stream as _;
 use tokio_stream::wrappers::WatchStream;
 
 use super::GatewayState;
-use super::neighbours::Neighbours;
+use super::consumer_counter::ConsumerCounter;
 use super::permits::Permit;
 use super::reconnect::Reconnect;
 use super::registry::Registration;
@@ -37,7 +37,7 @@ pub(super) struct Driver {
     /// One at a time. Messages that fail meanwhile share the next query.
     peer_query: Option<BoxFuture<'static, (PeerQuery, bool)>>,
     /// Started for the first consumer that seems to be broken.
-    neighbours: Option<Neighbours>,
+    counter: Option<ConsumerCounter>,
     /// Started for the first message to park.
     parker: Option<Parker<DeliveryId>>,
     gateway: Arc<GatewayState>,
@@ -68,7 +68,7 @@ impl Driver {
             reconnect: Arc::new(reconnect),
             dialling: None,
             peer_query: None,
-            neighbours: None,
+            counter: None,
             parker: None,
             permit,
             registration,
@@ -221,10 +221,10 @@ impl Driver {
 
     fn count_consumers(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
         while let Some(count) = self.relay.next_consumer_count() {
-            let neighbours = self.neighbours.get_or_insert_with(|| Neighbours::spawn(self.gateway.services.clone()));
-            neighbours.ask(count, self.relay.info().login.clone());
+            let counter = self.counter.get_or_insert_with(|| ConsumerCounter::spawn(self.gateway.services.clone()));
+            counter.ask(count, self.relay.info().login.clone());
         }
-        let Some(Poll::Ready(Some((count, found)))) = self.neighbours.as_mut().map(|it| it.poll_answer(cx)) else {
+        let Some(Poll::Ready(Some((count, found)))) = self.counter.as_mut().map(|it| it.poll_answer(cx)) else {
             return false;
         };
         self.relay.consumers_counted(&count, found, now);

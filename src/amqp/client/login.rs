@@ -60,8 +60,8 @@ pub(super) async fn log_in(
             return None;
         }
     };
-    let is_disguised = loopback::disguises(address.host(), &broker);
-    let check = |login: &_| if is_disguised { gateway.loopback_users.check(login, address.host()) } else { Ok(()) };
+    let looks_local = loopback::looks_local(address.host(), &broker);
+    let check = |login: &_| if looks_local { gateway.loopback_users.check(login, address.host()) } else { Ok(()) };
     let agreed = pending.wait(LOGIN_TIMEOUT, handshake::relay(&mut client, &mut broker, check)).await?;
     let Negotiated { name, login, capabilities, reconnect, frame_limit, client_heartbeat } = match agreed {
         Ok(agreed) => agreed,

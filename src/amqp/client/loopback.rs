@@ -11,7 +11,7 @@ use crate::amqp::wire::{code, text};
 pub struct LoopbackUsers(Mutex<Vec<String>>);
 
 /// Whether the broker would take a client on another host for a local one.
-pub fn disguises(client: IpAddr, broker: &FrameStream) -> bool {
+pub fn looks_local(client: IpAddr, broker: &FrameStream) -> bool {
     let is_loopback = |address: IpAddr| address.to_canonical().is_loopback();
     !is_loopback(client) && broker.local_address().ok().is_none_or(|local| is_loopback(local.ip()))
 }
@@ -65,9 +65,9 @@ mod tests {
     #[tokio::test]
     async fn only_a_client_on_another_host_is_disguised() {
         let (broker, _far) = pair().await;
-        assert!(disguises(REMOTE, &broker));
+        assert!(looks_local(REMOTE, &broker));
         for local in ["127.0.0.2", "::1", "::ffff:127.0.0.1"] {
-            assert!(!disguises(local.parse().unwrap(), &broker), "{local}");
+            assert!(!looks_local(local.parse().unwrap(), &broker), "{local}");
         }
     }
 

@@ -1,10 +1,10 @@
 //! A client's connection: its login, and the task that serves it.
 
+mod consumer_counter;
 mod driver;
 mod handshake;
 mod login;
 mod loopback;
-mod neighbours;
 mod permits;
 mod reconnect;
 mod registry;

@@ -28,7 +28,7 @@ impl Reconnect {
         client: IpAddr,
     ) -> Result<FrameStream, Error> {
         let mut stream = gateway.dial().await?;
-        if loopback::disguises(client, &stream) {
+        if loopback::looks_local(client, &stream) {
             gateway.loopback_users.check(&login, client)?;
         }
         let log_in = login.log_in(&mut stream, self.properties.as_table(), |offer| self.check_limits(offer));

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::{ParkReason, Record, Symptom};
 use crate::amqp::message::{Message, Origin};
-use crate::amqp::repeats::Tally;
+use crate::amqp::repeats::CrashCount;
 use crate::amqp::retry::ATTEMPT_HEADER;
 use crate::amqp::wire::{Header, MAX_NAME, Malformed, Property, Table, TableBuf, Value};
 
@@ -110,7 +110,8 @@ pub fn returned(
     message: &Message,
     queue: &[u8],
     user: Option<&[u8]>,
-    (held, ttl): (Duration, Option<Duration>),
+    held: Duration,
+    ttl: Option<Duration>,
 ) -> Result<Vec<u8>, Malformed> {
     let (mut header, headers) = unchanged(message, user)?;
     let lifetime = header.expiration().into_iter().chain(ttl).min();
@@ -154,26 +155,26 @@ pub fn redelivered(message: &Message) -> Result<Vec<u8>, Malformed> {
     Ok(header.encode_with(headers.as_table()))
 }
 
-/// The header frame of a message, with a `tally` in place of any earlier one.
-pub fn with_tally(message: &Message, tally: Tally) -> Result<Vec<u8>, Malformed> {
+/// The header frame of a message, with a `crash_count` in place of any earlier one.
+pub fn with_crash_count(message: &Message, crash_count: CrashCount) -> Result<Vec<u8>, Malformed> {
     let header = Header::parse(message.header())?;
     let mut headers = header.headers().without(&[CRASHES])?;
     if message.header().len() <= MAX_HEADER {
-        headers.push(CRASHES, tally.to_table().as_table().into());
+        headers.push(CRASHES, crash_count.to_table().as_table().into());
     }
     Ok(header.encode_with(headers.as_table()))
 }
 
-/// A `header` frame without its tally, if it has one. A client that saw it could publish it with another message.
-pub fn without_tally(header: &[u8]) -> Option<Vec<u8>> {
+/// A `header` frame without its crash count, if it has one. A client that saw it could publish it with another message.
+pub fn without_crash_count(header: &[u8]) -> Option<Vec<u8>> {
     let header = Header::parse(header).ok().filter(|header| header.headers().get(CRASHES).is_some())?;
     let headers = header.headers().without(&[CRASHES]).ok()?;
     Some(header.encode_with(headers.as_table()))
 }
 
-/// The tally in a `header` frame.
-pub fn tally(header: &[u8]) -> Option<Tally> {
-    Header::parse(header).ok()?.headers().get(CRASHES)?.as_table().map(Tally::read)
+/// The crash count in a `header` frame.
+pub fn crash_count(header: &[u8]) -> Option<CrashCount> {
+    Header::parse(header).ok()?.headers().get(CRASHES)?.as_table().map(CrashCount::read)
 }
 
 /// Whether these are the headers of a copy of a message that a consumer has had.

@@ -45,7 +45,7 @@ impl<'a> Import<'a> {
         connection.declare(queue, arguments.as_table()).await.map(drop)
     }
 
-    /// The caller should have the queue's [`ReadLock`](super::ReadLock).
+    /// The caller should have the queue's [read lock](super::Lock::try_read).
     pub async fn new(connection: &mut Connection, queue: &'a [u8], login: &'a Login) -> Result<Self, ImportError> {
         let arguments = connection.arguments(queue, None).await?;
         let (has_priorities, unconfirmed, dropped) = (arguments.may_have_priorities(), Vec::new(), Vec::new());

@@ -36,7 +36,7 @@ pub enum Task {
         keeps_order: bool,
     },
     /// The same for a client that has crashed or been cut off, which can happen many times in a minute.
-    Rescue {
+    ReturnAfterCrash {
         /// Make a copy only if a requeue could exceed the delivery limit, which a policy may set as low as 1.
         keeps_order: bool,
     },
@@ -48,8 +48,8 @@ impl Task {
         let has_reached = |limit| limits.may_apply && format::delivery_count(message) >= limit;
         match self {
             Self::Return { keeps_order: true } => limits.own.or(limits.default).is_some_and(has_reached),
-            Self::Rescue { keeps_order: true } => has_reached(limits.own.unwrap_or(1)),
-            Self::Rescue { .. } => limits.may_apply || format::tally(message.header()).is_some(),
+            Self::ReturnAfterCrash { keeps_order: true } => has_reached(limits.own.unwrap_or(1)),
+            Self::ReturnAfterCrash { .. } => limits.may_apply || format::crash_count(message.header()).is_some(),
             Self::Return { .. } | Self::Park { .. } => limits.may_apply,
         }
     }
@@ -58,7 +58,7 @@ impl Task {
     pub fn reason(&self) -> Option<&ParkReason> {
         match self {
             Self::Park { reason, .. } => Some(reason),
-            Self::Return { .. } | Self::Rescue { .. } => None,
+            Self::Return { .. } | Self::ReturnAfterCrash { .. } => None,
         }
     }
 }

@@ -6,15 +6,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::ReadLock;
-use super::rotation::{Reader, RotationError};
+use super::Lock;
+use super::rotation::{MAX_ROTATION, Reader, RotationError};
 use crate::amqp::broker::{Connection, Error};
 use crate::amqp::message::Message;
 
 /// A length that is the same after this long shows that no replay is running.
 const QUIET: Duration = Duration::from_secs(2);
-/// The longest quorum queue that is rotated to copy its oldest message.
-const MAX_ROTATION: u32 = 2000;
 /// The largest body that is kept between publishes.
 const MAX_KEPT: usize = 1 << 20;
 /// Another replica that only checks the length has the lock for less than this.
@@ -58,7 +56,7 @@ impl Overflow {
         if reader.rotates() && lock.is_none() {
             return Ok(None);
         }
-        let oldest = reader.look(connection, (1, 0), length).await;
+        let oldest = reader.look(connection, 1, 0, length).await;
         if let Some(lock) = lock {
             lock.release(connection).await?;
         }
@@ -92,10 +90,10 @@ impl Overflow {
     }
 }
 
-async fn lock(connection: &mut Connection, queue: &[u8]) -> Result<Option<ReadLock>, Error> {
-    if let Some(lock) = ReadLock::try_take(connection, queue).await? {
+async fn lock(connection: &mut Connection, queue: &[u8]) -> Result<Option<Lock>, Error> {
+    if let Some(lock) = Lock::try_read(connection, queue).await? {
         return Ok(Some(lock));
     }
     sleep(LOCK_WAIT).await;
-    ReadLock::try_take(connection, queue).await
+    Lock::try_read(connection, queue).await
 }

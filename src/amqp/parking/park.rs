@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::sleep;
@@ -13,13 +14,13 @@ use tokio::time::sleep;
 use super::dead_letter_queue::Prepared;
 use super::format;
 use super::parker::{IDLE, PARKING_GRACE};
+use super::reporter::{Failure, Reporter};
 use super::rotation::{Reader, RotationError};
 use super::services::{Notice, disconnect};
 use super::{Job, Outcome, Services, Task};
-use crate::amqp::QueueMetrics;
 use crate::amqp::broker::{Arguments, BATCH, BATCH_BYTES, Confirm, Connection, Depth, Error, Login, QueueType};
 use crate::amqp::message::Message;
-use crate::amqp::retry::{Cause, Policy};
+use crate::amqp::retry::Cause;
 use crate::amqp::wire::{MAX_NAME, text};
 use crate::health::{EventKind, Problem, ProblemGuard};
 use crate::net::until;
@@ -39,21 +40,10 @@ struct Backlog<T> {
     problem: Option<ProblemGuard>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Broker(#[from] Error),
-    #[error("the broker would not store the copy; the queue may be full")]
-    NotStored,
-    #[error(
-        "the queue is full, and its policy would drop the oldest message; replay or purge it, or change the policy"
-    )]
-    WouldDisplace,
-    #[error("that name is over {MAX_NAME} bytes; shorten dead_letter_suffix")]
-    NameTooLong,
-}
-
 pub(super) struct Worker<T> {
+    services: Services,
+    /// Closed when the owner has gone.
+    owner: UnboundedSender<(T, Outcome)>,
     reporter: Reporter<T>,
     backlogs: BTreeMap<Vec<u8>, Backlog<T>>,
     connection: Option<Connection>,
@@ -61,16 +51,12 @@ pub(super) struct Worker<T> {
     blocked: Arc<Mutex<Option<ProblemGuard>>>,
 }
 
-/// Sends outcomes, and raises their events.
-struct Reporter<T> {
-    services: Services,
-    outcomes: UnboundedSender<(T, Outcome)>,
-}
-
 impl<T: Copy> Worker<T> {
     pub fn new(services: Services, outcomes: UnboundedSender<(T, Outcome)>) -> Self {
         Self {
-            reporter: Reporter { services, outcomes },
+            reporter: Reporter::new(services.clone(), outcomes.clone()),
+            services,
+            owner: outcomes,
             backlogs: BTreeMap::new(),
             connection: None,
             blocked: Arc::default(),
@@ -78,7 +64,7 @@ impl<T: Copy> Worker<T> {
     }
 
     pub async fn run(mut self, mut jobs: UnboundedReceiver<(Job<T>, SystemTime)>) {
-        let owner = self.reporter.outcomes.clone();
+        let owner = self.owner.clone();
         loop {
             while let Ok(job) = jobs.try_recv() {
                 self.enqueue(job);
@@ -86,14 +72,14 @@ impl<T: Copy> Worker<T> {
             let next = self.backlogs.iter().min_by_key(|(_, it)| it.due).map(|(name, it)| (it.due, name.clone()));
             let now = Instant::now();
             match next {
-                Some((due, name)) if due <= now => tokio::select! {
-                                    () = self.serve(name) => {}
-                                    // The task may have the only copy of a message that the queue has dropped.
-                () = async {
-                                        owner.closed().await;
-                                        sleep(PARKING_GRACE).await;
-                                    } => break,
-                                },
+                Some((due, name)) if due <= now => {
+                    // The task may have the only copy of a message that the queue has dropped, so it outlives its owner.
+                    let abandoned = owner.closed().then(|()| sleep(PARKING_GRACE));
+                    tokio::select! {
+                        () = self.serve(name) => {}
+                        () = abandoned => break,
+                    }
+                }
                 _ => {
                     let idle = self.connection.as_ref().map(|_| now + IDLE);
                     match until(next.as_ref().map(|(due, _)| *due).or(idle), jobs.recv()).await {
@@ -148,7 +134,7 @@ impl<T: Copy> Worker<T> {
     async fn rule_out_outage(&mut self, backlog: &mut Backlog<T>) {
         let is_doubtful = |job: &Job<T>| matches!(job.task, Task::Park { may_be_outage: true, .. });
         let Some((job, _)) = backlog.jobs.iter().find(|(job, _)| is_doubtful(job)) else { return };
-        let is_outage = self.reporter.services.health.finds_outage(&job.policy.depends_on).await;
+        let is_outage = self.services.health.finds_outage(&job.policy.depends_on).await;
         backlog.jobs.retain_mut(|(job, _)| {
             let Task::Park { may_be_outage, .. } = &mut job.task else { return true };
             let is_skipped = mem::take(may_be_outage) && is_outage;
@@ -162,7 +148,7 @@ impl<T: Copy> Worker<T> {
     /// Parks a batch from the front of the backlog, and removes the finished jobs.
     async fn store(&mut self, name: &[u8], backlog: &mut Backlog<T>, login: &Arc<Login>) -> Result<(), Failure> {
         let Some(source) = backlog.jobs.front().map(|(job, _)| job.policy.queue.clone()) else { return Ok(()) };
-        let (reporter, services) = (&self.reporter, &self.reporter.services);
+        let (reporter, services) = (&self.reporter, &self.services);
         let (health, blocked) = (services.health.clone(), self.blocked.clone());
         let on_blocked = move |why| {
             let message = format!("parking must wait: {why}");
@@ -190,13 +176,14 @@ impl<T: Copy> Worker<T> {
         let mut queue = services.dead_letter_queue(login, name);
         let prepared = queue.prepare(services, connection, login, name, &arguments).await;
         services.remember(login, name, queue);
-        let batch = Batch { reporter, login, name, source: &source, arguments: &arguments, queue: prepared? };
+        let batch = Batch { services, reporter, login, name, source: &source, arguments: &arguments, queue: prepared? };
         batch.store(connection, backlog).await
     }
 }
 
 /// One attempt to add to a dead-letter queue.
 struct Batch<'a, T> {
+    services: &'a Services,
     reporter: &'a Reporter<T>,
     login: &'a Arc<Login>,
     name: &'a [u8],
@@ -221,7 +208,7 @@ impl<T: Copy> Batch<'_, T> {
         if !queue.may_drop_head {
             return self.publish(connection, backlog, most).await.map(drop);
         }
-        let overflow = self.reporter.services.overflow(self.login, self.name);
+        let overflow = self.services.overflow(self.login, self.name);
         let mut overflow = overflow.lock().await;
         let Depth { ready: before, consumers } = connection.depth(self.name).await?;
         // The keep-alive task counts as a quorum queue's consumer. A real one makes the length meaningless.
@@ -230,10 +217,11 @@ impl<T: Copy> Batch<'_, T> {
         } else if overflow.is_full(before) {
             return Err(Failure::WouldDisplace);
         }
-        let reader = Reader::quorum(self.name, self.login);
         let head = match queue.copyable {
-            Some(QueueType::Classic) => overflow.copy_head(connection, reader.of_classic(), before).await?,
-            Some(QueueType::Quorum) => overflow.copy_head(connection, reader, before).await?,
+            Some(QueueType::Classic) => overflow.copy_head(connection, Reader::classic(self.name), before).await?,
+            Some(QueueType::Quorum) => {
+                overflow.copy_head(connection, Reader::quorum(self.name, self.login), before).await?
+            }
             _ => None,
         };
         if self.publish(connection, backlog, 1).await? > 0
@@ -261,7 +249,7 @@ impl<T: Copy> Batch<'_, T> {
         backlog.jobs.retain(|(job, _)| {
             let is_parked = each.next() == Some(&Confirm::Acked);
             if is_parked {
-                reporter.parked(job, &text(name), arguments);
+                reporter.parked(job, &text(name), outcome(job, arguments) != Outcome::Parked { rejects: false });
                 let (login, policy) = (login.clone(), job.policy.clone());
                 let notice = notice.get_or_insert(Notice {
                     login,
@@ -278,7 +266,7 @@ impl<T: Copy> Batch<'_, T> {
             !is_parked
         });
         if let Some(notice) = notice {
-            reporter.services.announce(notice);
+            self.services.announce(notice);
         }
         confirms.iter().all(|&confirm| confirm == Confirm::Acked).then_some(confirms.len()).ok_or(Failure::NotStored)
     }
@@ -301,52 +289,6 @@ fn outcome<T>(job: &Job<T>, queue: &Arguments) -> Outcome {
         (true, false) => Outcome::Parked { rejects: false },
         // One policy may set both the limit and the exchange.
         (false, _) => Outcome::Parked { rejects: is_dead_letter || queue.may_count_deliveries() },
-    }
-}
-
-impl<T: Copy> Reporter<T> {
-    fn send(&self, job: &Job<T>, outcome: Outcome) {
-        // Sending fails only when the owner has gone, and the broker then requeues the message.
-        let _ = self.outcomes.send((job.id, outcome));
-    }
-
-    fn parked(&self, job: &Job<T>, name: &str, source: &Arguments) {
-        let Some(reason) = job.task.reason() else { return };
-        self.services.metrics.parked(&QueueMetrics::of(&job.login.vhost, &job.policy.queue), reason.cause);
-        let (cause, deliveries) = (reason.cause.name(), reason.deliveries);
-        let message = format!("parked a message in {name} at attempt {deliveries} ({cause})");
-        self.services.health.raise(EventKind::MessageParked, &text(&job.policy.queue), message);
-        self.send(job, Outcome::Parked { rejects: outcome(job, source) != Outcome::Parked { rejects: false } });
-    }
-
-    fn displaced(&self, name: &str, length: u32, is_saved: bool) {
-        let fate = if is_saved { ", which riprap has sent back to its queue" } else { "" };
-        let message = format!(
-            "{name} stayed at {length} messages when one was parked; unless somebody removed one just then, a \
-             policy's max-length dropped the oldest{fate}"
-        );
-        self.services.health.raise(EventKind::ParkedMessagesGone, name, message);
-    }
-
-    fn failed(&self, failure: &Failure, name: &str, policy: &Policy, login: &Login) -> ProblemGuard {
-        let remedy = match failure {
-            Failure::Broker(error) if error.is_forbidden() => {
-                let user = login.user().map_or("the client's user".into(), text);
-                format!(
-                    "; in virtual host {}, grant {user} write permission on amq.default, and \
-                     either grant it configure permission on {name} or declare that queue yourself",
-                    text(&login.vhost),
-                )
-            }
-            _ => String::new(),
-        };
-        self.services.metrics.parking_failed(&QueueMetrics::of(&login.vhost, &policy.queue));
-        let message = format!(
-            "cannot park a message in {name}, so it stays unacknowledged while riprap tries again: {failure}{remedy}"
-        );
-        let (health, queue) = (&self.services.health, text(&policy.queue));
-        health.events.raise(EventKind::Error, &queue, message.clone());
-        health.problems.begin(Problem::ParkingFails { queue: queue.into() }, &message, Instant::now())
     }
 }
 

@@ -36,7 +36,7 @@ impl<T: Copy + Send + Sync + 'static> Parker<T> {
         // If a task is gone, the message is requeued at `max_hold`.
         match job.task {
             Task::Park { .. } => drop(self.to_park.send((job, SystemTime::now()))),
-            Task::Return { .. } | Task::Rescue { .. } => drop(self.to_return.send(job)),
+            Task::Return { .. } | Task::ReturnAfterCrash { .. } => drop(self.to_return.send(job)),
         }
     }
 

@@ -1,15 +1,12 @@
 //! What a dead letter's headers say about it: riprap's own, or else the broker's `x-death`.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use ring::digest::{Context, SHA256};
 
 use super::format;
 use crate::amqp::message::Message;
 use crate::amqp::wire::{Header, Property, Table, Value};
-
-/// The last second that RFC 3339 can write.
-const YEAR_9999: u64 = 253_402_300_799;
 
 pub struct Record<'a> {
     message: &'a Message,
@@ -40,8 +37,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn failed_at(&self) -> Option<SystemTime> {
-        let seconds = u64::try_from(self.field(format::FAILED_AT, "time")?.as_integer()?).ok()?;
-        (seconds <= YEAR_9999).then(|| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+        self.field(format::FAILED_AT, "time")?.as_time()
     }
 
     /// How many times `replay_when_healthy` has sent it back.

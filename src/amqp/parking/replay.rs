@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, sleep_until};
 
-use super::format;
 use super::heads::{Head, Heads, MAX_HEADS};
 use super::pace::Pace;
 use super::room::{Room, Step};
 use super::rotation::{Reader, RotationError, Taken};
 use super::scan::Scan;
+use super::{Lock, format};
 use crate::amqp::broker::{BATCH, BATCH_BYTES, Confirm, Connection, Depth, Error, Login, QueueType};
 use crate::amqp::message::Message;
-use crate::amqp::wire::MAX_NAME;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const LOCK_INTERVAL: Duration = Duration::from_millis(500);
@@ -65,8 +64,7 @@ pub struct Replay<'a> {
     parked: Scan<'a>,
     pace: Pace,
     room: Option<Room>,
-    /// The lock that is still to be taken. Two replays that fill one queue would hide its drops from each other.
-    lock: Option<Vec<u8>>,
+    needs_lock: bool,
     heads: Heads,
     /// A copy of one of the queue's messages would be dead-lettered under another key.
     dead_letters_by_key: bool,
@@ -80,7 +78,7 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    /// The caller should have the dead-letter queue's [`ReadLock`](super::ReadLock).
+    /// The caller should have the dead-letter queue's [read lock](Lock::try_read).
     pub async fn new(connection: &mut Connection, options: ReplayOptions<'a>) -> Result<Self, ReplayError> {
         let parked = Scan::open(connection, options.from, options.login).await?;
         let (mut room, mut dead_letters_by_key, mut has_priorities) = (None, false, false);
@@ -92,9 +90,8 @@ impl<'a> Replay<'a> {
             (dead_letters_by_key, has_priorities) = (queue.dead_letters_by_key(), queue.may_have_priorities());
             room = Some(Room::new(limit, is_safe, Instant::now()));
         }
-        let lock = Some([options.to, b".replay-lock"].concat()).filter(|name| room.is_some() && name.len() <= MAX_NAME);
         Ok(Self {
-            lock,
+            needs_lock: room.is_some(),
             pace: Pace::new(options.rate, Instant::now()),
             options,
             parked,
@@ -130,12 +127,10 @@ impl<'a> Replay<'a> {
 
     /// Moves a batch, or waits a moment for room. Between steps, each message is in one queue or in both.
     pub async fn step(&mut self, connection: &mut Connection) -> Result<(), ReplayError> {
-        if let Some(name) = &self.lock {
-            match connection.lock(name).await {
-                Ok(false) => sleep(LOCK_INTERVAL).await,
-                Err(error) if !error.is_channel_error() => return Err(error.into()),
-                // A user who may not declare it goes on without.
-                Ok(true) | Err(_) => self.lock = None,
+        if self.needs_lock {
+            match Lock::try_replay(connection, self.options.to).await? {
+                Some(_held_until_the_close) => self.needs_lock = false,
+                None => sleep(LOCK_INTERVAL).await,
             }
             return Ok(());
         }
@@ -296,7 +291,7 @@ impl<'a> Replay<'a> {
         if reader.rotates() && self.dead_letters_by_key && self.replayed < ready {
             return Err(ReplayError::CannotProbe("changing the key under which its messages are dead-lettered"));
         }
-        match reader.look(connection, (MAX_HEADS as u32, bytes), ready).await {
+        match reader.look(connection, MAX_HEADS as u32, bytes, ready).await {
             Ok(oldest) => Ok(Heads::new(oldest.into_iter(), ready, self.has_priorities)),
             Err(RotationError::Broker(error)) => {
                 // A refused `get` has closed the channel.

@@ -1,6 +1,6 @@
 //! Replays the messages that were parked while a dependency was in trouble, once it is healthy.
 //!
-//! Replicas need not agree: they take turns under the [`ReadLock`], and each message counts its own replays.
+//! Replicas need not agree: they take turns under the [`Lock`], and each message counts its own replays.
 
 use std::net::IpAddr;
 use std::num::NonZeroU32;
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::services::disconnect;
-use super::{ReadLock, Record, Replay, ReplayError, ReplayOptions, Services};
+use super::{Lock, Record, Replay, ReplayError, ReplayOptions, Services};
 use crate::amqp::broker::{Connection, Login};
 use crate::amqp::message::Message;
 use crate::amqp::retry::{Cause, Policy};
@@ -113,7 +113,7 @@ impl Pass {
         }
         let connection = services.connect(slot, &self.login, "riprap replay", drop).await?;
         let name = self.policy.dead_letter_queue();
-        let Some(_lock) = ReadLock::try_take(connection, &name).await? else { return Ok(false) };
+        let Some(_lock) = Lock::try_read(connection, &name).await? else { return Ok(false) };
         let selects = |message: &Message| {
             let record = Record::of(message);
             record.reason() == Some(Cause::Patient.name().as_bytes()) && record.replays() < self.settings.max_replays

@@ -135,7 +135,7 @@ async fn republish<T: Copy>(
     for (index, job, ttl) in copies {
         if let Some(message) = job.message.upgrade().filter(|_| pending.has(index))
             && let Ok(header) =
-                format::returned(&message, &job.policy.queue, job.login.user(), (job.received.elapsed(), ttl))
+                format::returned(&message, &job.policy.queue, job.login.user(), job.received.elapsed(), ttl)
             && connection.publish(&job.policy.queue, &header, message.body()).await.is_ok()
         {
             sent.push(index);

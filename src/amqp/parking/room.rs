@@ -13,7 +13,7 @@ const STALL: Duration = Duration::from_secs(2);
 /// How long a queue without consumers is watched for a reader that polls with `basic.get`.
 const WATCH: Duration = Duration::from_millis(500);
 /// The replay stops if the queue gets no shorter for this long.
-const PATIENCE: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
@@ -34,9 +34,11 @@ pub(super) struct Room {
     /// The queue refuses what it has no room for.
     is_safe: bool,
     /// The length that the queue has if nobody else has used it, and since when nobody has.
-    expected: (u32, Instant),
+    expected: u32,
+    unused_since: Instant,
     /// The lowest length since the last publish, and when the queue reached it.
-    lowest: (u32, Instant),
+    lowest: u32,
+    lowest_since: Instant,
     /// When the queue was first seen to have a message.
     filled: Option<Instant>,
     /// It has got shorter without a consumer.
@@ -45,22 +47,31 @@ pub(super) struct Room {
 
 impl Room {
     pub fn new(limit: Option<u32>, is_safe: bool, now: Instant) -> Self {
-        Self { limit, is_safe, expected: (0, now), lowest: (u32::MAX, now), filled: None, is_polled: false }
+        Self {
+            limit,
+            is_safe,
+            expected: 0,
+            unused_since: now,
+            lowest: u32::MAX,
+            lowest_since: now,
+            filled: None,
+            is_polled: false,
+        }
     }
 
     pub fn next(&mut self, Depth { ready, consumers }: Depth, now: Instant) -> Step {
-        self.is_polled |= consumers == 0 && self.filled.is_some() && ready < self.expected.0;
+        self.is_polled |= consumers == 0 && self.filled.is_some() && ready < self.expected;
         self.filled = self.filled.or((ready > 0).then_some(now));
         let consumers = consumers + u32::from(self.is_polled);
         if consumers == 0 && !self.is_safe && self.filled.is_some_and(|at| now < at + WATCH) {
-            self.expected = (ready, now);
+            (self.expected, self.unused_since) = (ready, now);
             return Step::Watch;
         }
-        if ready != self.expected.0 || ready == 0 {
-            self.expected = (ready, now);
+        if ready != self.expected || ready == 0 {
+            (self.expected, self.unused_since) = (ready, now);
         }
-        if ready < self.lowest.0 {
-            self.lowest = (ready, now);
+        if ready < self.lowest {
+            (self.lowest, self.lowest_since) = (ready, now);
         }
         match self.limit.map_or(BATCH as u32, |limit| limit.saturating_sub(ready)) {
             0 if consumers == 0 || ready == 0 => Step::Full,
@@ -68,20 +79,20 @@ impl Room {
             room @ 1.. if consumers == 0 => Step::Probe(room),
             1.. if ready == 0 => Step::Publish(1),
             // A consumer that wakes looks like a drop, so probe with one message at a time.
-            1.. if now >= self.expected.1 + STALL => Step::Probe(1),
-            _ if now >= self.lowest.1 + PATIENCE => Step::NotDraining,
+            1.. if now >= self.unused_since + STALL => Step::Probe(1),
+            _ if now >= self.lowest_since + DRAIN_TIMEOUT => Step::NotDraining,
             _ => Step::Wait,
         }
     }
 
     pub fn published(&mut self, count: u32) {
-        self.expected.0 = self.expected.0.saturating_add(count);
-        self.lowest.0 = u32::MAX;
+        self.expected = self.expected.saturating_add(count);
+        self.lowest = u32::MAX;
     }
 
     /// Probing goes on from this length, even if a consumer took a message during the probe.
     pub fn probed(&mut self, length: u32, now: Instant) {
-        self.expected.0 = length;
+        self.expected = length;
         self.filled = self.filled.or((length > 0).then_some(now));
     }
 }
@@ -113,7 +124,7 @@ mod tests {
         let start = Instant::now();
         let mut room = Room::new(None, false, start);
         let steps =
-            [9, 8, 7, 8].into_iter().zip(0..).map(|(ready, n)| room.next(depth(ready, 1), start + PATIENCE * n));
+            [9, 8, 7, 8].into_iter().zip(0..).map(|(ready, n)| room.next(depth(ready, 1), start + DRAIN_TIMEOUT * n));
         assert_eq!(Vec::from_iter(steps), [Step::Wait, Step::Wait, Step::Wait, Step::NotDraining]);
     }
 

@@ -18,6 +18,8 @@ use crate::amqp::wire::Malformed;
 const ATTEMPTS: usize = 3;
 /// Another reader of the queue can hide that acks have been applied.
 const ACK_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest quorum queue that riprap rotates as a whole without being asked to.
+pub(super) const MAX_ROTATION: u32 = 2000;
 /// The most messages that a look holds.
 const MAX_LOOK: usize = 10_000;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -73,6 +75,10 @@ impl<'a> Reader<'a> {
         Self { queue, user: login.user(), counts_deliveries: true, is_source: false, waits_for_acks: true }
     }
 
+    pub(super) fn classic(queue: &'a [u8]) -> Self {
+        Self { queue, user: None, counts_deliveries: false, is_source: false, waits_for_acks: false }
+    }
+
     /// Its owner must call [`Self::await_consumers`] before the connection closes.
     pub(super) fn without_waiting_for_acks(self) -> Self {
         Self { waits_for_acks: false, ..self }
@@ -84,10 +90,6 @@ impl<'a> Reader<'a> {
 
     pub(super) fn of_source(self) -> Self {
         Self { is_source: true, ..self }
-    }
-
-    pub(super) fn of_classic(self) -> Self {
-        Self { counts_deliveries: false, ..self }
     }
 
     /// Whether a message that is put back goes to the tail.
@@ -172,17 +174,17 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Waits until the queue has no more consumers than `goal`, or has lost none for `patience`.
+    /// Waits until the queue has no more consumers than `goal`, or has lost none for `timeout`.
     pub(super) async fn await_consumers(
         &self,
         connection: &mut Connection,
         goal: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), Error> {
-        let (mut lowest, mut end) = (usize::MAX, Instant::now() + patience);
+        let (mut lowest, mut end) = (usize::MAX, Instant::now() + timeout);
         while lowest > goal && Instant::now() < end {
             match self.consumers(connection).await? {
-                now if now < lowest => (lowest, end) = (now, Instant::now() + patience),
+                now if now < lowest => (lowest, end) = (now, Instant::now() + timeout),
                 _ => sleep(POLL_INTERVAL).await,
             }
         }
@@ -222,7 +224,7 @@ impl<'a> Reader<'a> {
 
     fn copy(&self, message: &Message) -> Result<Vec<u8>, Malformed> {
         if self.is_source {
-            format::returned(message, self.queue, self.user, (Duration::ZERO, None))
+            format::returned(message, self.queue, self.user, Duration::ZERO, None)
         } else {
             format::rotated(message, self.user)
         }
@@ -233,7 +235,8 @@ impl<'a> Reader<'a> {
     pub(super) async fn look(
         &self,
         connection: &mut Connection,
-        (most, least_bytes): (u32, usize),
+        most: u32,
+        least_bytes: usize,
         length: u32,
     ) -> Result<Vec<Message>, RotationError> {
         let mut taken = self.take(connection, most.min(length)).await?;

@@ -32,17 +32,18 @@ pub struct Scan<'a> {
     /// Messages that a consumer has taken, and that have yet to be handed out.
     ahead: Spool,
     /// Kept messages whose copies would overtake those that have yet to be read.
-    urgent: Spool,
+    high_priority: Spool,
     has_priorities: bool,
     /// How many kept messages are unsettled: in all, and on the current channel.
-    held: (u32, u32),
+    held: u32,
+    held_on_channel: u32,
     held_since: Instant,
     /// Whether any message went to the tail.
     has_moved: bool,
 }
 
 impl<'a> Scan<'a> {
-    /// The caller should have the queue's [`ReadLock`](super::ReadLock).
+    /// The caller should have the queue's [read lock](super::Lock::try_read).
     pub async fn open(connection: &mut Connection, queue: &'a [u8], login: &'a Login) -> Result<Self, RotationError> {
         let arguments = connection.arguments(queue, None).await?;
         let reader = Reader::with(connection, queue, login, &arguments).await?.without_waiting_for_acks();
@@ -57,9 +58,10 @@ impl<'a> Scan<'a> {
             may_consume,
             largest: None,
             ahead: Spool::default(),
-            urgent: Spool::default(),
+            high_priority: Spool::default(),
             has_priorities: connection.version() != 3,
-            held: (0, 0),
+            held: 0,
+            held_on_channel: 0,
             held_since: Instant::now(),
             has_moved: false,
         })
@@ -85,9 +87,9 @@ impl<'a> Scan<'a> {
         if most == 0 {
             return Ok(Vec::new());
         }
-        if self.held.1 >= PER_CHANNEL {
+        if self.held_on_channel >= PER_CHANNEL {
             connection.next_delivery_channel().await?;
-            self.held.1 = 0;
+            self.held_on_channel = 0;
         }
         // The first message shows how many fit in a batch.
         let mut taken = if self.largest.is_none() { self.read(connection, 1).await? } else { Vec::new() };
@@ -125,10 +127,11 @@ impl<'a> Scan<'a> {
         let mut moving = Vec::new();
         for each @ (tag, message) in taken {
             if !self.reader.rotates() {
-                self.held = (self.held.0 + 1, self.held.1 + 1);
-            } else if self.has_priorities && is_urgent(message) {
-                self.urgent.push(*tag, message)?;
-                (self.held.1, self.has_moved) = (self.held.1 + 1, true);
+                self.held += 1;
+                self.held_on_channel += 1;
+            } else if self.has_priorities && has_high_priority(message) {
+                self.high_priority.push(*tag, message)?;
+                (self.held_on_channel, self.has_moved) = (self.held_on_channel + 1, true);
             } else {
                 moving.push(each);
             }
@@ -153,10 +156,11 @@ impl<'a> Scan<'a> {
     /// Starts again at a classic queue's first message, if the broker's `consumer_timeout` could otherwise end the
     /// scan. Says whether it did.
     pub(super) async fn rewind_if_overdue(&mut self, connection: &mut Connection) -> Result<bool, Error> {
-        let is_overdue = self.held.0 > 0 && self.ahead.is_empty() && self.held_since.elapsed() >= MAX_HOLD;
+        let is_overdue = self.held > 0 && self.ahead.is_empty() && self.held_since.elapsed() >= MAX_HOLD;
         if is_overdue {
-            connection.requeue_all(self.reader.queue(), self.held.0).await?;
-            (self.left, self.held, self.held_since) = (self.left + self.held.0, (0, 0), Instant::now());
+            connection.requeue_all(self.reader.queue(), self.held).await?;
+            self.left += self.held;
+            (self.held, self.held_on_channel, self.held_since) = (0, 0, Instant::now());
         }
         Ok(is_overdue)
     }
@@ -168,7 +172,7 @@ impl<'a> Scan<'a> {
         mut report: impl FnMut((u32, u32)),
     ) -> Result<(), RotationError> {
         if !self.reader.rotates() {
-            return Ok(connection.requeue_all(self.reader.queue(), self.held.0 + self.ahead.len() as u32).await?);
+            return Ok(connection.requeue_all(self.reader.queue(), self.held + self.ahead.len() as u32).await?);
         }
         self.has_moved |= !self.ahead.is_empty();
         while self.is_out_of_order() {
@@ -176,14 +180,14 @@ impl<'a> Scan<'a> {
             self.keep(connection, &taken).await?;
             report(self.progress());
         }
-        while !self.urgent.is_empty() {
-            self.reader.put_back(connection, &self.urgent.take(BATCH)?).await?;
+        while !self.high_priority.is_empty() {
+            self.reader.put_back(connection, &self.high_priority.take(BATCH)?).await?;
         }
         Ok(self.reader.await_consumers(connection, self.start.consumers as usize, ACK_TIMEOUT).await?)
     }
 }
 
 /// Whether a quorum queue puts it ahead of messages with no priority.
-fn is_urgent(message: &Message) -> bool {
+fn has_high_priority(message: &Message) -> bool {
     Header::parse(message.header()).is_ok_and(|header| header.get(Property::Priority) > Some(&[4]))
 }

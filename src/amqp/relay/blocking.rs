@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Relay;
+use crate::amqp::resume::RecoveringConnection;
 use crate::amqp::wire::Method;
 
 /// A shorter stall is normal backpressure.
@@ -19,28 +19,22 @@ impl BlockState {
     pub fn deadline(self) -> Option<Instant> {
         if let Self::Stalled { until } = self { Some(until) } else { None }
     }
-}
 
-impl Relay {
+    /// Returns the notice for the client, if it has just become blocked or unblocked.
     #[inline]
-    pub(super) fn advance_blocking(&mut self) {
-        let (cx, before) = (&mut self.cx, self.blocking);
-        let blocked_reason = cx.upstream.blocked_reason();
-        self.blocking = match before {
-            _ if blocked_reason.is_some() => BlockState::Blocked,
-            _ if cx.upstream.has_room() => BlockState::Reading,
-            BlockState::Reading => BlockState::Stalled { until: cx.now + STALL },
-            BlockState::Stalled { until } if cx.now < until => before,
-            _ => BlockState::Blocked,
+    pub fn advance<'a>(&mut self, upstream: &'a RecoveringConnection, now: Instant) -> Option<Method<'a>> {
+        let (was_blocked, reason) = (*self == Self::Blocked, upstream.blocked_reason());
+        *self = match *self {
+            _ if reason.is_some() => Self::Blocked,
+            _ if upstream.has_room() => Self::Reading,
+            Self::Reading => Self::Stalled { until: now + STALL },
+            stalled @ Self::Stalled { until } if now < until => stalled,
+            _ => Self::Blocked,
         };
-        let notice = match (before == BlockState::Blocked, self.blocking == BlockState::Blocked) {
-            (false, true) => Method::Blocked { reason: blocked_reason.unwrap_or(b"riprap is waiting for the broker") },
-            (true, false) => Method::Unblocked,
-            _ => return,
-        };
-        self.client_heartbeat.received(cx.now);
-        if cx.info.capabilities.blocked && self.client.may_receive() {
-            notice.write(0, &mut cx.to_client);
+        match (was_blocked, *self == Self::Blocked) {
+            (false, true) => Some(Method::Blocked { reason: reason.unwrap_or(b"riprap is waiting for the broker") }),
+            (true, false) => Some(Method::Unblocked),
+            _ => None,
         }
     }
 }

@@ -73,7 +73,7 @@ impl Relay {
         self.cx.now = now;
         self.cx.to_client.clear();
         if self.client == ClientState::Open && !self.cx.is_stopping() {
-            self.client_crashed();
+            self.channels.client_crashed(&self.cx);
         }
         self.drop_client();
         self.advance();
@@ -137,10 +137,7 @@ impl Relay {
     fn drain(&mut self, close: Method<'_>) {
         if let BrokerState::Open = self.broker {
             self.broker = BrokerState::Draining(close.into());
-            for channel in self.channels.values_mut() {
-                channel.drain(None, &mut self.cx);
-            }
-            self.dirty.extend(self.channels.keys());
+            self.channels.update_all(|channel| channel.drain(None, &mut self.cx));
         }
     }
 
@@ -152,7 +149,7 @@ impl Relay {
             _ => {}
         }
         if let BrokerState::Draining(close) = &self.broker
-            && !self.channels.values().any(Channel::is_draining)
+            && !self.channels.iter().any(Channel::is_draining)
         {
             self.cx.upstream.close(close.clone());
             self.broker = BrokerState::Closing;
@@ -161,7 +158,7 @@ impl Relay {
 
     fn advance_shutdown(&mut self) {
         let (now, upstream) = (self.cx.now, &self.cx.upstream);
-        let has_work = upstream.is_in_transaction() || self.channels.values().any(Channel::is_busy);
+        let has_work = upstream.is_in_transaction() || self.channels.iter().any(Channel::is_busy);
         let until = self.client.deadline().unwrap_or(now + REPLY_GRACE);
         self.client = match self.cx.shutdown() {
             Shutdown::Graceful if has_work => ClientState::Open,

@@ -51,7 +51,7 @@ pub(super) struct Trial {
 }
 
 /// The state of the connection. Plain data.
-pub(super) struct Holdings {
+pub(super) struct ClientLoad {
     pub holds_any: bool,
     pub holds_trial: bool,
     pub has_suspects: bool,
@@ -103,22 +103,22 @@ impl Isolation {
     }
 
     /// Returns whether to deliver a suspect now.
-    pub fn advance(&mut self, holdings: &Holdings, now: Instant) -> bool {
-        self.has_suspects = holdings.has_suspects;
-        self.may_batch |= self.awaits_batch() && !holdings.holds_trial;
+    pub fn advance(&mut self, load: &ClientLoad, now: Instant) -> bool {
+        self.has_suspects = load.has_suspects;
+        self.may_batch |= self.awaits_batch() && !load.holds_trial;
         self.state = match self.state {
-            State::Alone { trial, until } if holdings.holds_trial && until <= now => {
+            State::Alone { trial, until } if load.holds_trial && until <= now => {
                 State::Shared { trial, until: now + trial.time_limit() }
             }
-            State::Shared { trial, until } if holdings.holds_trial && until <= now => State::Lifted(trial),
-            state if holdings.holds_trial => state,
-            _ if !holdings.can_deliver => State::Idle,
+            State::Shared { trial, until } if load.holds_trial && until <= now => State::Lifted(trial),
+            state if load.holds_trial => state,
+            _ if !load.can_deliver => State::Idle,
             clearing @ State::Clearing { .. } => clearing,
             _ => State::Clearing { until: now + CLEARING },
         };
         match self.state {
-            State::Clearing { until } => !holdings.holds_any || until <= now,
-            State::Lifted(_) => holdings.can_deliver,
+            State::Clearing { until } => !load.holds_any || until <= now,
+            State::Lifted(_) => load.can_deliver,
             _ => false,
         }
     }

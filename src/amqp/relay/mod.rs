@@ -6,17 +6,19 @@
 mod activity;
 mod blocking;
 mod channel;
+mod channels;
+mod client_info;
 mod close;
 mod context;
-mod crashes;
+mod control;
 mod heartbeat;
 mod isolation;
+mod queries;
 mod tags;
 #[cfg(test)]
 mod tests;
 mod upstream;
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
@@ -24,11 +26,14 @@ use std::time::Instant;
 use activity::Activity;
 use blocking::BlockState;
 use channel::Channel;
+use channels::Channels;
+pub use client_info::{Capabilities, ClientInfo};
 use close::{BrokerState, ClientState};
 use context::Context;
-pub use context::{Capabilities, ClientInfo, ConsumerCount, Control, PeerQuery, Purpose, QueueConsumers, Shutdown};
+pub use control::{Control, Shutdown};
 use fastrand::Rng;
 use heartbeat::Heartbeat;
+pub use queries::{ConsumerCount, PeerQuery, Purpose, QueueConsumers};
 pub use tags::DeliveryId;
 
 use super::Shared;
@@ -44,12 +49,7 @@ pub struct Relay {
     from_broker: Scanner,
     client_heartbeat: Heartbeat,
     broker_heartbeat: Heartbeat,
-    channels: BTreeMap<u16, Channel>,
-    channels_opened: u64,
-    /// Channels to advance after the current frames.
-    dirty: Vec<u16>,
-    /// The earliest deadline of any channel.
-    wake: Option<Instant>,
+    channels: Channels,
     blocking: BlockState,
 }
 
@@ -64,10 +64,7 @@ impl Relay {
             broker: BrokerState::Open,
             from_client: Scanner::default(),
             from_broker: Scanner::default(),
-            channels: BTreeMap::new(),
-            channels_opened: 0,
-            dirty: Vec::new(),
-            wake: None,
+            channels: Channels::default(),
             blocking: BlockState::Reading,
         }
     }
@@ -82,7 +79,7 @@ impl Relay {
 
     pub fn activity(&self) -> Activity<'_> {
         let mut activity = Activity::default();
-        self.channels.values().for_each(|channel| channel.describe(&mut activity));
+        self.channels.iter().for_each(|channel| channel.describe(&mut activity));
         activity
     }
 
@@ -131,7 +128,7 @@ impl Relay {
         self.cx.now = now;
         self.client_heartbeat.sent(now);
         if !self.cx.client_lags() && mem::take(&mut self.cx.awaits_client) {
-            self.dirty.extend(self.channels.keys());
+            self.channels.wake_all();
         }
         self.advance();
     }
@@ -148,34 +145,27 @@ impl Relay {
 
     pub fn consumers_counted(&mut self, count: &ConsumerCount, found: QueueConsumers, now: Instant) {
         self.cx.now = now;
-        if let Some(channel) = self.channels.get_mut(&count.channel) {
-            channel.consumers_counted(count, found, &mut self.cx);
-            self.dirty.push(count.channel);
-            self.advance();
-        }
+        self.channels.update(count.channel, |channel| channel.consumers_counted(count, found, &mut self.cx));
+        self.advance();
     }
 
     fn resolve(&mut self, id: DeliveryId, now: Instant, report: impl FnOnce(&mut Channel, &mut Context)) {
         self.cx.now = now;
-        if let Some(channel) = self.channels.get_mut(&id.channel).filter(|channel| channel.issued(id)) {
-            report(channel, &mut self.cx);
-            self.dirty.push(id.channel);
-            self.advance();
-        }
+        self.channels.update(id.channel, |channel| channel.issued(id).then(|| report(channel, &mut self.cx)));
+        self.advance();
     }
 
     /// A dependency's breaker has opened or closed.
     pub fn health_changed(&mut self, now: Instant) {
         self.cx.now = now;
-        self.channels.values_mut().for_each(|channel| channel.follow_dependencies(&self.cx));
-        self.dirty.extend(self.channels.keys());
+        self.channels.update_all(|channel| channel.follow_dependencies(&self.cx));
         self.advance();
     }
 
     pub fn apply(&mut self, control: Control, now: Instant) {
         self.cx.upstream.set_outage_timeout(control.outage_timeout);
         self.cx.control = control;
-        self.channels.values_mut().for_each(|channel| channel.refresh_policies(&self.cx));
+        self.channels.update_all(|channel| channel.refresh_policies(&self.cx));
         self.health_changed(now);
     }
 
@@ -183,9 +173,8 @@ impl Relay {
     pub fn deadline(&self) -> Option<Instant> {
         let client = self.client_heartbeat.deadline().filter(|_| self.has_client());
         let broker = self.broker_heartbeat.deadline().filter(|_| self.has_socket());
-        let deadlines =
-            [self.wake, client, broker, self.cx.upstream.deadline(), self.blocking.deadline(), self.client.deadline()];
-        deadlines.into_iter().chain([self.cx.isolation.deadline()]).flatten().min()
+        let parts = [self.channels.deadline(), self.cx.upstream.deadline(), self.cx.isolation.deadline()];
+        parts.into_iter().chain([client, broker, self.blocking.deadline(), self.client.deadline()]).flatten().min()
     }
 
     pub fn tick(&mut self, now: Instant) {
@@ -210,9 +199,7 @@ impl Relay {
         if self.has_socket() {
             self.broker_heartbeat.send_if_due(now, self.cx.upstream.outbound());
         }
-        if self.wake.take_if(|wake| *wake <= now).is_some() {
-            self.dirty.extend(self.channels.keys());
-        }
+        self.channels.wake_if_due(now);
         self.advance();
     }
 
@@ -228,17 +215,12 @@ impl Relay {
                 self.cx.upstream.send(frame.channel, method);
             }
             Some(method @ Method::ChannelOpen { .. }) if frame.channel != 0 => {
-                self.channels_opened += 1;
-                let previous = self.channels.remove(&frame.channel);
-                let channel = Channel::new(frame.channel, self.channels_opened, previous, &mut self.cx);
-                self.channels.insert(frame.channel, channel);
+                self.channels.open(frame.channel, &mut self.cx);
                 self.cx.upstream.send(frame.channel, method);
             }
-            _ => match (self.channels.get_mut(&frame.channel), method) {
-                (Some(channel), _) => {
-                    channel.client_frame(frame, method, &mut self.cx)?;
-                    mark_dirty(&mut self.dirty, channel);
-                }
+            _ => match (self.channels.update(frame.channel, |it| it.client_frame(frame, method, &mut self.cx)), method)
+            {
+                (Some(outcome), _) => outcome?,
                 // The channel is not open. Let the broker report that.
                 (None, Some(method)) => self.cx.upstream.send(frame.channel, method),
                 (None, None) => self.cx.upstream.send_stray(frame),
@@ -250,33 +232,17 @@ impl Relay {
     /// Does the work that is due: retries, new windows, recovery and delayed closes.
     fn advance(&mut self) {
         loop {
-            // Before the channels, which would give the client's room to another message.
-            self.advance_isolation();
-            while let Some(number) = self.dirty.pop() {
-                self.advance_channel(number);
-            }
-            self.advance_isolation();
+            self.channels.advance(&mut self.cx);
             self.advance_close();
-            if !self.advance_upstream() && self.dirty.is_empty() {
-                return self.advance_blocking();
+            if !self.advance_upstream() && !self.channels.has_work() {
+                break;
             }
         }
-    }
-
-    fn advance_channel(&mut self, number: u16) {
-        if let Some(channel) = self.channels.get_mut(&number) {
-            let wake = channel.advance(&mut self.cx);
-            self.wake = self.wake.into_iter().chain(wake).min();
-            if channel.is_over() {
-                self.channels.remove(&number);
+        if let Some(notice) = self.blocking.advance(&self.cx.upstream, self.cx.now) {
+            self.client_heartbeat.received(self.cx.now);
+            if self.cx.info.capabilities.blocked && self.client.may_receive() {
+                notice.write(0, &mut self.cx.to_client);
             }
         }
-    }
-}
-
-#[inline]
-fn mark_dirty(dirty: &mut Vec<u16>, channel: &Channel) {
-    if !channel.is_idle() && dirty.last() != Some(&channel.number()) {
-        dirty.push(channel.number());
     }
 }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::Instant;
 
-use super::{Relay, mark_dirty};
+use super::Relay;
 use crate::amqp::broker::Error;
 use crate::amqp::resume::RecoveringConnection;
 use crate::amqp::wire::{Frame, Malformed, Method, Scanner, frame};
@@ -106,10 +106,7 @@ impl Relay {
             had_frames = true;
         }
         while let Some(number) = self.cx.upstream.next_requeued() {
-            if let Some(channel) = self.channels.get_mut(&number) {
-                channel.mark_deliveries_stale(&self.cx);
-                self.dirty.push(number);
-            }
+            self.channels.update(number, |channel| channel.mark_deliveries_stale(&self.cx));
         }
         Ok(had_frames)
     }
@@ -133,13 +130,10 @@ impl Relay {
 
     #[inline]
     fn channel_frame(&mut self, frame: Frame<'_>, method: Option<Method<'_>>) -> Result<(), Malformed> {
-        match self.channels.get_mut(&frame.channel) {
-            Some(channel) => {
-                channel.broker_frame(frame, method, &mut self.cx)?;
-                mark_dirty(&mut self.dirty, channel);
-            }
-            None => self.cx.to_client.push(frame.bytes),
-        }
-        Ok(())
+        let outcome = self.channels.update(frame.channel, |channel| channel.broker_frame(frame, method, &mut self.cx));
+        outcome.unwrap_or_else(|| {
+            self.cx.to_client.push(frame.bytes);
+            Ok(())
+        })
     }
 }

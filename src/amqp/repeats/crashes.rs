@@ -6,7 +6,7 @@
 //! Consumers that are killed whatever they hold give that proof too. So there is none for a while after a blamed
 //! message has been acked after all.
 //!
-//! Each replica counts by itself, but goes on from the [`Tally`] that a copy of the message carries.
+//! Each replica counts by itself, but goes on from the [`CrashCount`] that a copy of the message carries.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use super::{Digest, Tally};
+use super::{CrashCount, Digest};
 use crate::amqp::retry::{Cause, History, Key, Policy};
 use crate::health::Codes;
 
@@ -31,7 +31,7 @@ const WITHOUT_PROOF: u32 = 2;
 /// A crash this soon after the delivery of a second suspect, as when that completes a batch, parks neither.
 const RECENT: Duration = Duration::from_secs(5);
 /// How long a queue has no proof after a message was blamed wrongly.
-const DOUBT_FOR: Duration = Duration::from_secs(10 * 60);
+const NO_PROOF_FOR: Duration = Duration::from_secs(10 * 60);
 
 /// A message that a client held when it died. Plain data.
 pub struct HeldMessage {
@@ -54,12 +54,12 @@ pub struct Suspect {
     pub blamed: u32,
     pub history: History,
     /// The consumer that it killed last, if it is to be parked.
-    pub verdict: Option<String>,
+    pub park_for: Option<String>,
 }
 
 /// What a crash has shown. Plain data.
 #[derive(Default)]
-pub struct Findings {
+pub struct CrashReport {
     /// The queues that have new suspects.
     pub suspected: HashSet<Key>,
     pub block: Option<Block>,
@@ -88,11 +88,11 @@ struct Record {
     alone: u32,
     suspected_at: Instant,
     last_crash: Instant,
-    /// After the first, parking it has failed.
-    verdicts: u32,
+    /// How often it was to be parked. More than once means that parking has failed.
+    parkings: u32,
     /// It was a redelivery at its first crash here, so another replica may have seen earlier ones.
-    travels: bool,
-    /// Its tally says that the consumer is known to work.
+    may_have_crashed_elsewhere: bool,
+    /// Its crash count says that the consumer is known to work.
     has_proof: bool,
     /// The consumer that it killed last, if it has been found to block its queue.
     blocks: Option<String>,
@@ -126,12 +126,13 @@ impl Crashes {
 
     /// A client has died that held `messages`, and `total` deliveries in all. It had acked messages of the `working`
     /// queues.
-    pub fn record(&self, messages: &[HeldMessage], total: usize, working: &HashSet<Key>, now: Instant) -> Findings {
-        let (state, mut counted, mut findings) = (&mut *self.0.lock(), HashSet::new(), Findings::default());
+    pub fn record(&self, messages: &[HeldMessage], total: usize, working: &HashSet<Key>, now: Instant) -> CrashReport {
+        let (state, mut counted, mut report) = (&mut *self.0.lock(), HashSet::new(), CrashReport::default());
         for held in messages.iter().filter(|held| counted.insert(held.digest)) {
             let mut record = state.messages.remove(&held.digest).unwrap_or_else(|| {
                 let mut record = Record::new(&held.queue, now);
-                (record.suspect.crashes, record.travels) = (held.redelivered.into(), held.redelivered);
+                (record.suspect.crashes, record.may_have_crashed_elsewhere) =
+                    (held.redelivered.into(), held.redelivered);
                 record
             });
             record.suspect.crashes = record.suspect.crashes.saturating_add(1);
@@ -139,7 +140,7 @@ impl Crashes {
             record.last_crash = now;
             if record.suspect.crashes == SUSPECT_AT {
                 record.suspected_at = now;
-                findings.suspected.insert(held.queue.clone());
+                report.suspected.insert(held.queue.clone());
             }
             state.messages.insert(held.digest, record);
             if working.contains(&held.queue) && state.takes_proof(&held.queue, now) {
@@ -151,47 +152,47 @@ impl Crashes {
         let alone = |held: &HeldMessage| state.messages.peek(&held.digest).map(|record| record.alone);
         let suspects = messages.iter().filter(|held| held.is_suspect);
         if let Some(held) = suspects.clone().min_by_key(|held| (Reverse(alone(held)), held.sent_at)) {
-            let is_rival = |other: &HeldMessage| other.digest != held.digest && now < other.sent_at + RECENT;
-            let is_clear = alone(held) > Some(0) || !suspects.clone().any(is_rival);
+            let is_other_suspect = |other: &HeldMessage| other.digest != held.digest && now < other.sent_at + RECENT;
+            let is_clear = alone(held) > Some(0) || !suspects.clone().any(is_other_suspect);
             state.blame(held, total == 1);
             if is_clear {
-                findings.block = state.judge(held, now);
+                report.block = state.decide(held, now);
             }
         }
-        findings
+        report
     }
 
-    /// `None` for a message that no dying client has held. Only one of identical messages gets a verdict.
+    /// `None` for a message that no dying client has held. Of identical messages, only one is told to park.
     pub fn look_up(&self, digest: Digest) -> Option<Suspect> {
         let messages = &mut self.0.lock().messages;
         let suspect = &mut messages.peek_mut(&digest)?.suspect;
-        Some(Suspect { verdict: suspect.verdict.take(), ..suspect.clone() })
+        Some(Suspect { park_for: suspect.park_for.take(), ..suspect.clone() })
     }
 
     /// Takes over the counts that a copy in this `queue` carries, where they are higher.
-    pub fn merge(&self, digest: Digest, queue: Key, tally: Tally, now: Instant) {
+    pub fn merge(&self, digest: Digest, queue: Key, crash_count: CrashCount, now: Instant) {
         let state = &mut *self.0.lock();
         let mut record = state.messages.remove(&digest).unwrap_or_else(|| Record::new(&queue, now));
         if !record.suspect.is_isolated() {
             record.suspected_at = now;
         }
-        record.suspect.crashes = record.suspect.crashes.max(tally.crashes);
-        record.suspect.blamed = record.suspect.blamed.max(tally.blamed);
-        record.alone = record.alone.max(tally.alone);
-        record.has_proof = tally.has_proof;
+        record.suspect.crashes = record.suspect.crashes.max(crash_count.crashes);
+        record.suspect.blamed = record.suspect.blamed.max(crash_count.blamed);
+        record.alone = record.alone.max(crash_count.alone);
+        record.has_proof = crash_count.has_proof;
         record.last_crash = now;
         state.messages.insert(digest, record);
-        if tally.has_unproven_parking {
+        if crash_count.has_unproven_parking {
             let known = state.queues.remove(&queue).unwrap_or_default();
             state.queues.insert(queue, QueueRecord { has_unproven_parking: true, ..known });
         }
     }
 
     /// What a copy of the message is to carry.
-    pub fn tally(&self, digest: Digest, now: Instant) -> Option<Tally> {
+    pub fn crash_count(&self, digest: Digest, now: Instant) -> Option<CrashCount> {
         let state = self.0.lock();
         let record = state.messages.peek(&digest)?;
-        Some(Tally {
+        Some(CrashCount {
             check: digest.check(),
             crashes: record.suspect.crashes,
             blamed: record.suspect.blamed,
@@ -202,13 +203,17 @@ impl Crashes {
     }
 
     /// Whether the message is to be parked, and that has not been tried yet.
-    pub fn has_first_verdict(&self, digest: Digest) -> bool {
-        self.0.lock().messages.peek(&digest).is_some_and(|it| it.verdicts == 1 && it.suspect.verdict.is_some())
+    pub fn awaits_first_parking(&self, digest: Digest) -> bool {
+        self.0.lock().messages.peek(&digest).is_some_and(|it| it.parkings == 1 && it.suspect.park_for.is_some())
     }
 
     /// Whether it is worth a copy to tell other replicas about the message.
-    pub fn is_blamed_and_travels(&self, digest: Digest) -> bool {
-        self.0.lock().messages.peek(&digest).is_some_and(|record| record.travels && record.suspect.blamed > 0)
+    pub fn is_blamed_across_replicas(&self, digest: Digest) -> bool {
+        self.0
+            .lock()
+            .messages
+            .peek(&digest)
+            .is_some_and(|record| record.may_have_crashed_elsewhere && record.suspect.blamed > 0)
     }
 
     /// A consumer whose messages cannot overtake a suspect has acked one. No better proof can come from it.
@@ -245,14 +250,14 @@ impl Crashes {
         let state = &mut *self.0.lock();
         let digest = state.queues.peek_mut(queue)?.blocked_by.take()?;
         let record = state.messages.peek_mut(&digest)?;
-        (record.suspect.verdict, record.verdicts) = (Some(record.blocks.clone()?), record.verdicts.saturating_add(1));
+        (record.suspect.park_for, record.parkings) = (Some(record.blocks.clone()?), record.parkings.saturating_add(1));
         Some(record.suspect.crashes)
     }
 }
 
 impl State {
     fn takes_proof(&self, queue: &Key, now: Instant) -> bool {
-        self.queues.peek(queue).and_then(|queue| queue.wrong_blame).is_none_or(|at| at + DOUBT_FOR <= now)
+        self.queues.peek(queue).and_then(|queue| queue.wrong_blame).is_none_or(|at| at + NO_PROOF_FOR <= now)
     }
 
     fn has_proof(&self, record: &Record, now: Instant) -> bool {
@@ -267,7 +272,7 @@ impl State {
         record.alone = record.alone.saturating_add(was_alone.into());
     }
 
-    fn judge(&mut self, held: &HeldMessage, now: Instant) -> Option<Block> {
+    fn decide(&mut self, held: &HeldMessage, now: Instant) -> Option<Block> {
         let has_proof = self.messages.peek(&held.digest).is_some_and(|record| self.has_proof(record, now));
         let known = self.queues.peek(&held.queue).and_then(|queue| queue.blocked_by);
         let is_new = !known.is_some_and(|digest| self.messages.contains_key(&digest));
@@ -275,7 +280,7 @@ impl State {
         let count = record.suspect.blamed.saturating_add(SUSPECT_AT);
         let excess = (count as usize).checked_sub(held.policy.retries.max_crashes)?;
         let queue = self.queues.get(&held.queue).copied().unwrap_or_default();
-        if record.verdicts == 0 && !has_proof {
+        if record.parkings == 0 && !has_proof {
             if excess < WITHOUT_PROOF as usize {
                 return None;
             } else if queue.has_unproven_parking {
@@ -286,22 +291,22 @@ impl State {
             }
             self.queues.insert(held.queue.clone(), QueueRecord { has_unproven_parking: true, ..queue });
         }
-        (record.suspect.verdict, record.verdicts) = (Some(held.consumer.clone()), record.verdicts.saturating_add(1));
+        (record.suspect.park_for, record.parkings) = (Some(held.consumer.clone()), record.parkings.saturating_add(1));
         None
     }
 }
 
 impl Record {
     fn new(queue: &Key, now: Instant) -> Self {
-        let suspect = Suspect { crashes: 0, blamed: 0, history: History::new(now), verdict: None };
+        let suspect = Suspect { crashes: 0, blamed: 0, history: History::new(now), park_for: None };
         Self {
             queue: queue.clone(),
             suspect,
             alone: 0,
             suspected_at: now,
             last_crash: now,
-            verdicts: 0,
-            travels: false,
+            parkings: 0,
+            may_have_crashed_elsewhere: false,
             has_proof: false,
             blocks: None,
         }

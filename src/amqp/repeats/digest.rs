@@ -82,7 +82,7 @@ fn add(hash: &mut Context, parts: &[&[u8]]) {
 mod tests {
     use super::*;
     use crate::amqp::message::Origin;
-    use crate::amqp::repeats::Tally;
+    use crate::amqp::repeats::CrashCount;
     use crate::amqp::wire::{TableBuf, Value};
 
     #[test]
@@ -109,8 +109,8 @@ mod tests {
 
         for body in (0..32).map(|number| number.to_string()) {
             let check = |headers| digest(["x", "x", "x", "x", &body], headers).unwrap().check();
-            let sent = Tally { check: check(&[]), ..Tally::default() }.to_table();
-            assert_eq!(Tally::read(sent.as_table()).check, check(&[("timestamp_in_ms", "1")]));
+            let sent = CrashCount { check: check(&[]), ..CrashCount::default() }.to_table();
+            assert_eq!(CrashCount::read(sent.as_table()).check, check(&[("timestamp_in_ms", "1")]));
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct HandOffs(Mutex<LruCache<Digest, Record>>);
 struct Record {
     count: usize,
     /// The most messages with this digest that were handed off together. Each has its own share of hand-offs.
-    twins: usize,
+    identical: usize,
     /// The latest consumers that it was taken from.
     consumers: Vec<u64>,
 }
@@ -28,22 +28,22 @@ impl Default for HandOffs {
 
 impl HandOffs {
     pub fn is_exhausted(&self, digest: Digest) -> bool {
-        self.0.lock().peek(&digest).is_some_and(|record| record.count >= MAX_HAND_OFFS.saturating_mul(record.twins))
+        self.0.lock().peek(&digest).is_some_and(|record| record.count >= MAX_HAND_OFFS.saturating_mul(record.identical))
     }
 
     pub fn was_taken_from(&self, digest: Digest, consumer: u64) -> bool {
         self.0.lock().peek(&digest).is_some_and(|record| record.consumers.contains(&consumer))
     }
 
-    /// So many identical messages, the `twins`, were taken from a consumer. If one is on its first delivery, earlier
+    /// This many `identical` messages were taken from a consumer. If one is on its first delivery, earlier
     /// hand-offs were of others.
-    pub fn record(&self, digest: Digest, consumer: u64, twins: usize, are_redelivered: bool) {
+    pub fn record(&self, digest: Digest, consumer: u64, identical: usize, are_redelivered: bool) {
         let mut messages = self.0.lock();
         let mut record = messages.remove(&digest).unwrap_or_default();
         if !are_redelivered {
-            record = Record { twins: record.twins, ..Record::default() };
+            record = Record { identical: record.identical, ..Record::default() };
         }
-        (record.count, record.twins) = (record.count.saturating_add(1), record.twins.max(twins));
+        (record.count, record.identical) = (record.count.saturating_add(1), record.identical.max(identical));
         record.consumers.truncate(MAX_HAND_OFFS - 1);
         record.consumers.insert(0, consumer);
         messages.insert(digest, record);

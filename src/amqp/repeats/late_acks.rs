@@ -47,7 +47,7 @@ struct Counts {
 }
 
 /// Stands for a lost delivery while its client holds it.
-pub struct Receipt {
+pub struct LostDelivery {
     late_acks: LateAcks,
     digest: Digest,
 }
@@ -103,7 +103,7 @@ impl LateAcks {
     }
 
     /// The broker has requeued a message that a client holds.
-    pub fn lost(&self, digest: Digest, now: Instant) -> Receipt {
+    pub fn lost(&self, digest: Digest, now: Instant) -> LostDelivery {
         let State { messages, generations, last_generation, .. } = &mut *self.0.state.lock();
         *last_generation += 1;
         let generation = generations.remove(&digest.id()).unwrap_or(*last_generation);
@@ -112,14 +112,14 @@ impl LateAcks {
         let (held, acked) = earlier.map_or((0, 0), |counts| (counts.held, counts.acked));
         messages.insert(digest, Counts { held: held.saturating_add(1), acked, until: now + LIFETIME, generation });
         self.0.has_any.store(true, Ordering::Release);
-        Receipt { late_acks: self.clone(), digest }
+        LostDelivery { late_acks: self.clone(), digest }
     }
 
     /// What to do with a redelivery that was `received` then.
     pub fn check(&self, digest: Digest, received: Instant, now: Instant) -> Redelivery {
         let state = &mut *self.0.state.lock();
         let until = state.last_ack.map_or(received, |last_ack| last_ack.max(received)) + ACK_TIMEOUT;
-        let verdict = state.update(digest, |counts| match counts {
+        let action = state.update(digest, |counts| match counts {
             _ if counts.until <= now => Redelivery::Deliver,
             Counts { acked: acked @ 1.., .. } => {
                 *acked -= 1;
@@ -132,7 +132,7 @@ impl LateAcks {
                 Redelivery::Deliver
             }
         });
-        verdict.unwrap_or(Redelivery::Deliver)
+        action.unwrap_or(Redelivery::Deliver)
     }
 }
 
@@ -147,7 +147,7 @@ impl State {
     }
 }
 
-impl Receipt {
+impl LostDelivery {
     pub fn acked(self, now: Instant) {
         let state = &mut *self.late_acks.0.state.lock();
         state.last_ack = Some(now);
@@ -155,7 +155,7 @@ impl Receipt {
     }
 }
 
-impl Drop for Receipt {
+impl Drop for LostDelivery {
     fn drop(&mut self) {
         self.late_acks.0.state.lock().update(self.digest, |counts| counts.held = counts.held.saturating_sub(1));
     }
@@ -195,9 +195,9 @@ mod tests {
     #[test]
     fn an_ack_that_comes_after_its_redelivery_was_passed_on_settles_nothing() {
         let (acks, digest, now) = (LateAcks::default(), Digest::numbered(1), Instant::now());
-        let (receipt, later) = (acks.lost(digest, now), now + ACK_TIMEOUT);
+        let (lost, later) = (acks.lost(digest, now), now + ACK_TIMEOUT);
         assert_eq!(acks.check(digest, now, later), Redelivery::Deliver);
-        receipt.acked(later);
+        lost.acked(later);
         assert_eq!(acks.check(digest, later, later), Redelivery::Deliver);
     }
 }

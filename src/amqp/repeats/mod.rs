@@ -2,19 +2,19 @@
 //!
 //! It is bounded and kept only in memory. Forgetting some of it costs a message more deliveries, and never loses one.
 
+mod crash_count;
 mod crashes;
 mod departures;
 mod digest;
 mod hand_offs;
 mod late_acks;
-mod tally;
 
+pub use crash_count::CrashCount;
 pub use crashes::{Block, Crashes, HeldMessage, Suspect};
 pub use departures::Departures;
 pub use digest::{Digest, IdDigest};
 pub use hand_offs::HandOffs;
-pub use late_acks::{LateAcks, Receipt, Redelivery};
-pub use tally::Tally;
+pub use late_acks::{LateAcks, LostDelivery, Redelivery};
 
 #[derive(Default)]
 pub struct Repeats {

@@ -31,7 +31,6 @@ pub use publish::{MAX_UNFINISHED, PartialPublish, Publish, RESENT_HEADER};
 use refusal::Cause;
 use state::ConnectionState;
 pub use state::{BACKOFF, Handshake};
-use steps::CLOSE;
 pub use topology::Temporaries;
 use topology::{LateBindings, Redeclare};
 
@@ -235,7 +234,7 @@ impl RecoveringConnection {
             (Borrower::Commit(owner), ..) => {
                 match method {
                     Some(reply) if reply.is_reply_to(Method::TxCommit) => {
-                        CLOSE.write(frame.channel, &mut conn.to_broker)
+                        Method::CHANNEL_CLOSE.write(frame.channel, &mut conn.to_broker)
                     }
                     Some(Method::ChannelClose { .. }) => {
                         Method::ChannelCloseOk.write(frame.channel, &mut conn.to_broker)

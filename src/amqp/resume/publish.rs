@@ -14,16 +14,40 @@ pub const RESENT_HEADER: &str = "x-riprap-resent";
 pub(super) const OVERHEAD: u64 = 96;
 
 pub struct Publish {
-    pub(super) frames: Vec<u8>,
+    frames: Vec<u8>,
     /// The client's sequence number, in confirm mode.
-    pub(super) number: Option<u64>,
-    pub(super) is_repeat: bool,
+    number: Option<u64>,
+    is_repeat: bool,
     reserved: Reservation,
 }
 
 impl Publish {
-    /// Adds [`RESENT_HEADER`], unless the header frame would then exceed `frame_limit`.
-    pub(super) fn mark_resent(&mut self, frame_limit: usize) -> Option<()> {
+    #[inline]
+    pub(super) fn frames(&self) -> &[u8] {
+        &self.frames
+    }
+
+    #[inline]
+    pub(super) fn number(&self) -> Option<u64> {
+        self.number
+    }
+
+    #[inline]
+    pub(super) fn numbered(self, number: Option<u64>) -> Self {
+        Self { number, ..self }
+    }
+
+    pub(super) fn is_repeat(&self) -> bool {
+        self.is_repeat
+    }
+
+    /// Also adds [`RESENT_HEADER`], unless the header frame would then exceed `frame_limit`.
+    pub(super) fn mark_repeat(&mut self, frame_limit: usize) {
+        self.is_repeat = true;
+        self.add_resent_header(frame_limit);
+    }
+
+    fn add_resent_header(&mut self, frame_limit: usize) -> Option<()> {
         let mut frames = frame::each(&self.frames);
         let (start, old) = (frames.next()?.bytes.len(), frames.next()?);
         drop(frames);

@@ -6,11 +6,9 @@
 
 use std::collections::VecDeque;
 
-use crate::amqp::wire::{Method, OwnedMethod, code};
+use crate::amqp::wire::{Method, OwnedMethod};
 use crate::net::Buffer;
 
-pub(super) const OPEN: Method<'_> = Method::ChannelOpen { reserved: b"" };
-pub(super) const CLOSE: Method<'_> = Method::ChannelClose { code: code::SUCCESS, text: b"", class: 0, id: 0 };
 /// The most requests in flight. After an error they are sent again.
 const WINDOW: usize = 64;
 
@@ -44,7 +42,7 @@ impl Steps {
                 .sent
                 .checked_sub(1)
                 .and_then(|last| self.requests.get(last))
-                .is_none_or(|last| self.sent < WINDOW && may_be_followed(last) && step != CLOSE)
+                .is_none_or(|last| self.sent < WINDOW && may_be_followed(last) && step != Method::CHANNEL_CLOSE)
         {
             step.write(channel, out);
             self.sent += 1;
@@ -59,7 +57,7 @@ impl Steps {
 
     /// The current step closed the channel. It is tried again on a new one.
     pub fn retry(&mut self) {
-        self.requests.push_front(OPEN.into());
+        self.requests.push_front(Method::CHANNEL_OPEN.into());
         self.sent = 0;
     }
 

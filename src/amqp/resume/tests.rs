@@ -34,7 +34,7 @@ impl Test {
         let (refusals, closing, at_broker, at_relay) = Default::default();
         let now = Instant::now();
         let mut test = Self { upstream, shared, now, refusals, closing, at_broker, at_relay, round_trips: 0 };
-        test.send(steps::OPEN);
+        test.send(Method::CHANNEL_OPEN);
         test
     }
 
@@ -462,7 +462,7 @@ fn a_held_transaction_settles_only_after_its_publishes_have_committed() {
 fn a_client_that_opens_a_borrowed_number_waits_for_it() {
     let mut test = late_transaction("q");
     test.upstream.send(1, Method::TxCommit);
-    test.upstream.send(9, steps::OPEN);
+    test.upstream.send(9, Method::CHANNEL_OPEN);
     test.run();
     test.at_broker.retain(|line| line.starts_with("channel."));
     assert_eq!(test.at_broker, ["channel.open on 9", "channel.close 200 on 9", "channel.open on 9"]);

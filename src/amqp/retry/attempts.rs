@@ -6,7 +6,6 @@ use fastrand::Rng;
 
 use crate::amqp::wire::{Header, Malformed};
 use crate::config::Retries;
-use crate::resilience::Backoff;
 
 pub const ATTEMPT_HEADER: &str = "x-riprap-attempt";
 
@@ -57,10 +56,8 @@ impl Attempts {
         if *spent as usize >= tier.retries {
             return None;
         }
-        let backoff =
-            Backoff { first: tier.first_pause, max: tier.max_pause, multiplier: tier.multiplier, jitter: tier.jitter };
         *spent += 1;
-        Some(backoff.pause(*spent - 1, rng))
+        Some(tier.backoff().pause(*spent - 1, rng))
     }
 
     /// Adds [`ATTEMPT_HEADER`] to a header frame's payload.

@@ -37,6 +37,11 @@ pub fn is_temporary(queue: &[u8], kind: QueueKind) -> bool {
     is_server_named(queue) || kind.lifetime != Lifetime::Permanent
 }
 
+/// Leaves the same margin under a `consumer_timeout` as the default `max_hold` does under the broker's default.
+pub fn max_hold_within(consumer_timeout: Duration) -> Duration {
+    consumer_timeout * 2 / 3
+}
+
 impl Rules {
     pub fn new(settings: &config::Amqp) -> Self {
         Self { base: settings.retries.clone(), queues: settings.queues.clone(), max_hold: settings.max_hold.get() }
@@ -56,8 +61,7 @@ impl Rules {
             depends_on: rule.map(|rule| rule.depends_on.clone()).unwrap_or_default(),
             replay_when_healthy: rule.and_then(|rule| rule.replay_when_healthy),
             retries: self.retries(queue).clone(),
-            // The same margin that the default `max_hold` leaves under the broker's default timeout.
-            max_hold: self.max_hold.into_iter().chain(kind.consumer_timeout.map(|timeout| timeout * 2 / 3)).min(),
+            max_hold: self.max_hold.into_iter().chain(kind.consumer_timeout.map(max_hold_within)).min(),
         })
     }
 

@@ -7,6 +7,9 @@ pub const MAX_NAME: usize = 255;
 /// How deep tables and arrays may nest.
 pub const MAX_DEPTH: usize = 128;
 
+/// A consumer's argument for where to start in a stream, and a delivery's header for its place there.
+pub const STREAM_OFFSET: &str = "x-stream-offset";
+
 /// Reply codes.
 pub mod code {
     pub const SUCCESS: u16 = 200;

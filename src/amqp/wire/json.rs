@@ -1,15 +1,11 @@
 //! Field values as JSON, for people and for HTTP.
 
-use std::time::{Duration, SystemTime};
-
 use serde_json::{Value as Json, json};
 
 use super::{Table, Value, text};
 
 /// Deeper tables are shown as `null`.
 const MAX_DEPTH: usize = 32;
-/// The last second that RFC 3339 can write.
-const YEAR_9999: u64 = 253_402_300_799;
 
 impl Table<'_> {
     pub fn to_json(self) -> impl Iterator<Item = (String, Json)> {
@@ -31,12 +27,8 @@ fn value(it: Value<'_>, depth: usize) -> Json {
     let Some(depth) = depth.checked_sub(1) else {
         return Json::Null;
     };
-    let unsigned = it.as_integer().and_then(|number| u64::try_from(number).ok());
-    match (it.kind, unsigned) {
-        (b'T', Some(seconds @ ..=YEAR_9999)) => {
-            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-            humantime::format_rfc3339(time).to_string().into()
-        }
+    match (it.kind, it.as_time()) {
+        (b'T', Some(time)) => humantime::format_rfc3339(time).to_string().into(),
         (b't', _) => it.is_true().into(),
         (b'S' | b'x', _) => text(it.bytes).into(),
         (b'A', _) => it.elements().map(|it| value(it, depth)).collect(),

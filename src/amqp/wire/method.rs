@@ -1,7 +1,7 @@
 //! The methods that riprap reads or writes. All others pass as bytes.
 
 use super::fields::{Reader, Writer};
-use super::{Frame, Kind, MAX_NAME, Malformed, Table, frame};
+use super::{Frame, Kind, MAX_NAME, Malformed, Table, code, frame};
 use crate::net::Buffer;
 
 macro_rules! field {
@@ -119,6 +119,9 @@ methods! {
 }
 
 impl<'a> Method<'a> {
+    pub const CHANNEL_OPEN: Self = Self::ChannelOpen { reserved: b"" };
+    pub const CHANNEL_CLOSE: Self = Self::ChannelClose { code: code::SUCCESS, text: b"", class: 0, id: 0 };
+
     /// The method in a frame, or `None` for another kind of frame.
     #[inline]
     pub fn of(frame: Frame<'a>) -> Result<Option<Self>, Malformed> {

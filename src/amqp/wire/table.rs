@@ -1,12 +1,15 @@
 //! Field tables. A nested one is skipped by its length, so reading one never recurses.
 
 use std::iter;
+use std::time::{Duration, SystemTime};
 
 use super::fields::{Reader, Table, Writer};
 use super::{MAX_DEPTH, Malformed};
 
 /// Each level of nesting takes at least a type and a length.
 const LEVEL_SIZE: usize = 5;
+/// The last second that RFC 3339 can write.
+const YEAR_9999: u64 = 253_402_300_799;
 
 /// A value's type letter, as RabbitMQ defines it, and its bytes without any length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +115,12 @@ impl<'a> Value<'a> {
         };
         let append = |number: i128, &byte: &u8| number << 8 | i128::from(byte);
         Some(self.bytes.iter().fold(sign, append))
+    }
+
+    /// The time that a number of seconds since 1970 stands for.
+    pub fn as_time(self) -> Option<SystemTime> {
+        let seconds = u64::try_from(self.as_integer()?).ok().filter(|&seconds| seconds <= YEAR_9999)?;
+        Some(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
     }
 
     /// An array's values. Anything else has none.

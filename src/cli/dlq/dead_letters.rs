@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::target::Target;
 use crate::amqp::broker::{Connection, Error, Login};
-use crate::amqp::parking::{Import, ReadLock};
+use crate::amqp::parking::{Import, Lock};
 use crate::cli::failure::Failure;
 use crate::cli::terminal::note;
 use crate::config::Retries;
@@ -26,7 +26,7 @@ pub struct DeadLetters<'a> {
     login: Login,
     name: String,
     exists: bool,
-    lock: Option<ReadLock>,
+    lock: Option<Lock>,
     target: &'a Target,
 }
 
@@ -128,7 +128,7 @@ impl<'a> DeadLetters<'a> {
 
     async fn try_lock(&mut self) -> Result<bool, Failure> {
         if self.exists && self.lock.is_none() {
-            let lock = ReadLock::try_take(&mut self.connection, self.name.as_bytes()).await;
+            let lock = Lock::try_read(&mut self.connection, self.name.as_bytes()).await;
             self.lock = lock.map_err(|error| self.failure(error))?;
         }
         Ok(!self.exists || self.lock.is_some())

@@ -58,7 +58,7 @@ async fn remove(queue: &mut DeadLetters<'_>, filter: &Filter, limit: u32, purged
         *purged += batch.len() as u32;
         true
     };
-    read::visit(queue, (filter, limit), Matches::Remove, add).await
+    read::visit(queue, filter, limit, Matches::Remove, add).await
 }
 
 async fn confirm(question: String) -> bool {

@@ -26,7 +26,8 @@ pub enum Matches {
 /// settled by then, so a slow `visit` costs no message a delivery.
 pub async fn visit(
     queue: &mut DeadLetters<'_>,
-    (filter, limit): (&Filter, u32),
+    filter: &Filter,
+    limit: u32,
     matches: Matches,
     visit: impl AsyncFnMut(Vec<&Message>, &mut Progress) -> bool,
 ) -> Result<(), Failure> {
@@ -64,7 +65,7 @@ pub async fn print(
         printed = written.unwrap_or_else(|panic| Err(io::Error::other(panic)));
         printed.is_ok()
     };
-    visit(queue, (filter, limit), Matches::Keep, write).await.and(Failure::of_printing(printed))
+    visit(queue, filter, limit, Matches::Keep, write).await.and(Failure::of_printing(printed))
 }
 
 pub async fn count(queue: &mut DeadLetters<'_>, filter: &Filter, limit: u32) -> Result<u32, Failure> {
@@ -76,7 +77,7 @@ pub async fn count(queue: &mut DeadLetters<'_>, filter: &Filter, limit: u32) -> 
         count += batch.len() as u32;
         true
     };
-    visit(queue, (filter, limit), Matches::Keep, add).await?;
+    visit(queue, filter, limit, Matches::Keep, add).await?;
     Ok(count)
 }
 

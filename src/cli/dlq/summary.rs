@@ -46,7 +46,7 @@ pub async fn summary(queue: &mut DeadLetters<'_>, filter: &Filter) -> Result<(),
         batch.into_iter().for_each(|message| summary.add(&Record::of(message)));
         true
     };
-    read::visit(queue, (filter, u32::MAX), Matches::Keep, add).await?;
+    read::visit(queue, filter, u32::MAX, Matches::Keep, add).await?;
     if queue.target().wants_json() {
         print(&escape_json(&format!("{:#}\n", summary.json())))
     } else {

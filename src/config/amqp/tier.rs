@@ -6,6 +6,7 @@ use std::{fmt, iter};
 use humantime::format_duration;
 
 use crate::config::read::Section;
+use crate::resilience::Backoff;
 
 /// A printed schedule lists no more pauses than this.
 const MAX_SHOWN: usize = 20;
@@ -29,6 +30,10 @@ impl Tier {
     };
 
     pub const QUICK: Self = Self { retries: 3, max_pause: Duration::from_secs(10), ..Self::PATIENT };
+
+    pub fn backoff(self) -> Backoff {
+        Backoff { first: self.first_pause, max: self.max_pause, multiplier: self.multiplier, jitter: self.jitter }
+    }
 
     pub(super) fn read(section: &mut Section, base: Self) -> Self {
         let tier = Self {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
-use super::entry::{Custody, Entry, PostState};
+use super::entry::{BrokerState, Entry, PostState};
 use crate::amqp::retry::Schedule;
 
 /// How many messages there are, in all and by state.
@@ -99,15 +99,15 @@ impl Entries {
         self.all.remove(id).inspect(|entry| self.count(entry, usize::saturating_sub))
     }
 
-    fn count(&mut self, Entry { state, custody, .. }: &Entry, change: fn(usize, usize) -> usize) {
+    fn count(&mut self, Entry { state, at_broker, .. }: &Entry, change: fn(usize, usize) -> usize) {
         let is_parking = matches!(state, PostState::GivenUp { .. } | PostState::Parking { .. });
         let Counts { held, posting, waiting, with_parker, unacked } = &mut self.counts;
         for (count, applies) in [
             (held, true),
             (posting, matches!(state, PostState::Posting)),
             (waiting, !matches!(state, PostState::New | PostState::Posting)),
-            (with_parker, is_parking || matches!(custody, Custody::Copying { .. })),
-            (unacked, !matches!(custody, Custody::Copied)),
+            (with_parker, is_parking || matches!(at_broker, BrokerState::Copying { .. })),
+            (unacked, !matches!(at_broker, BrokerState::Copied)),
         ] {
             *count = change(*count, applies.into());
         }

@@ -25,7 +25,7 @@ pub(super) struct Entry {
     pub first_failure: Option<Instant>,
     pub last_symptom: Option<Symptom>,
     pub state: PostState,
-    pub custody: Custody,
+    pub at_broker: BrokerState,
 }
 
 pub(super) enum PostState {
@@ -60,7 +60,7 @@ pub(super) struct Hold {
     pub is_copy: bool,
 }
 
-pub(super) enum Custody {
+pub(super) enum BrokerState {
     Held(Hold),
     /// A copy is on its way to the tail of the queue. The broker may deliver it before it confirms it.
     Copying {
@@ -98,10 +98,10 @@ impl Entry {
     /// Whether the broker will deliver it with its entry's id, once the present connection has ended.
     pub fn has_copy(&self) -> bool {
         matches!(
-            self.custody,
-            Custody::Copied
-                | Custody::Held(Hold { is_copy: true, .. })
-                | Custody::Copying { original: Hold { is_copy: true, .. }, .. }
+            self.at_broker,
+            BrokerState::Copied
+                | BrokerState::Held(Hold { is_copy: true, .. })
+                | BrokerState::Copying { original: Hold { is_copy: true, .. }, .. }
         )
     }
 
@@ -112,16 +112,16 @@ impl Entry {
 
     /// The tags of its unacked deliveries.
     pub fn tags(&self) -> impl Iterator<Item = u64> + use<> {
-        let holds = match self.custody {
-            Custody::Held(hold) => [Some(hold), None],
-            Custody::Copying { original, arrived, .. } => [Some(original), arrived],
-            Custody::Copied => [None, None],
+        let holds = match self.at_broker {
+            BrokerState::Held(hold) => [Some(hold), None],
+            BrokerState::Copying { original, arrived, .. } => [Some(original), arrived],
+            BrokerState::Copied => [None, None],
         };
         holds.into_iter().flatten().map(|hold| hold.tag)
     }
 
     fn end_of_hold(&self) -> Option<Instant> {
-        let Custody::Held(Hold { until: Some(end), .. }) = self.custody else { return None };
+        let BrokerState::Held(Hold { until: Some(end), .. }) = self.at_broker else { return None };
         match self.state {
             PostState::Posting => None,
             PostState::Parking { since, .. } => Some(end.max(since + PARKING_GRACE)),

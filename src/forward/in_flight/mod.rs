@@ -19,16 +19,16 @@ use std::time::{Duration, Instant};
 pub(super) use copies::Copies;
 pub(super) use entries::Counts;
 use entries::Entries;
-use entry::{Custody, Entry, Hold, PostState};
+use entry::{BrokerState, Entry, Hold, PostState};
 use fastrand::Rng;
-use streak::{Evidence, Streak, Verdict};
+use streak::{Decision, Evidence, Streak};
 
+use super::copy_headers;
 use super::queue::QueueInfo;
-use super::stamp;
 use crate::amqp::Message;
 use crate::amqp::broker::Settlement;
 use crate::amqp::parking::{Outcome, PARKING_GRACE, ParkReason, Symptom};
-use crate::amqp::retry::{Attempts, Cause, Policy, expiry};
+use crate::amqp::retry::{Attempts, Cause, Policy, expiry, max_hold_within};
 
 /// The most messages, beyond two prefetch windows, that keep their turn after they were copied.
 const MAX_COPIED: usize = 1000;
@@ -126,7 +126,7 @@ impl InFlight {
             self.entries.remove(id);
         }
         for id in self.entries.ids_where(|_| true) {
-            self.entries.update(id, |entry| entry.custody = Custody::Copied);
+            self.entries.update(id, |entry| entry.at_broker = BrokerState::Copied);
             if self.entries.get(id).is_some_and(|entry| !entry.is_idle()) {
                 self.defer(id, now);
             }
@@ -137,10 +137,9 @@ impl InFlight {
     }
 
     pub fn delivered(&mut self, tag: u64, message: Message, key: Key, now: Instant) {
-        // The same margin that the default `max_hold` leaves under the broker's default timeout.
-        let before_timeout = self.queue.consumer_timeout.map(|timeout| now + timeout * 2 / 3);
+        let before_timeout = self.queue.consumer_timeout.map(|timeout| now + max_hold_within(timeout));
         let until = self.policy.hold_until(now).into_iter().chain(before_timeout).min();
-        if let Some(id) = stamp::copy_id(&message)
+        if let Some(id) = copy_headers::copy_id(&message)
             && self.copy_arrived(id, Hold { tag, until, is_copy: true })
         {
             return;
@@ -148,7 +147,7 @@ impl InFlight {
         let entry = Entry {
             expiry: expiry(Some(&message), self.queue.message_ttl, now),
             attempts: Attempts::default(),
-            was_replayed: stamp::was_replayed(&message),
+            was_replayed: copy_headers::was_replayed(&message),
             message: Arc::new(message),
             key: if self.policy.ordered { Some(Box::default()) } else { key },
             received: now,
@@ -156,7 +155,7 @@ impl InFlight {
             first_failure: None,
             last_symptom: None,
             state: PostState::New,
-            custody: Custody::Held(Hold { tag, until, is_copy: false }),
+            at_broker: BrokerState::Held(Hold { tag, until, is_copy: false }),
         };
         self.entries.add(self.next_id, entry);
         self.next_id += 1;
@@ -193,16 +192,16 @@ impl InFlight {
     pub fn copy_reported(&mut self, id: u64, is_confirmed: bool, now: Instant) {
         self.copies.reported(id, is_confirmed);
         let Some(entry) = self.entries.get(id) else { return };
-        let Custody::Copying { original, arrived, .. } = entry.custody else { return };
+        let BrokerState::Copying { original, arrived, .. } = entry.at_broker else { return };
         if !is_confirmed && arrived.is_none() {
-            let custody = Custody::Held(Hold { until: Some(now + COPY_RETRY), ..original });
-            self.entries.update(id, |entry| entry.custody = custody);
+            let at_broker = BrokerState::Held(Hold { until: Some(now + COPY_RETRY), ..original });
+            self.entries.update(id, |entry| entry.at_broker = at_broker);
             return;
         }
         self.actions.push_back(Action::Settle(original.tag, Settlement::Ack));
         let keeps_turn = entry.key.is_some() && self.counts().held <= 2 * usize::from(self.window()) + MAX_COPIED;
         if keeps_turn || arrived.is_some() || !entry.is_idle() {
-            self.entries.update(id, |entry| entry.custody = arrived.map_or(Custody::Copied, Custody::Held));
+            self.entries.update(id, |entry| entry.at_broker = arrived.map_or(BrokerState::Copied, BrokerState::Held));
         } else {
             self.entries.remove(id);
         }
@@ -307,9 +306,9 @@ impl InFlight {
             return true;
         }
         let attach = |entry: &mut Entry| {
-            match &mut entry.custody {
-                Custody::Copied => entry.custody = Custody::Held(hold),
-                Custody::Copying { arrived: arrived @ None, .. } => *arrived = Some(hold),
+            match &mut entry.at_broker {
+                BrokerState::Copied => entry.at_broker = BrokerState::Held(hold),
+                BrokerState::Copying { arrived: arrived @ None, .. } => *arrived = Some(hold),
                 _ => return false,
             }
             true
@@ -331,14 +330,14 @@ impl InFlight {
                 Cause::Quick | Cause::Rejected if !is_invalid => entry.count_as(Evidence::Response),
                 _ => Evidence::None,
             };
-            let verdict = if entry.was_replayed { Verdict::Blame } else { streak.failed(evidence, now, rng) };
-            let (tier, pause) = match verdict {
-                Verdict::Blame => {
+            let decision = if entry.was_replayed { Decision::Count } else { streak.failed(evidence, now, rng) };
+            let (tier, pause) = match decision {
+                Decision::Count => {
                     entry.attempts = attempts;
                     (Some(cause), pause)
                 }
-                Verdict::Spare => (None, Some(Duration::ZERO)),
-                Verdict::Park => (None, None),
+                Decision::Keep => (None, Some(Duration::ZERO)),
+                Decision::Park => (None, None),
             };
             let asked = retry_after.unwrap_or_default().min(retries.patient.max_pause);
             entry.first_failure.get_or_insert(now);
@@ -363,8 +362,8 @@ impl InFlight {
             PostState::Backoff { cause: Some(cause), .. } if may_park && entry.is_past_hold(now) => {
                 let evidence = self.entries.update(id, |entry| entry.count_as(Evidence::OutOfRetries));
                 match self.streak.failed(evidence.unwrap_or(Evidence::None), now, &mut self.rng) {
-                    Verdict::Spare => self.defer(id, now),
-                    Verdict::Blame | Verdict::Park => self.park(id, cause, now),
+                    Decision::Keep => self.defer(id, now),
+                    Decision::Count | Decision::Park => self.park(id, cause, now),
                 }
             }
             PostState::Backoff { until, .. } if until <= now => self.set(id, PostState::Due),
@@ -379,16 +378,16 @@ impl InFlight {
             self.close(now);
         }
         self.entries.update(id, |entry| {
-            let Custody::Held(original) = entry.custody else { return };
-            entry.custody = if makes_copy {
+            let BrokerState::Held(original) = entry.at_broker else { return };
+            entry.at_broker = if makes_copy {
                 self.copies.request(id);
-                Custody::Copying {
+                BrokerState::Copying {
                     original,
                     arrived: None,
-                    copy: Arc::new(stamp::for_return(&entry.message, Some(id))),
+                    copy: Arc::new(copy_headers::for_return(&entry.message, Some(id))),
                 }
             } else {
-                Custody::Held(Hold { until: None, ..original })
+                BrokerState::Held(Hold { until: None, ..original })
             };
         });
     }
@@ -396,7 +395,7 @@ impl InFlight {
     fn copy(&mut self) -> Option<Action> {
         loop {
             let id = self.copies.next_to_send()?;
-            if let Some(Entry { custody: Custody::Copying { copy, .. }, received, .. }) = self.entries.get(id) {
+            if let Some(Entry { at_broker: BrokerState::Copying { copy, .. }, received, .. }) = self.entries.get(id) {
                 return Some(Action::Copy { id, message: copy.clone(), received: *received });
             }
             self.copies.reported(id, false);
@@ -438,9 +437,9 @@ impl InFlight {
                 consumer: self.name.clone(),
                 failing_for: now - entry.first_failure.unwrap_or(now),
             };
-            let is_original = matches!(entry.custody, Custody::Held(Hold { is_copy: false, .. }));
+            let is_original = matches!(entry.at_broker, BrokerState::Held(Hold { is_copy: false, .. }));
             let copied_to = (!is_original).then_some(&*self.policy.queue);
-            let message = Arc::new(stamp::for_parking(&entry.message, copied_to));
+            let message = Arc::new(copy_headers::for_parking(&entry.message, copied_to));
             entry.state = PostState::Parking { since: now, _copy: message.clone() };
             self.actions.push_back(Action::Park { id, message, received: entry.received, reason });
         });
@@ -453,9 +452,9 @@ impl InFlight {
         // Only one of a message and its copy may be dead-lettered.
         self.actions.extend(tags.next().map(|tag| Action::Settle(tag, settlement)));
         self.actions.extend(tags.map(|tag| Action::Settle(tag, Settlement::Ack)));
-        match entry.custody {
-            Custody::Copied => self.copies.finish(id, settlement),
-            Custody::Copying { arrived: None, .. } => self.copies.finish(id, Settlement::Ack),
+        match entry.at_broker {
+            BrokerState::Copied => self.copies.finish(id, settlement),
+            BrokerState::Copying { arrived: None, .. } => self.copies.finish(id, Settlement::Ack),
             _ => {}
         }
     }

@@ -39,18 +39,17 @@ pub(super) enum Evidence {
 
 /// What to do with a message that has failed.
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Decision {
     /// Retry or park it as usual.
-    Blame,
+    Count,
     /// Keep it, and use none of its retries.
-    Spare,
+    Keep,
     Park,
 }
 
 impl Streak {
     pub fn new(patient: Tier) -> Self {
-        let Tier { first_pause: first, max_pause: max, multiplier, jitter, .. } = patient;
-        Self { backoff: Backoff { first, max, multiplier, jitter }, state: State::Counting(0) }
+        Self { backoff: patient.backoff(), state: State::Counting(0) }
     }
 
     /// The endpoint has accepted a message, or has read one and found it invalid.
@@ -58,24 +57,24 @@ impl Streak {
         self.state = State::Counting(0);
     }
 
-    pub fn failed(&mut self, evidence: Evidence, now: Instant, rng: &mut Rng) -> Verdict {
+    pub fn failed(&mut self, evidence: Evidence, now: Instant, rng: &mut Rng) -> Decision {
         match &mut self.state {
             State::Counting(sum) if *sum + (evidence as usize) < THRESHOLD => {
                 *sum += evidence as usize;
-                Verdict::Blame
+                Decision::Count
             }
             State::Counting(_) => {
                 let next_trial = now + self.backoff.pause(0, rng);
                 self.state = State::Failing { trials: 0, next_trial, next_parking: now + PARK_EVERY };
-                Verdict::Spare
+                Decision::Keep
             }
             State::Failing { trials, next_trial, next_parking } => {
                 *next_trial = now + self.backoff.pause(*trials, rng);
                 if now < *next_parking {
-                    return Verdict::Spare;
+                    return Decision::Keep;
                 }
                 *next_parking = now + PARK_EVERY;
-                Verdict::Park
+                Decision::Park
             }
         }
     }

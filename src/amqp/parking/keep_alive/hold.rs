@@ -20,16 +20,14 @@ use super::age::Age;
 use super::causes::Causes;
 use super::registry::{Key, Purpose};
 use crate::amqp::broker::{Arguments, BATCH_BYTES, Connection, Depth, Error, Login};
-use crate::amqp::parking::rotation::{Reader, RotationError, Taken};
+use crate::amqp::parking::rotation::{MAX_ROTATION, Reader, RotationError, Taken};
 use crate::amqp::parking::services::disconnect;
-use crate::amqp::parking::{ReadLock, Record, Services};
+use crate::amqp::parking::{Lock, Record, Services};
 use crate::amqp::wire::text;
 use crate::health::EventKind;
 
 /// Well within the broker's default `consumer_timeout`.
 const MAX_HOLD: Duration = Duration::from_secs(10 * 60);
-/// The longest queue that is rotated as a whole.
-const MAX_ROTATION: u32 = 2000;
 const MAX_ROTATION_BYTES: usize = 4 * BATCH_BYTES;
 /// How many times a rotation is repeated because publishers got in between its copies.
 const MAX_ROUNDS: usize = 8;
@@ -65,6 +63,27 @@ enum State {
     Failed { until: Instant },
 }
 
+impl State {
+    /// Whether the queue needs nothing more now, or nothing more can be done for it.
+    fn is_settled(self, depth: Depth, lacks_age: bool, now: Instant) -> bool {
+        match self {
+            // Another rotation reads the age.
+            Self::Held { .. } if lacks_age && depth.consumers == 1 && depth.ready <= MAX_ROTATION => false,
+            Self::Held { until, .. } => depth.consumers > 0 && depth.ready > 0 && now < until,
+            Self::Failed { until } => now < until || depth.consumers > 0,
+        }
+    }
+}
+
+/// Another reader has a queue's lock.
+#[derive(Clone, Copy)]
+struct Locked {
+    length: u32,
+    /// Since when the queue has had that length.
+    since: Instant,
+    last_try: Instant,
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error(transparent)]
@@ -89,8 +108,7 @@ pub struct Holder {
     /// The user has been seen to have write permission.
     may_publish: bool,
     states: HashMap<Key, State>,
-    /// For each queue that another reader has locked: its length, since when it has had that, and the last try.
-    locked: HashMap<Key, (u32, Instant, Instant)>,
+    locked: HashMap<Key, Locked>,
     /// Each has a connection to itself, whose close puts its message back in its place.
     consumers: HashMap<Key, Connection>,
 }
@@ -151,14 +169,8 @@ impl Holder {
         let now = Instant::now();
         let state = self.states.get(key).copied();
         let lacks_age = target.age.as_ref().is_some_and(|age| age.lock().is_unknown());
-        let is_alive = |depth: Depth| match state {
-            // Another rotation reads the age.
-            Some(State::Held { .. }) if lacks_age && depth.consumers == 1 && depth.ready <= MAX_ROTATION => false,
-            Some(State::Held { until, .. }) => depth.consumers > 0 && depth.ready > 0 && now < until,
-            Some(State::Failed { until }) if now < until => true,
-            _ => depth.consumers > 0,
-        };
-        if is_alive(target.depth) || self.locked.get(key).is_some_and(|&(.., tried)| now < tried + LOCKED_PAUSE) {
+        let is_alive = |depth: Depth| state.map_or(depth.consumers > 0, |it| it.is_settled(depth, lacks_age, now));
+        if is_alive(target.depth) || self.locked.get(key).is_some_and(|it| now < it.last_try + LOCKED_PAUSE) {
             return Ok(());
         } else if target.arguments.is_single_active() {
             return Err(Failure::SingleActive);
@@ -184,12 +196,12 @@ impl Holder {
         let _no_parking = timeout(PARKING_WAIT, overflow.lock()).await;
         let mut lock = None;
         if purpose == Purpose::DeadLetters {
-            lock = ReadLock::try_take(connection, queue).await?;
-            let earlier = self.locked.remove(key).filter(|&(length, ..)| length == depth.ready);
-            let since = earlier.map_or(now, |(_, since, _)| since);
+            lock = Lock::try_read(connection, queue).await?;
+            let earlier = self.locked.remove(key).filter(|it| it.length == depth.ready);
+            let since = earlier.map_or(now, |it| it.since);
             // The other reader keeps the queue alive, unless it has stalled.
             if lock.is_none() && now < since + MAX_HOLD {
-                self.locked.insert(key.clone(), (depth.ready, since, now));
+                self.locked.insert(key.clone(), Locked { length: depth.ready, since, last_try: now });
                 if let Some(State::Held { tag, .. }) =
                     state.filter(|it| matches!(it, State::Held { until, .. } if *until <= now))
                 {

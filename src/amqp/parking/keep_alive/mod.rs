@@ -100,13 +100,8 @@ impl KeepAlive {
             for account in self.registry.lock().take_unserved() {
                 let (targets, to_hold) = tokio::sync::watch::channel(hold::Targets::default());
                 let (registry, stop) = (self.registry.clone(), self.stop.clone());
-                let renewer = renew::Renewer::new(
-                    services.clone(),
-                    registry,
-                    account,
-                    targets,
-                    (self.tasks.clone(), stop.clone()),
-                );
+                let renewer =
+                    renew::Renewer::new(services.clone(), registry, account, targets, self.tasks.clone(), stop.clone());
                 self.tasks.spawn(stop.run_until_cancelled_owned(renewer.run()));
                 self.tasks.spawn(hold::Holder::new(services.clone()).run(to_hold));
             }

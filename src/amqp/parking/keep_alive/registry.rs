@@ -22,7 +22,7 @@ const FIRST_HOLD: Duration = Duration::from_secs(3);
 /// An empty dead-letter queue has nothing to lose, but another replica may park in it.
 const MAX_EMPTY_PAUSE: Duration = Duration::from_secs(5);
 /// How often a dead-letter queue is looked at whose source has no consumer any more.
-pub const UNATTENDED_PAUSE: Duration = Duration::from_secs(10);
+pub const NO_CONSUMER_PAUSE: Duration = Duration::from_secs(10);
 /// Each look at a queue that is missing or forbidden writes to the broker's log.
 const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_secs(2 * 60), Duration::from_secs(15 * 60));
 const MAX_UNAVAILABLE_PAUSE: Duration = Duration::from_secs(10);
@@ -91,7 +91,7 @@ impl Registry {
         let entries =
             self.accounts.iter().flat_map(|([vhost, _], queues)| queues.entries.iter().map(move |it| (vhost, it)));
         let watched = entries.filter(|(_, (_, entry))| entry.is_watched(now));
-        watched.filter_map(|(vhost, (key, entry))| entry.watch.as_ref()?.status(vhost, key)).collect()
+        watched.filter_map(|(vhost, ((name, _), entry))| entry.watch.as_ref()?.status(vhost, name)).collect()
     }
 
     /// The login that watches the dead-letter queue of `queue`, and that queue's policy. The names are as the status
@@ -230,11 +230,11 @@ impl Entry {
         let (is_idle, is_wanted) = (self.watch.is_some() && depth == Depth::default(), self.is_wanted());
         self.depth = (!is_idle).then_some(depth);
         let is_short = self.watch.as_mut().is_some_and(|watch| watch.found(depth, now));
-        self.watch.iter_mut().filter(|_| is_wanted).for_each(|watch| watch.attended(now));
+        self.watch.iter_mut().filter(|_| is_wanted).for_each(|watch| watch.has_consumer(now));
         self.pause = match &self.watch {
             Some(watch) if watch.is_shrinking() => Duration::ZERO,
             Some(_) if is_idle => (self.pause * 2).clamp(INTERVAL, MAX_EMPTY_PAUSE),
-            Some(_) if !is_wanted => UNATTENDED_PAUSE,
+            Some(_) if !is_wanted => NO_CONSUMER_PAUSE,
             _ => Duration::ZERO,
         };
         self.due = now + self.pause;

@@ -12,19 +12,19 @@ use tokio_util::task::TaskTracker;
 use super::age::Age;
 use super::causes::Causes;
 use super::hold::{Target, Targets};
-use super::registry::{Account, Entry, INTERVAL, Key, Purpose, Registry, UNATTENDED_PAUSE};
+use super::registry::{Account, Entry, INTERVAL, Key, NO_CONSUMER_PAUSE, Purpose, Registry};
 use super::watch::Watch;
 use crate::amqp::broker::{BATCH_BYTES, Connection, Error, Login, QueueType};
 use crate::amqp::parking::rotation::Reader;
 use crate::amqp::parking::services::disconnect;
-use crate::amqp::parking::{ReadLock, Record, Services};
+use crate::amqp::parking::{Lock, Record, Services};
 use crate::amqp::wire::{code, text};
 use crate::health::EventKind;
 
 /// The least time for each queue in a round, which limits the rate of requests when there are many queues.
 const PACE: Duration = Duration::from_millis(5);
 /// The connection is closed after this long without work.
-const IDLE: Duration = UNATTENDED_PAUSE.saturating_add(Duration::from_secs(2));
+const IDLE: Duration = NO_CONSUMER_PAUSE.saturating_add(Duration::from_secs(2));
 /// How many of an account's queues `replay_when_healthy` works on at once. Each has a connection.
 const MAX_PASSES: usize = 4;
 /// How many of a classic queue's oldest messages are read for their causes.
@@ -39,7 +39,8 @@ pub struct Renewer {
     account: Account,
     targets: watch::Sender<Targets>,
     /// For the passes of `replay_when_healthy`.
-    tasks: (TaskTracker, CancellationToken),
+    tasks: TaskTracker,
+    stop: CancellationToken,
     passes: Arc<Semaphore>,
 }
 
@@ -49,9 +50,10 @@ impl Renewer {
         registry: Arc<Mutex<Registry>>,
         account: Account,
         targets: watch::Sender<Targets>,
-        tasks: (TaskTracker, CancellationToken),
+        tasks: TaskTracker,
+        stop: CancellationToken,
     ) -> Self {
-        Self { services, registry, account, targets, tasks, passes: Arc::new(Semaphore::new(MAX_PASSES)) }
+        Self { services, registry, account, targets, tasks, stop, passes: Arc::new(Semaphore::new(MAX_PASSES)) }
     }
 
     /// Ends when the account has no queue left.
@@ -174,7 +176,7 @@ impl Renewer {
         // Parking may need the lock.
         let overflow = self.services.overflow(login, &key.0);
         let Ok(_no_parking) = overflow.try_lock() else { return Ok(None) };
-        let Some(lock) = ReadLock::try_take(connection, &key.0).await? else {
+        let Some(lock) = Lock::try_read(connection, &key.0).await? else {
             return Ok(self.with_watch(key, |watch| watch.wait_longer(Instant::now())).map(|()| 0));
         };
         let depth = connection.depth(&key.0).await;
@@ -197,11 +199,11 @@ impl Renewer {
         // Parking compares lengths to notice a drop.
         let overflow = self.services.overflow(login, &key.0);
         let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
-        let Some(lock) = ReadLock::try_take(connection, &key.0).await? else {
+        let Some(lock) = Lock::try_read(connection, &key.0).await? else {
             age.lock().postpone(Instant::now());
             return Ok(());
         };
-        match read_oldest(connection, login, &key.0, length, &age).await {
+        match read_oldest(connection, &key.0, length, &age).await {
             Ok(()) => {}
             Err(error) if error.is_channel_error() => {
                 connection.reopen_deliveries().await?;
@@ -217,9 +219,8 @@ impl Renewer {
         if let Some(pass) = pass.filter(|pass| pass.may_replay(&self.services.health))
             && let Ok(permit) = self.passes.clone().try_acquire_owned()
         {
-            let (tasks, stop) = &self.tasks;
-            let pass = pass.run(self.services.clone(), stop.clone());
-            tasks.spawn(async move {
+            let pass = pass.run(self.services.clone(), self.stop.clone());
+            self.tasks.spawn(async move {
                 pass.await;
                 drop(permit);
             });
@@ -228,13 +229,7 @@ impl Renewer {
 }
 
 /// Only the first message is read if it is the one from before, and no cause is missing.
-async fn read_oldest(
-    connection: &mut Connection,
-    login: &Login,
-    queue: &[u8],
-    length: u32,
-    age: &Mutex<Age>,
-) -> Result<(), Error> {
+async fn read_oldest(connection: &mut Connection, queue: &[u8], length: u32, age: &Mutex<Age>) -> Result<(), Error> {
     let mut taken = Vec::from_iter(connection.get(queue).await?);
     let oldest = taken.first().and_then(|(_, message)| Record::of(message).failed_at());
     let (known, counted) = {
@@ -243,8 +238,7 @@ async fn read_oldest(
     };
     let is_known = oldest == known && (length.min(MAX_READ)..=length).contains(&counted);
     if !is_known {
-        let reader = Reader::quorum(queue, login).of_classic();
-        taken.extend(reader.take_up_to(connection, MAX_READ as usize - 1, BATCH_BYTES).await?);
+        taken.extend(Reader::classic(queue).take_up_to(connection, MAX_READ as usize - 1, BATCH_BYTES).await?);
     }
     connection.requeue_all(queue, taken.len() as u32).await?;
     let causes = (!is_known).then(|| Causes::of(taken.iter().map(|(_, message)| message)));

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::amqp::broker::{Connection, Login};
 use crate::amqp::parking::services::disconnect;
-use crate::amqp::parking::{ReadLock, Replay, ReplayError, ReplayOptions, Services};
+use crate::amqp::parking::{Lock, Replay, ReplayError, ReplayOptions, Services};
 use crate::amqp::retry::Policy;
 use crate::amqp::wire::text;
 
@@ -63,7 +63,7 @@ async fn replay(
     replayed: &mut u32,
 ) -> Result<Option<&'static str>, ReplayError> {
     let mut tries = 0;
-    while ReadLock::try_take(connection, options.from).await?.is_none() {
+    while Lock::try_read(connection, options.from).await?.is_none() {
         tries += 1;
         if tries == LOCK_TRIES {
             return Ok(Some("something else is reading the dead-letter queue; try again"));

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::age::Age;
 use super::causes::CauseCount;
-use super::registry::Key;
 use crate::amqp::wire::text;
 use crate::health::Timestamp;
 
@@ -29,11 +28,7 @@ pub struct DeadLetterStatus {
 }
 
 impl DeadLetterStatus {
-    pub(super) fn new(
-        (vhost, queue, (name, _)): (&[u8], &[u8], &Key),
-        (depth, checked_at): (u32, Instant),
-        age: &Age,
-    ) -> Self {
+    pub(super) fn new(vhost: &[u8], queue: &[u8], name: &[u8], depth: u32, checked_at: Instant, age: &Age) -> Self {
         let [vhost, queue, name] = [vhost, queue, name].map(|name| text(name).into_owned());
         let oldest = age.oldest().filter(|_| depth > 0);
         Self {

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use super::age::Age;
-use super::registry::Key;
 use super::status::DeadLetterStatus;
 use crate::amqp::broker::{Depth, Login};
 use crate::amqp::parking::replay_when_healthy::{Pass, Schedule};
@@ -18,7 +17,7 @@ use crate::amqp::retry::Policy;
 /// Messages that another reader holds for a moment are back within this time.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
 /// How long a queue with messages is still watched after its source's last consumer has left.
-const UNATTENDED: Duration = Duration::from_secs(24 * 60 * 60);
+const NO_CONSUMER_WATCH: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub struct Watch {
     /// The source's.
@@ -28,7 +27,8 @@ pub struct Watch {
     /// The latest length, and when it was read. `None` while the queue is missing.
     length: Option<(u32, Instant)>,
     /// The most messages seen, and since when there have been fewer.
-    peak: (u32, Option<Instant>),
+    peak: u32,
+    shorter_since: Option<Instant>,
     /// How many messages this process has parked that no look has seen yet.
     unseen: u32,
     watched_until: Instant,
@@ -42,9 +42,10 @@ impl Watch {
             policy,
             address: Ipv4Addr::UNSPECIFIED.into(),
             length: None,
-            peak: (0, None),
+            peak: 0,
+            shorter_since: None,
             unseen: 0,
-            watched_until: now + UNATTENDED,
+            watched_until: now + NO_CONSUMER_WATCH,
             age: Arc::default(),
             replays: Arc::new(Mutex::new(Schedule::new(now))),
         }
@@ -75,45 +76,46 @@ impl Watch {
         &self.age
     }
 
-    pub fn attended(&mut self, now: Instant) {
-        self.watched_until = now + UNATTENDED;
+    pub fn has_consumer(&mut self, now: Instant) {
+        self.watched_until = now + NO_CONSUMER_WATCH;
     }
 
     /// Whether it is worth watching though its source has no consumer.
     pub fn has_messages(&self, now: Instant) -> bool {
-        (self.peak.0 > 0 || self.unseen > 0) && now < self.watched_until
+        (self.peak > 0 || self.unseen > 0) && now < self.watched_until
     }
 
     pub fn is_shrinking(&self) -> bool {
-        self.peak.1.is_some()
+        self.shorter_since.is_some()
     }
 
     /// Records a passive declare. Says whether messages have been missing for so long that they may be gone.
     pub fn found(&mut self, depth: Depth, now: Instant) -> bool {
         self.length = Some((depth.ready, now));
-        if depth.ready > self.peak.0.saturating_add(mem::take(&mut self.unseen)) {
+        if depth.ready > self.peak.saturating_add(mem::take(&mut self.unseen)) {
             self.replays.lock().add_work();
         }
-        if depth.ready >= self.peak.0 {
-            self.peak = (depth.ready, None);
+        if depth.ready >= self.peak {
+            (self.peak, self.shorter_since) = (depth.ready, None);
             self.age.lock().found(depth.ready, now);
             return false;
         } else if depth == Depth::default() {
             *self.age.lock() = Age::default();
         }
-        now >= *self.peak.1.get_or_insert(now) + SETTLING_TIME
+        now >= *self.shorter_since.get_or_insert(now) + SETTLING_TIME
     }
 
     /// Another reader may be holding the missing messages.
     pub fn wait_longer(&mut self, now: Instant) {
-        self.peak.1 = Some(now);
+        self.shorter_since = Some(now);
     }
 
     /// Takes the latest length for the truth, and returns how many messages are gone.
     pub fn settle(&mut self) -> u32 {
         let length = self.length.map_or(0, |(length, _)| length);
         *self.age.lock() = Age::default();
-        mem::replace(&mut self.peak, (length, None)).0.saturating_sub(length)
+        self.shorter_since = None;
+        mem::replace(&mut self.peak, length).saturating_sub(length)
     }
 
     /// The queue cannot be looked at. Returns how many messages it had.
@@ -135,8 +137,9 @@ impl Watch {
         })
     }
 
-    pub fn status(&self, vhost: &[u8], key: &Key) -> Option<DeadLetterStatus> {
-        Some(DeadLetterStatus::new((vhost, self.source(), key), self.length?, &self.age.lock()))
+    pub fn status(&self, vhost: &[u8], name: &[u8]) -> Option<DeadLetterStatus> {
+        let (depth, checked_at) = self.length?;
+        Some(DeadLetterStatus::new(vhost, self.source(), name, depth, checked_at, &self.age.lock()))
     }
 }
 

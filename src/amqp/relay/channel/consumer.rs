@@ -1,19 +1,19 @@
 //! One consumer of the client. It pauses while a dependency is down, and keeps messages coming while failed ones wait.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::delivery::{Delivery, DeliveryState};
+use super::delivery::Delivery;
+use super::load::Load;
 use super::prefetch::{Limit, Prefetch};
-use super::standing::{self, Standing};
+use super::suspension::{self, Suspension};
 use super::windows::{ConsumerId, WindowId, Windows};
 use super::{BrokerTag, Context};
 use crate::amqp::parking::Guard;
 use crate::amqp::relay::{ConsumerCount, Purpose, QueueConsumers};
 use crate::amqp::retry::{Policy, QueueKind, is_temporary};
 use crate::amqp::stats::CountGuard;
-use crate::amqp::wire::{Header, Method, Table, Value, flag, text};
+use crate::amqp::wire::{Header, Method, STREAM_OFFSET, Table, Value, flag, text};
 use crate::amqp::{QueueGuard, QueueMetrics};
 use crate::health::EventKind;
 
@@ -22,7 +22,6 @@ const RECHECK: Duration = Duration::from_millis(250);
 /// How many messages that cannot be parked later ones may overtake, beyond `max_waiting`.
 const MAX_UNPARKED: usize = 50_000;
 const PRIORITY: &str = "x-priority";
-pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
 
 /// A client's `basic.consume`.
 pub(super) struct Subscription {
@@ -54,7 +53,7 @@ pub(super) struct Consumer {
     while_absent: Option<Guard>,
     while_suspended: Option<CountGuard>,
     state: ConsumerState,
-    standing: Standing,
+    suspension: Suspension,
     windows: Windows,
     load: Load,
     /// The size of its largest message so far.
@@ -69,25 +68,6 @@ enum ConsumerState {
     /// It has no window. It gets its waiting deliveries first.
     CatchingUp,
     Cancelled,
-}
-
-/// Where a consumer's unsettled deliveries are.
-#[derive(Default)]
-struct Load {
-    held: usize,
-    waiting: BTreeSet<BrokerTag>,
-    /// Those of `waiting` that wait for the client to have room.
-    ready: BTreeSet<BrokerTag>,
-    /// Those that are to be delivered alone, with the number of crashes that each was blamed for.
-    suspects: BTreeSet<(u32, BrokerTag)>,
-    /// How many suspects are being parked. A further crash would interrupt that.
-    parking_suspects: usize,
-    /// Those that are held back, if later ones must not overtake them.
-    barriers: BTreeSet<BrokerTag>,
-    withheld: usize,
-    failed: usize,
-    /// Those of `failed` that could not be parked.
-    unparked: usize,
 }
 
 impl Consumer {
@@ -110,7 +90,7 @@ impl Consumer {
             while_absent: None,
             while_suspended: None,
             state: ConsumerState::Active,
-            standing: Standing::default(),
+            suspension: Suspension::default(),
             windows: Windows::new(limit.size(), cx.now),
             load: Load::default(),
             largest: 0,
@@ -121,6 +101,7 @@ impl Consumer {
         if consumer.is_ordered {
             consumer.limit = Limit::ONE;
         }
+        consumer.load = Load::new(consumer.is_sole());
         consumer.follow_dependencies(cx);
         if consumer.is_ordered || (consumer.while_paused.is_some() && reads_stream.is_some()) {
             consumer.windows = Windows::new(1, cx.now);
@@ -149,8 +130,8 @@ impl Consumer {
         &self.counted.metrics
     }
 
-    pub fn standing(&self) -> &Standing {
-        &self.standing
+    pub fn suspension(&self) -> &Suspension {
+        &self.suspension
     }
 
     pub fn open_windows(&self) -> impl Iterator<Item = u64> {
@@ -181,10 +162,10 @@ impl Consumer {
     #[inline]
     pub fn is_steady(&self) -> bool {
         self.state == ConsumerState::Active
-            && self.load.failed == 0
+            && self.load.failed() == 0
             && self.windows.count() == 1
-            && self.load.withheld == 0
-            && self.standing.is_good()
+            && !self.load.has_withheld()
+            && self.suspension.is_active()
     }
 
     /// Whether its windows are still to be closed for a pause. Its settlements must wait for that.
@@ -200,52 +181,40 @@ impl Consumer {
 
     /// Whether another consumer could overtake its messages if it were cancelled now.
     fn guards_order(&self) -> bool {
-        self.is_sole() && self.load.held + self.load.waiting.len() > 0
+        self.is_sole() && !self.load.is_empty()
     }
 
     /// Whether the client's prefetch allows one more delivery. The broker enforces that on a single window.
     #[inline]
     pub fn is_below_prefetch(&self) -> bool {
         let broker_enforces = self.policy.is_none() && self.windows.is_original();
-        broker_enforces || self.limit.each == 0 || self.load.held < self.limit.each.into()
+        broker_enforces || self.limit.each == 0 || self.load.held() < self.limit.each.into()
     }
 
     /// Whether a new delivery can go straight to the client.
     #[inline]
     pub fn has_room(&self) -> bool {
-        !self.is_paused() && self.is_below_prefetch() && self.load.ready.is_empty() && self.load.barriers.is_empty()
+        self.may_deliver() && !self.load.has_backlog()
     }
 
     /// The waiting delivery that the client has room for.
     #[inline]
     pub fn next_ready(&self) -> Option<BrokerTag> {
-        self.load.ready.first().copied().filter(|&tag| self.may_deliver(tag))
+        self.load.next_ready().filter(|_| self.may_deliver())
     }
 
     pub fn has_suspects(&self) -> bool {
-        !self.load.suspects.is_empty()
+        self.load.has_suspects()
     }
 
     /// The suspect that the client has room for.
     pub fn next_suspect(&self) -> Option<(u32, BrokerTag)> {
-        let is_oldest = |tag| !self.is_sole() || self.load.ready.first().is_none_or(|&ready| tag < ready);
-        self.load
-            .suspects
-            .first()
-            .copied()
-            .filter(|&(_, tag)| self.load.parking_suspects == 0 && self.may_deliver(tag) && is_oldest(tag))
+        self.load.next_suspect().filter(|_| self.may_deliver())
     }
 
     #[inline]
-    fn may_deliver(&self, tag: BrokerTag) -> bool {
-        !self.is_paused() && self.is_below_prefetch() && self.load.barriers.first().is_none_or(|&first| tag <= first)
-    }
-
-    /// Its place among the suspects, if it is due.
-    fn rank(&self, delivery: &Delivery) -> Option<(u32, BrokerTag)> {
-        let suspect =
-            delivery.suspect().filter(|_| matches!(delivery.state, DeliveryState::Suspected { is_due: true }));
-        suspect.map(|suspect| (if self.is_sole() { 0 } else { suspect.blamed }, delivery.tag))
+    fn may_deliver(&self) -> bool {
+        !self.is_paused() && self.is_below_prefetch()
     }
 
     pub fn lets_overtake(&self) -> bool {
@@ -253,23 +222,23 @@ impl Consumer {
     }
 
     pub fn waiting(&self) -> Vec<BrokerTag> {
-        self.load.waiting.iter().copied().collect()
+        self.load.waiting()
     }
 
     pub fn has_releasable(&self) -> bool {
-        self.load.withheld > 0 && !self.is_pausing()
+        self.load.has_withheld() && !self.is_pausing()
     }
 
     /// How many failed messages later ones are to overtake.
     #[inline]
     pub fn overtakable(&self) -> usize {
-        if self.load.failed == 0 { 0 } else { self.load.failed.min(self.max_failed()) }
+        if self.load.failed() == 0 { 0 } else { self.load.failed().min(self.max_failed()) }
     }
 
     fn max_failed(&self) -> usize {
         let may_overtake = !(self.is_sole() || self.reads_stream == Some(true) || self.is_cancelled());
         let max_waiting = self.policy.as_ref().filter(|_| may_overtake).map_or(0, |policy| policy.retries.max_waiting);
-        if max_waiting == 0 { 0 } else { max_waiting + self.load.unparked.min(MAX_UNPARKED) }
+        if max_waiting == 0 { 0 } else { max_waiting + self.load.unparked().min(MAX_UNPARKED) }
     }
 
     /// Whether it must be its queue's only active consumer, so may not have a second window.
@@ -293,25 +262,25 @@ impl Consumer {
 
     #[inline]
     pub fn held(&mut self) {
-        self.load.held += 1;
+        self.load.add_held();
     }
 
     #[inline]
     pub fn released(&mut self) {
-        self.load.held = self.load.held.saturating_sub(1);
+        self.load.remove_held();
     }
 
     #[inline]
     pub fn acked(&mut self, cx: &Context) {
         self.released();
-        if !self.standing.has_acked() && self.policy.is_some() && !self.is_cancelled() && !self.lets_overtake() {
+        if !self.suspension.has_acked() && self.policy.is_some() && !self.is_cancelled() && !self.lets_overtake() {
             cx.shared.repeats.crashes.unblocked(&cx.key(self.queue()));
         }
-        self.standing.acked(cx.now);
+        self.suspension.acked(cx.now);
     }
 
     pub fn failed_another(&mut self) {
-        self.standing.failed_another();
+        self.suspension.failed_another();
     }
 
     /// Handing its messages to other consumers must not break their order.
@@ -321,36 +290,36 @@ impl Consumer {
 
     /// The client is ending it.
     pub fn note_departure(&self, cx: &Context) {
-        if self.policy.is_some() && self.standing.has_acked() && self.may_be_suspended() {
+        if self.policy.is_some() && self.suspension.has_acked() && self.may_be_suspended() {
             cx.shared.repeats.departures.record(cx.key(self.queue()), self.id.0, cx.now);
         }
     }
 
     /// Whether another consumer of this replica would be sent the messages that it holds.
     pub fn shares_held_messages(&self, cx: &Context) -> bool {
-        self.load.held > 0 && !self.is_sole() && cx.shared.stats.consumers(&cx.key(self.queue())) > 1
+        self.load.held() > 0 && !self.is_sole() && cx.shared.stats.consumers(&cx.key(self.queue())) > 1
     }
 
     /// Whether a consumer that worked beside it has just left, and may yet return.
-    pub fn expects_neighbour(&self, cx: &Context) -> bool {
+    pub fn expects_other_consumer(&self, cx: &Context) -> bool {
         cx.shared.repeats.departures.expects_return(&cx.key(self.queue()), self.id.0, self.started_at, cx.now)
     }
 
     pub fn begin_count(&mut self, has_failed: bool) {
-        self.standing.begin_count(has_failed);
+        self.suspension.begin_count(has_failed);
     }
 
     pub fn saw_others(&mut self, now: Instant) {
-        self.standing.saw_others(now);
+        self.suspension.saw_others(now);
     }
 
     pub fn must_count(&self, now: Instant) -> bool {
-        self.standing.next_count().is_some_and(|at| at <= now) && !self.is_paused() && !self.is_cancelled()
+        self.suspension.next_count().is_some_and(|at| at <= now) && !self.is_paused() && !self.is_cancelled()
     }
 
     /// Returns whether it is suspended.
     pub fn counted(&mut self, has_others: bool, cx: &mut Context) -> bool {
-        let is_suspended = self.standing.counted(has_others && !self.is_cancelled(), cx.now, &mut cx.rng);
+        let is_suspended = self.suspension.counted(has_others && !self.is_cancelled(), cx.now, &mut cx.rng);
         if is_suspended && self.while_suspended.is_none() {
             let (queue, name) = (self.queue(), cx.info.describe(Some(self.tag())));
             let message = format!(
@@ -365,48 +334,36 @@ impl Consumer {
 
     /// Whether it is suspended, and the broker would no longer send its waiting messages straight back.
     pub fn must_hand_back(&self) -> bool {
-        self.standing.must_hand_back() && self.windows.count() == 0
+        self.suspension.must_hand_back() && self.windows.count() == 0
     }
 
     pub fn handed_back(&mut self) {
-        self.standing.handed_back();
+        self.suspension.handed_back();
     }
 
     /// A delivery is to wait for the first time, after a failure or as a suspect.
     pub fn failed(&mut self, window: u64) {
-        self.load.failed += 1;
+        self.load.add_failed();
         self.windows.failed(window);
     }
 
     pub fn began_waiting(&mut self, delivery: &Delivery) {
-        self.load.waiting.insert(delivery.tag);
-        self.load.ready.extend(delivery.state.is_ready().then_some(delivery.tag));
-        self.load.suspects.extend(self.rank(delivery));
-        self.load.barriers.extend((delivery.state.is_held_back() && self.is_sole()).then_some(delivery.tag));
-        self.load.parking_suspects += usize::from(delivery.state.is_parking_for_crashes());
-        self.load.withheld += usize::from(matches!(delivery.state, DeliveryState::Withheld(_)));
-        self.load.unparked += usize::from(matches!(delivery.state, DeliveryState::Unparked(..)));
+        self.load.add_waiting(delivery);
     }
 
     pub fn stopped_waiting(&mut self, delivery: &Delivery) {
-        self.load.waiting.remove(&delivery.tag);
-        self.load.ready.remove(&delivery.tag);
-        self.rank(delivery).inspect(|rank| _ = self.load.suspects.remove(rank));
-        self.load.barriers.remove(&delivery.tag);
-        self.load.parking_suspects -= usize::from(delivery.state.is_parking_for_crashes());
-        self.load.withheld -= usize::from(matches!(delivery.state, DeliveryState::Withheld(_)));
-        self.load.unparked -= usize::from(matches!(delivery.state, DeliveryState::Unparked(..)));
+        self.load.remove_waiting(delivery);
     }
 
     #[inline]
     pub fn settled(&mut self, window: u64, had_failed: bool, now: Instant) {
-        self.load.failed = self.load.failed.saturating_sub(had_failed.into());
+        self.load.settled(had_failed);
         self.windows.settled(window, had_failed, now);
     }
 
     /// The broker has requeued all its deliveries.
     pub fn emptied(&mut self, now: Instant) {
-        self.load = Load::default();
+        self.load = Load::new(self.is_sole());
         self.windows.emptied(now);
     }
 
@@ -456,8 +413,8 @@ impl Consumer {
 
     /// Opens and closes windows as its state and its load require. Returns when to do so again, if nothing changes.
     pub fn review(&mut self, prefetch: &mut Prefetch, cx: &mut Context) -> Option<Instant> {
-        if self.standing.state() == standing::State::Reinstated {
-            self.standing.restored();
+        if self.suspension.state() == suspension::State::Resuming {
+            self.suspension.restored();
             self.while_suspended = None;
             // Ending a pause replaces any window with one of the right size.
             if !self.is_cancelled() {
@@ -475,10 +432,10 @@ impl Consumer {
             self.close_windows(cx);
             self.follow_dependencies(cx);
         }
-        if self.standing.is_counting() || self.is_paused() || self.is_cancelled() {
+        if self.suspension.is_counting() || self.is_paused() || self.is_cancelled() {
             return None;
-        } else if self.standing.is_on_probation() {
-            return self.review_probation(prefetch, cx);
+        } else if self.suspension.is_suspended() {
+            return self.review_suspension(prefetch, cx);
         }
         if self.state == ConsumerState::CatchingUp && self.has_caught_up() {
             (self.state, self.while_absent) = (ConsumerState::Active, None);
@@ -491,7 +448,8 @@ impl Consumer {
         let prefetch_size = self.limit.size();
         let low = if cx.isolation.awaits_batch() { prefetch_size.saturating_sub(1) } else { prefetch_size / 2 };
         let mut recheck = None;
-        if let Some(size) = self.windows.shortfall(prefetch_size, low).filter(|_| self.load.failed <= self.max_failed())
+        if let Some(size) =
+            self.windows.shortfall(prefetch_size, low).filter(|_| self.load.failed() <= self.max_failed())
         {
             // During an outage more messages would fail too. Those that the client has no room for must fit in memory,
             // so without memory only one at a time overtakes.
@@ -541,27 +499,27 @@ impl Consumer {
         self.windows.answered(found.ready == 0 && found.count > 0);
     }
 
-    fn review_probation(&mut self, prefetch: &mut Prefetch, cx: &mut Context) -> Option<Instant> {
-        if self.standing.state() == standing::State::Trial && self.windows.are_full() {
-            self.standing.pause(cx.now, &mut cx.rng);
+    fn review_suspension(&mut self, prefetch: &mut Prefetch, cx: &mut Context) -> Option<Instant> {
+        if self.suspension.state() == suspension::State::Trial && self.windows.are_full() {
+            self.suspension.pause(cx.now, &mut cx.rng);
         }
-        let standing::State::Suspended { until } = self.standing.state() else { return None };
+        let suspension::State::Suspended { until } = self.suspension.state() else { return None };
         if !self.windows.are_closable()
             && let Some(recheck) = self.await_empty_queue(cx)
         {
             return Some(recheck);
         }
         self.close_windows(cx);
-        if cx.now < until || self.standing.must_hand_back() {
-            return self.standing.next_count().into_iter().chain([until]).min();
+        if cx.now < until || self.suspension.must_hand_back() {
+            return self.suspension.next_count().into_iter().chain([until]).min();
         }
         // A client that still holds its last trial may be waiting for a batch, so the trials grow.
         let room = if self.limit.size() == 0 { usize::MAX } else { usize::from(self.limit.size()) };
-        let size = self.load.held.max(1).min(room.saturating_sub(self.load.held));
+        let size = self.load.held().max(1).min(room.saturating_sub(self.load.held()));
         if size == 0 {
-            return self.standing.next_count();
+            return self.suspension.next_count();
         }
-        self.standing.begin_trial();
+        self.suspension.begin_trial();
         self.open_window(self.limit.resized(u16::try_from(size).unwrap_or(u16::MAX)), prefetch, cx);
         None
     }
@@ -569,7 +527,7 @@ impl Consumer {
     /// Whether a new window would neither reorder its messages nor add to a backlog.
     fn has_caught_up(&self) -> bool {
         let (load, max_failed) = (&self.load, self.max_failed());
-        load.ready.is_empty() && load.failed <= max_failed && (load.held == 0 || max_failed > 0)
+        !load.has_ready() && load.failed() <= max_failed && (load.held() == 0 || max_failed > 0)
     }
 
     fn open_window(&mut self, limit: Limit, prefetch: &mut Prefetch, cx: &mut Context) {

@@ -22,7 +22,8 @@ pub(super) struct Crash {
 impl Crash {
     pub fn add(&mut self, unsettled: &Unsettled, cx: &Context) {
         let (consumers, health) = (unsettled.consumers(), &cx.shared.health);
-        let working = consumers.iter().filter(|consumer| consumer.standing().has_acked()).filter_map(Consumer::policy);
+        let working =
+            consumers.iter().filter(|consumer| consumer.suspension().has_acked()).filter_map(Consumer::policy);
         self.working.extend(working.map(|policy| cx.key(&policy.queue)));
         for delivery in unsettled.deliveries().all_held() {
             self.total += 1;
@@ -49,9 +50,9 @@ impl Crash {
         if self.total > 0 {
             tracing::info!(address = %cx.info.address, messages = self.total, "an AMQP client died or hung with unacked messages");
         }
-        let findings = cx.shared.repeats.crashes.record(&self.messages, self.total, &self.working, cx.now);
-        findings.block.into_iter().for_each(|block| report(block, cx));
-        for (_, queue) in findings.suspected {
+        let report = cx.shared.repeats.crashes.record(&self.messages, self.total, &self.working, cx.now);
+        report.block.into_iter().for_each(|block| report_block(block, cx));
+        for (_, queue) in report.suspected {
             let message = format!(
                 "a consumer ({}) has died holding messages that had come back before; riprap delivers those one at a \
                  time, to find any that kills its consumer",
@@ -62,7 +63,7 @@ impl Crash {
     }
 }
 
-fn report(Block { queue: (vhost, queue), consumer, crashes, is_new }: Block, cx: &Context) {
+fn report_block(Block { queue: (vhost, queue), consumer, crashes, is_new }: Block, cx: &Context) {
     let (health, queue) = (&cx.shared.health, text(&queue));
     let cause = format!("a consumer ({consumer}) has died {crashes} times over one message, after another was parked");
     health.problems.note(Problem::queue_blocked(&text(&vhost), &queue), &cause, cx.now);

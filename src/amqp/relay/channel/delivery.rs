@@ -8,7 +8,7 @@ use super::windows::WindowId;
 use super::{BrokerTag, Context};
 use crate::amqp::message::Message;
 use crate::amqp::parking::format;
-use crate::amqp::repeats::{Digest, Receipt, Suspect, Tally};
+use crate::amqp::repeats::{CrashCount, Digest, LostDelivery, Suspect};
 use crate::amqp::retry::{Attempts, Cause, History, Policy, expiry};
 
 /// Plain data.
@@ -40,7 +40,7 @@ pub(super) enum Mark {
     /// A client has died holding the message.
     Suspect(Digest, Suspect),
     /// The broker has requeued it.
-    Stale(Receipt),
+    Stale(LostDelivery),
 }
 
 pub(super) enum DeliveryState {
@@ -64,7 +64,7 @@ pub(super) enum DeliveryState {
         is_last: bool,
     },
     /// It has no retry left, but its consumer may be broken, and another may be restarting.
-    AwaitingNeighbour(Failure),
+    AwaitingOtherConsumer(Failure),
     /// It will be parked, unless another replica saw an outage.
     AskingPeers(Failure),
     /// The parker has a weak reference, so dropping the message cancels the job.
@@ -128,9 +128,9 @@ impl Delivery {
     }
 
     /// What it carries, if it is a copy that was made after a crash.
-    pub fn tally(&self, cx: &Context) -> Option<Tally> {
-        let tally = format::tally(self.watched().filter(|_| self.redelivered)?.header())?;
-        (tally.check == self.digest(cx)?.check()).then_some(tally)
+    pub fn crash_count(&self, cx: &Context) -> Option<CrashCount> {
+        let crash_count = format::crash_count(self.watched().filter(|_| self.redelivered)?.header())?;
+        (crash_count.check == self.digest(cx)?.check()).then_some(crash_count)
     }
 
     pub fn keeps_order(&self) -> bool {

@@ -11,8 +11,7 @@ use super::settlement::Settlement;
 use super::unsettled::Unsettled;
 use super::{BrokerTag, Context};
 use crate::amqp::message::Message;
-use crate::amqp::parking::format;
-use crate::amqp::parking::{Job, Outcome, PARKING_GRACE, ParkReason, Symptom, Task};
+use crate::amqp::parking::{Job, Outcome, PARKING_GRACE, ParkReason, Symptom, Task, format};
 use crate::amqp::relay::PeerQuery;
 use crate::amqp::retry::{Cause, History, Policy};
 use crate::config::OnReject;
@@ -31,7 +30,7 @@ impl<'a> Failures<'a> {
     }
 
     pub fn fail(&mut self, mut delivery: Delivery, policy: &Policy, requeue: bool) {
-        if requeue && self.consumer(&delivery).is_none() {
+        if requeue && self.unsettled.live_consumer(&delivery).is_none() {
             return self.abandon(delivery);
         }
         delivery.message.take_if(|message| !message.is_complete());
@@ -39,7 +38,7 @@ impl<'a> Failures<'a> {
         if let Some(window) = delivery.window {
             self.unsettled.consumers_mut().update(window.consumer, |consumer| consumer.follow_dependencies(self.cx));
         }
-        if self.consumer(&delivery).is_some_and(Consumer::is_paused) {
+        if self.unsettled.live_consumer(&delivery).is_some_and(Consumer::is_paused) {
             return self.defer(delivery);
         }
         let had_trouble = policy.had_trouble(&self.cx.shared.health, self.cx.info.address, delivery.sent_at);
@@ -50,7 +49,7 @@ impl<'a> Failures<'a> {
         }
         delivery.history.get_or_insert_with(|| Box::new(History::new(self.cx.now))).failed(cause, codes);
         let failure = Failure { cause, requeue };
-        if let Some(delivery) = HandOff::new(self.unsettled, self.cx).doubt(delivery, failure, false) {
+        if let Some(delivery) = HandOff::new(self.unsettled, self.cx).await_count(delivery, failure, false) {
             self.retry(delivery, policy, failure);
         }
     }
@@ -66,11 +65,6 @@ impl<'a> Failures<'a> {
 
     fn redeliveries(&mut self) -> Redeliveries<'_> {
         Redeliveries::new(self.unsettled, self.cx)
-    }
-
-    /// Unless it has been cancelled.
-    fn consumer(&self, delivery: &Delivery) -> Option<&Consumer> {
-        self.unsettled.consumers().of(delivery.window).filter(|consumer| !consumer.is_cancelled())
     }
 
     fn retry(&mut self, mut delivery: Delivery, policy: &Policy, failure: Failure) {
@@ -106,14 +100,14 @@ impl<'a> Failures<'a> {
 
     /// Uses no attempt. The message is delivered when its consumer has room.
     pub fn defer(&mut self, delivery: Delivery) {
-        if self.consumer(&delivery).is_none() {
+        if self.unsettled.live_consumer(&delivery).is_none() {
             return self.abandon(delivery);
         }
         self.wait(delivery, DeliveryState::Deferred, None);
     }
 
     fn pause(&mut self, delivery: Delivery, failure: Failure, pause: Duration) {
-        if self.consumer(&delivery).is_none() {
+        if self.unsettled.live_consumer(&delivery).is_none() {
             return self.abandon(delivery);
         }
         self.wait(delivery, DeliveryState::Backoff(failure), Some(pause));
@@ -132,7 +126,7 @@ impl<'a> Failures<'a> {
             return self.requeue(delivery);
         };
         // An outage can use up the retries before the breaker opens.
-        if self.consumer(&delivery).is_some_and(Consumer::is_paused)
+        if self.unsettled.live_consumer(&delivery).is_some_and(Consumer::is_paused)
             || policy.depends_on.iter().any(|name| self.cx.shared.health.is_failing(name))
         {
             return match delivery.hold_until() {
@@ -140,13 +134,13 @@ impl<'a> Failures<'a> {
                 _ => self.pause(delivery, failure, policy.retries.patient.max_pause),
             };
         }
-        if let Some(delivery) = HandOff::new(self.unsettled, self.cx).doubt(delivery, failure, true) {
+        if let Some(delivery) = HandOff::new(self.unsettled, self.cx).await_count(delivery, failure, true) {
             self.park(delivery, policy, failure);
         }
     }
 
     fn park(&mut self, delivery: Delivery, policy: Arc<Policy>, failure: Failure) {
-        let Some(mut delivery) = HandOff::new(self.unsettled, self.cx).await_neighbour(delivery, failure) else {
+        let Some(mut delivery) = HandOff::new(self.unsettled, self.cx).await_other_consumer(delivery, failure) else {
             return;
         };
         let is =
@@ -176,7 +170,9 @@ impl<'a> Failures<'a> {
             deliveries: suspect.map_or(delivery.attempts.deliveries(), |suspect| suspect.crashes),
             is_past_hold: delivery.hold_until().is_some_and(|end| end <= now),
             symptom: history.and_then(History::sqlstate).map(Symptom::SqlState),
-            consumer: suspect.and_then(|suspect| suspect.verdict.clone()).unwrap_or_else(|| self.cx.info.describe(tag)),
+            consumer: suspect
+                .and_then(|suspect| suspect.park_for.clone())
+                .unwrap_or_else(|| self.cx.info.describe(tag)),
             failing_for: now - history.map_or(now, History::first_failure),
         }
     }
@@ -219,7 +215,7 @@ impl<'a> Failures<'a> {
         deliveries
             .all_held()
             .chain(waiting)
-            .any(|delivery| delivery.has_used(REPEATED_CLOSES) || delivery.tally(self.cx).is_some())
+            .any(|delivery| delivery.has_used(REPEATED_CLOSES) || delivery.crash_count(self.cx).is_some())
     }
 
     /// From now on, riprap's own settlements would be a part of the client's transaction. The deliveries that the client
@@ -273,7 +269,7 @@ impl<'a> Failures<'a> {
     /// a channel that has nothing else to lose is reopened instead.
     fn requeue_in_order(&mut self, delivery: Delivery) {
         let (consumers, deliveries) = (self.unsettled.consumers(), self.unsettled.deliveries());
-        let is_ordered = |delivery: &Delivery| self.consumer(delivery).is_some_and(Consumer::is_ordered);
+        let is_ordered = |delivery: &Delivery| self.unsettled.live_consumer(delivery).is_some_and(Consumer::is_ordered);
         let may_reopen = is_ordered(&delivery)
             && deliveries.oldest_held().is_none()
             && consumers.iter().all(|consumer| consumer.is_paused() && !consumer.is_pausing())
@@ -335,7 +331,7 @@ impl<'a> Failures<'a> {
         {
             let has_passed = |time: Option<Instant>| time.is_some_and(|time| time <= self.cx.now);
             match state {
-                DeliveryState::AskingPeers(failure) | DeliveryState::AwaitingNeighbour(failure) => {
+                DeliveryState::AskingPeers(failure) | DeliveryState::AwaitingOtherConsumer(failure) => {
                     self.give_up(delivery, failure)
                 }
                 DeliveryState::AwaitingCount { failure, is_last } => self.blame(delivery, failure, is_last),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::consumer::Consumer;
 use super::delivery::{Delivery, DeliveryState, Failure};
 use super::failures::Failures;
-use super::standing::ALONE_FOR;
+use super::suspension::ALONE_FOR;
 use super::unsettled::Unsettled;
 use super::windows::{ConsumerId, WindowId};
 use super::{BrokerTag, Context};
@@ -28,11 +28,11 @@ impl<'a> HandOff<'a> {
         Failures::new(self.unsettled, self.cx)
     }
 
-    /// Has the queue's consumers counted first, if the consumer may be to blame. Otherwise gives the delivery back.
+    /// Keeps the delivery until the queue's consumers are counted, if its consumer may be broken. Otherwise returns it.
     /// `is_last` says that it has no retry left.
-    pub fn doubt(&mut self, delivery: Delivery, failure: Failure, is_last: bool) -> Option<Delivery> {
+    pub fn await_count(&mut self, delivery: Delivery, failure: Failure, is_last: bool) -> Option<Delivery> {
         let consumer = self.unsettled.consumers().of(delivery.window);
-        let Some(consumer) = consumer.filter(|consumer| self.is_doubted(consumer, &delivery, failure, is_last)) else {
+        let Some(consumer) = consumer.filter(|consumer| self.needs_count(consumer, &delivery, failure, is_last)) else {
             return Some(delivery);
         };
         self.count(consumer.id(), delivery.window);
@@ -43,19 +43,19 @@ impl<'a> HandOff<'a> {
     }
 
     /// Keeps a delivery that is about to be parked, if its consumer may be to blame and another is expected back.
-    /// Otherwise gives it back.
-    pub fn await_neighbour(&mut self, delivery: Delivery, failure: Failure) -> Option<Delivery> {
+    /// Otherwise returns it.
+    pub fn await_other_consumer(&mut self, delivery: Delivery, failure: Failure) -> Option<Delivery> {
         let until = self.cx.now + ALONE_FOR;
         let may_wait = |consumer: &Consumer| {
             may_hand_off(consumer, failure)
-                && consumer.standing().seems_broken(self.first_failure(&delivery))
+                && consumer.suspension().seems_broken(self.first_failure(&delivery))
                 && delivery.hold_until().is_none_or(|end| until < end)
-                && consumer.expects_neighbour(self.cx)
+                && consumer.expects_other_consumer(self.cx)
         };
         if !self.unsettled.consumers().of(delivery.window).is_some_and(may_wait) {
             return Some(delivery);
         }
-        self.unsettled.wait(delivery, DeliveryState::AwaitingNeighbour(failure), Some(until), self.cx);
+        self.unsettled.wait(delivery, DeliveryState::AwaitingOtherConsumer(failure), Some(until), self.cx);
         None
     }
 
@@ -63,24 +63,24 @@ impl<'a> HandOff<'a> {
         delivery.history.as_ref().map_or(self.cx.now, |history| history.first_failure())
     }
 
-    fn is_doubted(&self, consumer: &Consumer, delivery: &Delivery, failure: Failure, is_last: bool) -> bool {
-        let (standing, hand_offs) = (consumer.standing(), &self.cx.shared.repeats.hand_offs);
-        let is_on_trial = standing.is_on_probation();
+    fn needs_count(&self, consumer: &Consumer, delivery: &Delivery, failure: Failure, is_last: bool) -> bool {
+        let (suspension, hand_offs) = (consumer.suspension(), &self.cx.shared.repeats.hand_offs);
+        let is_suspended = suspension.is_suspended();
         let since = self.first_failure(delivery);
         // A message that comes back to the consumer that it was taken from has fared no better elsewhere.
         let has_circled = |digest| {
             hand_offs.is_exhausted(digest)
-                || !standing.may_get_own_back() && hand_offs.was_taken_from(digest, consumer.id().0)
+                || !suspension.may_get_own_back() && hand_offs.was_taken_from(digest, consumer.id().0)
         };
         may_hand_off(consumer, failure)
-            && (is_on_trial || is_last && standing.is_doubted(since, self.cx.now))
+            && (is_suspended || is_last && suspension.needs_count(since, self.cx.now))
             && !(delivery.redelivered && delivery.digest(self.cx).is_some_and(has_circled))
     }
 
     /// Asks for the queue's consumers. `in_hand` is the window of a delivery that is neither held nor waiting.
     fn count(&mut self, id: ConsumerId, in_hand: Option<WindowId>) {
         let Some(consumer) = self.unsettled.consumers().get(id) else { return };
-        if !consumer.standing().is_counting() {
+        if !consumer.suspension().is_counting() {
             self.cx.counts.push(self.question(consumer, in_hand));
         }
         self.unsettled.consumers_mut().update(id, |consumer| consumer.begin_count(in_hand.is_some()));
@@ -94,7 +94,7 @@ impl<'a> HandOff<'a> {
             consumer: consumer.id(),
             queue: consumer.queue().into(),
             windows,
-            is_repeat: consumer.standing().is_counting(),
+            is_repeat: consumer.suspension().is_counting(),
             has_cancelled: windows > consumer.open_windows().count(),
         }
     }
@@ -129,7 +129,7 @@ impl<'a> HandOff<'a> {
         let own =
             if found.includes_cancelled { self.busy_windows(consumer, None) } else { consumer.open_windows().count() };
         let has_others = found.count > own;
-        if has_others && found.includes_cancelled && !consumer.standing().has_seen_others() {
+        if has_others && found.includes_cancelled && !consumer.suspension().has_seen_others() {
             // They may be its own windows, whose last settlements a quorum queue had not yet applied.
             self.cx.counts.push(self.question(consumer, None));
             self.unsettled.consumers_mut().update(id, |consumer| consumer.saw_others(self.cx.now));
@@ -167,15 +167,15 @@ impl<'a> HandOff<'a> {
             match delivery.state {
                 DeliveryState::Backoff(failure)
                 | DeliveryState::Due(failure)
-                | DeliveryState::AwaitingNeighbour(failure)
+                | DeliveryState::AwaitingOtherConsumer(failure)
                 | DeliveryState::AwaitingCount { failure, .. }
                     if failure.requeue =>
                 {
                     match delivery.digest(self.cx) {
                         Some(digest) if delivery.redelivered && hand_offs.is_exhausted(digest) => continue,
                         Some(digest) => {
-                            let (twins, are_redelivered) = failed.entry(digest).or_insert((0, true));
-                            *twins += 1;
+                            let (identical, are_redelivered) = failed.entry(digest).or_insert((0, true));
+                            *identical += 1;
                             *are_redelivered &= delivery.redelivered;
                         }
                         None => {}
@@ -188,8 +188,8 @@ impl<'a> HandOff<'a> {
                 self.failures().give_back(delivery);
             }
         }
-        for (digest, (twins, are_redelivered)) in failed {
-            hand_offs.record(digest, id.0, twins, are_redelivered);
+        for (digest, (identical, are_redelivered)) in failed {
+            hand_offs.record(digest, id.0, identical, are_redelivered);
         }
     }
 }

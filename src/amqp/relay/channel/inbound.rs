@@ -224,8 +224,8 @@ pub(super) fn deliver(mut delivery: Delivery, unsettled: &mut Unsettled, cx: &mu
     delivery.attempts.delivered();
     delivery.sent_at = cx.now;
     let is_retry = delivery.attempts.deliveries() > 1;
-    let without_tally = delivery.redelivered.then(|| format::without_tally(message.header())).flatten();
-    let header = without_tally.as_deref().unwrap_or(message.header());
+    let without_crash_count = delivery.redelivered.then(|| format::without_crash_count(message.header())).flatten();
+    let header = without_crash_count.as_deref().unwrap_or(message.header());
     let with_attempt = if is_retry { delivery.attempts.add_header(header).ok() } else { None };
     let with_attempt = with_attempt.filter(|header| header.len() + frame::OVERHEAD <= limit);
     let header = with_attempt.as_deref().unwrap_or(header);

@@ -2,9 +2,10 @@
 //!
 //! [`Inbound`] receives a delivery, and [`Unsettled`] keeps it until it is settled at the broker. [`Failures`] decides
 //! about one that fails, and each [`Consumer`] keeps other messages coming meanwhile. [`Redeliveries`] decides about
-//! one that comes back, and [`HandOff`] about those of a consumer that fails everything. [`Rescue`] takes those of
+//! one that comes back, and [`HandOff`] about those of a consumer that fails everything. [`AfterCrash`] takes those of
 //! a client that has crashed.
 
+mod after_crash;
 mod consumer;
 mod consumers;
 mod crash;
@@ -14,13 +15,12 @@ mod delivery;
 mod failures;
 mod hand_off;
 mod inbound;
+mod load;
 mod prefetch;
 mod redeliveries;
-mod rescue;
-mod retry_queue;
 mod settlement;
-mod standing;
 mod state;
+mod suspension;
 mod unsettled;
 mod windows;
 
@@ -28,7 +28,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use consumer::{Consumer, STREAM_OFFSET, Subscription};
+use after_crash::AfterCrash;
+use consumer::{Consumer, Subscription};
 use crash::Crash;
 use declares::Declares;
 use delivery::{Delivery, DeliveryState};
@@ -37,7 +38,6 @@ use hand_off::HandOff;
 use inbound::{Destination, Inbound};
 use prefetch::Prefetch;
 use redeliveries::Redeliveries;
-use rescue::Rescue;
 use settlement::Settlement;
 use state::ChannelState;
 use unsettled::Unsettled;
@@ -50,7 +50,7 @@ use super::{ConsumerCount, Context, Purpose, QueueConsumers, Shutdown};
 use crate::amqp::parking::{Outcome, PARKING_GRACE};
 use crate::amqp::resume::PartialPublish;
 use crate::amqp::retry::QueueKind;
-use crate::amqp::wire::{self, Frame, Malformed, Method, OwnedMethod, Table, flag, random_name};
+use crate::amqp::wire::{self, Frame, Malformed, Method, OwnedMethod, STREAM_OFFSET, Table, flag, random_name};
 
 /// Sent in place of an invalid tag, so that the broker closes the channel as usual.
 const NEVER_ISSUED: BrokerTag = BrokerTag(i64::MAX as u64);
@@ -324,7 +324,7 @@ impl Channel {
     /// Gives back the messages that the close must not requeue.
     fn give_back(&mut self, close: Option<OwnedMethod>, cx: &mut Context) {
         if self.is_interrupted {
-            Rescue::new(&mut self.unsettled, cx).all();
+            AfterCrash::new(&mut self.unsettled, cx).all();
         }
         self.failures(cx).give_back_unseen();
         let is_due = |it: &&Delivery| it.state.is_leaving() || matches!(it.state, DeliveryState::Withheld(_));
@@ -547,7 +547,7 @@ impl Channel {
             };
             if let Some(delivery) = self.inbound.content(frame, to, cx)?.filter(|_| accepts_deliveries) {
                 match self.state {
-                    ChannelState::Draining { .. } => Rescue::new(&mut self.unsettled, cx).arrived(*delivery),
+                    ChannelState::Draining { .. } => AfterCrash::new(&mut self.unsettled, cx).arrived(*delivery),
                     _ => Redeliveries::new(&mut self.unsettled, cx).arrived(*delivery),
                 }
             }

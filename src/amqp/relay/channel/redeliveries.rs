@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Context;
-use super::consumer::Consumer;
 use super::delivery::{Delivery, DeliveryState, Failure, Mark};
 use super::failures::Failures;
 use super::settlement::Settlement;
@@ -33,7 +32,9 @@ pub(super) fn may_be_known(delivery: &Delivery, header: &[u8], cx: &Context) -> 
     let repeats = &cx.shared.repeats;
     delivery.redelivered
         && delivery.policy.is_some()
-        && !(repeats.crashes.is_empty(cx.now) && repeats.late_acks.is_empty(cx.now) && format::tally(header).is_none())
+        && !(repeats.crashes.is_empty(cx.now)
+            && repeats.late_acks.is_empty(cx.now)
+            && format::crash_count(header).is_none())
 }
 
 /// If a new message is delivered again, an ack that an earlier one left unused must not settle it.
@@ -57,10 +58,6 @@ impl<'a> Redeliveries<'a> {
         Failures::new(self.unsettled, self.cx)
     }
 
-    fn consumer(&self, delivery: &Delivery) -> Option<&Consumer> {
-        self.unsettled.consumers().of(delivery.window).filter(|consumer| !consumer.is_cancelled())
-    }
-
     /// Takes a whole delivery that the client has not had.
     pub fn arrived(&mut self, delivery: Delivery) {
         let header = delivery.message.as_ref().map_or(&[][..], Message::header);
@@ -80,7 +77,7 @@ impl<'a> Redeliveries<'a> {
                 self.cx.end_block(self.cx.shared.repeats.crashes.forget(digest));
                 self.unsettled.settle(delivery, Settlement::Ack, self.cx);
             }
-            Redelivery::Wait { until } if self.consumer(&delivery).is_some() => {
+            Redelivery::Wait { until } if self.unsettled.live_consumer(&delivery).is_some() => {
                 self.failures().wait(delivery, DeliveryState::Duplicate(digest), Some(ACK_RECHECK.min(until - now)));
             }
             Redelivery::Wait { .. } | Redelivery::Deliver => self.check_crashes(delivery, digest),
@@ -89,22 +86,24 @@ impl<'a> Redeliveries<'a> {
 
     fn check_crashes(&mut self, mut delivery: Delivery, digest: Digest) {
         let is_on = delivery.policy.as_ref().is_some_and(|policy| policy.retries.max_crashes > 0);
-        let Some(consumer) = self.consumer(&delivery).filter(|_| is_on) else { return self.failures().defer(delivery) };
+        let Some(consumer) = self.unsettled.live_consumer(&delivery).filter(|_| is_on) else {
+            return self.failures().defer(delivery);
+        };
         let lets_overtake = consumer.lets_overtake();
         let crashes = &self.cx.shared.repeats.crashes;
-        if let (Some(tally), Some(policy)) = (delivery.tally(self.cx), &delivery.policy) {
-            crashes.merge(digest, self.cx.key(&policy.queue), tally, self.cx.now);
+        if let (Some(crash_count), Some(policy)) = (delivery.crash_count(self.cx), &delivery.policy) {
+            crashes.merge(digest, self.cx.key(&policy.queue), crash_count, self.cx.now);
         }
         let Some(suspect) = crashes.look_up(digest) else {
             return self.failures().defer(delivery);
         };
-        let (is_isolated, is_guilty, blamed) = (suspect.is_isolated(), suspect.verdict.is_some(), suspect.blamed);
+        let (is_isolated, must_park, blamed) = (suspect.is_isolated(), suspect.park_for.is_some(), suspect.blamed);
         delivery.mark = Some(Box::new(Mark::Suspect(digest, suspect)));
         if !is_isolated {
             return self.failures().defer(delivery);
         }
         self.unsettled.note_failure(&mut delivery);
-        if is_guilty {
+        if must_park {
             self.failures().give_up(delivery, Failure { cause: Cause::Crashed, requeue: true });
         } else if blamed > 0 && lets_overtake && self.takes_proof(&delivery) {
             let pause = BLAME_PAUSE.saturating_mul(blamed).min(MAX_BLAME_PAUSE);

@@ -7,12 +7,15 @@ use super::consumer::Consumer;
 use super::consumers::Consumers;
 use super::deliveries::Deliveries;
 use super::delivery::{Delivery, DeliveryState, Mark};
-use super::retry_queue::RetryQueue;
 use super::settlement::Settlement;
 use super::windows::WindowId;
 use super::{BrokerTag, ClientTag, Context, DeliveryId};
 use crate::amqp::repeats::LateAcks;
+use crate::amqp::retry::Schedule;
 use crate::amqp::wire::Method;
+
+/// When each delivery that waits in riprap is next due.
+type RetryQueue = Schedule<BrokerTag, ()>;
 
 #[derive(Default)]
 pub(super) struct Unsettled {
@@ -52,6 +55,11 @@ impl Unsettled {
     #[inline]
     pub fn deliveries(&self) -> &Deliveries {
         &self.deliveries
+    }
+
+    /// The consumer of a delivery, unless that has been cancelled.
+    pub fn live_consumer(&self, delivery: &Delivery) -> Option<&Consumer> {
+        self.consumers.of(delivery.window).filter(|consumer| !consumer.is_cancelled())
     }
 
     pub fn retry_queue(&self) -> &RetryQueue {
@@ -100,7 +108,7 @@ impl Unsettled {
         self.update(delivery.window, |consumer, _| consumer.acked(cx));
         match delivery.mark.take().map(|mark| *mark) {
             Some(Mark::Suspect(digest, _)) => cx.end_block(cx.shared.repeats.crashes.acked(digest, cx.now)),
-            Some(Mark::Stale(receipt)) if !self.is_transactional() => receipt.acked(cx.now),
+            Some(Mark::Stale(lost)) if !self.is_transactional() => lost.acked(cx.now),
             _ => {}
         }
         Some(delivery)

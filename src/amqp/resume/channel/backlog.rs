@@ -38,11 +38,10 @@ impl Backlog {
     }
 
     #[inline]
-    pub fn push_publish(&mut self, mut publish: Publish) {
+    pub fn push_publish(&mut self, publish: Publish) {
         self.latest_publish = self.latest_publish.map(|latest| latest + 1);
-        publish.number = self.latest_publish;
         self.publishes += 1;
-        self.commands.push_back(Command::Publish(publish));
+        self.commands.push_back(Command::Publish(publish.numbered(self.latest_publish)));
     }
 
     /// The next command, unless that is a publish.

@@ -41,7 +41,7 @@ impl Confirms {
         if !mem::replace(&mut self.is_selected, true) {
             Method::ConfirmSelect { no_wait: true }.write(channel, out);
         }
-        out.push(&publish.frames);
+        out.push(publish.frames());
         self.later.push_back(Some(publish));
     }
 
@@ -50,7 +50,7 @@ impl Confirms {
     pub fn confirmed(&mut self, number: u64, multiple: bool) -> Option<u64> {
         let index = usize::try_from(number.checked_sub(self.settled + 1)?).ok().filter(|&it| it < self.later.len())?;
         let covered = self.later.range_mut(if multiple { 0 } else { index }..=index);
-        let for_client = covered.filter_map(|publish| publish.take()?.number).max();
+        let for_client = covered.filter_map(|publish| publish.take()?.number()).max();
         while self.later.pop_front_if(|publish| publish.is_none()).is_some() {
             self.settled += 1;
         }

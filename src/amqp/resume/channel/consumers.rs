@@ -5,10 +5,10 @@ use std::time::Instant;
 
 use super::incoming;
 use super::prefetch::Prefetch;
-use super::stream::{OFFSET, Resume, StreamPosition};
+use super::stream::{Resume, StreamPosition};
 use crate::amqp::resume::steps::Steps;
 use crate::amqp::resume::topology::{Name, Object, Topology};
-use crate::amqp::wire::{Method, Table, flag};
+use crate::amqp::wire::{Method, STREAM_OFFSET, Table, flag};
 
 #[derive(Default)]
 pub struct Consumers {
@@ -58,12 +58,12 @@ impl Consumers {
     pub fn insert(&mut self, consume: Method<'_>, prefetch: Prefetch, topology: &mut Topology, now: Instant) {
         let Method::Consume { queue, consumer: tag, flags, arguments, .. } = consume else { return };
         topology.consumed(queue);
-        if arguments.get(OFFSET).is_some() {
+        if arguments.get(STREAM_OFFSET).is_some() {
             topology.set_stream(queue, true);
         }
         // A stream refuses a consumer that has no acks or no prefetch.
         let may_be_stream = flags & flag::consume::NO_ACK == 0 && !prefetch.is_unlimited();
-        if arguments.get(OFFSET).is_some() || topology.is_stream(queue).unwrap_or(may_be_stream) {
+        if arguments.get(STREAM_OFFSET).is_some() || topology.is_stream(queue).unwrap_or(may_be_stream) {
             self.streams.insert(tag.into(), StreamPosition::new(arguments, now));
         }
         self.started += 1;

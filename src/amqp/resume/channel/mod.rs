@@ -29,7 +29,6 @@ use super::Publish;
 use super::command::{Command, Request};
 use super::refusal::{Cause, Refusal};
 use super::state::ConnectionState;
-use super::steps::CLOSE;
 use super::topology::Object;
 use crate::amqp::wire::{Frame, MAX_NAME, Malformed, Method, code, flag, frame};
 use crate::net::Buffer;
@@ -120,7 +119,7 @@ impl RecoveringChannel {
     /// Whether the oldest command in flight was already sent before an outage.
     pub fn is_repeating(&self) -> bool {
         match self.confirms.unconfirmed().next() {
-            Some(publish) => publish.is_repeat,
+            Some(publish) => publish.is_repeat(),
             None => self.pending.as_ref().is_some_and(|request| request.is_repeat),
         }
     }
@@ -210,19 +209,19 @@ impl RecoveringChannel {
 
     #[inline]
     fn send_publish(&mut self, publish: Publish, conn: &mut ConnectionState) {
-        if let Some(queue) = conn.topology.lost_queues().destination(&publish.frames) {
+        if let Some(queue) = conn.topology.lost_queues().destination(publish.frames()) {
             let check = Request::silent(Object::queue(queue).check(), conn);
             self.backlog.put_back(Command::Publish(publish));
             return self.send_request(check, conn);
         }
         if self.mode() != Mode::Transactions {
-            if publish.is_repeat {
+            if publish.is_repeat() {
                 conn.shared.metrics.resent.increment(1);
             }
             return self.confirms.send(publish, self.number, &mut conn.to_broker);
         }
         self.is_uncommitted = true;
-        let Some(held) = &mut self.held else { return conn.to_broker.push(&publish.frames) };
+        let Some(held) = &mut self.held else { return conn.to_broker.push(publish.frames()) };
         held.hold_publish(publish);
         self.limit_held(conn);
     }
@@ -541,8 +540,7 @@ impl RecoveringChannel {
     /// The broker's channel is gone, and its deliveries are requeued.
     fn detach(&mut self, failures: u32, until: Option<Instant>, conn: &mut ConnectionState) {
         for mut publish in self.confirms.restart().rev() {
-            publish.is_repeat = true;
-            publish.mark_resent(conn.handshake.frame_limit);
+            publish.mark_repeat(conn.handshake.frame_limit);
             self.backlog.put_back(Command::Publish(publish));
         }
         self.tags.mark_all_stale(self.mode() == Mode::Transactions);
@@ -599,8 +597,8 @@ impl RecoveringChannel {
 
     /// Closes the broker's channel without telling the relay.
     fn close_silently(&mut self, conn: &mut ConnectionState) {
-        CLOSE.write(self.number, &mut conn.to_broker);
-        self.pending = Some(Request::silent(CLOSE, conn));
+        Method::CHANNEL_CLOSE.write(self.number, &mut conn.to_broker);
+        self.pending = Some(Request::silent(Method::CHANNEL_CLOSE, conn));
     }
 
     /// Sends the relay a `channel.close`. Unconfirmed publishes are never resent.
@@ -620,5 +618,5 @@ impl RecoveringChannel {
 }
 
 fn is_silent_close(request: &Request) -> bool {
-    !request.wants_reply && request.method.get() == CLOSE
+    !request.wants_reply && request.method.get() == Method::CHANNEL_CLOSE
 }

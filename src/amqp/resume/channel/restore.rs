@@ -8,12 +8,11 @@ use std::mem;
 use std::time::Instant;
 
 use super::setup::Setup;
-use super::stream::OFFSET;
 use crate::amqp::resume::refusal::{Cause, Refusal};
 use crate::amqp::resume::state::ConnectionState;
-use crate::amqp::resume::steps::{CLOSE, OPEN, Steps};
+use crate::amqp::resume::steps::Steps;
 use crate::amqp::resume::topology::{Name, Object};
-use crate::amqp::wire::{Method, TableBuf, Value, text};
+use crate::amqp::wire::{Method, STREAM_OFFSET, TableBuf, Value, text};
 
 const PROBE_TAG: &[u8] = b"riprap.probe";
 /// How often a temporary queue is looked for, over about four seconds. Its owner may not have reconnected yet.
@@ -144,11 +143,11 @@ impl Restore {
 
     /// Opens the channel for the next probe, or for the checks if no queue is left.
     fn probe_or_check(&mut self, mut others: BTreeSet<Name>, setup: &Setup, conn: &mut ConnectionState) {
-        self.steps = Steps::from_iter([OPEN]);
+        self.steps = Steps::from_iter([Method::CHANNEL_OPEN]);
         if let Some(queue) = others.pop_first() {
             // AMQP cannot ask for a queue's type. A stream refuses this consumer for having no prefetch, and any other
             // queue for its argument, so it takes no message.
-            let arguments = TableBuf::from_iter([(OFFSET, Value::string(b"next"))]);
+            let arguments = TableBuf::from_iter([(STREAM_OFFSET, Value::string(b"next"))]);
             let probe = Method::Consume {
                 ticket: 0,
                 queue: &queue,
@@ -156,7 +155,7 @@ impl Restore {
                 flags: 0,
                 arguments: arguments.as_table(),
             };
-            self.steps.extend([probe, CLOSE]);
+            self.steps.extend([probe, Method::CHANNEL_CLOSE]);
             self.phase = Phase::Probing { queue, others };
         } else {
             let queues = if conn.is_closing { Vec::new() } else { setup.consumers().queues() };

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::amqp::wire::{Table, TableBuf, Value};
+use crate::amqp::wire::{STREAM_OFFSET, Table, TableBuf, Value};
 
-pub const OFFSET: &str = "x-stream-offset";
 /// A stream that sent nothing for this long had nothing to send, so a start that is a little late skips nothing.
 const IDLE: Duration = Duration::from_secs(5);
 
@@ -38,7 +37,7 @@ pub enum Resume {
 
 impl StreamPosition {
     pub fn new(arguments: Table<'_>, now: Instant) -> Self {
-        let start = match arguments.get(OFFSET).map(Value::as_string) {
+        let start = match arguments.get(STREAM_OFFSET).map(Value::as_string) {
             None | Some(Some(b"next" | b"last")) => Start::End,
             Some(text) => text.and_then(seconds).map_or(Start::Fixed, Start::SecondsAgo),
         };
@@ -47,7 +46,7 @@ impl StreamPosition {
 
     /// Returns false if the headers are not a stream's.
     pub fn delivered(&mut self, headers: Table<'_>) -> bool {
-        let offset = headers.get(OFFSET).and_then(Value::as_integer).and_then(|it| i64::try_from(it + 1).ok());
+        let offset = headers.get(STREAM_OFFSET).and_then(Value::as_integer).and_then(|it| i64::try_from(it + 1).ok());
         offset.map(|next| self.0 = Position::Next(next)).is_some()
     }
 
@@ -75,8 +74,8 @@ impl StreamPosition {
 
 fn from(arguments: Table<'_>, offset: Value<'_>) -> Resume {
     let mut arguments: TableBuf =
-        arguments.entries().flatten().filter(|(name, _)| *name != OFFSET.as_bytes()).collect();
-    arguments.push(OFFSET, offset);
+        arguments.entries().flatten().filter(|(name, _)| *name != STREAM_OFFSET.as_bytes()).collect();
+    arguments.push(STREAM_OFFSET, offset);
     Resume::From(arguments.into())
 }
 

@@ -11,7 +11,6 @@ use crate::amqp::resume::Publish;
 use crate::amqp::resume::command::Request;
 use crate::amqp::resume::numbers::Borrower;
 use crate::amqp::resume::state::ConnectionState;
-use crate::amqp::resume::steps::OPEN;
 use crate::amqp::wire::{Method, frame};
 
 /// A transaction up to this size is held even past `max_memory`.
@@ -41,7 +40,7 @@ enum CommitState {
 
 impl HeldTransaction {
     pub fn hold_publish(&mut self, publish: Publish) {
-        self.bytes += publish.frames.len();
+        self.bytes += publish.frames().len();
         self.publishes.push(publish);
     }
 
@@ -84,9 +83,9 @@ impl HeldTransaction {
             self.state = CommitState::Confirming;
             return false;
         };
-        OPEN.write(borrowed, out);
+        Method::CHANNEL_OPEN.write(borrowed, out);
         Method::TxSelect.write(borrowed, out);
-        for frame in publishes.iter().flat_map(|publish| frame::each(&publish.frames)) {
+        for frame in publishes.iter().flat_map(|publish| frame::each(publish.frames())) {
             frame::write(out, frame.kind, borrowed, frame.payload);
         }
         Method::TxCommit.write(borrowed, out);

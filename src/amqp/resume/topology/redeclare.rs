@@ -7,7 +7,7 @@ use super::{Bound, Object, durability};
 use crate::amqp::resume::numbers::Borrower;
 use crate::amqp::resume::refusal::{Cause, Refusal};
 use crate::amqp::resume::state::ConnectionState;
-use crate::amqp::resume::steps::{CLOSE, OPEN, Steps};
+use crate::amqp::resume::steps::Steps;
 use crate::amqp::wire::Method;
 use crate::resilience::Backoff;
 
@@ -46,7 +46,7 @@ impl Redeclare {
             return Self::of(FIRST_CHANNEL, Phase::Declaring, Steps::default());
         }
         let phase = Phase::Checking { absent: BTreeSet::new(), has_survivors: false };
-        Self::of(FIRST_CHANNEL, phase, [OPEN].into_iter().chain(checks()).collect())
+        Self::of(FIRST_CHANNEL, phase, [Method::CHANNEL_OPEN].into_iter().chain(checks()).collect())
     }
 
     fn of(channel: u16, phase: Phase, steps: Steps) -> Self {
@@ -69,7 +69,9 @@ impl Redeclare {
         }
         if let (Phase::Classifying { temporary }, true) = (&self.phase, self.steps.is_empty()) {
             conn.topology.mark_missing(temporary);
-            self.steps.extend(conn.topology.temporary_declares().chain(conn.topology.missing_binds()).chain([CLOSE]));
+            self.steps.extend(
+                conn.topology.temporary_declares().chain(conn.topology.missing_binds()).chain([Method::CHANNEL_CLOSE]),
+            );
             self.phase = Phase::Declaring;
         }
         self.paused_until.take_if(|until| *until <= now);
@@ -85,7 +87,7 @@ impl Redeclare {
             return self.refused(Refusal::new(code, text), conn, now);
         }
         match (self.steps.on_reply(reply), &mut self.phase) {
-            (Some(step), Phase::Checking { has_survivors, .. }) => *has_survivors |= step.get() != OPEN,
+            (Some(step), Phase::Checking { has_survivors, .. }) => *has_survivors |= step.get() != Method::CHANNEL_OPEN,
             (Some(step), _) => conn.topology.set_binding(step.get(), Bound),
             (None, _) => {}
         }
@@ -166,7 +168,11 @@ impl LateBindings {
                 return false;
             }
             if let Some(channel) = conn.numbers.borrow(Borrower::Topology, conn.handshake.channel_max) {
-                let steps = [OPEN].into_iter().chain(conn.topology.missing_binds()).chain([CLOSE]).collect();
+                let steps = [Method::CHANNEL_OPEN]
+                    .into_iter()
+                    .chain(conn.topology.missing_binds())
+                    .chain([Method::CHANNEL_CLOSE])
+                    .collect();
                 self.state = LateState::Binding(Redeclare::of(channel, Phase::Late, steps));
             }
         }

@@ -71,7 +71,7 @@ impl Test {
     }
 
     fn deliver_copy(&mut self, id: u64) {
-        self.receive(stamp::for_return(&message(&Header::default().encode(), b""), Some(id)), Some(0));
+        self.receive(copy_headers::for_return(&message(&Header::default().encode(), b""), Some(id)), Some(0));
     }
 
     fn receive(&mut self, message: Message, key: Option<u8>) {

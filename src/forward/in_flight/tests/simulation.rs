@@ -168,7 +168,7 @@ impl Model {
                 self.posts.push((id, number));
             }
             Action::Park { id, message, .. } => {
-                assert!(!self.conditions.is_paused && stamp::copy_id(&message).is_none());
+                assert!(!self.conditions.is_paused && copy_headers::copy_id(&message).is_none());
                 self.parkings.push((id, message.body()[0]));
             }
             Action::Copy { id, message, .. } => self.copies.push_back((id, message)),

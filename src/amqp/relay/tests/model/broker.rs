@@ -255,8 +255,8 @@ impl Broker {
             format::record_origin(&mut headers, &queue, Some(Origin { exchange, routing_key }));
             headers.push("x-riprap-redelivered", Value::TRUE);
         }
-        if let Some(tally) = message.tally {
-            headers.push("x-riprap-crashes", tally.to_table().as_table().into());
+        if let Some(crash_count) = message.crash_count {
+            headers.push("x-riprap-crashes", crash_count.to_table().as_table().into());
         }
         let header = header.encode_with(headers.as_table());
         frame::write_content(&mut self.out, number, &header, message.body.as_bytes(), FRAME_LIMIT);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use crate::amqp::broker::DeliveryLimits;
-use crate::amqp::repeats::Tally;
+use crate::amqp::repeats::CrashCount;
 
 #[derive(Clone, Copy, Default)]
 pub struct Limits {
@@ -23,7 +23,7 @@ pub struct Stored {
     pub returns: u32,
     /// It is riprap's copy of a message that a client has had.
     pub was_delivered: bool,
-    pub tally: Option<Tally>,
+    pub crash_count: Option<CrashCount>,
 }
 
 #[derive(Default)]
@@ -66,11 +66,11 @@ impl Queue {
         self.publish_copy(body, false, None);
     }
 
-    pub fn publish_copy(&mut self, body: String, was_delivered: bool, tally: Option<Tally>) {
+    pub fn publish_copy(&mut self, body: String, was_delivered: bool, crash_count: Option<CrashCount>) {
         if self.is_full() {
             self.dropped.extend(self.ready.pop_front().map(|it| it.body));
         }
-        self.ready.push_back(Stored { body, returns: 0, was_delivered, tally });
+        self.ready.push_back(Stored { body, returns: 0, was_delivered, crash_count });
     }
 
     pub fn take(&mut self) -> Option<Stored> {

@@ -356,7 +356,7 @@ impl Connection {
                 return self.relay.parking_reported(job.id, Outcome::Requeue, now);
             }
             let was_delivered = format::is_redelivery(Header::parse(message.header()).unwrap().headers());
-            queue.publish_copy(text(message.body()).into_owned(), was_delivered, format::tally(message.header()));
+            queue.publish_copy(text(message.body()).into_owned(), was_delivered, format::crash_count(message.header()));
             history.republished.insert(serial);
             return self.relay.parking_reported(job.id, Outcome::Republished, now);
         }

@@ -1,4 +1,4 @@
-//! Whether a consumer seems to fail every message, and the trials of one that does.
+//! Whether a consumer seems to fail every message, and the suspension of one that does.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use crate::resilience::Backoff;
 
-/// A consumer that has worked before is doubted once it has failed this many messages in a row.
+/// A consumer that has worked before seems broken once it has failed this many messages in a row.
 const FAILURES: u32 = 2;
 /// How long a count that found no other consumer stands.
 pub(super) const ALONE_FOR: Duration = Duration::from_secs(1);
@@ -17,7 +17,7 @@ const BACKOFF: Backoff =
     Backoff { first: Duration::from_secs(1), max: Duration::from_secs(30), multiplier: 2.0, jitter: 0.2 };
 
 #[derive(Default)]
-pub(super) struct Standing {
+pub(super) struct Suspension {
     state: State,
     last_ack: Option<Instant>,
     /// How many different messages it has failed since.
@@ -36,13 +36,13 @@ pub(super) struct Standing {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum State {
     #[default]
-    Good,
+    Active,
     /// It is to have no window.
     Suspended { until: Instant },
     /// It has a small window, until that is full.
     Trial,
     /// It is to have its own window again.
-    Reinstated,
+    Resuming,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,17 +51,17 @@ enum Count {
     AfterFailure,
 }
 
-impl Standing {
+impl Suspension {
     pub fn state(&self) -> State {
         self.state
     }
 
     #[inline]
-    pub fn is_good(&self) -> bool {
-        matches!(self.state, State::Good)
+    pub fn is_active(&self) -> bool {
+        matches!(self.state, State::Active)
     }
 
-    pub fn is_on_probation(&self) -> bool {
+    pub fn is_suspended(&self) -> bool {
         matches!(self.state, State::Suspended { .. } | State::Trial)
     }
 
@@ -72,7 +72,7 @@ impl Standing {
     #[inline]
     pub fn acked(&mut self, now: Instant) {
         (self.last_ack, self.failures, self.suspensions, self.was_left_alone) = (Some(now), 0, 0, false);
-        self.reinstate();
+        self.resume();
     }
 
     pub fn failed_another(&mut self) {
@@ -85,13 +85,13 @@ impl Standing {
     }
 
     /// Whether it seems broken, and the queue may have other consumers.
-    pub fn is_doubted(&self, since: Instant, now: Instant) -> bool {
+    pub fn needs_count(&self, since: Instant, now: Instant) -> bool {
         self.seems_broken(since) && self.last_count.is_none_or(|(at, has_others)| has_others || at + ALONE_FOR <= now)
     }
 
     /// Whether the messages that it handed back may have returned without meeting another consumer.
     pub fn may_get_own_back(&self) -> bool {
-        self.is_on_probation() || self.was_left_alone
+        self.is_suspended() || self.was_left_alone
     }
 
     pub fn is_counting(&self) -> bool {
@@ -122,8 +122,8 @@ impl Standing {
         self.last_count = Some((now, has_others));
         let has_failed = self.count.take() == Some(Count::AfterFailure) && self.failures > 0;
         if !has_others {
-            self.was_left_alone |= self.is_on_probation();
-            self.reinstate();
+            self.was_left_alone |= self.is_suspended();
+            self.resume();
         } else if has_failed {
             self.pause(now, rng);
             (self.suspensions, self.must_hand_back) = (self.suspensions.saturating_add(1), true);
@@ -140,7 +140,7 @@ impl Standing {
     }
 
     pub fn restored(&mut self) {
-        self.state = State::Good;
+        self.state = State::Active;
     }
 
     pub fn must_hand_back(&self) -> bool {
@@ -152,9 +152,9 @@ impl Standing {
     }
 
     #[inline]
-    fn reinstate(&mut self) {
-        if !self.is_good() {
-            (self.state, self.must_hand_back) = (State::Reinstated, false);
+    fn resume(&mut self) {
+        if !self.is_active() {
+            (self.state, self.must_hand_back) = (State::Resuming, false);
         }
     }
 }
@@ -165,14 +165,14 @@ mod tests {
 
     #[test]
     fn a_consumer_that_was_left_alone_may_get_its_own_messages_back_until_it_acks() {
-        let (mut standing, now, rng) = (Standing::default(), Instant::now(), &mut Rng::with_seed(0));
-        standing.failed_another();
-        standing.begin_count(true);
-        assert!(standing.counted(true, now, rng));
-        standing.begin_count(false);
-        standing.counted(false, now, rng);
-        assert!(!standing.is_on_probation() && standing.may_get_own_back());
-        standing.acked(now);
-        assert!(!standing.may_get_own_back());
+        let (mut suspension, now, rng) = (Suspension::default(), Instant::now(), &mut Rng::with_seed(0));
+        suspension.failed_another();
+        suspension.begin_count(true);
+        assert!(suspension.counted(true, now, rng));
+        suspension.begin_count(false);
+        suspension.counted(false, now, rng);
+        assert!(!suspension.is_suspended() && suspension.may_get_own_back());
+        suspension.acked(now);
+        assert!(!suspension.may_get_own_back());
     }
 }

@@ -24,13 +24,13 @@ const BATCH: usize = 256;
 type Question = (ConsumerCount, Arc<Login>);
 type Answer = (ConsumerCount, QueueConsumers);
 
-/// The channels need no bound: there is at most two questions for each of the client's consumers.
-pub(super) struct Neighbours {
+/// The channels need no bound: there are at most two questions for each of the client's consumers.
+pub(super) struct ConsumerCounter {
     questions: UnboundedSender<Question>,
     answers: UnboundedReceiver<Answer>,
 }
 
-impl Neighbours {
+impl ConsumerCounter {
     /// The task ends when this is dropped.
     pub fn spawn(services: Services) -> Self {
         let ((questions, to_ask), (answered, answers)) = (unbounded_channel(), unbounded_channel());

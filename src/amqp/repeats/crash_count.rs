@@ -4,7 +4,7 @@ use crate::amqp::wire::{Table, TableBuf, Value};
 
 /// Plain data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct CrashCount {
     /// The [`Digest::check`](super::Digest::check) of the message that it is about. Headers get copied to others.
     pub check: u32,
     pub crashes: u32,
@@ -18,7 +18,7 @@ pub struct Tally {
     pub has_unproven_parking: bool,
 }
 
-impl Tally {
+impl CrashCount {
     /// A field that is missing or invalid counts as nothing.
     pub fn read(table: Table<'_>) -> Self {
         let count = |name| table.get(name).and_then(Value::as_integer).and_then(|it| it.try_into().ok()).unwrap_or(0);

@@ -1,7 +1,7 @@
 //! Takes care of the messages of a client that has crashed or been cut off, before the close requeues them.
 //!
 //! A requeue brings a message nearer to a quorum queue's delivery limit, and tells another replica nothing. A copy
-//! starts again with no deliveries, and carries its [`Tally`](crate::amqp::repeats::Tally).
+//! starts again with no deliveries, and carries its [`CrashCount`](crate::amqp::repeats::CrashCount).
 
 use super::Context;
 use super::consumer::Consumer;
@@ -12,12 +12,12 @@ use crate::amqp::parking::{Task, format};
 use crate::amqp::relay::Shutdown;
 use crate::amqp::retry::Cause;
 
-pub(super) struct Rescue<'a> {
+pub(super) struct AfterCrash<'a> {
     unsettled: &'a mut Unsettled,
     cx: &'a mut Context,
 }
 
-impl<'a> Rescue<'a> {
+impl<'a> AfterCrash<'a> {
     pub fn new(unsettled: &'a mut Unsettled, cx: &'a mut Context) -> Self {
         Self { unsettled, cx }
     }
@@ -31,14 +31,14 @@ impl<'a> Rescue<'a> {
         let mut all = Vec::from_iter(held.into_iter().filter_map(|tag| self.unsettled.take_held(tag)));
         all.extend(waiting.into_iter().filter_map(|tag| Some(self.unsettled.take_waiting(tag)?.0)));
         all.sort_by_key(|delivery| delivery.tag);
-        all.into_iter().for_each(|delivery| self.rescue(delivery));
+        all.into_iter().for_each(|delivery| self.park_or_return(delivery));
     }
 
     /// Takes a delivery that came after the others were given back. If that is its first, the close may requeue it.
     /// Copying that too could go on for as long as the queue has messages.
     pub fn arrived(&mut self, delivery: Delivery) {
         if delivery.has_used(1) {
-            self.rescue(delivery);
+            self.park_or_return(delivery);
         }
     }
 
@@ -48,40 +48,40 @@ impl<'a> Rescue<'a> {
             return delivery.policy.is_some() && delivery.message.as_ref().is_some_and(|it| it.is_complete());
         }
         let Some(Mark::Suspect(digest, _)) = delivery.mark.as_deref() else {
-            return delivery.has_used(1) || delivery.tally(self.cx).is_some();
+            return delivery.has_used(1) || delivery.crash_count(self.cx).is_some();
         };
         let crashes = &self.cx.shared.repeats.crashes;
         let may_move = self.consumer(delivery).is_some_and(Consumer::lets_overtake);
         delivery.has_used(1)
-            || delivery.tally(self.cx).is_some()
-            || crashes.has_first_verdict(*digest)
-            || may_move && crashes.is_blamed_and_travels(*digest)
+            || delivery.crash_count(self.cx).is_some()
+            || crashes.awaits_first_parking(*digest)
+            || may_move && crashes.is_blamed_across_replicas(*digest)
     }
 
     fn consumer(&self, delivery: &Delivery) -> Option<&Consumer> {
         self.unsettled.consumers().of(delivery.window)
     }
 
-    fn rescue(&mut self, mut delivery: Delivery) {
+    fn park_or_return(&mut self, mut delivery: Delivery) {
         let shared = self.cx.shared.clone();
         let crashes = &shared.repeats.crashes;
         // Its next delivery may go through another replica. But if parking has failed once, a live consumer must hold it.
         if let Some(Mark::Suspect(digest, suspect)) = delivery.mark.as_deref_mut()
-            && crashes.has_first_verdict(*digest)
-            && let Some(judged) = crashes.look_up(*digest).filter(|it| it.verdict.is_some())
+            && crashes.awaits_first_parking(*digest)
+            && let Some(known) = crashes.look_up(*digest).filter(|it| it.park_for.is_some())
         {
-            *suspect = judged;
+            *suspect = known;
             let failure = Failure { cause: Cause::Crashed, requeue: true };
             return Failures::new(self.unsettled, self.cx).give_up(delivery, failure);
         }
         let may_be_known = delivery.redelivered && !self.cx.is_stopping();
-        let tally = may_be_known.then(|| crashes.tally(delivery.digest(self.cx)?, self.cx.now)).flatten();
-        if let (Some(tally), Some(message)) = (tally, &mut delivery.message)
-            && let Ok(header) = format::with_tally(message, tally)
+        let crash_count = may_be_known.then(|| crashes.crash_count(delivery.digest(self.cx)?, self.cx.now)).flatten();
+        if let (Some(crash_count), Some(message)) = (crash_count, &mut delivery.message)
+            && let Ok(header) = format::with_crash_count(message, crash_count)
         {
             message.set_header(&header);
         }
         let keeps_order = self.consumer(&delivery).is_some_and(Consumer::is_sole) || delivery.keeps_order();
-        Failures::new(self.unsettled, self.cx).hand_to_parker(delivery, Task::Rescue { keeps_order });
+        Failures::new(self.unsettled, self.cx).hand_to_parker(delivery, Task::ReturnAfterCrash { keeps_order });
     }
 }

@@ -3,6 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use bytes::Bytes;
+
+use super::wire::{Frame, frame};
+
 /// The most that is allocated for a body before it arrives.
 pub const MAX_PREALLOC: u64 = 16 << 20;
 
@@ -82,6 +86,8 @@ pub struct Message {
     bytes: Vec<u8>,
     /// The offsets of the last three.
     starts: [usize; 3],
+    /// The body instead, if it came in one large frame.
+    shared_body: Option<Bytes>,
     body_size: u64,
     _reserved: Option<Reservation>,
 }
@@ -91,12 +97,12 @@ impl Message {
     pub fn new(origin: Origin<'_>, header: &[u8], body_size: u64, reserved: Option<Reservation>) -> Self {
         let parts = [origin.exchange, origin.routing_key, header];
         let size = parts.iter().map(|part| part.len()).sum::<usize>();
-        let mut bytes = Vec::with_capacity(size + body_size.min(MAX_PREALLOC) as usize);
+        let mut bytes = Vec::with_capacity(size + if body_size < frame::LARGE as u64 { body_size as usize } else { 0 });
         let starts = parts.map(|part| {
             bytes.extend_from_slice(part);
             bytes.len()
         });
-        Self { bytes, starts, body_size, _reserved: reserved }
+        Self { bytes, starts, shared_body: None, body_size, _reserved: reserved }
     }
 
     /// A copy with another header frame. It does not count against `max_memory`.
@@ -112,7 +118,18 @@ impl Message {
     }
 
     pub fn extend(&mut self, body: &[u8]) {
+        if self.body().is_empty() {
+            self.bytes.reserve_exact(self.body_size.min(MAX_PREALLOC) as usize);
+        }
         self.bytes.extend_from_slice(body);
+    }
+
+    #[inline]
+    pub fn add_frame(&mut self, frame: Frame<'_>) {
+        match frame.shared.filter(|_| frame.payload.len() as u64 == self.body_size) {
+            Some(shared) => self.shared_body = Some(shared.slice_ref(frame.payload)),
+            None => self.extend(frame.payload),
+        }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -128,6 +145,6 @@ impl Message {
     }
 
     pub fn body(&self) -> &[u8] {
-        &self.bytes[self.starts[2]..]
+        self.shared_body.as_deref().unwrap_or(&self.bytes[self.starts[2]..])
     }
 }

@@ -12,18 +12,18 @@ use futures_util::future::BoxFuture;
 use tokio_stream::Stream as _;
 use tokio_stream::wrappers::WatchStream;
 
-use super::GatewayState;
 use super::consumer_counter::ConsumerCounter;
 use super::permits::Permit;
 use super::reconnect::Reconnect;
 use super::registry::Registration;
+use super::{GatewayState, socket};
 use crate::amqp::broker::{Error, FrameStream};
 use crate::amqp::metrics::GaugeGuard;
 use crate::amqp::parking::Parker;
 use crate::amqp::relay::{Control, DeliveryId, PeerQuery, Relay};
 use crate::amqp::wire::text;
 use crate::health::clients::{Act, AmqpDetails, ClientInfo, Details, State, seconds};
-use crate::net::{Buffer, Stream, Timer};
+use crate::net::{Stream, Timer};
 
 pub(super) struct Driver {
     relay: Relay,
@@ -57,7 +57,7 @@ impl Driver {
         registration: Registration,
     ) -> Box<Self> {
         let (client, from_client, to_client) = client.into_parts();
-        *relay.to_client() = to_client;
+        relay.to_client().contiguous().append(to_client);
         let mut driver = Box::new(Self {
             relay,
             client: Some(client),
@@ -158,7 +158,9 @@ impl Driver {
         let Some(client) = self.client.as_mut().filter(|_| self.relay.wants_client_bytes()) else {
             return false;
         };
-        let read = client.poll_receive(cx, |bytes| self.relay.client_sent(bytes, now));
+        let read = socket::poll_receive(client, cx, &mut self.relay, Relay::next_client_read, |relay, bytes| {
+            relay.client_sent(bytes, now)
+        });
         if let Poll::Ready(Err(_)) = read {
             self.relay.client_left(now);
         }
@@ -169,7 +171,9 @@ impl Driver {
         let Some(broker) = self.broker.as_mut().filter(|_| self.relay.wants_broker_bytes()) else {
             return false;
         };
-        let read = broker.poll_receive(cx, |bytes| self.relay.broker_sent(bytes, now));
+        let read = socket::poll_receive(broker, cx, &mut self.relay, Relay::next_broker_read, |relay, bytes| {
+            relay.broker_sent(bytes, now)
+        });
         if let Poll::Ready(Err(error)) = &read {
             let why = if error.kind() == ErrorKind::UnexpectedEof { "it hung up".into() } else { error.to_string() };
             self.relay.broker_left(&why, now);
@@ -178,7 +182,7 @@ impl Driver {
     }
 
     fn write_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let moved = write(self.client.as_mut(), self.relay.to_client(), cx);
+        let moved = socket::write(self.client.as_mut(), self.relay.to_client(), cx);
         if moved {
             self.relay.client_read(now);
         }
@@ -186,7 +190,7 @@ impl Driver {
     }
 
     fn write_broker(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let moved = write(self.broker.as_mut(), self.relay.to_broker(), cx);
+        let moved = socket::write(self.broker.as_mut(), self.relay.to_broker(), cx);
         if moved {
             self.relay.broker_read(now);
         }
@@ -261,10 +265,10 @@ impl Driver {
 
     fn close_sockets(&mut self) {
         if let Some(client) = self.client.take_if(|_| !self.relay.has_client()) {
-            tokio::spawn(client.close(mem::take(self.relay.to_client())));
+            tokio::spawn(client.close(mem::take(self.relay.to_client().contiguous())));
         }
         if let Some(broker) = self.broker.take_if(|_| !self.relay.has_socket()) {
-            tokio::spawn(broker.close(mem::take(self.relay.to_broker())));
+            tokio::spawn(broker.close(mem::take(self.relay.to_broker().contiguous())));
         }
     }
 }
@@ -276,14 +280,4 @@ fn poll_once<T>(future: &mut Option<BoxFuture<'static, T>>, cx: &mut Context<'_>
     };
     *future = None;
     Some(outcome)
-}
-
-/// Returns whether `pending` got shorter.
-fn write(stream: Option<&mut Stream>, pending: &mut Buffer, cx: &mut Context<'_>) -> bool {
-    let before = pending.len();
-    if let Some(Poll::Ready(Err(_))) = stream.map(|stream| stream.poll_send(cx, pending)) {
-        // The read will fail too, after any frames that the peer did send, such as acks.
-        pending.clear();
-    }
-    pending.len() < before
 }

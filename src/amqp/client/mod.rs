@@ -8,6 +8,7 @@ mod loopback;
 mod permits;
 mod reconnect;
 mod registry;
+mod socket;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

@@ -105,7 +105,7 @@ impl Relay {
     pub(super) fn broker_closes(&mut self, close: Frame<'_>) {
         self.forget_broker();
         if self.client.may_receive() {
-            self.cx.to_client.push(close.bytes);
+            self.cx.to_client.push_frame(close);
             if self.client == ClientState::Closing {
                 // The two closes have crossed, and each needs its reply.
                 Method::CloseOk.write(0, &mut self.cx.to_client);

@@ -13,16 +13,15 @@ use crate::amqp::parking::Job;
 use crate::amqp::resume::{MAX_UNFINISHED, RecoveringConnection};
 use crate::amqp::retry::{Cause, Key, Policy, QueueKind};
 use crate::amqp::stats::{CountGuard, Field};
-use crate::amqp::wire::text;
+use crate::amqp::wire::{Output, text};
 use crate::amqp::{QueueMetrics, Shared};
 use crate::health::Problem;
-use crate::net::Buffer;
 
 /// The client lags once this much waits to be written to it.
 const HIGH_WATER: usize = 128 * 1024;
 
 pub(super) struct Context {
-    pub to_client: Buffer,
+    pub to_client: Output,
     pub upstream: RecoveringConnection,
     /// The budget for large messages that the client is still publishing.
     pub unfinished: Arc<Memory>,
@@ -44,7 +43,7 @@ pub(super) struct Context {
 impl Context {
     pub fn new(info: ClientInfo, control: Control, shared: Arc<Shared>, mut rng: Rng, now: Instant) -> Self {
         Self {
-            to_client: Buffer::default(),
+            to_client: Output::default(),
             upstream: RecoveringConnection::new(shared.clone(), control.outage_timeout, rng.fork()),
             unfinished: Memory::new(MAX_UNFINISHED),
             jobs: VecDeque::new(),

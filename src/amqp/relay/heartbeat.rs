@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::amqp::wire::{Kind, frame};
-use crate::net::Buffer;
+use crate::amqp::wire::{Kind, Output, frame};
 
 /// A period is half the heartbeat interval. RabbitMQ itself allows two to three intervals.
 const TIMEOUT_PERIODS: u32 = 5;
@@ -36,7 +35,7 @@ impl Heartbeat {
     }
 
     /// Sends nothing if other bytes are waiting to be sent.
-    pub fn send_if_due(&mut self, now: Instant, out: &mut Buffer) {
+    pub fn send_if_due(&mut self, now: Instant, out: &mut Output) {
         if self.period.is_some_and(|period| now >= self.sent + period) {
             self.sent = now;
             if out.is_empty() {

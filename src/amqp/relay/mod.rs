@@ -38,8 +38,7 @@ pub use tags::DeliveryId;
 
 use super::Shared;
 use super::parking::{Job, Outcome};
-use super::wire::{Frame, Kind, Malformed, Method, Scanner};
-use crate::net::Buffer;
+use super::wire::{Frame, Kind, Malformed, Method, NextRead, Output, Scanner};
 
 pub struct Relay {
     cx: Context,
@@ -69,7 +68,7 @@ impl Relay {
         }
     }
 
-    pub fn to_client(&mut self) -> &mut Buffer {
+    pub fn to_client(&mut self) -> &mut Output {
         &mut self.cx.to_client
     }
 
@@ -109,6 +108,11 @@ impl Relay {
     /// Backpressure: neither side is read faster than the other accepts bytes.
     pub fn wants_client_bytes(&self) -> bool {
         self.has_client() && self.cx.upstream.has_room()
+    }
+
+    #[inline]
+    pub fn next_client_read(&mut self) -> NextRead<'_> {
+        self.from_client.next_read()
     }
 
     pub fn client_sent(&mut self, bytes: &[u8], now: Instant) {

@@ -6,8 +6,7 @@ use std::time::Instant;
 use super::Relay;
 use crate::amqp::broker::Error;
 use crate::amqp::resume::RecoveringConnection;
-use crate::amqp::wire::{Frame, Malformed, Method, Scanner, frame};
-use crate::net::Buffer;
+use crate::amqp::wire::{Frame, Malformed, Method, NextRead, Output, Scanner, frame};
 
 impl Relay {
     /// After a change to it, call [`Self::tick`].
@@ -15,7 +14,7 @@ impl Relay {
         &mut self.cx.upstream
     }
 
-    pub fn to_broker(&mut self) -> &mut Buffer {
+    pub fn to_broker(&mut self) -> &mut Output {
         self.cx.upstream.outbound()
     }
 
@@ -47,6 +46,11 @@ impl Relay {
             Err(error) => upstream.lose(&error.to_string(), now),
         }
         self.advance();
+    }
+
+    #[inline]
+    pub fn next_broker_read(&mut self) -> NextRead<'_> {
+        self.from_broker.next_read()
     }
 
     pub fn broker_sent(&mut self, bytes: &[u8], now: Instant) {
@@ -132,7 +136,7 @@ impl Relay {
     fn channel_frame(&mut self, frame: Frame<'_>, method: Option<Method<'_>>) -> Result<(), Malformed> {
         let outcome = self.channels.update(frame.channel, |channel| channel.broker_frame(frame, method, &mut self.cx));
         outcome.unwrap_or_else(|| {
-            self.cx.to_client.push(frame.bytes);
+            self.cx.to_client.push_frame(frame);
             Ok(())
         })
     }

@@ -35,7 +35,7 @@ pub use topology::Temporaries;
 use topology::{LateBindings, Redeclare};
 
 use super::Shared;
-use super::wire::{self, Frame, Kind, Malformed, Method, OwnedMethod, code};
+use super::wire::{self, Frame, Kind, Malformed, Method, Output, OwnedMethod, code};
 use crate::health::{Problem, ProblemGuard};
 use crate::net::Buffer;
 
@@ -98,7 +98,7 @@ impl RecoveringConnection {
         self.outage_timeout = timeout;
     }
 
-    pub fn outbound(&mut self) -> &mut Buffer {
+    pub fn outbound(&mut self) -> &mut Output {
         &mut self.conn.to_broker
     }
 
@@ -180,7 +180,7 @@ impl RecoveringConnection {
     pub fn send_stray(&mut self, frame: Frame<'_>) {
         let is_open = self.channels.contains(frame.channel) || self.conn.numbers.borrower(frame.channel).is_some();
         if matches!(self.state, SocketState::Up) && !is_open {
-            self.conn.to_broker.push(frame.bytes);
+            self.conn.to_broker.push_frame(frame);
         }
     }
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use crate::amqp::message::{MAX_PREALLOC, Memory, Reservation};
-use crate::amqp::wire::{Frame, Header, Kind, Malformed, Value, frame};
+use crate::amqp::wire::{Frame, FrameSink, Header, Kind, Malformed, Output, Value, frame};
 use crate::net::Buffer;
 
 /// The limit on one connection's incomplete publishes. RabbitMQ accepts no larger message.
@@ -15,6 +17,8 @@ pub(super) const OVERHEAD: u64 = 96;
 
 pub struct Publish {
     frames: Vec<u8>,
+    /// A large frame that has the whole body. It is not among `frames`.
+    shared_body: Option<Bytes>,
     /// The client's sequence number, in confirm mode.
     number: Option<u64>,
     is_repeat: bool,
@@ -23,8 +27,20 @@ pub struct Publish {
 
 impl Publish {
     #[inline]
-    pub(super) fn frames(&self) -> &[u8] {
-        &self.frames
+    pub(super) fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
+        frame::each(&self.frames).chain(self.shared_body.iter().flat_map(|body| frame::each(body)))
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.frames.len() + self.shared_body.as_ref().map_or(0, Bytes::len)
+    }
+
+    #[inline]
+    pub(super) fn write(&self, out: &mut Output) {
+        out.push(&self.frames);
+        if let Some(body) = &self.shared_body {
+            out.push_shared(body.clone());
+        }
     }
 
     #[inline]
@@ -45,6 +61,18 @@ impl Publish {
     pub(super) fn mark_repeat(&mut self, frame_limit: usize) {
         self.is_repeat = true;
         self.add_resent_header(frame_limit);
+    }
+
+    /// Adds the first frame of a body, after which `remaining` bytes are to come.
+    #[inline]
+    fn begin_body(&mut self, frame: Frame<'_>, remaining: u64) {
+        if let (Some(shared), 0) = (frame.shared, remaining) {
+            self.shared_body = Some(shared.slice_ref(frame.bytes));
+            return;
+        }
+        let overhead = remaining.div_ceil(frame.payload.len().max(1) as u64) * frame::OVERHEAD as u64;
+        self.frames.reserve_exact(frame.bytes.len() + (remaining + overhead).min(MAX_PREALLOC) as usize);
+        self.frames.extend_from_slice(frame.bytes);
     }
 
     fn add_resent_header(&mut self, frame_limit: usize) -> Option<()> {
@@ -69,6 +97,7 @@ pub enum PartialPublish {
     AwaitingHeader(Buffer),
     Body {
         publish: Publish,
+        size: u64,
         remaining: u64,
         _unfinished: Option<Reservation>,
     },
@@ -94,7 +123,7 @@ impl PartialPublish {
         memory: &Arc<Memory>,
         unfinished: &Arc<Memory>,
     ) -> Result<Option<Publish>, Malformed> {
-        let (mut publish, remaining, _unfinished) = match (std::mem::take(self), frame.kind) {
+        let (publish, size, remaining, _unfinished) = match (std::mem::take(self), frame.kind) {
             (Self::AwaitingHeader(publish), Kind::Header) => {
                 let header = Header::parse(frame.payload)?;
                 header.headers().check_depth()?;
@@ -103,20 +132,33 @@ impl PartialPublish {
                 let unfinished =
                     is_large.then(|| unfinished.try_reserve(size).ok_or(Malformed::TooLarge)).transpose()?;
                 let head = publish.len() + frame.bytes.len();
-                let mut frames = Vec::with_capacity(head + size.min(MAX_PREALLOC) as usize + frame::OVERHEAD);
+                let small_body = if size < frame::LARGE as u64 { size as usize + frame::OVERHEAD } else { 0 };
+                let mut frames = Vec::with_capacity(head + small_body);
                 frames.extend_from_slice(&publish);
+                frames.extend_from_slice(frame.bytes);
                 // A large body is counted as it arrives, so that a claimed size reserves nothing.
                 let reserved = memory.reserve(head as u64 + OVERHEAD + if is_large { 0 } else { size });
-                (Publish { frames, number: None, is_repeat: false, reserved }, size, unfinished)
+                (
+                    Publish { frames, shared_body: None, number: None, is_repeat: false, reserved },
+                    size,
+                    size,
+                    unfinished,
+                )
             }
-            (Self::Body { mut publish, remaining, _unfinished }, Kind::Body) if !frame.payload.is_empty() => {
-                let size = frame.payload.len() as u64;
-                let remaining =
-                    remaining.checked_sub(size).ok_or(Malformed::Expected("a body no longer than its header says"))?;
+            (Self::Body { mut publish, size, remaining, _unfinished }, Kind::Body) if !frame.payload.is_empty() => {
+                let is_first = remaining == size;
+                let remaining = remaining
+                    .checked_sub(frame.payload.len() as u64)
+                    .ok_or(Malformed::Expected("a body no longer than its header says"))?;
                 if _unfinished.is_some() {
                     publish.reserved.grow(frame.bytes.len() as u64);
                 }
-                (publish, remaining, _unfinished)
+                if is_first {
+                    publish.begin_body(frame, remaining);
+                } else {
+                    publish.frames.extend_from_slice(frame.bytes);
+                }
+                (publish, size, remaining, _unfinished)
             }
             (empty @ Self::Body { .. }, Kind::Body) => {
                 *self = empty;
@@ -126,11 +168,10 @@ impl PartialPublish {
             (Self::AwaitingHeader(_), _) => return Err(Malformed::Expected("a header frame")),
             (Self::Body { .. }, _) => return Err(Malformed::Expected("a body frame")),
         };
-        publish.frames.extend_from_slice(frame.bytes);
         if remaining == 0 {
             return Ok(Some(publish));
         }
-        *self = Self::Body { publish, remaining, _unfinished };
+        *self = Self::Body { publish, size, remaining, _unfinished };
         Ok(None)
     }
 }

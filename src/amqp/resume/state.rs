@@ -10,6 +10,7 @@ use super::refusal::{Cause, Refusal};
 use super::topology::{Temporaries, Topology};
 use crate::amqp::Shared;
 use crate::amqp::message::Reservation;
+use crate::amqp::wire::Output;
 use crate::health::EventKind;
 use crate::net::Buffer;
 use crate::resilience::Backoff;
@@ -36,7 +37,7 @@ pub struct Handshake {
 }
 
 pub(super) struct ConnectionState {
-    pub to_broker: Buffer,
+    pub to_broker: Output,
     pub to_relay: Buffer,
     pub requeued: Vec<u16>,
     pub topology: Topology,
@@ -63,7 +64,7 @@ pub(super) struct ConnectionState {
 impl ConnectionState {
     pub fn new(shared: Arc<Shared>, rng: Rng) -> Self {
         Self {
-            to_broker: Buffer::default(),
+            to_broker: Output::default(),
             to_relay: Buffer::default(),
             requeued: Vec::new(),
             topology: Topology::default(),

@@ -6,8 +6,7 @@
 
 use std::collections::VecDeque;
 
-use crate::amqp::wire::{Method, OwnedMethod};
-use crate::net::Buffer;
+use crate::amqp::wire::{Method, Output, OwnedMethod};
 
 /// The most requests in flight. After an error they are sent again.
 const WINDOW: usize = 64;
@@ -34,7 +33,7 @@ impl Steps {
     }
 
     /// An open or a close is in flight alone, so that a close never crosses the broker's. Nothing follows a consume.
-    pub fn send(&mut self, channel: u16, out: &mut Buffer) {
+    pub fn send(&mut self, channel: u16, out: &mut Output) {
         let may_be_followed =
             |step: &OwnedMethod| !matches!(step.get(), Method::ChannelOpen { .. } | Method::Consume { .. });
         while let Some(step) = self.requests.get(self.sent).map(OwnedMethod::get)

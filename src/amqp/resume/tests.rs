@@ -108,7 +108,7 @@ impl Test {
         loop {
             self.upstream.advance(self.now);
             self.read_frames();
-            let (requests, mut replies) = (mem::take(self.upstream.outbound()), Buffer::default());
+            let (requests, mut replies) = (mem::take(self.upstream.outbound().contiguous()), Buffer::default());
             if requests.is_empty() {
                 return;
             }

@@ -1,10 +1,11 @@
-//! Finds frames in a stream of bytes, and writes them.
+//! Parses and writes frames.
 
-use super::Malformed;
-use crate::net::Buffer;
+use bytes::Bytes;
+
+use super::{FrameSink, Malformed};
 
 /// Type, channel and size.
-const HEAD: usize = 7;
+pub(super) const HEAD: usize = 7;
 const END: u8 = 0xCE;
 /// What a frame adds to its payload.
 pub const OVERHEAD: usize = HEAD + 1;
@@ -12,6 +13,8 @@ pub const OVERHEAD: usize = HEAD + 1;
 pub const DEFAULT_MAX: usize = 128 * 1024;
 /// Stands in for a `frame_max` of 0, which means no limit.
 pub const LARGEST: usize = 128 * 1024 * 1024;
+/// From this size on, a body frame has an allocation of its own, which is shared instead of copied.
+pub const LARGE: usize = 32 * 1024;
 /// The least `frame_max` that the protocol allows.
 const SMALLEST: usize = 4096;
 
@@ -30,6 +33,8 @@ pub struct Frame<'a> {
     pub payload: &'a [u8],
     /// The whole frame, as it came.
     pub bytes: &'a [u8],
+    /// The allocation that a [`LARGE`] frame lies in.
+    pub shared: Option<&'a Bytes>,
 }
 
 impl<'a> Frame<'a> {
@@ -44,14 +49,14 @@ impl<'a> Frame<'a> {
             return Ok(None);
         };
         match bytes.get(HEAD..) {
-            Some([payload @ .., END]) => Ok(Some(Self { kind, channel, payload, bytes })),
+            Some([payload @ .., END]) => Ok(Some(Self { kind, channel, payload, bytes, shared: None })),
             _ => Err(Malformed::FrameEnd),
         }
     }
 }
 
 #[inline]
-fn head(input: &[u8], limit: usize) -> Result<Option<(Kind, u16, usize)>, Malformed> {
+pub(super) fn head(input: &[u8], limit: usize) -> Result<Option<(Kind, u16, usize)>, Malformed> {
     let Some(&[kind, high, low, ref size @ ..]) = input.first_chunk::<HEAD>() else {
         return Ok(None);
     };
@@ -67,40 +72,6 @@ fn head(input: &[u8], limit: usize) -> Result<Option<(Kind, u16, usize)>, Malfor
         return Err(Malformed::FrameSize { size, limit });
     }
     Ok(Some((kind, u16::from_be_bytes([high, low]), size)))
-}
-
-/// Finds frames in place, and copies only one that straddles two reads.
-#[derive(Default)]
-pub struct Scanner {
-    partial: Buffer,
-}
-
-impl Scanner {
-    #[inline]
-    pub fn scan(
-        &mut self,
-        mut input: &[u8],
-        limit: usize,
-        mut take: impl FnMut(Frame<'_>) -> Result<(), Malformed>,
-    ) -> Result<(), Malformed> {
-        while !self.partial.is_empty() && !input.is_empty() {
-            let whole = head(&self.partial, limit)?.map_or(HEAD, |(.., size)| size + OVERHEAD);
-            let missing = whole.saturating_sub(self.partial.len());
-            let (more, rest) = input.split_at(missing.min(input.len()));
-            self.partial.push(more);
-            input = rest;
-            if let Some(frame) = Frame::parse(&self.partial, limit)? {
-                take(frame)?;
-                self.partial.clear();
-            }
-        }
-        while let Some(frame) = Frame::parse(input, limit)? {
-            input = input.get(frame.bytes.len()..).unwrap_or_default();
-            take(frame)?;
-        }
-        self.partial.push(input);
-        Ok(())
-    }
 }
 
 /// Iterates over frames that riprap wrote itself.
@@ -122,7 +93,7 @@ pub fn limit(frame_max: u32) -> usize {
 }
 
 #[inline]
-pub fn write(out: &mut Buffer, kind: Kind, channel: u16, payload: &[u8]) {
+pub fn write(out: &mut impl FrameSink, kind: Kind, channel: u16, payload: &[u8]) {
     let [high, low] = channel.to_be_bytes();
     let [a, b, c, d] = (payload.len() as u32).to_be_bytes();
     out.push(&[kind as u8, high, low, a, b, c, d]);
@@ -131,7 +102,7 @@ pub fn write(out: &mut Buffer, kind: Kind, channel: u16, payload: &[u8]) {
 }
 
 /// Writes a message's header and body frames.
-pub fn write_content(out: &mut Buffer, channel: u16, header: &[u8], body: &[u8], limit: usize) {
+pub fn write_content(out: &mut impl FrameSink, channel: u16, header: &[u8], body: &[u8], limit: usize) {
     write(out, Kind::Header, channel, header);
     for piece in body.chunks(limit - OVERHEAD) {
         write(out, Kind::Body, channel, piece);

@@ -1,8 +1,7 @@
 //! The methods that riprap reads or writes. All others pass as bytes.
 
 use super::fields::{Reader, Writer};
-use super::{Frame, Kind, MAX_NAME, Malformed, Table, code, frame};
-use crate::net::Buffer;
+use super::{Frame, FrameSink, Kind, MAX_NAME, Malformed, Table, code, frame};
 
 macro_rules! field {
     (name) => { &'a [u8] };
@@ -134,7 +133,7 @@ impl<'a> Method<'a> {
     }
 
     /// Writes it as a frame.
-    pub fn write(self, channel: u16, out: &mut Buffer) {
+    pub fn write(self, channel: u16, out: &mut impl FrameSink) {
         let mut writer = Writer::default();
         self.encode(&mut writer);
         frame::write(out, Kind::Method, channel, &writer.0);

@@ -6,7 +6,9 @@ mod fields;
 pub mod frame;
 mod json;
 mod method;
+mod output;
 mod properties;
+mod scanner;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,9 +18,11 @@ use std::borrow::Cow;
 pub use constants::*;
 pub use error::Malformed;
 pub use fields::Table;
-pub use frame::{Frame, Kind, Scanner};
+pub use frame::{Frame, Kind};
 pub use method::{Method, OwnedMethod};
+pub use output::{FrameSink, Output};
 pub use properties::{Header, Property};
+pub use scanner::{LOOKAHEAD, NextRead, Scanner};
 pub use table::{TableBuf, Value};
 
 /// A name for display. On the wire it need not be UTF-8.

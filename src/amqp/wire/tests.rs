@@ -254,6 +254,38 @@ proptest! {
     }
 
     #[test]
+    fn large_frames_are_shared_and_pass_unchanged_however_they_are_read_and_written(
+        sizes in vec(prop_oneof![0..40usize, frame::LARGE - 1..frame::LARGE + 2], 0..6),
+        cuts in vec((prop_oneof![1..9usize, 1000..1100usize, 30_000..80_000usize], any::<bool>()), 1..8),
+    ) {
+        let body = |size: usize| (0..size).map(|index| (index % 251) as u8).collect();
+        let stream: Vec<u8> = sizes.iter().flat_map(|&size| encode(&AMQPFrame::Body(7, body(size)))).collect();
+        let (mut scanner, mut output, mut shared) = (Scanner::default(), Output::default(), 0);
+        let (mut input, mut written, mut cuts) = (&stream[..], Vec::<u8>::new(), cuts.iter().chain(&[(9000, true)]).cycle());
+        while !input.is_empty() || !output.is_empty() {
+            let &(cut, is_direct) = cuts.next().unwrap();
+            let piece = match scanner.next_read() {
+                NextRead::Into(frame) if is_direct => {
+                    let room = frame.capacity() - frame.len();
+                    frame.extend(input.split_off(..cut.min(room).min(input.len())).unwrap());
+                    &[]
+                }
+                _ => input.split_off(..cut.min(input.len())).unwrap(),
+            };
+            scanner.scan(piece, frame::DEFAULT_MAX, |frame| {
+                shared += usize::from(frame.shared.is_some());
+                output.push_frame(frame);
+                Ok(())
+            }).unwrap();
+            let count = output.len().min(cut / 2);
+            written.extend(output.slices().flatten().take(count));
+            output.consume(count);
+        }
+        prop_assert!(written == stream);
+        prop_assert_eq!(shared, sizes.iter().filter(|&&size| size >= frame::LARGE).count());
+    }
+
+    #[test]
     fn a_damaged_header_is_refused_or_kept_to_its_size(
         properties in properties(),
         damage in vec(any::<(prop::sample::Index, u8)>(), 1..4),

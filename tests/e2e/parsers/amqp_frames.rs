@@ -62,7 +62,7 @@ pub fn check(mut input: &[u8]) {
             }
             _ => {}
         }
-        for out in [std::mem::take(relay.to_broker()), std::mem::take(relay.to_client())] {
+        for out in [std::mem::take(relay.to_broker().contiguous()), std::mem::take(relay.to_client().contiguous())] {
             assert_eq!(frame::each(&out).map(|frame| frame.bytes.len()).sum::<usize>(), out.len());
         }
         relay.broker_read(now);

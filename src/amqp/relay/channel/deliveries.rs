@@ -9,6 +9,7 @@ use super::{BrokerTag, ClientTag, Context};
 use crate::amqp::QueueGuard;
 use crate::amqp::metrics::GaugeGuard;
 use crate::amqp::stats::CountGuard;
+use crate::amqp::wire::Frame;
 
 /// They count a failed message in the metrics and in `/status`.
 type WaitingGuards = ((GaugeGuard, QueueGuard), CountGuard);
@@ -55,9 +56,9 @@ impl Deliveries {
 
     /// Adds a part of its body to the copy of a delivery that the client holds, if it has a copy.
     #[inline]
-    pub fn extend_held(&mut self, tag: ClientTag, body: &[u8]) {
+    pub fn extend_held(&mut self, tag: ClientTag, body: Frame<'_>) {
         if let Some(message) = self.held.get_mut(&tag).and_then(|delivery| delivery.message.as_mut()) {
-            message.extend(body);
+            message.add_frame(body);
         }
     }
 

@@ -100,8 +100,8 @@ impl Inbound {
             (ContentState::Orphaned, Kind::Header) => (Header::body_size(frame.payload)?, Sink::Discard),
             (ContentState::Body { remaining, mut sink }, Kind::Body) => {
                 match &mut sink {
-                    Sink::Client(Some(tag)) => to.unsettled.extend_held(*tag, frame.payload),
-                    Sink::Collect(delivery) => delivery.message.iter_mut().for_each(|it| it.extend(frame.payload)),
+                    Sink::Client(Some(tag)) => to.unsettled.extend_held(*tag, frame),
+                    Sink::Collect(delivery) => delivery.message.iter_mut().for_each(|it| it.add_frame(frame)),
                     _ => {}
                 }
                 let remaining = remaining.checked_sub(frame.payload.len() as u64);
@@ -110,7 +110,7 @@ impl Inbound {
             _ => return Err(Malformed::Expected("another kind of frame")),
         };
         if let Sink::Client(_) = sink {
-            cx.to_client.push(frame.bytes);
+            cx.to_client.push_frame(frame);
         }
         match sink {
             _ if remaining > 0 => self.state = ContentState::Body { remaining, sink },

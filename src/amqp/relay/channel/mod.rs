@@ -584,7 +584,7 @@ impl Channel {
                 Method::ChannelClose { code, text, class, id }.write(number, &mut cx.to_client);
             }
             _ => match self.on_reply(method, cx) {
-                Requester::Client => cx.to_client.push(frame.bytes),
+                Requester::Client => cx.to_client.push_frame(frame),
                 Requester::Riprap => {}
             },
         }

@@ -12,7 +12,7 @@ use super::windows::WindowId;
 use super::{BrokerTag, ClientTag, Context, DeliveryId};
 use crate::amqp::repeats::LateAcks;
 use crate::amqp::retry::Schedule;
-use crate::amqp::wire::Method;
+use crate::amqp::wire::{Frame, Method};
 
 /// When each delivery that waits in riprap is next due.
 type RetryQueue = Schedule<BrokerTag, ()>;
@@ -72,7 +72,7 @@ impl Unsettled {
     }
 
     #[inline]
-    pub fn extend_held(&mut self, tag: ClientTag, body: &[u8]) {
+    pub fn extend_held(&mut self, tag: ClientTag, body: Frame<'_>) {
         self.deliveries.extend_held(tag, body);
     }
 

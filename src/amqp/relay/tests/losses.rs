@@ -75,7 +75,7 @@ impl Scenario {
     }
 
     fn read_output(&mut self) {
-        let sent = std::mem::take(self.relay.to_client());
+        let sent = std::mem::take(self.relay.to_client().contiguous());
         frame::each(&sent).for_each(|frame| self.client.receive(frame, &mut self.history));
         self.relay.client_read(self.now);
     }
@@ -87,7 +87,8 @@ impl Scenario {
     }
 
     fn broker_reads(&mut self) -> bool {
-        let Some(bytes) = self.relay.has_socket().then(|| first_frame(self.relay.to_broker())).flatten() else {
+        let Some(bytes) = self.relay.has_socket().then(|| first_frame(self.relay.to_broker().contiguous())).flatten()
+        else {
             return false;
         };
         self.broker.receive(Frame::parse(&bytes, FRAME_LIMIT).unwrap().unwrap(), &mut self.history);

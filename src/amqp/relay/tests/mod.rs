@@ -150,7 +150,7 @@ impl Fixture {
             self.relay.consumers_counted(&count, found, self.now);
         }
         while !self.relay.to_broker().is_empty() {
-            let sent = std::mem::take(self.relay.to_broker());
+            let sent = std::mem::take(self.relay.to_broker().contiguous());
             self.at_broker.push(&sent);
             self.relay.broker_read(self.now);
             for frame in frame::each(&sent).filter(|frame| frame.kind == Kind::Method) {
@@ -236,7 +236,7 @@ impl Fixture {
     }
 
     fn client_gets(&mut self) -> Vec<String> {
-        let sent = std::mem::take(self.relay.to_client());
+        let sent = std::mem::take(self.relay.to_client().contiguous());
         self.relay.client_read(self.now);
         lines(&sent)
     }

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use crate::amqp::resume::Publish;
-use crate::amqp::wire::Method;
-use crate::net::Buffer;
+use crate::amqp::wire::{Method, Output};
 
 /// The unconfirmed publishes of one broker channel.
 #[derive(Default)]
@@ -37,11 +36,11 @@ impl Confirms {
 
     /// Sends a publish, turning confirms on if the client has not.
     #[inline]
-    pub fn send(&mut self, publish: Publish, channel: u16, out: &mut Buffer) {
+    pub fn send(&mut self, publish: Publish, channel: u16, out: &mut Output) {
         if !mem::replace(&mut self.is_selected, true) {
             Method::ConfirmSelect { no_wait: true }.write(channel, out);
         }
-        out.push(publish.frames());
+        publish.write(out);
         self.later.push_back(Some(publish));
     }
 

@@ -209,7 +209,7 @@ impl RecoveringChannel {
 
     #[inline]
     fn send_publish(&mut self, publish: Publish, conn: &mut ConnectionState) {
-        if let Some(queue) = conn.topology.lost_queues().destination(publish.frames()) {
+        if let Some(queue) = conn.topology.lost_queues().destination(&publish) {
             let check = Request::silent(Object::queue(queue).check(), conn);
             self.backlog.put_back(Command::Publish(publish));
             return self.send_request(check, conn);
@@ -221,7 +221,7 @@ impl RecoveringChannel {
             return self.confirms.send(publish, self.number, &mut conn.to_broker);
         }
         self.is_uncommitted = true;
-        let Some(held) = &mut self.held else { return conn.to_broker.push(publish.frames()) };
+        let Some(held) = &mut self.held else { return publish.write(&mut conn.to_broker) };
         held.hold_publish(publish);
         self.limit_held(conn);
     }
@@ -382,7 +382,7 @@ impl RecoveringChannel {
             None => {
                 let mut bytes = Buffer::default();
                 frame::write(&mut bytes, frame.kind, self.number, frame.payload);
-                if self.receive_content(Frame { channel: self.number, bytes: &bytes, ..frame }, conn)? {
+                if self.receive_content(Frame { channel: self.number, bytes: &bytes, shared: None, ..frame }, conn)? {
                     conn.to_relay.push(&bytes);
                 }
             }

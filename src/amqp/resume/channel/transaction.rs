@@ -40,7 +40,7 @@ enum CommitState {
 
 impl HeldTransaction {
     pub fn hold_publish(&mut self, publish: Publish) {
-        self.bytes += publish.frames().len();
+        self.bytes += publish.size();
         self.publishes.push(publish);
     }
 
@@ -85,7 +85,7 @@ impl HeldTransaction {
         };
         Method::CHANNEL_OPEN.write(borrowed, out);
         Method::TxSelect.write(borrowed, out);
-        for frame in publishes.iter().flat_map(|publish| frame::each(publish.frames())) {
+        for frame in publishes.iter().flat_map(Publish::frames) {
             frame::write(out, frame.kind, borrowed, frame.payload);
         }
         Method::TxCommit.write(borrowed, out);

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Name;
-use crate::amqp::wire::{Method, flag, frame};
+use crate::amqp::resume::Publish;
+use crate::amqp::wire::{Method, flag};
 
 #[derive(Default)]
 pub struct LostQueues {
@@ -38,14 +39,13 @@ impl LostQueues {
         }
     }
 
-    /// A lost queue that the publish in `frames` may be meant for. A mandatory publish is returned, so needs no check.
+    /// A lost queue that `publish` may be meant for. A mandatory publish is returned, so needs no check.
     #[inline]
-    pub fn destination(&self, frames: &[u8]) -> Option<&Name> {
+    pub fn destination(&self, publish: &Publish) -> Option<&Name> {
         if self.queues.is_empty() {
             return None;
         }
-        let Ok(Method::Publish { exchange, routing_key, flags, .. }) =
-            Method::parse(frame::each(frames).next()?.payload)
+        let Ok(Method::Publish { exchange, routing_key, flags, .. }) = Method::parse(publish.frames().next()?.payload)
         else {
             return None;
         };

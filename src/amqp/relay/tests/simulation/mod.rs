@@ -193,7 +193,7 @@ impl Simulation {
                     take(&mut it.client.out).map(|it| relay.client_sent(&it, now)).is_some()
                 }
                 2 if relay.has_socket() && is_connected => {
-                    let frame = first_frame(relay.to_broker());
+                    let frame = first_frame(relay.to_broker().contiguous());
                     frame.iter().for_each(|frame| it.broker.receive(whole(frame), history));
                     frame.map(|_| relay.broker_read(now)).is_some()
                 }
@@ -201,7 +201,7 @@ impl Simulation {
                     it.broker.push() | take(&mut it.broker.out).map(|it| relay.broker_sent(&it, now)).is_some()
                 }
                 4 if it.is_reading => {
-                    let frame = first_frame(relay.to_client());
+                    let frame = first_frame(relay.to_client().contiguous());
                     frame.iter().for_each(|frame| it.client.receive(whole(frame), history));
                     frame.map(|_| relay.client_read(now)).is_some()
                 }

@@ -19,6 +19,8 @@ pub struct QueueKind {
     pub lifetime: Lifetime,
     pub is_stream: bool,
     pub is_single_active: bool,
+    /// Its `x-delivery-limit` is 0, so it drops a message the first time that it comes back.
+    pub forbids_requeue: bool,
     /// It has `x-expires`.
     pub expires: bool,
     /// Its `x-message-ttl`, in milliseconds.
@@ -49,6 +51,7 @@ impl QueueKind {
             },
             is_stream: string("x-queue-type") == Some(b"stream"),
             is_single_active: arguments.get("x-single-active-consumer").is_some_and(Value::is_true),
+            forbids_requeue: arguments.get("x-delivery-limit").and_then(Value::as_integer) == Some(0),
             expires: arguments.get("x-expires").is_some(),
             message_ttl: millis("x-message-ttl"),
             consumer_timeout: millis("x-consumer-timeout")

@@ -247,6 +247,22 @@ async fn crashes_do_not_take_a_queue_that_keeps_its_order_to_a_policys_limit((ru
     fixture.queue.wait_for(3).await;
 }
 
+cases!(a_declared_limit_of_zero_costs_no_message_at_a_crash: competing = false, single_active = true);
+async fn a_declared_limit_of_zero_costs_no_message_at_a_crash(is_single: bool) {
+    let arguments =
+        [("x-single-active-consumer", AMQPValue::Boolean(is_single)), ("x-delivery-limit", AMQPValue::LongInt(0))];
+    let fixture = Fixture::around(Queue::with(Kind::Quorum, arguments).await, "").await;
+    fixture.queue.put(good(5)).await;
+    let mut client = fixture.client().await;
+    client.declare(fixture.queue.declaration.clone()).await;
+    client.prefetch(2, false).await;
+    client.consume(&fixture.queue.name).await;
+    client.delivery().await;
+    client.delivery().await;
+    die(&fixture, client).await;
+    fixture.queue.wait_for(5).await;
+}
+
 #[tokio::test]
 async fn workers_that_die_together_do_not_pass_their_messages_on_to_each_other() {
     let (fixture, mut workers) = (limited(Kind::Quorum, "").await, Vec::new());

@@ -37,7 +37,7 @@ impl<'a> AfterCrash<'a> {
     /// Takes a delivery that came after the others were given back. If that is its first, the close may requeue it.
     /// Copying that too could go on for as long as the queue has messages.
     pub fn arrived(&mut self, delivery: Delivery) {
-        if delivery.has_used(1) {
+        if delivery.is_near_limit() {
             self.park_or_return(delivery);
         }
     }
@@ -48,11 +48,11 @@ impl<'a> AfterCrash<'a> {
             return delivery.policy.is_some() && delivery.message.as_ref().is_some_and(|it| it.is_complete());
         }
         let Some(Mark::Suspect(digest, _)) = delivery.mark.as_deref() else {
-            return delivery.has_used(1) || delivery.crash_count(self.cx).is_some();
+            return delivery.is_near_limit() || delivery.crash_count(self.cx).is_some();
         };
         let crashes = &self.cx.shared.repeats.crashes;
         let may_move = self.consumer(delivery).is_some_and(Consumer::lets_overtake);
-        delivery.has_used(1)
+        delivery.is_near_limit()
             || delivery.crash_count(self.cx).is_some()
             || crashes.awaits_first_parking(*digest)
             || may_move && crashes.is_blamed_across_replicas(*digest)

@@ -127,6 +127,12 @@ impl Delivery {
         self.watched().is_some_and(|message| format::delivery_count(message) >= deliveries)
     }
 
+    /// Whether a requeue could take it over a delivery limit. Only a declare shows a limit of 0.
+    pub fn is_near_limit(&self) -> bool {
+        let forbids_requeue = self.policy.as_ref().is_some_and(|policy| policy.kind.forbids_requeue);
+        self.has_used(if forbids_requeue { 0 } else { 1 })
+    }
+
     /// What it carries, if it is a copy that was made after a crash.
     pub fn crash_count(&self, cx: &Context) -> Option<CrashCount> {
         let crash_count = format::crash_count(self.watched().filter(|_| self.redelivered)?.header())?;

@@ -313,7 +313,8 @@ impl Channel {
             self.interrupt();
         }
         let deliveries = self.unsettled.deliveries();
-        if self.is_interrupted && deliveries.all_held().chain(deliveries.all_waiting()).any(|it| it.redelivered) {
+        let is_at_risk = |delivery: &Delivery| delivery.redelivered || delivery.is_near_limit();
+        if self.is_interrupted && deliveries.all_held().chain(deliveries.all_waiting()).any(is_at_risk) {
             self.state = ChannelState::Collecting { close, until: cx.now + COLLECT };
         } else {
             self.give_back(close, cx);
@@ -338,7 +339,8 @@ impl Channel {
         let has_leaving = self.unsettled.deliveries().has_leaving();
         self.unsettled.consumers_mut().update_all(|consumer| {
             // The next single active consumer would overtake the messages that the close is to requeue.
-            let keeps_place = self.is_interrupted && consumer.is_sole();
+            let requeues = consumer.policy().is_none_or(|policy| !policy.kind.forbids_requeue);
+            let keeps_place = self.is_interrupted && consumer.is_sole() && requeues;
             if !keeps_place && (has_leaving || must_linger || consumer.is_pausing()) {
                 consumer.close_windows(cx);
             }

@@ -18,7 +18,6 @@ pub(super) struct Head {
     priority: u8,
 }
 
-#[derive(Default)]
 pub(super) struct Heads {
     has_priorities: bool,
     copies: VecDeque<Head>,
@@ -36,10 +35,16 @@ pub(super) struct Heads {
 }
 
 impl Heads {
-    pub fn new(oldest: impl Iterator<Item = Message>, length: u32, has_priorities: bool) -> Self {
-        let empty = Self { has_priorities, length, ..Self::default() };
-        let copies: VecDeque<_> = oldest.map(|message| empty.head(message, false)).collect();
-        Self { read: copies.len(), copies, ..empty }
+    /// They start as those of an empty queue.
+    pub fn new(has_priorities: bool) -> Self {
+        let (copies, overtaking, doubtful) = Default::default();
+        Self { has_priorities, copies, read: 0, overtaking, length: 0, doubtful, gained_messages: 0, gained_bytes: 0 }
+    }
+
+    /// Starts again from the `oldest` messages of a queue of this `length`.
+    pub fn replace(&mut self, oldest: Vec<Message>, length: u32) {
+        let copies: VecDeque<_> = oldest.into_iter().map(|message| self.head(message, false)).collect();
+        *self = Self { read: copies.len(), copies, length, ..Self::new(self.has_priorities) };
     }
 
     /// If not, they must be read again before the next publish.
@@ -151,7 +156,8 @@ mod tests {
 
     /// Publishes each body to a queue of three messages, which then has the length given. Returns what is to be parked.
     fn dropped(consumers: u32, publishes: &[(&str, u32)]) -> Vec<String> {
-        let (mut heads, mut ready) = (Heads::new(["aa", "bb", "cc"].map(message).into_iter(), 3, false), 3);
+        let (mut heads, mut ready) = (Heads::new(false), 3);
+        heads.replace(["aa", "bb", "cc"].map(message).into(), ready);
         let mut dropped = Vec::new();
         for &(body, after) in publishes {
             let before = Depth { ready: mem::replace(&mut ready, after), consumers };

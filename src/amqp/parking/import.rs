@@ -31,7 +31,6 @@ pub struct Import<'a> {
     login: &'a Login,
     /// `None` if the queue refuses what it has no room for.
     heads: Option<Heads>,
-    has_priorities: bool,
     /// The numbers of the messages that were taken from the spool, and not confirmed.
     unconfirmed: Vec<u64>,
     imported: u32,
@@ -48,11 +47,11 @@ impl<'a> Import<'a> {
     /// The caller should have the queue's [read lock](super::Lock::try_read).
     pub async fn new(connection: &mut Connection, queue: &'a [u8], login: &'a Login) -> Result<Self, ImportError> {
         let arguments = connection.arguments(queue, None).await?;
-        let (has_priorities, unconfirmed, dropped) = (arguments.may_have_priorities(), Vec::new(), Vec::new());
-        let mut import = Self { queue, login, heads: None, has_priorities, unconfirmed, imported: 0, dropped };
+        let mut import = Self { queue, login, heads: None, unconfirmed: Vec::new(), imported: 0, dropped: Vec::new() };
         // The keep-alive task counts as a consumer. With any other, the length says nothing about drops.
         if !arguments.never_drops_head() && connection.depth(queue).await?.consumers <= 1 {
-            import.heads = Some(import.copy_heads(connection, 0).await?);
+            import.heads = Some(Heads::new(arguments.may_have_priorities()));
+            import.copy_heads(connection, 0).await?;
         }
         Ok(import)
     }
@@ -80,9 +79,9 @@ impl<'a> Import<'a> {
         // Under a limit on bytes, one message can displace many.
         let bytes = batch.iter().map(|(_, message)| message.body().len()).sum();
         if self.heads.as_ref().is_some_and(|it| !it.are_current(before.ready) || !it.cover(bytes, before.ready)) {
-            let heads = self.copy_heads(connection, 2 * bytes).await?;
+            self.copy_heads(connection, 2 * bytes).await?;
             before = self.length(connection).await?;
-            if !self.heads.insert(heads).cover(bytes, before.ready) {
+            if self.heads.as_ref().is_some_and(|it| !it.cover(bytes, before.ready)) {
                 return Err(ImportError::CannotCheck);
             }
         }
@@ -99,7 +98,7 @@ impl<'a> Import<'a> {
     }
 
     /// Copies the oldest messages, with at least `least_bytes` in their bodies, and leaves the queue as it was.
-    async fn copy_heads(&self, connection: &mut Connection, least_bytes: usize) -> Result<Heads, RotationError> {
+    async fn copy_heads(&mut self, connection: &mut Connection, least_bytes: usize) -> Result<(), RotationError> {
         let (mut scan, mut oldest, mut bytes) = (Scan::open(connection, self.queue, self.login).await?, Vec::new(), 0);
         while !scan.is_done() && (oldest.is_empty() || bytes < least_bytes && oldest.len() < MAX_COPIES) {
             let taken = scan.next(connection, MAX_HEADS as u32).await?;
@@ -108,7 +107,10 @@ impl<'a> Import<'a> {
             oldest.extend(taken.into_iter().map(|(_, message)| message));
         }
         scan.finish(connection, drop).await?;
-        Ok(Heads::new(oldest.into_iter(), scan.progress().1, self.has_priorities))
+        if let Some(heads) = &mut self.heads {
+            heads.replace(oldest, scan.progress().1);
+        }
+        Ok(())
     }
 
     async fn length(&self, connection: &mut Connection) -> Result<Depth, Error> {

@@ -1,6 +1,5 @@
 //! Moves parked messages back to their queue, no faster than the queue has room for them.
 
-use std::mem;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
@@ -68,7 +67,6 @@ pub struct Replay<'a> {
     heads: Heads,
     /// A copy of one of the queue's messages would be dead-lettered under another key.
     dead_letters_by_key: bool,
-    has_priorities: bool,
     /// How many messages have been taken to be replayed.
     selected: u32,
     /// How many of those are still parked, and will be read again.
@@ -96,9 +94,8 @@ impl<'a> Replay<'a> {
             options,
             parked,
             room,
-            heads: Heads::default(),
+            heads: Heads::new(has_priorities),
             dead_letters_by_key,
-            has_priorities,
             selected: 0,
             to_skip: 0,
             replayed: 0,
@@ -246,8 +243,7 @@ impl<'a> Replay<'a> {
     /// Publishes into room that is not known, and parks whatever the queue drops.
     async fn probe(&mut self, connection: &mut Connection, before: Depth, most: u32) -> Result<(), ReplayError> {
         if !self.heads.are_current(before.ready) {
-            self.forget_heads(connection).await?;
-            self.heads = self.copy_heads(connection, before.ready, 0).await?;
+            self.copy_heads(connection, before.ready, 0).await?;
             // The next step looks at the length again.
             return Ok(());
         }
@@ -272,27 +268,31 @@ impl<'a> Replay<'a> {
     async fn cover(&mut self, connection: &mut Connection, batch: &[Candidate], ready: u32) -> Result<(), ReplayError> {
         let bytes = selected(batch).map(|message| message.body().len()).sum();
         if !self.heads.cover(bytes, ready) {
-            self.forget_heads(connection).await?;
-            self.heads = self.copy_heads(connection, ready, 2 * bytes).await?;
+            self.copy_heads(connection, ready, 2 * bytes).await?;
         }
         let cause = "copying too many of its messages, which are much smaller than the parked ones";
         self.heads.cover(bytes, ready).then_some(()).ok_or(ReplayError::CannotProbe(cause))
     }
 
     async fn forget_heads(&mut self, connection: &mut Connection) -> Result<(), ReplayError> {
-        let doubtful = mem::take(&mut self.heads).take_doubtful();
+        let doubtful = self.heads.take_doubtful();
+        self.heads.replace(Vec::new(), 0);
         if doubtful.is_empty() { Ok(()) } else { self.park_again(connection, doubtful).await }
     }
 
     /// Looks at the queue's oldest messages, and leaves the queue as it was.
-    async fn copy_heads(&self, connection: &mut Connection, ready: u32, bytes: usize) -> Result<Heads, ReplayError> {
+    async fn copy_heads(&mut self, connection: &mut Connection, ready: u32, bytes: usize) -> Result<(), ReplayError> {
+        self.forget_heads(connection).await?;
         let ReplayOptions { to, login, .. } = self.options;
         let reader = Reader::open(connection, to, login).await?.of_source();
         if reader.rotates() && self.dead_letters_by_key && self.replayed < ready {
             return Err(ReplayError::CannotProbe("changing the key under which its messages are dead-lettered"));
         }
         match reader.look(connection, MAX_HEADS as u32, bytes, ready).await {
-            Ok(oldest) => Ok(Heads::new(oldest.into_iter(), ready, self.has_priorities)),
+            Ok(oldest) => {
+                self.heads.replace(oldest, ready);
+                Ok(())
+            }
             Err(RotationError::Broker(error)) => {
                 // A refused `get` has closed the channel.
                 if error.is_channel_error() {

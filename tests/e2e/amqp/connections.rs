@@ -1,7 +1,7 @@
 //! Logins, TLS, the cap on clients, and the ways that channels and connections end.
 
-use super::direct_and_relayed;
 use super::fixture::{Fixture, Path};
+use super::{cases, direct_and_relayed};
 use crate::harness::amqp::{
     Broker, Kind, Login, Message, Method, OTHER_HOST, Property, Queue, Settlement, User, basic, channel, unique,
 };
@@ -73,8 +73,8 @@ async fn a_client_past_max_clients_is_refused_until_another_leaves() {
     eventually("a free place", async || fixture.login.attempt().await.ok()).await;
 }
 
-#[tokio::test]
-async fn tls_works_on_both_sides_and_for_parking() {
+cases!(tls_works_on_both_sides_and_for_parking: in_one_frame = 100_000, in_many = 1 << 20);
+async fn tls_works_on_both_sides_and_for_parking(size: usize) {
     let (broker, ours, folder) = (Broker::shared().await, Certificate::new("127.0.0.1"), Folder::new());
     let settings = format!(
         "tls = {{ cert = {:?}, key = {:?} }}\nserver_tls = {{ mode = 'verify-full', ca = {:?} }}",
@@ -85,7 +85,7 @@ async fn tls_works_on_both_sides_and_for_parking() {
     let mut fixture = Fixture::through(broker.tls_address(), Queue::new(Kind::Classic).await, &settings).await;
     fixture.login = fixture.login.trusting(&ours);
     let mut client = fixture.consumer(1).await;
-    let message = Message::persistent(vec![7; 1 << 20]);
+    let message = Message::persistent(Vec::from_iter((0..251).cycle().take(size)));
     client.publish(&fixture.queue.name, message.clone()).await;
     client.take_many(4, Settlement::Requeue).await;
     assert_eq!(fixture.only_parked(client).await.without_riprap_headers(), message);

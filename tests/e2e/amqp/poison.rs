@@ -111,10 +111,18 @@ async fn a_message_that_hangs_its_consumer_until_the_consumer_timeout_is_parked(
         client.delivery().await;
         assert_eq!(client.channel_error().await.reply_code, 406);
     }
-    let _client = fixture.consumer(1).await;
-    fixture.queue.parked().wait_for(1).await;
-    let [copy] = fixture.queue.parked().take().await;
-    assert_parked_as(&copy, "crashed", 5);
+    // On a slow machine, the timeout can come again before the message is parked.
+    let (parked, mut timeouts) = (fixture.queue.parked(), 5);
+    loop {
+        let mut client = fixture.consumer(1).await;
+        tokio::select! {
+            () = parked.wait_for(1) => break,
+            _ = client.channel_error() => timeouts += 1,
+        }
+    }
+    let copy = &parked.drain().await[0];
+    assert_eq!(copy.text("x-riprap-reason").unwrap(), "crashed");
+    assert!((5..=timeouts).any(|crashes| copy.header("x-riprap-attempts") == Some(AMQPValue::LongInt(crashes))));
 }
 
 on_both_kinds!(a_consumer_that_alternates_between_replicas_takes_no_more_than_eight_deaths);

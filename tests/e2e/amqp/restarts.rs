@@ -9,7 +9,8 @@ use nix::sys::signal::Signal;
 use super::clients::{command, installed};
 use super::fixture::Fixture;
 use crate::harness::amqp::{
-    Broker, Client, DISPOSABLE_HOST, Declare, Kind, Login, Message, Queue, Settlement, basic, connection, tx, unique,
+    Broker, Client, DISPOSABLE_HOST, Declare, Kind, Login, Message, Property, Queue, Settlement, basic, connection, tx,
+    unique,
 };
 use crate::harness::{Folder, Process, Relay, wait_for_backlog, wait_until};
 
@@ -84,6 +85,23 @@ async fn a_publisher_without_confirms_loses_nothing_to_a_cut_link() {
     client.close().await;
     relay.wait_for_fault().await;
     assert_eq!(HashSet::from_iter(fixture.queue.drain().await.iter().map(|message| message.body().to_owned())), bodies);
+}
+
+#[tokio::test]
+async fn a_body_in_one_large_frame_is_resent_retried_and_parked_whole() {
+    let (mut fixture, relay) = Fixture::with_relay("").await;
+    fixture.login = fixture.login.without_blocked_notices();
+    let mut client = fixture.client().await;
+    let message = Message::persistent(Vec::from_iter((0..251).cycle().take(64_000))).with(Property::MessageId, "large");
+    relay.lose_request("large");
+    client.publish(&fixture.queue.name, message.clone()).await;
+    client.close().await;
+    relay.wait_for_fault().await;
+    let mut client = fixture.consumer(1).await;
+    for delivery in client.take_many(4, Settlement::Requeue).await {
+        assert!(delivery.message.body == message.body);
+    }
+    assert!(fixture.only_parked(client).await.body == message.body);
 }
 
 #[tokio::test]

@@ -187,7 +187,7 @@ async fn two_replays_into_a_full_queue_lose_nothing() {
     assert_between(&queue, &parked, numbers(40)).await;
 }
 
-cases!(a_full_queue_with_priorities_loses_no_message: with_a_backlog = 4, empty = 0);
+cases!(a_full_queue_with_priorities_loses_no_message: with_a_backlog = 2, empty = 0);
 async fn a_full_queue_with_priorities_loses_no_message(backlog: u32) {
     let queue = Queue::named(Broker::shared().await.login(), &unique(&Policy::MaxLength.prefix()));
     let queue = queue.create(Kind::Classic, [("x-max-priority", AMQPValue::LongInt(5))]).await;

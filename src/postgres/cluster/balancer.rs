@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::checks::CheckEnd;
 use super::choice::Identity;
-use super::connection::{Connection, DialError};
+use super::connection::{Condition, Connection, DialError};
 use super::finder::{CHECK_TIMEOUT, Finder};
 use super::handshake::Login;
 use super::monitor::Monitor;
@@ -312,7 +312,7 @@ impl State {
 /// A failed name look-up says nothing of a server.
 fn miss(failure: &Failure) -> Option<Miss> {
     let cause = match failure.error {
-        DialError::Unreachable { has_stopped: true, .. } => Cause::Stopped,
+        DialError::Unreachable { condition: Condition::Stopped | Condition::ShuttingDown, .. } => Cause::Stopped,
         DialError::Unreachable { .. } => Cause::Unreachable,
         DialError::Refused(_) | DialError::NeedsPassword => Cause::Refused,
     };

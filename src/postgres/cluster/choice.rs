@@ -4,10 +4,12 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use crate::net::ServerAddress;
+
 /// How long an older timeline must be all that answers in place of the server in use, to count as a restored backup.
 const RESTORED_AFTER: Duration = Duration::from_secs(20);
-/// How many former primaries are remembered.
-const MAX_FORMER: usize = 16;
+/// How many servers a [`Recent`] remembers.
+const MAX_RECENT: usize = 16;
 
 /// The server that answered a dial.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,8 +22,6 @@ pub struct Identity {
     /// Known only for a primary, and only if the server allows the query.
     pub timeline: Option<Timeline>,
 }
-
-use crate::net::ServerAddress;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timeline {
@@ -65,10 +65,34 @@ impl Identity {
 #[derive(Default)]
 pub struct Choice {
     current: Option<Identity>,
-    /// The servers that were in use before, oldest first.
-    former: VecDeque<Identity>,
+    /// The servers that were in use before.
+    former: Recent,
+    /// The servers that have answered as standbys, and the primaries that one of them has replaced. They show a
+    /// promotion where the servers deny their timelines.
+    standbys: Recent,
+    replaced: Recent,
     /// A server with an older timeline, and since when nothing else has answered.
     older: Option<(Identity, Instant)>,
+}
+
+/// The servers that were added last, each until it restarts.
+#[derive(Default)]
+struct Recent(VecDeque<Identity>);
+
+impl Recent {
+    fn contains(&self, server: &Identity) -> bool {
+        server.started.is_some() && self.0.iter().any(|known| known.started == server.started)
+    }
+
+    fn remove(&mut self, server: &Identity) {
+        self.0.retain(|known| known.started != server.started);
+    }
+
+    fn add(&mut self, server: &Identity) {
+        self.remove(server);
+        self.0.truncate(MAX_RECENT - 1);
+        self.0.push_front(server.clone());
+    }
 }
 
 impl Choice {
@@ -91,17 +115,35 @@ impl Choice {
         self.compare(found) == Some(Ordering::Greater)
     }
 
+    /// Whether the server in use was promoted after it.
+    pub fn is_replaced(&self, found: &Identity) -> bool {
+        self.compare(found) == Some(Ordering::Less)
+    }
+
+    pub fn note_standby(&mut self, standby: &Identity) {
+        // The login may have ended before the server's promotion, and been reported after it.
+        if !self.is_current(standby) {
+            self.standbys.add(standby);
+        }
+    }
+
     /// A server is never taken if another, found or in use, has a higher timeline of its system: writes there would be
     /// lost. Among the rest, it prefers the system in use, then the server in use, then the first listed.
     pub fn best<'a>(&self, found: impl Iterator<Item = &'a Identity> + Clone) -> Option<usize> {
         let is_deposed = |it: &Identity| {
-            self.compare(it) == Some(Ordering::Less)
-                || found.clone().any(|other| it.compare(other) == Some(Ordering::Less))
+            self.is_replaced(it) || found.clone().any(|other| it.compare(other) == Some(Ordering::Less))
         };
         let rank = |it: &Identity| {
             let is_in_place = self.place() == Some((it.index, it.address));
             let is_same_system = self.compare(it).is_some();
-            (it.timeline.is_some(), is_same_system, self.is_current(it), is_in_place, Reverse((it.index, it.address)))
+            (
+                self.is_promoted(it),
+                it.timeline.is_some(),
+                is_same_system,
+                self.is_current(it),
+                is_in_place,
+                Reverse((it.index, it.address)),
+            )
         };
         let eligible = found.clone().enumerate().filter(|(_, it)| !is_deposed(it));
         eligible.max_by_key(|(_, it)| rank(it)).map(|(position, _)| position)
@@ -113,7 +155,7 @@ impl Choice {
         let is_candidate = |it: &&Identity| {
             self.place().is_some_and(|(index, _)| index == it.index)
                 && it.started.is_some()
-                && !self.former.iter().any(|former| former.is_same_server(it))
+                && !self.former.contains(it)
         };
         let Some(older) = older.filter(is_candidate) else {
             self.older = None;
@@ -128,18 +170,30 @@ impl Choice {
         if found.started.is_none() && self.current.as_ref().is_some_and(|current| !found.is_other_history(current)) {
             return Change::None;
         }
+        let is_promoted = self.is_promoted(found);
+        self.standbys.remove(found);
+        self.replaced.remove(found);
         let Some(before) = self.current.replace(found.clone()).filter(|before| !before.is_same_server(found)) else {
             return Change::None;
         };
         let is_restart = before.address == found.address && !before.is_other_history(found);
         let change = if is_restart { Change::Restarted } else { Change::Moved { from: before.address } };
-        self.former.drain(..self.former.len().saturating_sub(MAX_FORMER - 1));
-        self.former.push_back(before);
+        self.former.add(&before);
+        if is_promoted {
+            self.replaced.add(&before);
+        }
         change
     }
 
     fn compare(&self, found: &Identity) -> Option<Ordering> {
-        found.compare(self.current.as_ref()?)
+        let current = self.current.as_ref()?;
+        if found.timeline.is_some() && current.timeline.is_some() {
+            found.compare(current)
+        } else if self.standbys.contains(found) {
+            Some(Ordering::Greater)
+        } else {
+            self.replaced.contains(found).then_some(Ordering::Less)
+        }
     }
 }
 
@@ -181,6 +235,19 @@ mod tests {
         }
         assert!(!is_restored(Some(&restored), 100) && !is_restored(None, 110) && !is_restored(Some(&restored), 120));
         assert!(!is_restored(Some(&restored), 139) && is_restored(Some(&restored), 140));
+    }
+
+    #[test]
+    fn without_timelines_a_standby_that_becomes_writable_replaces_the_primary() {
+        let [old, standby, other] = [0, 1, 2].map(|n| Identity { timeline: None, ..server(n, n as u8, 1, 1) });
+        let mut choice = Choice::default();
+        choice.adopt(&old);
+        choice.note_standby(&standby);
+        assert_eq!(choice.best([&old, &other].into_iter()), Some(0));
+        assert_eq!(choice.best([&old, &standby].into_iter()), Some(1));
+        choice.adopt(&standby);
+        assert!(!choice.is_promoted(&standby));
+        assert_eq!(choice.best([&old].into_iter()), None);
     }
 
     #[test]

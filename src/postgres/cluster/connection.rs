@@ -45,14 +45,20 @@ pub struct Peer {
 
 #[derive(Debug)]
 pub enum DialError {
-    Unreachable {
-        why: String,
-        shutting_down: bool,
-        /// Nothing listens at the address, or the server there is starting or stopping.
-        has_stopped: bool,
-    },
+    Unreachable { why: String, condition: Condition },
     Refused(Notice),
     NeedsPassword,
+}
+
+/// What is known of a server that cannot be used.
+#[derive(Debug, PartialEq)]
+pub enum Condition {
+    Unknown,
+    /// Nothing listens at its address, or it is starting or has crashed.
+    Stopped,
+    ShuttingDown,
+    /// It is a standby, and the target is the primary.
+    Standby(Box<Identity>),
 }
 
 impl Connection {
@@ -125,14 +131,12 @@ impl<'a> Exchange<'a> {
 
 impl DialError {
     pub fn unreachable(why: impl ToString) -> Self {
-        Self::Unreachable { why: why.to_string(), shutting_down: false, has_stopped: false }
+        Self::Unreachable { why: why.to_string(), condition: Condition::Unknown }
     }
 
     pub(super) fn at(self, server: &Address) -> Self {
         match self {
-            Self::Unreachable { why, shutting_down, has_stopped } => {
-                Self::Unreachable { why: format!("{server}: {why}"), shutting_down, has_stopped }
-            }
+            Self::Unreachable { why, condition } => Self::Unreachable { why: format!("{server}: {why}"), condition },
             other => other,
         }
     }
@@ -140,8 +144,11 @@ impl DialError {
 
 impl From<io::Error> for DialError {
     fn from(error: io::Error) -> Self {
-        let has_stopped = matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound);
-        Self::Unreachable { why: error.to_string(), shutting_down: false, has_stopped }
+        let condition = match error.kind() {
+            io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound => Condition::Stopped,
+            _ => Condition::Unknown,
+        };
+        Self::Unreachable { why: error.to_string(), condition }
     }
 }
 
@@ -152,8 +159,7 @@ impl From<Notice> for DialError {
         match error.code() {
             SqlState::ADMIN_SHUTDOWN | SqlState::CRASH_SHUTDOWN | SqlState::CANNOT_CONNECT_NOW => Self::Unreachable {
                 why: error.to_string(),
-                shutting_down: error.says("is shutting down"),
-                has_stopped: true,
+                condition: if error.says("is shutting down") { Condition::ShuttingDown } else { Condition::Stopped },
             },
             _ if error.ends_session() => Self::Refused(error),
             _ => Self::Refused(error.severity("FATAL")),

@@ -157,14 +157,18 @@ impl Finder {
         })
     }
 
-    /// Waits for all `dials`, but no longer than `patience` after one has succeeded, or has found a promotion at all.
+    /// Waits for all `dials`, but no longer than `patience` after one has succeeded, and not at all after one has found
+    /// a promotion.
     async fn gather_until_promoted(
         &self,
         dials: BoxStream<'_, Outcome>,
         patience: Duration,
     ) -> (Vec<Connection>, Vec<Failure>) {
         let is_promoted = |it: &Connection| self.state.lock().choice.is_promoted(&it.identity);
-        gather(dials, |it| Some(if is_promoted(it) { Duration::ZERO } else { patience })).await
+        let (found, failures) = gather(dials, |it| Some(if is_promoted(it) { Duration::ZERO } else { patience })).await;
+        let State { choice, .. } = &mut *self.state.lock();
+        failures.iter().filter_map(Failure::standby).for_each(|standby| choice.note_standby(standby));
+        (found, failures)
     }
 
     fn take_best(&self, found: &mut Vec<Connection>, began: Instant) -> Option<Connection> {

@@ -23,6 +23,7 @@ mod sockets;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod topology;
 mod wal_history;
 

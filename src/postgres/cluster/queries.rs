@@ -3,7 +3,7 @@
 use super::connection::{DialError, Exchange};
 use crate::postgres::session::Reported;
 use crate::postgres::wire::backend::{ERROR, NOTICE, READY, Row};
-use crate::postgres::wire::{Notice, SqlState, frontend, text};
+use crate::postgres::wire::{Notice, SqlState, frontend};
 
 /// A serializable transaction may wait for its snapshot, and a standby refuses one.
 const PREFIX: &str = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; \
@@ -21,9 +21,7 @@ pub struct Queries<'a, 'b> {
 
 impl<'a, 'b> Queries<'a, 'b> {
     pub fn new(exchange: &'a mut Exchange<'b>, reported: &Reported) -> Self {
-        let version = reported.get(b"server_version").unwrap_or_default();
-        let major = version.split(|byte| !byte.is_ascii_digit()).next().unwrap_or_default();
-        Self { exchange, version: text(major).parse().unwrap_or(0) }
+        Self { exchange, version: reported.major_version() }
     }
 
     /// The server's major version.
@@ -79,4 +77,9 @@ pub(super) fn if_allowed(answer: Answer) -> Result<Vec<Row>, Notice> {
 /// The values in `rows`, in order, with an empty one for each NULL.
 pub(super) fn values(rows: Vec<Row>) -> impl Iterator<Item = Box<[u8]>> {
     rows.into_iter().flatten().map(|value| value.unwrap_or_default().into())
+}
+
+/// Empty if the query failed.
+pub(super) fn first_value(answer: Answer) -> Box<[u8]> {
+    values(answer.unwrap_or_default()).next().unwrap_or_default()
 }

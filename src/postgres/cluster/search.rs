@@ -7,7 +7,8 @@ use futures_util::stream::{self, BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 
 use super::checks::CheckEnd;
-use super::connection::{Connection, DialError};
+use super::choice::Identity;
+use super::connection::{Condition, Connection, DialError};
 use super::dial::Dialler;
 use super::handshake::{Login, Needs};
 use super::logins::Logins;
@@ -110,6 +111,14 @@ impl Failure {
         matches!(&self.error, DialError::Refused(error) if error.code() == SqlState::INVALID_PASSWORD)
     }
 
+    /// The standby that answered in place of a primary.
+    pub fn standby(&self) -> Option<&Identity> {
+        match &self.error {
+            DialError::Unreachable { condition: Condition::Standby(standby), .. } => Some(standby),
+            _ => None,
+        }
+    }
+
     pub fn end_of_check(found: &[Connection], failures: &[Self]) -> CheckEnd {
         if !found.is_empty() || (!failures.is_empty() && failures.iter().all(Self::is_unreachable)) {
             CheckEnd::Done
@@ -147,9 +156,9 @@ impl Verdict {
                 DialError::NeedsPassword => return Self::Refused { error, have_all_answered: false },
                 DialError::Refused(error) if current_is_down => reasons.push(format!("{}: {error}", servers[index])),
                 DialError::Refused(_) => refusal = refusal.or(Some(error)),
-                DialError::Unreachable { why, shutting_down, .. } => {
+                DialError::Unreachable { why, condition } => {
                     reasons.push(why);
-                    is_shutting_down |= shutting_down;
+                    is_shutting_down |= condition == Condition::ShuttingDown;
                 }
             }
         }

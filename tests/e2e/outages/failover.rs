@@ -131,6 +131,36 @@ async fn a_promotion_ends_every_connection_to_an_old_primary_that_still_works() 
     assert_writes_reach(new.address(), &db, &riprap).await;
 }
 
+/// The functions that give the timeline, in the order in which riprap tries them.
+const TIMELINE_FUNCTIONS: [&str; 3] = ["pg_walfile_name", "pg_walfile_name_offset", "pg_control_checkpoint"];
+
+#[tokio::test]
+async fn a_promotion_is_noticed_although_the_servers_deny_their_timelines() {
+    let old = Postgres::new().await;
+    let mut databases = Vec::new();
+    for denied in 1..=TIMELINE_FUNCTIONS.len() {
+        let db = old.database().await;
+        db.run("CREATE TABLE t (tenant text)").await;
+        let functions = TIMELINE_FUNCTIONS[..denied].join(", ");
+        db.admin().await.run(format!("REVOKE EXECUTE ON FUNCTION {functions} FROM PUBLIC")).await;
+        databases.push(db);
+    }
+    let new = old.standby().await;
+    let start = async || Riprap::cluster(&[old.address(), new.address()], LONG_WAIT).await;
+    let (without_any, riprap) = (databases.pop().unwrap(), start().await);
+    assert_writes_reach(old.address(), &without_any, &riprap).await;
+    // A search for the primary does not wait for a slow standby, but a check does.
+    let denials = || new.log().matches("permission denied for function pg_walfile_name").count();
+    wait_until("a check of the standby", async || denials() > 1 && riprap.connections_to(new.address()) == 0).await;
+
+    new.promote().await;
+    for db in &databases {
+        assert_writes_reach(new.address(), db, &start().await).await;
+    }
+    riprap.wait_for_event("failover").await;
+    assert_writes_reach(new.address(), &without_any, &riprap).await;
+}
+
 #[tokio::test]
 async fn dead_and_silent_servers_do_not_hide_the_primary() {
     let (db, dead) = (Database::shared().await, Port::reserve());

@@ -3,7 +3,7 @@
 mod abandoned;
 mod breaker;
 mod crashes;
-mod failover;
+pub mod failover;
 mod holding;
 mod hung_logins;
 mod lost_sessions;

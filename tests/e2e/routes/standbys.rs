@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::admin::command::at;
 use crate::harness::{Database, Load, Postgres, Riprap, Wire, eventually, wait_until};
+use crate::outages::failover::pair;
 
 const PORT: &str = "SELECT inet_server_port()";
 
@@ -143,6 +144,28 @@ async fn readers_fall_back_to_the_primary_and_return_without_an_error() {
     load.wait_for_progress().await;
     load.finish().await;
     assert_eq!(riprap.events("failover").len(), 2);
+}
+
+#[tokio::test]
+async fn a_promoted_standby_gets_no_reads_while_the_commits_go_to_the_old_primary() {
+    let (old, promoted, db) = pair().await;
+    let settings = "target = 'prefer-standby'\nmax_lag = '500ms'";
+    let riprap = Riprap::cluster(&[old.address(), promoted.address()], settings).await;
+    let mut client = db.via(&riprap).wire().await;
+    wait_for_reads_on(&mut client, [&promoted]).await;
+
+    promoted.promote().await;
+    let mut writer = db.direct().wire().await;
+    let reason = format!("commits still go to {}", old.address());
+    let is_refused = async || {
+        writer.run("INSERT INTO t VALUES ('old')").await;
+        client.query(PORT).await.code().is_some() && riprap.status().await.to_string().contains(&reason)
+    };
+    riprap.with_setting("outage_timeout = '100ms'", wait_until("a read to be refused", is_refused)).await;
+
+    db.at(promoted.address()).wire().await.run("INSERT INTO t VALUES ('new')").await;
+    riprap.wait_for_event("connection_restored").await;
+    assert_eq!(client.value("SELECT string_agg(tenant, ',') FROM t").await, "new");
 }
 
 #[tokio::test]

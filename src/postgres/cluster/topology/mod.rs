@@ -14,6 +14,7 @@ use server::{Evidence, Server};
 use super::choice::{Change, Choice, Identity};
 use super::position::Position;
 use super::wal_history::WalHistory;
+use crate::config::Timeout;
 use crate::net::ServerAddress;
 
 /// Rounds are half of `max_lag` apart, within these limits.
@@ -30,12 +31,29 @@ pub(super) struct Topology {
     /// In the order of the setting `servers`.
     servers: Vec<Server>,
     primary: Choice,
+    writers: Writers,
     primary_seen: Option<PrimarySeen>,
     history: WalHistory,
     last_round: Option<Instant>,
 }
 
+/// Where commits have been seen since the primary took over.
+#[derive(Default)]
+enum Writers {
+    #[default]
+    Unknown,
+    /// Only on a former primary, as when a standby is promoted by mistake. Lag is then measured against that server.
+    OnFormerPrimary {
+        server: Identity,
+        /// The primary has none of its commits from this time on.
+        since: Instant,
+    },
+    OnPrimary,
+}
+
+/// The latest reading of the server that lag is measured against.
 struct PrimarySeen {
+    server: Identity,
     at: Instant,
     system: Box<[u8]>,
     /// Nothing had committed since the round before.
@@ -74,8 +92,8 @@ pub(super) enum Cause {
 
 impl Topology {
     pub fn new(max_lag: Option<Duration>, falls_back: bool) -> Self {
-        let (servers, primary, primary_seen, history, last_round) = Default::default();
-        Self { max_lag, falls_back, servers, primary, primary_seen, history, last_round }
+        let (servers, primary, writers, primary_seen, history, last_round) = Default::default();
+        Self { max_lag, falls_back, servers, primary, writers, primary_seen, history, last_round }
     }
 
     pub fn interval(&self) -> Duration {
@@ -101,7 +119,14 @@ impl Topology {
         misses.iter().for_each(|miss| self.missed(miss, *began));
         let is_news = |it: &&Sighting| self.find(&it.identity).is_none_or(|known| known.seen_at() <= *began);
         let sightings: Vec<_> = sightings.iter().filter(is_news).collect();
-        match self.choose_primary(&sightings, *began) {
+        sightings.iter().filter(|it| it.is_standby).for_each(|it| self.primary.note_standby(&it.identity));
+        let primary = self.choose_primary(&sightings, *began);
+        primary.inspect(|primary| self.find_writers(primary, &sightings));
+        let with_commits = match self.former_primary_in_use() {
+            Some((former, _)) => sightings.iter().copied().find(|it| it.identity.is_same_server(former)),
+            None => primary,
+        };
+        match with_commits.and_then(|it| Some((&it.identity, it.position.as_ref()?))) {
             Some((primary, position)) => self.read_primary(primary, position, *began),
             None => self.read_standbys(&sightings, *began),
         }
@@ -116,7 +141,7 @@ impl Topology {
     }
 
     /// As for the target `primary`, a server on an older timeline is none, unless it is a restored backup.
-    fn choose_primary<'a>(&mut self, sightings: &[&'a Sighting], now: Instant) -> Option<(&'a Identity, &'a Position)> {
+    fn choose_primary<'a>(&mut self, sightings: &[&'a Sighting], now: Instant) -> Option<&'a Sighting> {
         let writable: Vec<_> = sightings.iter().copied().filter(|it| !it.is_standby).collect();
         let primary = match self.primary.best(writable.iter().map(|it| &it.identity)) {
             Some(best) => *writable.get(best)?,
@@ -126,22 +151,60 @@ impl Topology {
                 self.primary.is_restored(Some(&older.identity), now).then_some(older)?
             }
         };
-        let change = self.primary.adopt(&primary.identity);
-        let position = primary.position.as_ref()?;
-        if change != Change::None {
-            self.servers.iter_mut().for_each(Server::forget_divergence);
+        if let Change::Moved { .. } = self.primary.adopt(&primary.identity) {
+            self.writers = Writers::Unknown;
         }
-        if self.primary_seen.as_ref().is_some_and(|seen| !position.is_of_system(&seen.system)) {
-            self.history = WalHistory::default();
-        } else if change != Change::None {
-            self.history.rewind(position.lsn);
+        Some(primary)
+    }
+
+    fn find_writers(&mut self, primary: &Sighting, sightings: &[&Sighting]) {
+        let Some(position) = &primary.position else { return };
+        // A primary that riprap has not seen promoted may have had commits before, which leaves it with more WAL.
+        let was_standby = self.find(&primary.identity).is_some_and(Server::was_standby);
+        let is_ahead = |it: &Position| it.snapshot != position.snapshot && (was_standby || it.lsn > position.lsn);
+        let is_former = |it: &&&Sighting| {
+            !it.is_standby && self.primary.is_replaced(&it.identity) && it.position.as_ref().is_some_and(is_ahead)
+        };
+        let on_former = sightings.iter().filter(is_former).find_map(|it| {
+            Some(Writers::OnFormerPrimary { server: it.identity.clone(), since: self.has_committed_since(it)? })
+        });
+        if self.has_committed_since(primary).is_some() {
+            self.writers = Writers::OnPrimary;
+        } else if !matches!(self.writers, Writers::OnPrimary) && self.former_primary_in_use().is_none() {
+            self.writers = on_former.unwrap_or_default();
         }
-        Some((&primary.identity, position))
+    }
+
+    /// When a writable server was last seen, if it has committed since.
+    fn has_committed_since(&self, sighting: &Sighting) -> Option<Instant> {
+        let before = self.find(&sighting.identity).filter(|it| !it.is_standby())?;
+        (before.position()?.snapshot != sighting.position.as_ref()?.snapshot).then(|| before.seen_at())
+    }
+
+    /// The former primary that still runs and has all the commits, and since when the primary has lacked some.
+    fn former_primary_in_use(&self) -> Option<(&Identity, Instant)> {
+        let Writers::OnFormerPrimary { server, since } = &self.writers else { return None };
+        self.is_present(server).then_some((server, *since))
+    }
+
+    /// Why readers may not fall back to the primary.
+    fn primary_objection(&self, now: Instant) -> Option<String> {
+        let ((former, since), max_lag) = (self.former_primary_in_use()?, self.max_lag?);
+        (since + max_lag < now).then(|| {
+            let (max_lag, former) = (Timeout::from(max_lag), former.address);
+            format!("it was promoted, but lags by more than max_lag ({max_lag}), as commits still go to {former}")
+        })
     }
 
     /// WAL without a commit changes nothing that a reader could see, so no standby is late for lacking it.
     fn read_primary(&mut self, primary: &Identity, position: &Position, at: Instant) {
-        let is_idle = self.find(primary).and_then(Server::position).is_some_and(|it| it.snapshot == position.snapshot);
+        let before = self.primary_seen.as_ref().filter(|seen| !seen.server.is_same_server(primary));
+        if let Some(before) = before {
+            self.servers.iter_mut().for_each(Server::forget_divergence);
+            self.history.rewind(if position.is_of_system(&before.system) { position.lsn } else { 0 });
+        }
+        let is_idle = before.is_none()
+            && self.find(primary).and_then(Server::position).is_some_and(|it| it.snapshot == position.snapshot);
         // An asynchronous commit is flushed a moment after it shows.
         let was_idle = self.primary_seen.as_ref().is_none_or(|seen| seen.was_idle);
         let unchanged = self.history.end().filter(|_| is_idle && was_idle && self.history.is_exact());
@@ -149,10 +212,11 @@ impl Topology {
         if unchanged.is_none() {
             self.servers.iter_mut().for_each(|server| server.compare_with_primary(position.lsn, at));
         }
-        self.primary_seen = Some(PrimarySeen { at, system: position.system.clone(), was_idle: is_idle });
+        let (server, system) = (primary.clone(), position.system.clone());
+        self.primary_seen = Some(PrimarySeen { server, at, system, was_idle: is_idle });
     }
 
-    /// Without the primary's word, the WAL ends where the standbys have it: if one still streams, or if the primary has
+    /// If the primary has not answered, the WAL ends where the standbys have it: if one still streams, or if the primary has
     /// stopped.
     fn read_standbys(&mut self, sightings: &[&Sighting], at: Instant) {
         if self.primary_seen.as_ref().is_some_and(|seen| self.is_recent(seen.at, at)) {
@@ -185,7 +249,7 @@ impl Topology {
             let until = self.history.complete_until(position).map(|until| if is_caught_up(until) { at } else { until });
             Evidence { complete_until: until, incomplete_since }
         });
-        self.servers.iter_mut().for_each(|server| server.note_neighbour(&sighting.identity));
+        self.servers.iter_mut().for_each(|server| server.note_answer_of(&sighting.identity));
         if self.find(&sighting.identity).is_none() {
             self.make_room();
             self.servers.push(Server::new(sighting.identity.clone(), at));
@@ -208,13 +272,13 @@ impl Topology {
         let present = self.servers.iter().filter(|server| server.is_present());
         let is_fresh = |it: &&Server| it.is_standby() && it.objection(self.max_lag, now).is_none();
         let standbys: Vec<_> = present.clone().filter(is_fresh).map(Server::identity).collect();
-        if !standbys.is_empty() || !self.falls_back {
+        if !standbys.is_empty() || !self.falls_back || self.primary_objection(now).is_some() {
             return standbys;
         }
         present.filter(|it| !it.is_standby() && self.is_primary(it.identity())).map(Server::identity).collect()
     }
 
-    /// Whether a connection may serve readers, that found `identity` in this role.
+    /// Whether readers may use a connection to `identity`, which was a standby or was not when the connection opened.
     pub fn allows(&self, identity: &Identity, is_standby: bool, now: Instant) -> bool {
         self.find(identity).is_some_and(|server| match (is_standby, server.is_standby()) {
             (true, true) => server.objection(self.max_lag, now).is_none(),
@@ -245,6 +309,7 @@ impl Topology {
     pub fn objection(&self, identity: &Identity, now: Instant) -> String {
         match self.find(identity) {
             Some(server) if server.is_standby() => server.objection(self.max_lag, now).unwrap_or_default(),
+            _ if self.falls_back && self.is_primary(identity) => self.primary_objection(now).unwrap_or_default(),
             _ if self.falls_back => "it is writable, but another server was promoted in its place".into(),
             _ => "it is not a standby".into(),
         }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Cause, Round, Sighting};
 use crate::config::Timeout;
 use crate::health::Timestamp;
+use crate::health::clients::seconds;
 use crate::net::ServerAddress;
 use crate::postgres::cluster::choice::Identity;
 use crate::postgres::cluster::position::Position;
@@ -22,14 +23,15 @@ pub(super) struct Server {
     position: Option<Position>,
     /// When the latest round that logged in to it began.
     seen_at: Instant,
-    /// When it ended.
+    /// When that round ended.
     read_by: Instant,
     reach: Reach,
     /// Another server has since answered at its address: after a restart, or behind a balancer.
     is_displaced: bool,
     was_standby: bool,
-    /// It has WAL that the primary lacks. Only a rewind mends that, which takes a restart.
+    /// It has WAL that the primary lacks. Only `pg_rewind` repairs that, which takes a restart.
     has_diverged: bool,
+    /// It is a copy of the same database system as the primary.
     is_copy: bool,
     /// It has every commit up to this time.
     complete_until: Option<Instant>,
@@ -99,6 +101,10 @@ impl Server {
         self.is_standby
     }
 
+    pub fn was_standby(&self) -> bool {
+        self.was_standby
+    }
+
     pub fn has_diverged(&self) -> bool {
         self.has_diverged
     }
@@ -133,8 +139,8 @@ impl Server {
         };
     }
 
-    /// Some server has answered.
-    pub fn note_neighbour(&mut self, other: &Identity) {
+    /// Notes that `other` has answered, perhaps at the address of this server.
+    pub fn note_answer_of(&mut self, other: &Identity) {
         if self.place() == (other.index, other.address) && !self.identity.is_same_server(other) {
             self.is_displaced = true;
             self.reach = if self.is_reachable() { Reach::Answers } else { Reach::Unreachable };
@@ -197,7 +203,7 @@ impl Server {
     }
 
     pub fn status(&self, max_lag: Option<Duration>) -> Option<StandbyStatus> {
-        let lag_seconds = self.lag().filter(|_| self.is_standby).map(|lag| lag.as_millis() as f64 / 1000.0);
+        let lag_seconds = self.complete_until.filter(|_| self.is_standby).map(|until| seconds(until, self.seen_at));
         let left_out =
             if self.is_standby { self.objection(max_lag, self.seen_at) } else { Some("it has been promoted".into()) };
         let (address, promoted, seen_at) = (self.identity.address, !self.is_standby, Timestamp(self.seen_at));

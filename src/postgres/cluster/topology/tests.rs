@@ -149,6 +149,38 @@ fn after_a_promotion_a_standby_of_the_old_primary_lasts_until_the_new_one_commit
 }
 
 #[test]
+fn a_promoted_standby_gets_no_reads_while_it_lacks_the_commits_of_a_primary_that_runs_on() {
+    let split = |round| vec![primary(200 + round, 2 + round as i64), writable(1, 2, 900, 1)];
+    let after_split = || {
+        let mut world = World::new(true);
+        world.rounds(3, |_| vec![primary(100, 1), healthy(1, 100)], &[]);
+        assert_eq!(world.rounds(2, split, &[]), [1]);
+        assert_eq!(world.rounds(1, split, &[]), [0; 0]);
+        assert_eq!(world.rounds(3, |_| vec![writable(1, 2, 900, 1)], &[]), [0; 0], "one slow answer changes nothing");
+        world
+    };
+    assert_eq!(after_split().rounds(1, |_| vec![primary(300, 9), writable(1, 2, 950, 20)], &[]), [1]);
+    assert_eq!(after_split().rounds(1, |_| vec![writable(1, 2, 900, 1)], &[(0, Cause::Stopped)]), [1]);
+}
+
+#[test]
+fn standbys_are_measured_against_a_former_primary_that_has_all_the_commits() {
+    let mut world = World::new(false);
+    world.rounds(3, |_| vec![primary(100, 1), healthy(1, 100), healthy(2, 100), healthy(3, 100)], &[]);
+    let split = |round| {
+        let lsn = 200 + round;
+        vec![primary(lsn, lsn as i64), writable(1, 2, 150, 1), healthy(2, lsn), healthy(3, 200)]
+    };
+    assert_eq!(world.rounds(10, split, &[]), [2]);
+}
+
+#[test]
+fn commits_on_a_former_primary_do_not_count_against_one_that_has_long_replaced_it() {
+    let seen = |round| vec![primary(100 + round, round as i64), writable(1, 2, 900, 50)];
+    assert_eq!(World::new(true).rounds(10, seen, &[]), [1]);
+}
+
+#[test]
 fn a_silent_standby_a_strange_one_and_one_that_cannot_be_checked_are_left_out() {
     let mut world = World::new(false);
     let all = |_| vec![primary(100, 1), healthy(1, 100), healthy(2, 100), standby(3, 100, |it| it.system = [2].into())];

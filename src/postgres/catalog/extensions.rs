@@ -1,6 +1,6 @@
 //! What the C functions of well-known extensions do. Any other is taken to leave the session alone.
 
-use crate::postgres::sql::{Behaviour, Code, Pin, Via};
+use crate::postgres::sql::{Behaviour, Code, Pin};
 
 /// Functions whose state survives `DISCARD ALL`.
 pub const LASTING: [&[u8]; 9] = [
@@ -14,6 +14,9 @@ pub const LASTING: [&[u8]; 9] = [
     b"set_user",
     b"set_user_u",
 ];
+
+/// The extensions that have such functions, as the elements of an array.
+pub const WITH_LASTING_STATE: &str = "dblink,http,isn,pg_variables,refint,set_user";
 
 /// The libraries whose volatile functions neither write nor act outside the database, apart from what [`behaviour`] says.
 const PURE: &str = "_int address_standardizer amcheck autoinc btree_gin btree_gist citext cube earthdistance \
@@ -43,11 +46,7 @@ pub fn behaviour(name: &[u8]) -> Behaviour {
             Behaviour::unreadable()
         }
         // This trigger of refint cascades, and its backend keeps plans that hold the values of earlier rows.
-        b"check_foreign_key" => {
-            let mut behaviour = Behaviour::unreadable();
-            behaviour.include(&Behaviour::pinning(Pin::ServerCode), Via::Same);
-            behaviour
-        }
+        b"check_foreign_key" => Behaviour::unreadable().and(&Behaviour::pinning(Pin::ServerCode)),
         b"set_limit" => like("SET pg_trgm.similarity_threshold = 0"),
         b"triggered_change_notification" => like("NOTIFY tcn"),
         b"autoinc" => like("SELECT nextval('')"),

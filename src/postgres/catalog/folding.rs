@@ -2,43 +2,55 @@
 
 use std::collections::HashSet;
 
-use crate::postgres::sql::Name;
+use super::graph::{Graph, Node};
 
-/// What a stored `BEGIN ATOMIC` body has for `current_setting`, and for `current_user` and its like.
-const NODES: [&[u8]; 3] = [b":funcid 2077 ", b":funcid 3294 ", b"{SQLVALUEFUNCTION "];
-/// Past this many names, some function is taken to be such a one.
-const MAX_NAMES: usize = 100_000;
+/// What a stored expression has for `current_setting`, and for `current_user` and its like.
+const NODES: [&[u8]; 6] = [
+    b":funcid 2077 ",
+    b":funcid 3294 ",
+    b"{SQLVALUEFUNCTION :op 9 ",
+    b"{SQLVALUEFUNCTION :op 10 ",
+    b"{SQLVALUEFUNCTION :op 11 ",
+    b"{SQLVALUEFUNCTION :op 12 ",
+];
+/// Past this many functions or readers, some immutable function is taken to read the session.
+const MAX_NODES: usize = 100_000;
 
 #[derive(Default)]
 pub struct Folding {
-    /// The functions whose own body reads the session.
-    readers: HashSet<Name>,
-    /// The immutable functions, and the names in their bodies.
-    folded: HashSet<Name>,
-    has_folded_tree: bool,
+    /// The functions, views and policies whose own code reads the session.
+    readers: HashSet<Node>,
+    immutable: Vec<Node>,
 }
 
 impl Folding {
-    pub fn add_body(&mut self, function: Name, is_immutable: bool, body: &[u8], names: impl Iterator<Item = Name>) {
-        if reads_session(body) && self.readers.len() < MAX_NAMES {
-            self.readers.insert(function);
-        }
-        if is_immutable && self.folded.len() < MAX_NAMES {
-            self.folded.extend(names.chain([function]));
+    pub fn add_immutable(&mut self, function: Node) {
+        self.immutable.extend((self.immutable.len() < MAX_NODES).then_some(function));
+    }
+
+    pub fn add_body(&mut self, function: Node, body: &[u8]) {
+        if reads_session(body) {
+            self.add_reader(function);
         }
     }
 
-    pub fn add_tree(&mut self, function: Name, is_immutable: bool, tree: &[u8]) {
+    pub fn add_tree(&mut self, users: impl Iterator<Item = Node>, tree: &[u8]) {
         if NODES.iter().any(|node| memchr::memmem::find(tree, node).is_some()) {
-            self.has_folded_tree |= is_immutable;
-            self.readers.extend((self.readers.len() < MAX_NAMES).then_some(function));
+            users.for_each(|user| self.add_reader(user));
         }
     }
 
-    pub fn is_found(&self) -> bool {
-        self.has_folded_tree
-            || self.readers.len().max(self.folded.len()) >= MAX_NAMES
-            || !self.readers.is_disjoint(&self.folded)
+    fn add_reader(&mut self, node: Node) {
+        self.readers.extend((self.readers.len() < MAX_NODES).then_some(node));
+    }
+
+    /// Whether an immutable function reads the session, itself or through anything that it runs.
+    pub fn is_found(self, graph: &mut Graph) -> bool {
+        if self.readers.len().max(self.immutable.len()) >= MAX_NODES {
+            return true;
+        }
+        let readers = graph.with_users(self.readers);
+        self.immutable.iter().any(|function| readers.contains(function))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which object runs which, and so what each may do in the end.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::postgres::sql::{Behaviour, Name, Pin, Use, Via};
 
@@ -72,17 +72,40 @@ impl Graph {
         }
     }
 
-    /// What each use of each name may do.
-    pub fn close(mut self) -> Result<Vec<(Name, Use, Behaviour)>, TooLarge> {
+    /// These `nodes`, and all that run one of them, directly or through others.
+    pub fn with_users(&mut self, mut nodes: HashSet<Node>) -> HashSet<Node> {
+        self.sort_edges();
+        let mut unvisited = Vec::from_iter(nodes.iter().copied());
+        while let Some(node) = unvisited.pop() {
+            let name = match node {
+                Node::Relation(relation, how) => self.relation_names.get(&relation).map(|name| Node::Name(*name, how)),
+                _ => None,
+            };
+            let users = self.users(node).map(|(user, _)| user).chain(name);
+            unvisited.extend(users.filter(|user| nodes.insert(*user)));
+        }
+        nodes
+    }
+
+    fn sort_edges(&mut self) {
         self.edges.sort_unstable();
         self.edges.dedup();
+    }
+
+    /// What runs `node`, and how. The edges must be sorted.
+    fn users(&self, node: Node) -> impl Iterator<Item = (Node, Via)> {
+        let edges = self.edges.iter().skip(self.edges.partition_point(|(used, ..)| *used < node));
+        edges.take_while(move |(used, ..)| *used == node).map(|(_, user, via)| (*user, *via))
+    }
+
+    /// What each use of each name may do.
+    pub fn close(mut self) -> Result<Vec<(Name, Use, Behaviour)>, TooLarge> {
+        self.sort_edges();
         // Behaviours only grow, and each has a bounded size, so cycles end.
         while let Some(node) = self.changed.pop_front() {
             let behaviour = self.behaviours.get(&node).cloned().unwrap_or_default();
-            let mut at = self.edges.partition_point(|(used, ..)| *used < node);
-            while let Some(&(_, user, via)) = self.edges.get(at).filter(|(used, ..)| *used == node) {
+            for (user, via) in Vec::from_iter(self.users(node)) {
                 self.does(user, &behaviour, via);
-                at += 1;
             }
             self.pass_implicitly(node, &behaviour);
             if self.is_too_large() {
@@ -116,7 +139,7 @@ impl Graph {
                     self.does(Node::Relation(relation, write), behaviour, Via::Call);
                 }
             }
-            Node::Type(of) if behaviour.shows_state() => {
+            Node::Type(of) if behaviour.leaves_state() => {
                 self.does(Node::StatefulType(of), behaviour, Via::NoDraws);
                 self.does(Node::Name(Name::ANY_TYPE, Use::Call), behaviour, Via::NoDraws);
             }

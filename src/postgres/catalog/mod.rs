@@ -15,7 +15,7 @@ mod tree;
 
 use std::sync::Arc;
 
-use super::sql::{self, Behaviour, Dialect, Facts, Index, Name, PinOn, Scanner, Use};
+use super::sql::{self, Behaviour, Dialect, Facts, Index, LoginTriggers, Name, PinOn, Scanner, Use};
 use survey::Version;
 pub use survey::{Progress, Survey};
 
@@ -25,10 +25,8 @@ pub struct Catalog {
     index: Option<Arc<Index>>,
     digest: u64,
     hazards: Hazards,
-    /// What the login triggers do.
-    login: Behaviour,
     custom_settings: Vec<Box<[u8]>>,
-    failure: Option<&'static str>,
+    failure: Option<String>,
     /// The state of the database that it describes.
     version: Option<Version>,
 }
@@ -38,8 +36,6 @@ pub struct Catalog {
 pub struct Hazards {
     /// It may leave a session in a state that `DISCARD ALL` does not put right.
     pub outlives_reset: bool,
-    /// A login trigger may do something to every new session.
-    pub has_login_trigger: bool,
     /// Binding a parameter to one of the database's own types may set state, as a domain's check can.
     pub has_stateful_type: bool,
     /// An `IMMUTABLE` function reads a setting or the role, so a cached plan may hold one client's value.
@@ -47,22 +43,30 @@ pub struct Hazards {
 }
 
 impl Catalog {
-    /// Stands in when a survey has failed. Any statement that can run code may then do anything.
-    pub fn unreadable() -> Self {
-        Self::failed("the survey's query failed")
-    }
-
-    fn failed(reason: &'static str) -> Self {
+    /// Takes the place of a catalog that could not be read. Any statement that can run code may then do anything, and
+    /// may leave state that `outlives_reset` if the database has code that can.
+    fn unreadable(reason: String, outlives_reset: bool) -> Self {
         let every_statement = (Name::STATEMENT, Use::Call, Behaviour::unreadable());
         let lasting = extensions::LASTING.iter().map(|name| (Name::of(name), Use::Call, extensions::behaviour(name)));
-        let reachable = (Name::UNREADABLE, Use::Call, Behaviour::reaching_anything());
-        let index = Index::partial(lasting.chain([every_statement, reachable]));
-        Self { index: Some(Arc::new(index)), digest: u64::MAX, failure: Some(reason), ..Self::default() }
+        let globals = if outlives_reset { Behaviour::keeping_globals() } else { Behaviour::default() };
+        let reachable = (Name::UNREADABLE, Use::Call, Behaviour::reaching_anything().and(&globals));
+        Self {
+            index: Some(Arc::new(Index::partial(lasting.chain([every_statement, reachable])))),
+            digest: u64::MAX - u64::from(outlives_reset),
+            hazards: Hazards { outlives_reset, folds_settings: true, ..Hazards::default() },
+            failure: Some(reason),
+            ..Self::default()
+        }
     }
 
     /// Why the catalog is unreadable, if it is.
     pub fn failure(&self) -> Option<&str> {
-        self.failure
+        self.failure.as_deref()
+    }
+
+    /// Whether the next survey can tell from a fingerprint that nothing has changed.
+    pub fn has_fingerprint(&self) -> bool {
+        self.version.is_some()
     }
 
     /// The facts of `sql`, with those of the code that it may run.
@@ -89,8 +93,8 @@ impl Catalog {
         self.hazards
     }
 
-    pub fn is_set_at_login(&self, setting: &[u8]) -> bool {
-        self.login.may_set(setting)
+    pub fn login_triggers(&self) -> Option<LoginTriggers<'_>> {
+        LoginTriggers::of(self.index.as_ref()?)
     }
 
     /// The custom settings that the database's code mentions, in lower case. There are at most 256.

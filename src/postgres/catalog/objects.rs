@@ -75,10 +75,7 @@ impl Objects {
             }
             b"watched" => self.watched_function(id, name, details),
             b"function" => self.function(object),
-            b"body" => {
-                self.folding.add_tree(Name::of(name), details == b"i", code.unwrap_or_default());
-                self.expression(&[(Node::Function(id), Via::Call)], code);
-            }
+            b"body" => self.expression(&[(Node::Function(id), Via::Call)], code),
             b"clause" => self.set_clause(id, code.unwrap_or_default()),
             b"aggregate" => self.graph.runs(Node::Function(id), Node::Function(other), Via::Call),
             b"cast" => self.cast(id, number(details).unwrap_or(0), other),
@@ -112,11 +109,12 @@ impl Objects {
         }
     }
 
-    pub fn finish(self) -> Catalog {
-        let closed = if self.is_too_large() { Err(TooLarge) } else { self.graph.close() };
-        let Ok(uses) = closed else {
-            return Catalog::failed("the database has too many objects to survey");
-        };
+    pub fn finish(mut self) -> Result<Catalog, TooLarge> {
+        if self.is_too_large() {
+            return Err(TooLarge);
+        }
+        let folds_settings = self.folding.is_found(&mut self.graph);
+        let uses = self.graph.close()?;
         let digest = uses.iter().filter(|(.., behaviour)| behaviour.affects_sharing()).map(|(name, how, behaviour)| {
             let mut hasher = DefaultHasher::new();
             (name, how, behaviour.sharing_part()).hash(&mut hasher);
@@ -126,16 +124,13 @@ impl Objects {
         let has = |wanted| uses.iter().any(|(name, _, behaviour)| *name == wanted && behaviour.affects_session());
         let hazards = Hazards {
             outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN),
-            has_login_trigger: has(Name::LOGIN),
             has_stateful_type: has(Name::ANY_TYPE),
-            folds_settings: self.folding.is_found(),
+            folds_settings,
         };
-        let login = uses.iter().find(|(name, how, _)| (*name, *how) == (Name::LOGIN, Use::Call));
-        let login = login.map(|(.., behaviour)| behaviour.clone()).unwrap_or_default();
         let mut known = self.builtin_names;
         known.extend(self.names.into_iter().chain(OTHER_WORDS.map(Name::of)));
         let index = Some(Arc::new(Index::new(&known, uses)));
-        Catalog { index, digest, hazards, login, custom_settings: self.settings.finish(), ..Catalog::default() }
+        Ok(Catalog { index, digest, hazards, custom_settings: self.settings.finish(), ..Catalog::default() })
     }
 
     fn is_too_large(&self) -> bool {
@@ -292,13 +287,14 @@ impl Objects {
             (b"internal", symbol) => {
                 self.graph.runs(node, Node::Symbol(Name::of(symbol.unwrap_or_default())), Via::Call)
             }
-            (_, Some(body)) => {
-                let names = self.body(node, language, body);
-                self.folding.add_body(Name::of(name), is_immutable, body, names);
-            }
-            (_, None) => {
-                drop(self.body(node, language, b""));
-                self.graph.does(node, &Behaviour::unreadable(), Via::Same);
+            (_, body) => {
+                self.body(node, language, body.unwrap_or_default());
+                if body.is_none() {
+                    self.graph.does(node, &Behaviour::unreadable(), Via::Same);
+                }
+                if is_immutable {
+                    self.folding.add_immutable(node);
+                }
             }
         }
     }
@@ -310,10 +306,10 @@ impl Objects {
         self.graph.does(Node::Function(function), &behaviour, Via::Same);
     }
 
-    /// Gives the names that the body uses.
-    fn body(&mut self, function: Node, language: &[u8], body: &[u8]) -> impl Iterator<Item = Name> + use<> {
+    fn body(&mut self, function: Node, language: &[u8], body: &[u8]) {
         let Code { behaviour, mut links } = Code::read(language, body);
         self.settings.search(body);
+        self.folding.add_body(function, body);
         self.graph.does(function, &behaviour, Via::Same);
         links.retain(|(name, ..)| name.is_constant() || self.names.contains(name));
         // A function that closes its own dblink connection needs no pin, but an error may leave the connection open.
@@ -321,10 +317,9 @@ impl Objects {
             links.retain(|(name, ..)| *name != Name::of(b"dblink_connect") && *name != Name::of(b"dblink_connect_u"));
             self.graph.does(function, &Behaviour::keeping_globals(), Via::Same);
         }
-        for &(name, how, via) in &links {
+        for (name, how, via) in links {
             self.graph.runs(function, Node::Name(name, how), via);
         }
-        links.into_iter().map(|(name, ..)| name)
     }
 
     fn expression(&mut self, users: &[(Node, Via)], tree: Option<&[u8]>) {
@@ -333,6 +328,7 @@ impl Objects {
 
     /// Makes each of `users` run a stored expression or query. Returns the relations in it.
     fn read_tree(&mut self, users: &[(Node, Via)], tree: Option<&[u8]>) -> Vec<u32> {
+        self.folding.add_tree(users.iter().map(|(user, _)| *user), tree.unwrap_or_default());
         let mut behaviour = if tree.is_some() { Behaviour::default() } else { Behaviour::unreadable() };
         let (mut used, mut relations, mut uses, mut calls) = (Vec::new(), Vec::new(), vec![Use::Mention], 0);
         tree::read(tree.unwrap_or_default(), |item| match item {

@@ -23,7 +23,7 @@ UNION ALL SELECT newer.* FROM (SELECT NULL::text, NULL::text) AS missing (prosql
             prorettype, proargtypes, array_to_string(proallargtypes, ' ')
         ), CASE prolang WHEN 13 THEN probin ELSE prosrc END
         FROM pg_proc WHERE oid >= 16384
-    UNION ALL SELECT 'body', oid, 0, proname::text, provolatile::text, concat(proargdefaults, prosqlbody) FROM pg_proc
+    UNION ALL SELECT 'body', oid, 0, NULL, NULL, concat(proargdefaults, prosqlbody) FROM pg_proc
         WHERE oid >= 16384 AND (proargdefaults IS NOT NULL OR prosqlbody IS NOT NULL)
     UNION ALL SELECT 'statistics', stxrelid, 0, NULL, NULL, stxexprs::text FROM pg_statistic_ext
 ) AS newer

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Catalog;
+use super::graph::TooLarge;
 use super::objects::{Object, Objects, number};
+use super::{Catalog, extensions};
 use crate::postgres::sql::WATCHED_FUNCTIONS;
 use crate::postgres::wire::backend::Row;
 
@@ -56,6 +57,12 @@ pub struct Survey {
 enum Step {
     Check(Arc<Catalog>),
     Read(Objects),
+    /// The catalog cannot be read, so this only asks whether any code can leave state that outlives a reset.
+    Fallback {
+        reason: String,
+        version: Option<Version>,
+        outlives_reset: bool,
+    },
 }
 
 pub enum Progress {
@@ -67,7 +74,7 @@ pub enum Progress {
 
 impl Survey {
     pub fn new(previous: Option<Arc<Catalog>>) -> Box<Self> {
-        let previous = previous.filter(|catalog| catalog.version.is_some());
+        let previous = previous.filter(|catalog| catalog.has_fingerprint());
         Box::new(Self { step: previous.map_or_else(|| Step::Read(Objects::default()), Step::Check), answer: None })
     }
 
@@ -76,6 +83,7 @@ impl Survey {
         let snapshot = match &self.step {
             Step::Check(previous) => previous.version.as_ref().and_then(|version| version.checked.lock().snapshot),
             Step::Read(_) => None,
+            Step::Fallback { .. } => return fallback_sql(),
         };
         let is_unchanged = snapshot.map_or("false".into(), |snapshot| format!("{SNAPSHOT} = '{snapshot}'"));
         let check = format!(
@@ -83,19 +91,23 @@ impl Survey {
              CASE WHEN {is_unchanged} THEN NULL ELSE ({}) END, {MICROSECONDS}, NULL",
             *FINGERPRINT,
         );
-        match self.step {
-            Step::Check(_) => check,
-            // One statement has one snapshot, so the fingerprint describes exactly what is read.
-            Step::Read(_) => format!(
-                "{check} UNION ALL SELECT kind, id::text, other::text, name, details, \
-                 CASE WHEN octet_length(code) > {MAX_CODE} THEN NULL ELSE coalesce(code, '') END \
-                 FROM ({}) AS objects (kind, id, other, name, details, code)",
-                *READ,
-            ),
+        if let Step::Check(_) = self.step {
+            return check;
         }
+        // One statement has one snapshot, so the fingerprint describes exactly what is read.
+        format!(
+            "{check} UNION ALL SELECT kind, id::text, other::text, name, details, \
+             CASE WHEN octet_length(code) > {MAX_CODE} THEN NULL ELSE coalesce(code, '') END \
+             FROM ({}) AS objects (kind, id, other, name, details, code)",
+            *READ,
+        )
     }
 
     pub fn row(&mut self, row: Row) {
+        if let Step::Fallback { outlives_reset, .. } = &mut self.step {
+            *outlives_reset = row != [Some(b"f".into())];
+            return;
+        }
         let [kind, id, other, name, details, code] = &row[..] else {
             return;
         };
@@ -125,12 +137,42 @@ impl Survey {
             }
             (Step::Read(objects), Some((Some(fingerprint), check))) => {
                 let version = Some(Version { fingerprint, checked: Mutex::new(check) });
-                // This check had cold caches, so the next one sets the pace.
-                Progress::Done { catalog: Arc::new(Catalog { version, ..objects.finish() }), cost: None }
+                match objects.finish() {
+                    // This check had cold caches, so its cost says little about the next.
+                    Ok(catalog) => Progress::Done { catalog: Arc::new(Catalog { version, ..catalog }), cost: None },
+                    Err(TooLarge) => Self::fall_back("the database has too many objects to survey", version),
+                }
             }
-            _ => Progress::Done { catalog: Arc::new(Catalog::failed("the survey gave no fingerprint")), cost: None },
+            (Step::Fallback { reason, version, outlives_reset }, _) => {
+                let catalog = Catalog { version, ..Catalog::unreadable(reason, outlives_reset) };
+                Progress::Done { catalog: Arc::new(catalog), cost: None }
+            }
+            _ => Self::fall_back("the survey gave no fingerprint", None),
         }
     }
+
+    /// The query has failed for this `reason`, and is not to be tried again.
+    pub fn give_up(self: Box<Self>, reason: &str) -> Progress {
+        match self.step {
+            Step::Fallback { .. } => self.finish(),
+            Step::Check(_) | Step::Read(_) => Self::fall_back(reason, None),
+        }
+    }
+
+    fn fall_back(reason: &str, version: Option<Version>) -> Progress {
+        let step = Step::Fallback { reason: reason.into(), version, outlives_reset: true };
+        Progress::Next(Box::new(Self { step, answer: None }))
+    }
+}
+
+/// It reads only small catalogs, which servers rarely deny.
+fn fallback_sql() -> String {
+    format!(
+        "{PREAMBLE} SELECT EXISTS (SELECT FROM pg_language WHERE lanispl AND lanname <> 'plpgsql') \
+         OR EXISTS (SELECT FROM pg_event_trigger WHERE evtevent = 'login') \
+         OR EXISTS (SELECT FROM pg_extension WHERE extname = ANY ('{{{}}}')) AS outlives_reset",
+        extensions::WITH_LASTING_STATE,
+    )
 }
 
 /// Drops the comments and the indentation.

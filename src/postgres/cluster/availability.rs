@@ -28,7 +28,16 @@ impl From<Breaker> for Availability {
 impl Availability {
     /// As the clients of `database` find it.
     pub fn of(&self, database: &[u8]) -> Self {
-        Self { pauses: self.databases.get(database).unwrap_or(&self.pauses).clone(), ..self.clone() }
+        Self { breaker: self.breaker, pauses: self.pauses_of(database).clone(), databases: self.databases.clone() }
+    }
+
+    /// Whether `database` is paused, by name or with all others.
+    pub fn is_paused_for(&self, database: &[u8]) -> bool {
+        self.pauses_of(database).is_paused()
+    }
+
+    fn pauses_of(&self, database: &[u8]) -> &Pauses {
+        self.databases.get(database).unwrap_or(&self.pauses)
     }
 
     /// Says whether that has ended a pause.
@@ -122,10 +131,10 @@ mod tests {
         let mut availability = Availability::from(Breaker::Up { since: start });
         let paused = |all| Paused { all, databases: [b"a"[..].into()].into() };
         availability.set_paused(&paused(false), at(10));
-        assert!(availability.of(b"a").is_paused() && !availability.of(b"b").is_paused());
+        assert!(availability.is_paused_for(b"a") && !availability.is_paused_for(b"b"));
         availability.set_paused(&paused(true), at(20));
         availability.set_paused(&Paused::ALL, at(25));
-        assert!(availability.of(b"a").is_paused());
+        assert!(availability.is_paused_for(b"a"));
         availability.set_paused(&Paused::default(), at(30));
         assert_eq!([b"a", b"b"].map(|name| availability.of(name).skip_pauses(at(5))), [at(25), at(15)]);
     }

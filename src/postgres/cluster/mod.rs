@@ -240,7 +240,7 @@ impl Cluster {
         let (mut watch, database) = (self.monitor.watch(), &*login.startup.database);
         loop {
             // A paused database must not take the turn from the others.
-            let _ = watch.wait_for(|availability| !availability.of(database).is_paused()).await;
+            let _ = watch.wait_for(|availability| !availability.is_paused_for(database)).await;
             let turn = tokio::select! {
                 biased;
                 _ = watch.wait_for(|availability| !availability.breaker.is_down()) => None,
@@ -253,7 +253,7 @@ impl Cluster {
                 *turn = Some((since, failures.saturating_add(1)));
                 sleep(PROBING.pause(failures, &mut fastrand::Rng::new())).await;
             }
-            if !self.monitor.availability().of(database).is_paused() {
+            if !self.monitor.availability().is_paused_for(database) {
                 return holding(turn, step_timeout(login) * 2, self.attempt(login, wanted, limit)).await;
             }
         }
@@ -266,7 +266,7 @@ impl Cluster {
 
     /// Dials at once, unless another probe is under way or the database is paused.
     pub async fn probe(&self, login: &Arc<Login>) -> Option<Result<Connection, DialError>> {
-        let is_paused = self.monitor.availability().of(&login.startup.database).is_paused();
+        let is_paused = self.monitor.availability().is_paused_for(&login.startup.database);
         let turn = self.probing.try_lock().ok().filter(|_| !is_paused)?;
         Some(holding(turn, step_timeout(login) * 2, self.attempt(login, Wanted::Any, attempt_timeout(login))).await)
     }

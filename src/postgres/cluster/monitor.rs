@@ -152,7 +152,7 @@ impl Monitor {
     pub(super) async fn begin_dial(&self, database: &[u8]) -> Arc<[u8]> {
         let token = Arc::from(database);
         // No pause can begin while the value is borrowed, so a pause sees every dial that began before it.
-        if let Ok(_borrowed) = self.watch().wait_for(|it| !it.of(database).is_paused()).await {
+        if let Ok(_borrowed) = self.watch().wait_for(|it| !it.is_paused_for(database)).await {
             let mut dials = self.dials.lock();
             dials.retain(|dial| dial.strong_count() > 0);
             dials.push(Arc::downgrade(&token));

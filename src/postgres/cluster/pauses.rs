@@ -1,6 +1,7 @@
 //! The operator's pauses of a cluster or of one database, whose time counts toward no deadline.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How many pauses are remembered. Earlier ones count as time waited.
@@ -9,8 +10,8 @@ const MAX_PAUSES: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pauses {
     state: PauseState,
-    /// Oldest first.
-    ended: Vec<Range<Instant>>,
+    /// Oldest first. It is shared, so that a copy costs no allocation.
+    ended: Arc<Vec<Range<Instant>>>,
 }
 
 /// It stays `Resumed` until a server has been tried, since an outage may have ended during the pause.
@@ -41,8 +42,9 @@ impl Pauses {
     pub fn set(&mut self, is_paused: bool, now: Instant) -> bool {
         match (self.state, is_paused) {
             (PauseState::Paused { since }, false) => {
-                self.ended.drain(..self.ended.len().saturating_sub(MAX_PAUSES - 1));
-                self.ended.push(since..now);
+                let ended = Arc::make_mut(&mut self.ended);
+                ended.drain(..ended.len().saturating_sub(MAX_PAUSES - 1));
+                ended.push(since..now);
                 self.state = PauseState::Resumed { at: now };
                 return true;
             }

@@ -175,7 +175,7 @@ async fn probe(pools: Arc<Pools>, pool: Option<Arc<Pool>>) -> bool {
     let outcome = tokio::select! {
         outcome = pools.cluster.connect(&login) => outcome,
         // The next probe takes the login of another database.
-        _ = availability.wait_for(|it| !it.is_paused() && it.of(&pool.key.database).is_paused()) => return false,
+        _ = availability.wait_for(|it| !it.is_paused() && it.is_paused_for(&pool.key.database)) => return false,
     };
     match outcome {
         Ok(connection) => {

@@ -49,10 +49,11 @@ use super::auth::Credential;
 use super::cluster::{Availability, ClusterState, Login};
 use super::session::{CheckoutRequest, CloseReason, PinSlots, SessionConfig};
 use super::signal::{Codes, Fault};
-use super::sql::{Pin, PinOn, Pins};
+use super::sql::{PinOn, Pins};
 use super::wire::text;
 use crate::config::{self, Route};
 use crate::health::EventKind;
+use crate::health::clients::seconds;
 use crate::net::{ClientAddress, Mailbox};
 
 /// Where a waiting client receives its connection or its error.
@@ -259,7 +260,7 @@ impl Pool {
 
     /// Records why a client is pinned, and warns when pinned clients hold half the pool.
     pub fn pin(&self, pid: i32, address: ClientAddress, pins: Pins, now: Instant) {
-        let reason = pins.iter().map(Pin::name).collect::<Vec<_>>().join(",");
+        let reason = pins.names();
         let (user, database) = (text(&self.key.user), text(&self.key.database));
         tracing::info!(%address, pid, user = &*user, database = &*database, reason, "pinned a client");
 
@@ -294,7 +295,7 @@ impl Pool {
             database: text(&self.key.database).into(),
             max_connections: Some(self.limits().connections).filter(|cap| *cap < usize::MAX).unwrap_or(0),
             counts,
-            longest_wait_seconds: now.duration_since(first_waiter.unwrap_or(now)).as_millis() as f64 / 1000.0,
+            longest_wait_seconds: seconds(first_waiter.unwrap_or(now), now),
             pinned: self.pinned.lock().list(),
         }
     }

@@ -4,6 +4,7 @@
 //! sessions wait for the result. So a database that no client uses gets no queries.
 
 use std::collections::HashSet;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
@@ -44,7 +45,8 @@ struct State {
     waiters: Vec<Waker>,
     confirmed_at: Option<Instant>,
     period: Duration,
-    failures: u8,
+    /// The latest survey's query failed.
+    has_failed: bool,
     /// Names that are no function or relation, such as aliases.
     missing: HashSet<Box<[u8]>>,
     unnoticed_since: Option<Instant>,
@@ -132,7 +134,7 @@ impl Surveyor {
             return Answer::Wait(limit);
         }
         (state.begun, state.running_since) = (state.begun + 1, Some(now));
-        let survey = Survey::new((state.finished > 0 && state.failures < 2).then(|| state.catalog.clone()));
+        let survey = Survey::new(Some(state.catalog.clone()));
         Answer::Run(SurveyRun { survey, turn: Turn { surveyor: self.clone(), number: state.begun } })
     }
 
@@ -194,40 +196,34 @@ impl SurveyRun {
 
     pub fn finish(self, error: Option<Notice>, now: Instant) -> Outcome {
         let Self { survey, turn } = self;
-        let Some(error) = error else {
-            return match survey.finish() {
-                Progress::Next(survey) => Outcome::Next(Self { survey, turn }),
-                Progress::Done { catalog, cost } => turn.succeeded(catalog, cost, now),
-            };
+        let progress = match error {
+            None => survey.finish(),
+            // The first failure may be the doing of one client's timeout, so the survey is tried again.
+            Some(_) if !mem::replace(&mut turn.surveyor.state.write().has_failed, true) => return Outcome::Done,
+            Some(error) => survey.give_up(&error.to_string()),
         };
-        turn.failed(&error, now)
+        match progress {
+            Progress::Next(survey) => Outcome::Next(Self { survey, turn }),
+            Progress::Done { catalog, cost } => turn.finish(catalog, cost, now),
+        }
     }
 }
 
 impl Turn {
-    fn succeeded(&self, catalog: Arc<Catalog>, cost: Option<Duration>, now: Instant) -> Outcome {
+    fn finish(&self, catalog: Arc<Catalog>, cost: Option<Duration>, now: Instant) -> Outcome {
         let mut state = self.surveyor.state.write();
         // One slow survey on a busy server must not stretch the period, so it doubles at most.
         let longest = (state.period * 2).clamp(MIN_PERIOD, MAX_PERIOD);
-        let period = cost.map_or(state.period, |cost| cost.saturating_mul(PERIOD_PER_COST)).clamp(MIN_PERIOD, longest);
-        let period = if state.failures >= 2 { MIN_PERIOD } else { period };
+        let period = match cost {
+            _ if !catalog.has_fingerprint() => MAX_PERIOD,
+            _ if !state.catalog.has_fingerprint() => MIN_PERIOD,
+            Some(cost) => cost.saturating_mul(PERIOD_PER_COST).clamp(MIN_PERIOD, longest),
+            None => state.period,
+        };
         let failure = catalog.failure().filter(|_| state.catalog.failure().is_none()).map(String::from);
-        state.failures = 0;
+        state.has_failed = !catalog.has_fingerprint();
         self.publish(&mut state, catalog, period, now);
         failure.map_or(Outcome::Done, Outcome::Failed)
-    }
-
-    /// The first failure may be the doing of one client's timeout, so the survey is tried again.
-    fn failed(&self, error: &Notice, now: Instant) -> Outcome {
-        let mut state = self.surveyor.state.write();
-        state.failures = state.failures.saturating_add(1);
-        let catalog = match state.failures {
-            ..2 => return Outcome::Done,
-            2 => Arc::new(Catalog::unreadable()),
-            _ => state.catalog.clone(),
-        };
-        self.publish(&mut state, catalog, MAX_PERIOD, now);
-        if state.failures == 2 { Outcome::Failed(error.to_string()) } else { Outcome::Done }
     }
 
     fn publish(&self, state: &mut State, catalog: Arc<Catalog>, period: Duration, now: Instant) {

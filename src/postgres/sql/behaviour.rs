@@ -117,6 +117,10 @@ impl Behaviour {
         Self { flags: KEEPS_GLOBALS, ..Self::default() }
     }
 
+    pub(super) fn defining_code() -> Self {
+        Self { flags: DEFINES_CODE, ..Self::default() }
+    }
+
     pub fn writing() -> Self {
         Self { flags: WRITES, ..Self::default() }
     }
@@ -174,6 +178,10 @@ impl Behaviour {
         self.flags & UNREADABLE != 0
     }
 
+    pub(super) fn defines_code(&self) -> bool {
+        self.flags & DEFINES_CODE != 0
+    }
+
     /// Whether it may leave state that no statement resets.
     pub fn outlives_reset(&self) -> bool {
         self.flags & KEEPS_GLOBALS != 0 || self.pins.contains(Pin::ServerCode)
@@ -183,17 +191,8 @@ impl Behaviour {
         self.draws
     }
 
-    /// Whether it is known to set a setting or to take a pin, rather than merely unreadable.
-    pub fn shows_state(&self) -> bool {
-        self.setting_count() > 0 || self.pins()
-    }
-
     pub fn pins(&self) -> bool {
         !self.pins.is_empty()
-    }
-
-    pub fn may_set(&self, name: &[u8]) -> bool {
-        self.is_unreadable() || self.setting_names().any(|own| own.as_bytes() == name)
     }
 
     pub fn setting_names(&self) -> impl Iterator<Item = &str> {

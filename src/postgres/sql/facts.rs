@@ -66,7 +66,11 @@ impl Facts {
         if self.effects.as_ref().is_some_and(|effects| effects.runs_unreadable) {
             let mut hints = Hints::default();
             hints.feed(value);
-            hints.finish().report_inline(self);
+            let hinted = hints.finish();
+            hinted.report_inline(self);
+            if let Some(effects) = self.effects.as_mut().filter(|_| hinted.defines_code()) {
+                Arc::make_mut(effects).defines_code = true;
+            }
         }
     }
 
@@ -310,5 +314,10 @@ impl Pins {
 
     pub fn iter(self) -> impl Iterator<Item = Pin> {
         Pin::ALL.into_iter().filter(move |pin| self.contains(*pin))
+    }
+
+    /// The labels of all, with commas between.
+    pub fn names(self) -> String {
+        self.iter().map(Pin::name).collect::<Vec<_>>().join(",")
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::code::Link;
 use super::{Behaviour, Cleanup, Draws, Effects, Facts, Flow, Index, Kind, Name, PARSER_SETTINGS, Pin, SettingChange};
-use super::{Use, Verb, Via};
+use super::{LoginTriggers, Use, Verb, Via};
 
 /// How many settings and databases are kept, each.
 const MAX_KEPT: usize = 256;
@@ -143,17 +143,10 @@ impl Findings {
         if let Some(named) = index.filter(|_| self.is_unreadable()).and_then(|index| index.get(Name::UNREADABLE)) {
             named.behaviour(Use::Call).report(self);
         }
-        // Undoing the statement's changes would also undo what a login trigger did, and only a new login restores that.
         if let Some(effects) = &mut self.effects
-            && (effects.runs_unreadable || effects.unpins || !effects.settings.is_empty() || !effects.pins.is_empty())
-            && let Some(login) = index.and_then(|index| index.get(Name::LOGIN))
+            && let Some(triggers) = index.and_then(LoginTriggers::of)
         {
-            let login = login.behaviour(Use::Call);
-            effects.keeps_globals |= login.leaves_state() || login.is_unreadable();
-            // On a new connection the trigger would set again what the client has reset.
-            if login.setting_names().any(|name| effects.resets(name.as_bytes())) {
-                effects.pins.insert(Pin::ServerCode);
-            }
+            triggers.extend(effects);
         }
     }
 

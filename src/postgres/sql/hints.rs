@@ -5,7 +5,7 @@ use super::token::Text;
 use super::tokenizer::is_word;
 use super::{Behaviour, PinOn, Via};
 
-/// Looks for words that take a lock, act outside the database or set something locally.
+/// Looks for words that take a lock, act outside the database, set something locally or change code.
 #[derive(Default)]
 pub struct Hints {
     word: Text,
@@ -22,6 +22,9 @@ enum After {
     Set,
     /// `TO` or `FROM`.
     Direction,
+    /// `CREATE`, perhaps with `OR REPLACE` or `CONSTRAINT`.
+    Create,
+    Alter,
     Other,
 }
 
@@ -47,6 +50,10 @@ impl Hints {
             (After::Start, b"lock") | (After::Lock, b"table") => Behaviour::locking(),
             (After::Start, b"copy") | (After::Direction, b"program") => Behaviour::external(),
             (After::Set, b"local") => Behaviour::setting_locally(),
+            (After::Create, b"function" | b"procedure" | b"trigger" | b"view" | b"rule" | b"policy" | b"event")
+            | (After::Alter, b"function" | b"procedure" | b"table" | b"view" | b"domain" | b"policy") => {
+                Behaviour::defining_code()
+            }
             _ => match Function::named(word, Evaluation::Now, &PinOn::default()) {
                 Some(Function::SetConfig) => Behaviour::setting_locally(),
                 Some(Function::EmitsMessage) => Behaviour::external(),
@@ -60,6 +67,9 @@ impl Hints {
             b"lock" => After::Lock,
             b"set" => After::Set,
             b"to" | b"from" => After::Direction,
+            b"create" => After::Create,
+            b"or" | b"replace" | b"constraint" if matches!(self.after, After::Create) => After::Create,
+            b"alter" => After::Alter,
             _ => After::Other,
         };
         self.word.clear();

@@ -4,7 +4,7 @@ use super::hints::Hints;
 use super::token::Text;
 use super::token::Token::{self, Name, Word};
 use super::tokenizer::is_word;
-use super::{Behaviour, Pin, Via};
+use super::{Behaviour, Pin};
 
 /// Follows the `LANGUAGE` clause of a `DO` or a routine.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -54,9 +54,7 @@ impl ForeignCode {
 
     pub fn finish(mut self) -> Behaviour {
         self.feed(b" ");
-        let mut behaviour = if self.uses_globals { Behaviour::pinning(Pin::ServerCode) } else { Behaviour::default() };
-        behaviour.include(&Behaviour::unreadable(), Via::Same);
-        behaviour.include(&Behaviour::keeping_globals(), Via::Same);
-        behaviour.and(&self.hints.finish())
+        let pin = if self.uses_globals { Behaviour::pinning(Pin::ServerCode) } else { Behaviour::default() };
+        pin.and(&Behaviour::unreadable()).and(&Behaviour::keeping_globals()).and(&self.hints.finish())
     }
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::fixture::{Fixture, database, mark_of};
-use crate::harness::frontend::{bind, execute, parse, sync};
+use super::routes::OTHER_LANGUAGE;
+use crate::harness::frontend::{bind, execute, parse, query, sync};
 
 const SCHEMA: &str = "CREATE TABLE t (id int); CREATE FUNCTION f() RETURNS text LANGUAGE sql AS $$ SELECT '' $$";
 const TRIGGER: &str = "CREATE TRIGGER marks AFTER INSERT ON t EXECUTE FUNCTION marks()";
@@ -25,6 +26,22 @@ async fn ddl_through_riprap_counts_at_once() {
         migration.run(ddl).await;
         client.request([bind("", "s", &[]), execute(""), sync()]).await.ok();
         fixture.assert_mark_follows(&mut client, &mut other, ddl).await;
+    }
+}
+
+#[tokio::test]
+async fn ddl_that_unreadable_code_is_given_counts_at_once() {
+    let runs = "CREATE FUNCTION runs(sql text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; END'";
+    let fixture = Fixture::new(1, &format!("{SCHEMA}; {runs}")).await;
+    let (mut migration, mut other) = (fixture.client().await, fixture.client().await);
+    let replace = "CREATE OR REPLACE FUNCTION f() RETURNS text LANGUAGE sql AS 'SELECT mark()'";
+    let with_literal = query(format!("SELECT runs('{TRIGGER}')"));
+    let with_parameter = [parse("", "SELECT runs($1)"), bind("", "", &[replace]), execute(""), sync()].concat();
+    for (ddl, statement) in [(with_literal, INSERT), (with_parameter, "SELECT f()")] {
+        let mut client = fixture.client().await;
+        migration.request([ddl]).await.ok();
+        client.run(statement).await;
+        fixture.assert_mark_follows(&mut client, &mut other, statement).await;
     }
 }
 
@@ -84,4 +101,11 @@ async fn clients_stay_apart_when_the_catalog_may_not_be_read() {
     assert_eq!(client.value("SELECT mark()").await, "set");
     assert_eq!(mark_of(&mut other).await, "");
     fixture.riprap.wait_for_log(&["permission denied for table pg_trigger"]).await;
+    assert_eq!(client.backend().await, other.backend().await);
+
+    // Any statement may now set a global variable of that language.
+    fixture.db.admin().await.run(OTHER_LANGUAGE).await;
+    let fixture = Fixture::over(fixture.db, 1).await;
+    let (mut client, mut other) = (fixture.client().await, fixture.client().await);
+    assert_ne!(client.backend().await, other.backend().await);
 }

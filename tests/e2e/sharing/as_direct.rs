@@ -204,6 +204,10 @@ async fn a_cached_plan_does_not_carry_one_clients_setting_to_another() {
         "CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE sql AS $$SELECT current_setting('app.tenant')$$",
         "CREATE FUNCTION raw() RETURNS text STABLE LANGUAGE sql AS $$SELECT Current_Setting('app.tenant')$$;
          CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN raw(); END'",
+        "CREATE VIEW raw AS SELECT current_setting('app.tenant') AS name;
+         CREATE FUNCTION read() RETURNS text STABLE LANGUAGE sql AS 'SELECT name FROM raw';
+         CREATE FUNCTION pass() RETURNS text STABLE LANGUAGE sql AS 'SELECT read()';
+         CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN pass(); END'",
     ] {
         let fixture = Fixture::pool_of(1).await;
         fixture.setup(&format!("{definition}; CREATE FUNCTION f() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT tenant()); END'")).await;

@@ -186,7 +186,7 @@ fn unreadable_code_does_what_it_can_reach_or_its_text_hints_at() {
     let mut bound = facts(&plain.catalog(), "select run($1)");
     bound.add_hints(b"SELECT pg_terminate_backend(1)");
     assert_eq!(words(&bound), "writes external");
-    assert_eq!(words(&facts(&Catalog::unreadable(), "select 1")), "writes locks external local");
+    assert_eq!(words(&facts(&Catalog::unreadable(String::new(), false), "select 1")), "writes locks external local");
 }
 
 #[test]
@@ -200,6 +200,6 @@ fn a_deferred_trigger_changes_settings_after_they_can_be_read() {
 
 #[test]
 fn a_login_trigger_that_only_writes_is_no_hazard() {
-    let hazards = schema().plpgsql("logs", WRITES).add("event", "", "logs", "login", "").catalog().hazards();
-    assert!(!hazards.outlives_reset && !hazards.has_login_trigger);
+    let catalog = schema().plpgsql("logs", WRITES).add("event", "", "logs", "login", "").catalog();
+    assert!(!catalog.hazards().outlives_reset && catalog.login_triggers().is_none());
 }

@@ -46,7 +46,9 @@ pub fn answer_with_tables(sql: &str, functions: &[Function<'_>], tables: &[(&str
 }
 
 fn answer_with_rows(sql: &str, objects: Vec<Row>) -> Option<Vec<Row>> {
-    if !sql.contains("SELECT 'version', ") {
+    if sql.ends_with("AS outlives_reset") {
+        return Some(vec![vec![Some(b"f".into())]]);
+    } else if !sql.contains("SELECT 'version', ") {
         return None;
     }
     let mut fingerprint = DefaultHasher::new();

@@ -12,6 +12,11 @@ fn finish(mut survey: Box<Survey>, rows: impl IntoIterator<Item = Row>) -> (Arc<
     }
 }
 
+fn fallback(progress: Progress) -> Box<Survey> {
+    let Progress::Next(survey) = progress else { panic!("the survey ended") };
+    survey
+}
+
 #[test]
 fn the_catalog_is_read_again_only_when_its_fingerprint_changes() {
     let schema = Schema::default().plpgsql("f", "set a.b = 1");
@@ -55,14 +60,26 @@ fn a_survey_leaves_the_session_as_it_was() {
 #[test]
 fn without_a_catalog_whatever_can_run_code_is_unreadable() {
     let names = row(["builtin", "0", "0", &"t\x01".repeat(500_000), "", ""]);
-    let too_large = finish(Survey::new(None), [row(["version", "", "0", "1", "0", ""]), names]).0;
-    let unanswered = finish(Survey::new(None), []).0;
-    for catalog in [Arc::new(Catalog::unreadable()), too_large, unanswered] {
+    let mut too_large = Survey::new(None);
+    [row(["version", "", "0", "1", "0", ""]), names].into_iter().for_each(|row| too_large.row(row));
+    for progress in [too_large.finish(), Survey::new(None).finish(), Survey::new(None).give_up("denied")] {
+        let catalog = finish(fallback(progress), [vec![Some(b"f".into())]]).0;
+        assert!(catalog.hazards().folds_settings && !catalog.hazards().outlives_reset);
         assert!(catalog.failure().is_some());
         assert_ne!(catalog.digest(), Catalog::default().digest());
         all_give(&catalog, "unreadable", &["select 1", "update t set a = 1", "call p()", "analyze"]);
         all_give(&catalog, "!server_code unreadable", &["select dblink_connect('')"]);
         all_give(&catalog, "", &["begin", "commit", "show work_mem"]);
+    }
+}
+
+#[test]
+fn without_a_catalog_state_outlives_a_reset_unless_the_server_says_that_none_can() {
+    let fallback = || fallback(Survey::new(None).give_up("denied"));
+    let Progress::Done { catalog: unanswered, .. } = fallback().give_up("denied too") else { panic!("no catalog") };
+    for catalog in [finish(fallback(), [vec![Some(b"t".into())]]).0, unanswered] {
+        assert_eq!(catalog.failure(), Some("denied"));
+        all_give(&catalog, "unreadable globals", &["select 1"]);
     }
 }
 

@@ -82,7 +82,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
 
     pub fn set_availability(&mut self, availability: Availability, stale_before: Option<Instant>) {
         if availability != self.availability {
-            self.pools.values_mut().for_each(|state| state.is_paused = availability.of(&state.database).is_paused());
+            self.pools.values_mut().for_each(|state| state.is_paused = availability.is_paused_for(&state.database));
         }
         (self.availability, self.stale_before) = (availability, stale_before);
     }
@@ -341,7 +341,7 @@ impl<C: Pooled, W> Scheduler<C, W> {
     /// Says which pauses apply to a pool, besides the cluster's.
     pub fn set_database(&mut self, pool: PoolId, database: &[u8]) {
         if let Some(state) = self.pools.get_mut(&pool) {
-            (state.database, state.is_paused) = (database.into(), self.availability.of(database).is_paused());
+            (state.database, state.is_paused) = (database.into(), self.availability.is_paused_for(database));
         }
     }
 

@@ -387,6 +387,10 @@ impl DirtyState {
         state.mode == Mode::Session || !self.pins.is_empty()
     }
 
+    pub fn pins(&self) -> Pins {
+        self.pins
+    }
+
     pub fn has(&self, pin: Pin) -> bool {
         self.pins.contains(pin)
     }

@@ -597,10 +597,8 @@ impl ServerConnection {
 
     /// Why the client keeps it between transactions, if it does.
     pub(super) fn pin_reason(&self, client: &Client) -> Option<String> {
-        let pins = Pin::ALL.into_iter().filter(|pin| self.dirty.has(*pin)).map(Pin::name).collect::<Vec<_>>();
-        self.dirty
-            .is_pinned(&client.state)
-            .then(|| if pins.is_empty() { "session_mode".into() } else { pins.join(",") })
+        let pins = self.dirty.pins();
+        self.dirty.is_pinned(&client.state).then(|| if pins.is_empty() { "session_mode".into() } else { pins.names() })
     }
 
     /// Whether it is set up, outside a transaction, and has nothing in flight.

@@ -17,7 +17,7 @@ use crate::postgres::session::query::{self, InternalQuery};
 use crate::postgres::session::request::Attempt;
 use crate::postgres::session::sequences::Draw;
 use crate::postgres::session::surveyor::Answer;
-use crate::postgres::sql::{Facts, mentions};
+use crate::postgres::sql::{Facts, LoginTriggers, mentions};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend;
 
@@ -117,8 +117,7 @@ impl<'a> SetUp<'a> {
     #[inline]
     fn apply_state(&mut self) -> Option<Task> {
         if let Some(sql) = self.server.settings.change_to(&self.client.state.settings, &self.server.defaults) {
-            // Only a new login brings back what a login trigger has set.
-            if self.server.survey.hazards().has_login_trigger && self.overrides_login_trigger() {
+            if self.server.survey.hazards().outlives_reset && self.overrides_login_trigger() {
                 self.server.residue.note_unreadable(true);
             }
             return Some(Task::Run(InternalQuery::ApplySettings(sql)));
@@ -131,7 +130,8 @@ impl<'a> SetUp<'a> {
 
     fn overrides_login_trigger(&self) -> bool {
         let state = &self.client.state;
-        state.config.surveyor.with_catalog(|it| state.settings.iter().any(|(name, _)| it.is_set_at_login(name)))
+        let overrides = |triggers: LoginTriggers<'_>| state.settings.iter().any(|(name, _)| triggers.may_set(name));
+        state.config.surveyor.with_catalog(|catalog| catalog.login_triggers().is_some_and(overrides))
     }
 
     /// Sends what goes ahead of the client's first message, in the same write.

@@ -183,7 +183,7 @@ impl Engine {
         let mut database = self.database.borrow_mut();
         let Some(rows) = database.survey(sql) else { return Ok(false) };
         database.survey_queries += 1;
-        if database.hides_catalog {
+        if database.hides_catalog && sql.contains("pg_proc") {
             return Err(error("42501", "permission denied for table pg_proc"));
         }
         for columns in rows {

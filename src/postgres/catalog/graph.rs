@@ -145,7 +145,7 @@ impl Graph {
             }
             Node::Value(of) => self.does(Node::Type(of), behaviour, Via::Call),
             // What a login trigger has made is on every connection, so each client needs a new one of its own.
-            Node::Name(Name::LOGIN, _) if behaviour.pins() => {
+            Node::Name(Name::LOGIN, _) if !behaviour.pins().is_empty() => {
                 self.does(Node::Name(Name::STATEMENT, Use::Call), &Behaviour::pinning(Pin::ServerCode), Via::Same);
             }
             Node::Name(name, how) if !name.is_constant() => {

@@ -40,6 +40,8 @@ pub struct Hazards {
     pub has_stateful_type: bool,
     /// An `IMMUTABLE` function reads a setting or the role, so a cached plan may hold one client's value.
     pub folds_settings: bool,
+    /// It may list or change a session's channels, at any point of a transaction.
+    pub uses_channels: bool,
 }
 
 impl Catalog {

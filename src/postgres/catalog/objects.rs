@@ -126,6 +126,7 @@ impl Objects {
             outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN),
             has_stateful_type: has(Name::ANY_TYPE),
             folds_settings,
+            uses_channels: uses.iter().any(|(.., behaviour)| behaviour.pins().contains(Pin::Listen)),
         };
         let mut known = self.builtin_names;
         known.extend(self.names.into_iter().chain(OTHER_WORDS.map(Name::of)));

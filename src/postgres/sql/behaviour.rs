@@ -191,8 +191,8 @@ impl Behaviour {
         self.draws
     }
 
-    pub fn pins(&self) -> bool {
-        !self.pins.is_empty()
+    pub fn pins(&self) -> Pins {
+        self.pins
     }
 
     pub fn setting_names(&self) -> impl Iterator<Item = &str> {

@@ -88,6 +88,32 @@ async fn pg_listening_channels_lists_the_clients_own() {
 }
 
 #[tokio::test]
+async fn a_function_finds_the_clients_channels_anywhere_in_a_transaction() {
+    let mut fixture = Fixture::new("max_connections = 3").await;
+    let functions = "CREATE FUNCTION channels() RETURNS SETOF text LANGUAGE sql AS 'SELECT pg_listening_channels()';
+        CREATE FUNCTION unsubscribe() RETURNS void LANGUAGE sql AS 'UNLISTEN a'";
+    fixture.db.run(functions).await;
+    let mut client = fixture.listener("a").await;
+    for is_pinned in [false, true] {
+        client.run("LISTEN a; LISTEN b").await;
+        client.run(format!("SELECT pg_advisory_lock(1) WHERE {is_pinned}")).await;
+        client.hold_connection().await;
+        assert_eq!(client.value("SELECT count(*) FROM channels() name WHERE name IN ('a', 'b')").await, "2");
+        client.run("SELECT unsubscribe()").await;
+        client.run("COMMIT").await;
+        assert_eq!(fixture.channels_heard(&mut client).await, "b");
+    }
+}
+
+#[tokio::test]
+async fn a_late_unlisten_in_a_do_block_is_refused_rather_than_ignored() {
+    let fixture = Fixture::new("max_connections = 3").await;
+    let mut client = fixture.listener("a").await;
+    client.hold_connection().await;
+    client.query("DO 'BEGIN UNLISTEN a; END'").await.assert_error("0A000");
+}
+
+#[tokio::test]
 async fn listen_and_unlisten_work_inside_a_function() {
     let fixture = Fixture::new("max_connections = 3").await;
     let functions = "CREATE FUNCTION subscribe() RETURNS void LANGUAGE plpgsql AS 'BEGIN LISTEN b; END';

@@ -12,6 +12,7 @@ use super::owner::Owner;
 use super::pipeline::Pipeline;
 use super::state::ServerState;
 use super::statements::ServerStatements;
+use crate::postgres::catalog::Hazards;
 use crate::postgres::continuity::generated::Step as KeepStep;
 use crate::postgres::session::client::{Client, Event, Obstacle, needs_slot};
 use crate::postgres::session::query::{InternalQuery, RunningQuery};
@@ -57,9 +58,11 @@ pub fn exist(facts: &Facts) -> bool {
         || facts.names_backend
 }
 
-/// Whether the SQL may list or leave the client's channels in a way that only its own connection can follow.
-pub fn needs_channels(facts: &Facts) -> bool {
+/// Whether the SQL, or a later statement of its transaction, may list or leave the client's channels in a way that only
+/// its own connection can follow.
+pub fn needs_channels(facts: &Facts, hazards: Hazards) -> bool {
     facts.effects.as_ref().is_some_and(|effects| effects.pins.contains(Pin::Listen) || effects.runs_unreadable)
+        || (hazards.uses_channels && facts.flow.acts && facts.cleanup().is_none())
 }
 
 impl<'a> Prerequisites<'a> {
@@ -85,12 +88,12 @@ impl<'a> Prerequisites<'a> {
             if effects.changes_channels && !self.share_channels(text, pins)? {
                 pins.insert(Pin::Listen);
             }
-            if needs_channels(facts) {
-                self.mirror_channels(text.unwrap_or_default())?;
-            }
             if effects.is_concurrent && facts.statements == 1 && self.server.lifted_bounds.is_none() {
                 self.lift_bounds(now)?;
             }
+        }
+        if self.client.listening.is_some() && needs_channels(facts, self.server.survey.hazards()) {
+            self.mirror_channels(facts, text.unwrap_or_default())?;
         }
         if needs_slot(pins, text.unwrap_or_default()) {
             self.dirty.reserve_pin(self.client, now)?;
@@ -239,13 +242,16 @@ impl<'a> Prerequisites<'a> {
         text.map_or(Ok(false), |text| self.client.share_channels(text, competes || self.dirty.has(Pin::Listen)))
     }
 
-    fn mirror_channels(&mut self, text: &[u8]) -> Result<(), Obstacle> {
+    fn mirror_channels(&mut self, facts: &Facts, text: &[u8]) -> Result<(), Obstacle> {
         if self.client.listening.as_ref().is_none_or(|listening| listening.is_mirrored()) {
             return Ok(());
         } else if !self.is_between_transactions()? {
-            let message = "riprap can list a client's channels only in the first statement of a transaction";
+            let message = "riprap can list a client's channels, or leave them from a DO block, only in the first \
+                statement of a transaction";
+            let leaves = facts.effects.as_ref().is_some_and(|it| it.pins.contains(Pin::Listen) && it.unpins);
+            let is_refused = mentions(text, "pg_listening_channels") || (leaves && mentions(text, "unlisten"));
             let error = Notice::error(SqlState::FEATURE_NOT_SUPPORTED, message);
-            return if mentions(text, "pg_listening_channels") { Err(error.into()) } else { Ok(()) };
+            return if is_refused { Err(error.into()) } else { Ok(()) };
         }
         self.dirty.may_listen();
         let sql = self.client.listening.as_mut().map(|listening| listening.mirror());

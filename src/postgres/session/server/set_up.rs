@@ -123,7 +123,7 @@ impl<'a> SetUp<'a> {
             return Some(Task::Run(InternalQuery::ApplySettings(sql)));
         }
         self.client.listening.as_ref().filter(|listening| !listening.is_mirrored())?;
-        self.client.held_facts().filter(needs_channels)?;
+        self.client.held_facts().filter(|facts| needs_channels(facts, self.server.survey.hazards()))?;
         self.dirty.may_listen();
         Some(Task::Run(InternalQuery::Command(self.client.listening.as_mut()?.mirror())))
     }

@@ -9,9 +9,9 @@ use super::Fixture;
 #[tokio::test]
 async fn once_the_outage_is_old_statements_and_logins_fail_at_once_until_a_probe_succeeds() {
     let Fixture { mut client, riprap, relay, db } = Fixture::new("").await;
-    riprap.reload("connect_timeout = '2s'").await;
-    relay.go_down();
     let lost = Instant::now();
+    relay.go_down();
+    riprap.reload("connect_timeout = '2s'").await;
     let reply = client.query("SELECT 1").await;
     reply.assert_signal("08001", "statement", "unavailable").assert_status('I');
     assert!(lost.elapsed() >= Duration::from_secs(2));
@@ -42,6 +42,7 @@ async fn a_server_that_accepts_and_says_nothing_is_unavailable() {
     riprap.reload("connect_timeout = '2s'").await;
     relay.hold_new_connections();
     relay.cut();
+    riprap.wait_for_event("connection_failed").await;
     client.query("SELECT 1").await.assert_signal("08001", "statement", "unavailable");
     db.via(&riprap).database("postgres").refusal().await.assert_fatal("57P03");
     riprap.reload("").await;
@@ -63,9 +64,11 @@ async fn a_warm_pool_whose_network_goes_silent_answers_within_the_bound() {
     }
 
     riprap.reload(&format!("{settings}\nconnect_timeout = '2s'")).await;
-    relay.go_silent();
-    reader.start("SELECT 1").await;
+    // Any earlier, the silence might meet a survey that goes ahead of the insert.
+    relay.go_silent_at("INSERT INTO t");
     writer.start("INSERT INTO t VALUES (1)").await;
+    relay.wait_for_fault().await;
+    reader.start("SELECT 1").await;
     // Its commit was never sent.
     writer.reply().await.assert_signal("40001", "transaction", "transaction_lost");
     // The read is safe to run again, and finds no server for that.

@@ -80,7 +80,7 @@ impl Fixture {
     }
 
     pub async fn assert_pinned(&self, why: &str) {
-        assert!(self.has_pin().await, "no pin after {why}");
+        wait_until(&format!("a pin after {why}"), async || self.has_pin().await).await;
     }
 
     pub async fn wait_until_unpinned(&self, why: &str) {

@@ -22,7 +22,8 @@ const STATE: [[&str; 3]; 7] = [
 ];
 
 const LOCK: &str = "SELECT pg_advisory_lock(2)";
-const IMPATIENT: &str = "max_connections = 2\nconnect_timeout = '500ms'";
+/// Too short for a login on a busy machine, so it is set only once the connections are open.
+const IMPATIENT: &str = "connect_timeout = '500ms'";
 const LOCKS: &str = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()";
 
 #[tokio::test]
@@ -137,13 +138,15 @@ async fn an_advisory_lock_excludes_other_clients() {
 
 #[tokio::test]
 async fn a_pin_that_would_take_the_last_connection_is_refused_before_it_runs() {
-    let fixture = Fixture::with(IMPATIENT).await;
+    let fixture = Fixture::pool_of(2).await;
     fixture.setup("CREATE SEQUENCE ran").await;
     let (mut a, mut b) = (fixture.client().await, fixture.client().await);
     a.run(LOCK).await;
+    b.assert_usable().await;
     let sql = "SELECT nextval('ran'), pg_advisory_lock(1)";
     let pipeline = [statement(sql), statement("SELECT nextval('ran')"), sync()];
-    for reply in [b.query(sql).await, b.request(pipeline).await] {
+    let refused = async { [b.query(sql).await, b.request(pipeline).await] };
+    for reply in fixture.riprap.with_setting(IMPATIENT, refused).await {
         reply.assert_signal("53300", "statement", "pin_limit").assert_status('I');
     }
     assert_eq!(b.value("SELECT nextval('ran')").await, "1");
@@ -153,7 +156,7 @@ async fn a_pin_that_would_take_the_last_connection_is_refused_before_it_runs() {
 
 #[tokio::test]
 async fn clients_queue_for_pins_and_leave_a_connection_to_the_others() {
-    let fixture = Fixture::pool_of(10).await;
+    let fixture = Fixture::with("max_connections = 10\nconnect_timeout = '1m'").await;
     let iterate = async |number: usize| {
         let mut client = fixture.client().await;
         client.run(format!("DECLARE c CURSOR WITH HOLD FOR SELECT {number}")).await;
@@ -166,10 +169,12 @@ async fn clients_queue_for_pins_and_leave_a_connection_to_the_others() {
 
 #[tokio::test]
 async fn a_refused_pin_fails_its_transaction_like_any_error() {
-    let fixture = Fixture::with(IMPATIENT).await;
+    let fixture = Fixture::pool_of(2).await;
     fixture.setup("CREATE TABLE t ()").await;
     let (mut a, mut b) = (fixture.client().await, fixture.client().await);
     a.run(LOCK).await;
+    b.assert_usable().await;
+    fixture.riprap.reload(&format!("max_connections = 2\n{IMPATIENT}")).await;
     let insert = "INSERT INTO t DEFAULT VALUES";
     b.run(format!("BEGIN; {insert}")).await;
     b.query(LOCK).await.assert_error("53300").assert_status('E');
@@ -186,7 +191,7 @@ async fn pins_are_logged_with_their_reason_and_warn_at_half_a_pool() {
     let (mut a, mut b) = (fixture.client().await, fixture.client().await);
     let warnings = || {
         let lines = fixture.riprap.log_lines().into_iter();
-        lines.filter(|line| line.get("event").is_some() && line.to_string().contains("pin")).count()
+        lines.filter(|line| line.get("event").is_some() && line.to_string().contains("pinned clients")).count()
     };
     a.run("SELECT pg_advisory_lock(1)").await;
     fixture.riprap.wait_for_log(&["pin", "advisory_lock"]).await;

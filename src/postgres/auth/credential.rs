@@ -31,7 +31,7 @@ pub enum ServerCheck {
     Password,
     /// No password, but perhaps riprap's own certificate or system user, which say nothing about the client.
     Riprap,
-    /// Either of its neighbours: the server on this Unix socket does not say whether its rule was `peer` or `trust`.
+    /// Either `Riprap` or `Nothing`: the server on this Unix socket does not say whether its rule was `peer` or `trust`.
     RiprapOrNothing(ServerAddress),
     Nothing,
 }

@@ -1,6 +1,6 @@
 //! What the C functions of well-known extensions do. Any other is taken to leave the session alone.
 
-use crate::postgres::sql::{Behaviour, Code, Pin};
+use crate::postgres::sql::{Behaviour, Code, Pin, is_among};
 
 /// Functions whose state survives `DISCARD ALL`.
 pub const LASTING: [&[u8]; 9] = [
@@ -30,8 +30,7 @@ const WRITING: &str = "lo postgis_topology refint timescaledb";
 pub fn of_volatile(path: &[u8]) -> Behaviour {
     let file = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
     let library = file.split(|byte| matches!(byte, b'-' | b'.')).next().unwrap_or_default();
-    let is_among = |libraries: &str| libraries.split(' ').any(|known| known.as_bytes() == library);
-    match (is_among(PURE), is_among(WRITING)) {
+    match (is_among(library, PURE), is_among(library, WRITING)) {
         (true, _) => Behaviour::default(),
         (_, true) => Behaviour::writing(),
         _ => Behaviour::writing().and(&Behaviour::external()),

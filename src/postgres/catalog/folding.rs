@@ -45,7 +45,7 @@ impl Folding {
     }
 
     /// Whether an immutable function reads the session, itself or through anything that it runs.
-    pub fn is_found(self, graph: &mut Graph) -> bool {
+    pub fn finish(self, graph: &mut Graph) -> bool {
         if self.readers.len().max(self.immutable.len()) >= MAX_NODES {
             return true;
         }

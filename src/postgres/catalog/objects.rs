@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::str::FromStr;
 use std::sync::Arc;
 
 use super::folding::Folding;
@@ -11,6 +10,7 @@ use super::settings::CustomSettings;
 use super::tree::{self, Item};
 use super::{Catalog, Hazards, extensions};
 use crate::postgres::sql::{Behaviour, Code, Draws, Index, Name, Pin, Use, Via};
+use crate::postgres::wire::number;
 
 const MAX_NAMES: usize = 500_000;
 /// A stored expression with more calls of watched built-in functions than this counts as unreadable.
@@ -113,7 +113,7 @@ impl Objects {
         if self.is_too_large() {
             return Err(TooLarge);
         }
-        let folds_settings = self.folding.is_found(&mut self.graph);
+        let folds_settings = self.folding.finish(&mut self.graph);
         let uses = self.graph.close()?;
         let digest = uses.iter().filter(|(.., behaviour)| behaviour.affects_sharing()).map(|(name, how, behaviour)| {
             let mut hasher = DefaultHasher::new();
@@ -380,10 +380,6 @@ fn value_of(of_type: u32) -> Node {
 /// What the lexer makes of a call of a built-in function.
 fn call_behaviour(name: &[u8], arguments: &[u8]) -> Behaviour {
     Code::read(b"sql", &[b"SELECT ", name, b"(", arguments, b")"].concat()).behaviour
-}
-
-pub fn number<T: FromStr>(text: &[u8]) -> Option<T> {
-    std::str::from_utf8(text).ok()?.parse().ok()
 }
 
 fn numbers(text: &[u8]) -> impl Iterator<Item = u32> {

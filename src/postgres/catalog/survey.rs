@@ -6,10 +6,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::graph::TooLarge;
-use super::objects::{Object, Objects, number};
+use super::objects::{Object, Objects};
 use super::{Catalog, extensions};
-use crate::postgres::sql::WATCHED_FUNCTIONS;
+use crate::postgres::sql::{WATCHED_FUNCTIONS, compact};
 use crate::postgres::wire::backend::Row;
+use crate::postgres::wire::number;
 
 /// With a row's other columns, this stays under 1 MiB. Longer code counts as unreadable.
 const MAX_CODE: usize = 1_000_000;
@@ -173,9 +174,4 @@ fn fallback_sql() -> String {
          OR EXISTS (SELECT FROM pg_extension WHERE extname = ANY ('{{{}}}')) AS outlives_reset",
         extensions::WITH_LASTING_STATE,
     )
-}
-
-/// Drops the comments and the indentation.
-fn compact(sql: &str) -> String {
-    sql.lines().map(str::trim).filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join(" ")
 }

@@ -4,8 +4,8 @@
 
 use memchr::{memchr_iter, memmem};
 
-use super::objects::number;
 use crate::postgres::sql::Use;
+use crate::postgres::wire::number;
 
 pub enum Item<'a> {
     /// A function's OID, and the rest of the tree, in which its arguments come first.

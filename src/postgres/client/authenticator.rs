@@ -102,12 +102,12 @@ impl<'a> Authenticator<'a> {
                 _ => failed("\"trust\"", user),
             });
         }
-        if request.pool.route.server_user.is_some() && !self.may_vouch() {
+        if request.pool.route.server_user.is_some() && !self.may_use_own_credential() {
             return Ok(None);
         }
-        let credential = if self.may_vouch() { users.credential(user) } else { Credential::None };
-        let admitted = self.admit(request, &credential, self.may_vouch()).await?;
-        Ok(admitted.filter(|admitted| admitted.check == ServerCheck::Nothing || self.may_vouch()))
+        let credential = if self.may_use_own_credential() { users.credential(user) } else { Credential::None };
+        let admitted = self.admit(request, &credential, self.may_use_own_credential()).await?;
+        Ok(admitted.filter(|admitted| admitted.check == ServerCheck::Nothing || self.may_use_own_credential()))
     }
 
     async fn pass_through(&mut self, request: &mut Request) -> Admission {
@@ -134,7 +134,7 @@ impl<'a> Authenticator<'a> {
                 "riprap's HBA rule asks for a password, but the server asks riprap for none and so checks none",
                 "Have pg_hba.conf ask riprap's address for a password, or set postgres.auth.method to \"scram\".",
             )),
-            _ if self.may_vouch() => Ok(()),
+            _ if self.may_use_own_credential() => Ok(()),
             ServerCheck::Riprap | ServerCheck::RiprapOrNothing(_)
                 if self.address.uid() == Some(accounts::own_uid()) =>
             {
@@ -182,7 +182,7 @@ impl<'a> Authenticator<'a> {
             PasswordHash::Md5(hash) => self.exchange.md5(user, hash, token).await?,
         };
         let Proved::Password(credential) = proved else { return Ok(proved) };
-        *pool.account.hash.lock() = Some(hash);
+        pool.account.set_last_hash(Some(hash));
         // The salt that riprap gives a plain password is not the server's, so the keys are of no use there.
         Ok(Proved::Password(match self.prepared.users.credential(user) {
             password @ Credential::Password(_) => password,
@@ -212,7 +212,8 @@ impl<'a> Authenticator<'a> {
             LoginCheck::new(pool, startup, settings, credential).run().await?.ok_or_else(missing).map(Some)
         };
         let mut admitted = waiting::run(self.shared, self.exchange.socket(), &mut request.pool, admit).await??;
-        if let Some(Admitted { check, .. }) = admitted.as_mut().filter(|_| !has_checked && !self.may_vouch())
+        if let Some(Admitted { check, .. }) =
+            admitted.as_mut().filter(|_| !has_checked && !self.may_use_own_credential())
             && let ServerCheck::RiprapOrNothing(server) = *check
         {
             let (database, replication) = (request.pool.destination.database(), startup.replication.as_deref());
@@ -223,7 +224,7 @@ impl<'a> Authenticator<'a> {
     }
 
     /// Whether riprap may use a secret or an identity of its own for a client that has given no password.
-    fn may_vouch(&self) -> bool {
+    fn may_use_own_credential(&self) -> bool {
         self.access.is_identified || self.prepared.settings.auth.allow_trust
     }
 

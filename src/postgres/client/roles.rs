@@ -26,7 +26,7 @@ const OTHER_DATABASE: &str = "postgres";
 pub(super) async fn find(prepared: &Prepared, hba: &Hba, pool: Arc<Pool>, has_database: bool) -> Result<Roles, Fault> {
     let names = [&*pool.key.user, &*pool.key.database].into_iter().chain(hba.roles());
     let question = names.map(hex::encode).collect::<Vec<_>>().join(",");
-    let cached = pool.account.roles.lock().clone().filter(|(asked, _)| *asked == question);
+    let cached = pool.account.last_roles(&question);
     let failed = || {
         let message = "riprap could not look up the user's roles for its HBA rules; its log says why";
         Fault::from(Notice::fatal(SqlState::INVALID_AUTHORIZATION, message))
@@ -40,10 +40,10 @@ pub(super) async fn find(prepared: &Prepared, hba: &Hba, pool: Arc<Pool>, has_da
                 let answer = answer.flatten().unwrap_or_default();
                 let names = answer.split(|&byte| byte == b',').filter(|name| !name.is_empty());
                 let roles = Roles::new(names.filter_map(|name| hex::decode(name).ok()).map(Box::from).collect());
-                *pool.account.roles.lock() = Some((question, roles.clone()));
+                pool.account.set_last_roles(question, roles.clone());
                 return Ok(roles);
             }
-            Err(fault @ Fault::Transient(_)) => return cached.map(|(_, roles)| roles).ok_or(fault),
+            Err(fault @ Fault::Transient(_)) => return cached.ok_or(fault),
             Err(Fault::Plain(_)) if databases.peek().is_some() => {}
             Err(Fault::Plain(error)) => tracing::error!(error = error.to_string(), "looking up a user's roles failed"),
         }

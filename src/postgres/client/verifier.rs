@@ -17,14 +17,14 @@ use crate::postgres::wire::{Notice, SqlState};
 const CONSOLE_WAIT: Duration = Duration::from_secs(3);
 
 /// As [`find`], for a client that may mean the console, which must not depend on a server or a database. If the user's
-/// hash cannot be had soon, a mock stands in, with the error for a client that turns out to have another password.
+/// hash cannot be had soon, this gives a mock verifier, and the error for a client that turns out not to have the token.
 pub(super) async fn find_soon(
     shared: &Shared,
     prepared: &Prepared,
     pool: &Arc<Pool>,
 ) -> (PasswordHash, Result<(), Fault>) {
     let mut availability = pool.pools.cluster.monitor.watch();
-    let cached = || pool.account.hash.lock().clone().ok_or(Signal::unavailable().into());
+    let cached = || pool.account.last_hash().ok_or(Signal::unavailable().into());
     let outcome = tokio::select! {
         biased;
         outcome = find(shared, prepared, pool.clone()) => outcome,
@@ -50,7 +50,7 @@ pub(super) async fn is_known(shared: &Shared, prepared: &Prepared, pool: Arc<Poo
         return Ok(true);
     }
     let Found::User(hash) = look_up(shared, prepared, pool.clone()).await? else { return Ok(false) };
-    *pool.account.hash.lock() = Some(hash);
+    pool.account.set_last_hash(Some(hash));
     Ok(true)
 }
 
@@ -76,14 +76,14 @@ async fn look_up(shared: &Shared, prepared: &Prepared, pool: Arc<Pool>) -> Resul
         return Ok(listed.map_or_else(|| Found::Nobody(mock(b"")), Found::User));
     };
     // Query at every login, so that a new password works at once.
-    let cached = pool.account.hash.lock().clone();
+    let cached = pool.account.last_hash();
     match (auth_user.ask(query, user, cached.is_some()).await, cached) {
         (Ok(row), cached) => {
             let parse = |secret: Option<Vec<u8>>| PasswordHash::parse(&secret?);
             let found = row.map(|secret| parse(secret).or(listed.clone()).unwrap_or_else(|| mock(&shared.mock_secret)));
             // Replace it even if this login fails, so that an outage does not bring an old password back.
             if cached.is_some() {
-                pool.account.hash.lock().clone_from(&found);
+                pool.account.set_last_hash(found.clone());
             }
             Ok(found.or(listed).map_or_else(|| Found::Nobody(mock(&shared.mock_secret)), Found::User))
         }

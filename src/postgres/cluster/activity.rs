@@ -2,7 +2,7 @@
 
 use super::connection::{Connection, DialError, Exchange};
 use super::queries::{Queries, values};
-use crate::postgres::wire::text;
+use crate::postgres::wire::number;
 
 /// Only the user who logged in is sure to see, and to be allowed to signal, that user's backends.
 const AS_USER: &str = "SET LOCAL role = none;";
@@ -53,7 +53,7 @@ impl Connection {
         let [_, _, _, listed, is_asynchronous] = Queries::new(&mut exchange, &self.reported).run(sql).await?;
         let backend = |row| {
             let mut row = values(vec![row]);
-            Some((text(&row.next()?).parse().ok()?, *row.next()? == *b"t"))
+            Some((number(&row.next()?)?, *row.next()? == *b"t"))
         };
         Ok(Activity {
             is_asynchronous: values(is_asynchronous.unwrap_or_default()).any(|value| *value == *b"t"),

@@ -25,8 +25,8 @@ use crate::net::ServerAddress;
 
 /// How often the connections are compared with what the rounds have found, besides after each round.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
-/// After a server has ended a backend, dials go to that server for this long. That shows whether it is shutting down,
-/// or an administrator has ended a read that must not run again elsewhere.
+/// After a server has ended a backend, dials go to that server for this long. That shows whether the server is shutting
+/// down. If it is not, an administrator ended the read, which must then not run again elsewhere.
 const REVISIT_FOR: Duration = Duration::from_millis(250);
 
 pub(super) struct Balancer {

@@ -3,14 +3,13 @@
 use std::io;
 use std::time::Instant;
 
-use rustls::pki_types::ServerName;
-
 use super::activity::Process;
 use super::choice::Identity;
+use super::dial::Peer;
 use super::profile::Profile;
 use super::sockets::SocketHandle;
 use crate::config::Address;
-use crate::net::{Buffer, ServerAddress, Stream};
+use crate::net::{Buffer, Stream};
 use crate::postgres::auth::ServerCheck;
 use crate::postgres::session::Reported;
 use crate::postgres::wire::backend::{self, CancelKey, DATA_ROW, ERROR, READY, Row};
@@ -34,13 +33,6 @@ pub struct Connection {
     /// When the dial began.
     pub opened: Instant,
     pub profile: Box<Profile>,
-}
-
-/// How a server was reached, so that a cancel can take the same way.
-#[derive(Clone)]
-pub struct Peer {
-    pub address: ServerAddress,
-    pub(super) tls_name: Option<ServerName<'static>>,
 }
 
 #[derive(Debug)]
@@ -132,6 +124,15 @@ impl<'a> Exchange<'a> {
 impl DialError {
     pub fn unreachable(why: impl ToString) -> Self {
         Self::Unreachable { why: why.to_string(), condition: Condition::Unknown }
+    }
+
+    /// Whether the same login may succeed later, as when the server is down or full.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } => true,
+            Self::Refused(error) => error.code().is_class(b"53"),
+            Self::NeedsPassword => false,
+        }
     }
 
     pub(super) fn at(self, server: &Address) -> Self {

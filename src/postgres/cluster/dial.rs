@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::connection::{Connection, DialError, Peer};
+use super::connection::{Connection, DialError};
 use super::handshake::{self, Login, Needs};
 use crate::config::{Address, ChannelBinding, ServerTls, TlsMode};
 use crate::net::{Buffer, ServerAddress, Socket, Stream};
@@ -28,6 +28,13 @@ pub struct Dialler {
     tls: Option<TlsConnector>,
     settings: ServerTls,
     resolve: Box<dyn Fn(Address) -> Lookup + Send + Sync>,
+}
+
+/// How a server was reached, so that a cancel can take the same way.
+#[derive(Clone)]
+pub struct Peer {
+    pub address: ServerAddress,
+    tls_name: Option<ServerName<'static>>,
 }
 
 /// A socket on which nothing of a login has been sent.

@@ -183,7 +183,8 @@ impl Finder {
         Some(best)
     }
 
-    /// The server in use is not replaced by an older one while it is merely down, or while connections to it are open.
+    /// Takes a server with an older timeline, if it is a restored backup. The server in use is not replaced while it is
+    /// merely down, or while connections to it are open.
     fn take_restored(&self, older: &mut Vec<Connection>, failures: &[Failure]) -> Option<Connection> {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let is_gone = !failures.iter().any(|failure| failure.is_at(state.choice.place()))

@@ -5,7 +5,8 @@ use std::time::Instant;
 use super::activity::Process;
 use super::authentication::Authentication;
 use super::choice::Identity;
-use super::connection::{Condition, Connection, DialError, Exchange, Peer};
+use super::connection::{Condition, Connection, DialError, Exchange};
+use super::dial::Peer;
 use super::position::Position;
 use super::profile::{Depth, Profile, SYSTEM};
 use super::queries::{Queries, first_value, values};
@@ -18,7 +19,7 @@ use crate::postgres::continuity;
 use crate::postgres::session::Reported;
 use crate::postgres::wire::backend::{BACKEND_KEY, CancelKey, ERROR, PARAMETER_STATUS, READY};
 use crate::postgres::wire::startup::Startup;
-use crate::postgres::wire::{Notice, frontend, text};
+use crate::postgres::wire::{Notice, frontend, number};
 
 const STATE: &str = "SELECT pg_is_in_recovery(), encode(timestamptz_send(pg_postmaster_start_time()), 'hex'), \
     pg_backend_pid(), (extract(epoch FROM now()) * 1e6)::int8";
@@ -179,8 +180,7 @@ impl Findings {
     fn take_state(&mut self, mut state: impl Iterator<Item = Box<[u8]>>, pid: i32) {
         self.is_standby = state.next().is_some_and(|recovering| *recovering == *b"t");
         self.identity.started = state.next();
-        let mut number = || text(&state.next()?).parse::<i64>().ok();
-        let alive_at = number().filter(|own| *own == i64::from(pid)).and_then(|_| number());
-        self.process = alive_at.map(|alive_at| Process { pid, alive_at });
+        let (own_pid, alive_at) = (state.next().and_then(|it| number(&it)), state.next().and_then(|it| number(&it)));
+        self.process = alive_at.filter(|_| own_pid == Some(pid)).map(|alive_at| Process { pid, alive_at });
     }
 }

@@ -1,5 +1,5 @@
 //! The logins that are under way. One that waits for a lock has a backend, which outlives a closed socket. So riprap
-//! never hangs up on a login while its server answers, and starts fewer and fewer beside it.
+//! never hangs up on a login while its server answers. Instead it waits longer and longer before it starts another.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::handshake::{Login, Needs};
 use crate::config::Address;
 use crate::net::ServerAddress;
 
-/// The pause before a login beside two that nobody waits for any more. It doubles with each further one.
+/// The pause before another login, once two hang that nobody waits for any more. It doubles with each further one.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(50);
 

@@ -37,9 +37,9 @@ use balancer::Balancer;
 pub use balancer::Wanted;
 pub use checks::CheckEnd;
 pub use choice::Identity;
-pub use connection::{Connection, DialError, Exchange, Peer};
-pub use dial::Dialler;
+pub use connection::{Connection, DialError, Exchange};
 use dial::step_timeout;
+pub use dial::{Dialler, Peer};
 use finder::Finder;
 pub use handshake::Login;
 pub use local_trust::LocalTrust;
@@ -66,14 +66,14 @@ const QUIET_BEFORE_PROBE: Duration = Duration::from_secs(1);
 pub struct Cluster {
     pub monitor: Arc<Monitor>,
     finder: Finder,
-    /// For a route to standbys. It chooses the servers in the finder's place.
+    /// For a route to standbys. It chooses the servers instead of the finder.
     balancer: Option<Balancer>,
     servers: Vec<Address>,
     target: Target,
     max_lag: Option<Duration>,
     /// The latest login, if it found no server.
     failed_login: Mutex<Option<Arc<Login>>>,
-    /// Allows one dial at a time during an outage, and counts those of the outage that began then.
+    /// Allows one dial at a time during an outage. It holds when the outage began, and how many dials it has had.
     probing: tokio::sync::Mutex<Option<(Instant, u32)>>,
 }
 
@@ -117,8 +117,8 @@ impl Cluster {
         self.balancer.as_ref().map_or_else(|| self.finder.is_in_use(server), |balancer| balancer.is_present(server))
     }
 
-    /// Begins the checks that are due, and gives an index for each, with whether it is of the server in use. That one is
-    /// checked only if clients have used it since its check became due, as at `last_use`.
+    /// Begins the checks that are due. For each it gives the server's index, and whether that is the server in use.
+    /// The server in use is checked only if the clients' `last_use` came after its check became due.
     pub fn begin_checks(&self, last_use: Option<Instant>, now: Instant) -> Vec<(usize, bool)> {
         match &self.balancer {
             Some(balancer) => Vec::from_iter(balancer.begin_check(now).then_some((0, false))),

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::postgres::wire::backend::Row;
-use crate::postgres::wire::text;
+use crate::postgres::wire::{self, backend::Row};
 
 #[derive(Clone, Debug, Default)]
 pub struct Position {
@@ -50,5 +49,5 @@ impl Position {
 }
 
 fn number<T: std::str::FromStr>(value: &Option<Vec<u8>>) -> Option<T> {
-    text(value.as_deref()?).parse().ok()
+    wire::number(value.as_deref()?)
 }

@@ -3,7 +3,7 @@
 use super::choice::Timeline;
 use super::connection::{DialError, Exchange};
 use super::queries::{Answer, Queries, first_value, values};
-use crate::postgres::wire::{frontend, text};
+use crate::postgres::wire::{frontend, number, text};
 
 /// Each query gives the timeline as the first 8 hexadecimal digits of its value.
 pub(super) const QUERY: &str = "SELECT pg_walfile_name(pg_current_wal_lsn()) WHERE NOT pg_is_in_recovery()";
@@ -36,6 +36,6 @@ pub(super) async fn read(
 pub(super) async fn identify_system(exchange: &mut Exchange<'_>) -> Result<Option<Timeline>, DialError> {
     frontend::query(&mut exchange.out, b"IDENTIFY_SYSTEM");
     let mut row = values(exchange.answer().await?.unwrap_or_default());
-    let (system, id) = (row.next(), row.next().and_then(|id| text(&id).parse().ok()));
+    let (system, id) = (row.next(), row.next().and_then(|id| number(&id)));
     Ok(system.zip(id).map(|(system, id)| Timeline { system, id }))
 }

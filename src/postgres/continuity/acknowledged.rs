@@ -6,7 +6,7 @@ use super::overlap::Overlap;
 use super::{Mark, SynchronousCommit};
 
 /// A mark lies before its commit record, so the latest commits are looked up by their ids. WAL is lost from its end,
-/// so they vouch for the earlier commits, unless this many were under way at once.
+/// so if they are there, so are the earlier commits, unless this many were under way at once.
 const LATEST: usize = 1024;
 /// For this many microseconds after a commit, a mark that arrives may have been read before it.
 const IN_FLIGHT: i64 = 100_000;

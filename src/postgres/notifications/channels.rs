@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use super::{Channel, SubscriberId};
 use crate::net::Buffer;
+use crate::postgres::sql::identifier;
 use crate::postgres::wire::{Notice, SqlState, frontend};
 
 /// A request on the listening connection, which one ReadyForQuery answers.
@@ -27,16 +28,14 @@ pub(super) struct Channels {
 }
 
 impl Command {
-    /// The connection must pass bytes without converting them. No encoding that a server can have uses the byte of a
-    /// quote inside a character, so doubling it is enough.
+    /// The connection must pass bytes without converting them.
     pub fn write(&self, out: &mut Buffer) {
         let (verb, channel) = match self {
             Self::Listen(channel) => ("LISTEN", channel),
             Self::Unlisten(channel) => ("UNLISTEN", channel),
             Self::RoundTrip => return out.push(frontend::SYNC),
         };
-        let name = channel.split(|byte| *byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..]);
-        frontend::query(out, &[verb.as_bytes(), b" \"", &name, b"\""].concat());
+        frontend::query(out, &[verb.as_bytes(), b" ", &identifier(channel)].concat());
     }
 }
 

@@ -21,14 +21,8 @@ const MAX_SHARED: usize = 2048;
 pub struct Account {
     /// Under one lock, so that a client's id tells which credential and which role it was admitted for.
     state: Mutex<State>,
-    /// Held during a login check, so that checks exceed the pool's cap by one connection at most.
-    pub(super) checking: tokio::sync::Mutex<()>,
-    /// A login with an uncached password takes this first, so other logins wait behind one wrong password at most.
-    pub(super) guessing: tokio::sync::Mutex<()>,
-    /// The latest result of `auth_query` for this user, for use during an outage.
-    pub hash: Mutex<Option<PasswordHash>>,
-    /// The latest question about the user's roles, and its answer, for use during an outage.
-    pub roles: Mutex<Option<(String, Roles)>>,
+    checking: tokio::sync::Mutex<()>,
+    guessing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -44,7 +38,14 @@ struct State {
     fingerprint: Option<Fingerprint>,
     /// The system on which the ids in `fingerprint` have their meaning.
     system: Option<Box<[u8]>>,
+    /// The latest result of `auth_query` for this user.
+    hash: Option<PasswordHash>,
+    /// The latest question about the user's roles, and its answer.
+    roles: Option<(String, Roles)>,
 }
+
+/// Lets the next login go on when it is dropped.
+type Turn<'a> = tokio::sync::MutexGuard<'a, ()>;
 
 pub struct Admitted {
     /// Greater than that of every earlier client.
@@ -74,6 +75,38 @@ impl Account {
             *latest = settings.clone();
         }
         if *latest == settings { latest.clone() } else { settings }
+    }
+
+    /// The hash of the user's password that was last seen, for use during an outage.
+    pub fn last_hash(&self) -> Option<PasswordHash> {
+        self.state.lock().hash.clone()
+    }
+
+    pub fn set_last_hash(&self, hash: Option<PasswordHash>) {
+        self.state.lock().hash = hash;
+    }
+
+    /// The last answer to this `question` about the user's roles, for use during an outage.
+    pub fn last_roles(&self, question: &str) -> Option<Roles> {
+        self.state.lock().roles.as_ref().filter(|(asked, _)| asked == question).map(|(_, roles)| roles.clone())
+    }
+
+    pub fn set_last_roles(&self, question: String, roles: Roles) {
+        self.state.lock().roles = Some((question, roles));
+    }
+
+    /// Login checks take turns, so that they exceed the pool's cap by one connection at most.
+    pub(super) async fn turn_to_check(&self) -> Turn<'_> {
+        self.checking.lock().await
+    }
+
+    pub(super) fn is_checking(&self) -> bool {
+        self.checking.try_lock().is_err()
+    }
+
+    /// A login with an unknown password takes this turn first, so other logins wait behind one wrong password at most.
+    pub(super) async fn turn_to_guess(&self) -> Turn<'_> {
+        self.guessing.lock().await
     }
 
     pub(super) fn logins(&self) -> MappedMutexGuard<'_, LoginCache> {

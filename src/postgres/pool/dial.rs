@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use super::Pool;
+use super::scheduler::Refusal;
+use super::{Lease, Pool};
 use crate::health::EventKind;
 use crate::net::holding;
 use crate::postgres::auth::Credential;
@@ -36,7 +37,7 @@ impl Pool {
     /// Runs `work`, which opens a short-lived connection, in turn with login checks and others of its kind. So the pool
     /// exceeds its cap by one connection at most, unless one of them hangs.
     pub async fn beyond_cap<T>(&self, work: impl Future<Output = T>) -> T {
-        holding(timeout(MAX_TURN, self.account.checking.lock()).await, MAX_TURN, work).await
+        holding(timeout(MAX_TURN, self.account.turn_to_check()).await, MAX_TURN, work).await
     }
 
     fn login_under(&self, defaults: &Defaults) -> Arc<Login> {
@@ -50,6 +51,36 @@ impl Pool {
         let (user, database) = (self.key.user.clone(), self.key.database.clone());
         let startup = Startup { user, database, settings, ..Startup::default() };
         Arc::new(Login { startup, credential, route: self.route.clone(), depth })
+    }
+
+    /// Makes a dial that the scheduler has asked for. If it fails without a refusal, the scheduler may dial again.
+    pub(super) async fn open(&self) -> Result<Lease, Option<Refusal>> {
+        if let Some(error) = self.destination.refusal(&self.key) {
+            return Err(Some(Refusal::Denied(error)));
+        }
+        let (credential, outcome) = self.dial().await;
+        // Another dial is of use only if the pool has another login by now.
+        let deny = |error: Notice| {
+            let denial = self.refused(&credential, error.clone()).or_else(|| (!self.has_login()).then_some(error));
+            denial.map(Refusal::Denied)
+        };
+        match outcome {
+            // The settings were reloaded while it waited to dial.
+            Ok(Some((connection, _))) if self.pools.by_id(self.id).is_some_and(|latest| !latest.dials_like(self)) => {
+                connection.close().await;
+                Err(None)
+            }
+            Ok(Some((connection, defaults))) => Ok(Lease::new(connection, defaults, self)),
+            Ok(None) | Err(DialError::Unreachable { .. }) => Err(None),
+            Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
+                if self.pools.update(|scheduler, _| scheduler.pool_counts(self.id)).0.waiters > 0 {
+                    self.pools.make_room(self, &error);
+                }
+                Err(Some(Refusal::ServerFull(error)))
+            }
+            Err(DialError::Refused(error)) => Err(deny(error)),
+            Err(DialError::NeedsPassword) => Err(deny(Notice::wrong_password(self.destination.user()))),
+        }
     }
 
     /// Opens a connection for the pool. `None` means that the defaults have changed, and the pool must dial again.
@@ -67,7 +98,7 @@ impl Pool {
                 return Ok(Some((connection, defaults)));
             }
             connection.close().await;
-            let _checking = self.account.checking.lock().await;
+            let _turn = self.account.turn_to_check().await;
             if !self.account.fingerprint().is_some_and(|known| found.starts_like(&known)) {
                 self.read_defaults(&login.credential, found).await?;
             }
@@ -78,7 +109,7 @@ impl Pool {
     }
 
     /// Reads the defaults on a connection of their own, after a login has `found` an unknown fingerprint.
-    /// The caller holds [`Account::checking`](super::Account), so that no older reading replaces a newer one.
+    /// The caller has the turn to check logins, so that no older reading replaces a newer one.
     pub(super) async fn read_defaults(&self, credential: &Credential, mut found: Fingerprint) -> Result<(), DialError> {
         let login = self.login_with(credential.clone(), Vec::new(), Depth::Defaults);
         let mut attempts = 0..MAX_READINGS;
@@ -114,7 +145,7 @@ impl Pool {
         let error = match refusal {
             DialError::Unreachable { .. } => return,
             DialError::NeedsPassword => {
-                self.account.logins().asks_password = true;
+                self.account.logins().note_asks_password();
                 Notice::wrong_password(self.destination.user())
             }
             DialError::Refused(error) if refuses_every_client(error) => error.clone(),
@@ -131,7 +162,7 @@ impl Pool {
     }
 
     /// Returns `error` if the refused credential is the cached one.
-    pub(super) fn refused(&self, credential: &Credential, error: Notice) -> Option<Notice> {
+    fn refused(&self, credential: &Credential, error: Notice) -> Option<Notice> {
         let is_first = self.account.logins().refuse(credential)?;
         // Any client can name a database that does not exist, and the console's clients do.
         if is_first && !(self.key.is_for_auth && error.code() == SqlState::UNKNOWN_DATABASE) {

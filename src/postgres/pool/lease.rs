@@ -224,7 +224,7 @@ impl ServerSocket {
             }
             _ if in_flight != InFlight::Nothing => self.abandon(cancel, true),
             // The server has said something, which will tell how the backend ended.
-            CloseReason::Unusable if !self.is_quiet() => drop(tokio::spawn(self.read_last_words())),
+            CloseReason::Unusable if !self.is_quiet() => drop(tokio::spawn(self.read_last_error())),
             CloseReason::Unusable | CloseReason::Abandoned | CloseReason::Killed | CloseReason::Stalled => {
                 self.slot.end_backend(false);
                 tokio::spawn(self.close_idle());
@@ -232,7 +232,7 @@ impl ServerSocket {
         }
     }
 
-    async fn read_last_words(mut self: Box<Self>) {
+    async fn read_last_error(mut self: Box<Self>) {
         let mut received = Buffer::default();
         let outcome = timeout(CLOSE_TIMEOUT, self.stream.receive(&mut received)).await;
         let last_error = frames(&received).filter(|frame| matches!(frame.tag, ERROR | NOTICE)).last();
@@ -259,7 +259,7 @@ impl ServerSocket {
         }
     }
 
-    /// Says that nothing more will be sent, and keeps the share of the caps until the backend has ended.
+    /// Closes the socket for writing, and keeps the share of the caps until the backend has ended.
     fn abandon(mut self: Box<Self>, cancel: Cancel, is_finishing: bool) {
         if cancel.is_immediate() && is_finishing {
             tokio::spawn(self.cancel());

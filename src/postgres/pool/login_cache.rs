@@ -6,6 +6,7 @@ use hashlink::LruCache;
 
 use crate::postgres::auth::Credential;
 use crate::postgres::session::{Reported, Settings};
+use crate::postgres::wire::MAX_NAME;
 use crate::postgres::wire::startup::Parameter;
 
 /// How many different sets of startup parameters are cached.
@@ -17,8 +18,7 @@ const APPLICATION_NAME: &[u8] = b"application_name";
 
 pub(super) struct LoginCache {
     cached: Option<CachedCredential>,
-    /// The server is known to ask for a password.
-    pub asks_password: bool,
+    asks_password: bool,
     /// By the startup parameters that affect them.
     reports: LruCache<Vec<Parameter>, Report>,
     /// When a check of the cached credential last found no room on the server.
@@ -140,6 +140,15 @@ impl LoginCache {
         self.accepted_at().is_some() && (self.is_trusted() || self.credential() == *offered)
     }
 
+    /// Whether the server is known to ask for a password.
+    pub fn asks_password(&self) -> bool {
+        self.asks_password
+    }
+
+    pub fn note_asks_password(&mut self) {
+        self.asks_password = true;
+    }
+
     /// The server asks riprap for no password.
     pub fn is_trusted(&self) -> bool {
         self.cached.as_ref().is_some_and(|known| known.credential == Credential::None)
@@ -167,7 +176,7 @@ fn cache_key(settings: &Settings) -> Vec<Parameter> {
 
 /// Whether the server keeps an application name as it is.
 fn is_echoed(name: &[u8]) -> bool {
-    name.len() <= crate::postgres::wire::MAX_NAME && name.iter().all(|byte| (b' '..=b'~').contains(byte))
+    name.len() <= MAX_NAME && name.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
 #[cfg(test)]

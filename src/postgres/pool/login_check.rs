@@ -43,7 +43,7 @@ pub struct LoginCheck<'a> {
 impl<'a> LoginCheck<'a> {
     pub fn new(pool: Arc<Pool>, startup: &'a Startup, settings: &'a Settings, offered: &'a Credential) -> Self {
         let max_age = pool.settings.auth.login_cache.get().unwrap_or_default();
-        let max_age = if pool.account.checking.try_lock().is_ok() { max_age.mul_f64(RENEW_AFTER) } else { max_age };
+        let max_age = if pool.account.is_checking() { max_age } else { max_age.mul_f64(RENEW_AFTER) };
         Self { pool, startup, settings, offered, arrived: Instant::now(), max_age }
     }
 
@@ -54,52 +54,59 @@ impl<'a> LoginCheck<'a> {
         if let Some(known) = self.look_up(self.max_age()) {
             return known;
         }
-        let Pool { pools, account, route, .. } = &*self.pool;
-        let (began, cluster) = (self.arrived, &pools.cluster);
-        let (startup, credential) = (self.startup.clone(), self.offered.clone());
+        let (startup, credential, route) = (self.startup.clone(), self.offered.clone(), &self.pool.route);
         let login = Arc::new(Login { startup, credential, route: route.clone(), depth: Depth::Fingerprint });
-        // While the breaker is open no client waits. This login may be the only way to probe, so it tries once.
-        if self.pool.availability().opens_at(route.outage_timeout.get()).is_some_and(|opens| opens <= began) {
-            let outcome = cluster.probe(&login).await.ok_or_else(|| cluster.monitor.unavailable())?;
-            let record = async {
-                let _checking = OptionFuture::from(outcome.is_ok().then(|| account.checking.lock())).await;
-                self.conclude(self.record(outcome, None).await)
-            };
-            let outcome = self.pool.within(Instant::now(), record).await;
-            return outcome.unwrap_or_else(|| Err(cluster.monitor.unavailable().into()));
+        if self.pool.availability().opens_at(route.outage_timeout.get()).is_some_and(|opens| opens <= self.arrived) {
+            return self.check_once(&login).await;
         }
         let mut full = None;
-        let check = async {
-            let is_guess = !account.logins().is_cached(self.offered);
-            let _guessing = OptionFuture::from(is_guess.then(|| account.guessing.lock())).await;
-            loop {
-                if let Some(known) = self.look_up(if full.is_some() { None } else { self.max_age() }) {
-                    return known;
-                }
-                if full.is_some() {
-                    sleep(FULL_SERVER_BACKOFF).await;
-                }
-                let permit = OptionFuture::from(is_guess.then(|| pools.guesses.acquire())).await;
-                let _checking = account.checking.lock().await;
-                if let Some(known) = self.look_up(self.max_age()) {
-                    return known;
-                }
-                let expected = account.fingerprint();
-                let (outcome, _room) = holding(permit, MAX_GUESS, self.connect(&login)).await;
-                match self.record(outcome, expected).await {
-                    Err(DialError::Unreachable { .. }) => full = None,
-                    Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
-                        account.logins().note_full(self.offered, Instant::now());
-                        pools.make_room(&self.pool, &error);
-                        full = Some(error);
-                    }
-                    outcome => return self.conclude(outcome),
-                }
-            }
-        };
-        let outcome = self.pool.within(began, check).await;
+        let outcome = self.pool.within(self.arrived, self.check_until_answered(&login, &mut full)).await;
         let refusal = full.map_or(Refusal::Unavailable, Refusal::ServerFull);
-        outcome.or_else(|| self.look_up(None)).unwrap_or_else(|| Err(pools.fault(refusal)))
+        outcome.or_else(|| self.look_up(None)).unwrap_or_else(|| Err(self.pool.pools.fault(refusal)))
+    }
+
+    /// While the breaker is open no client waits. But this login may be the only way to probe, so it tries once.
+    async fn check_once(&self, login: &Arc<Login>) -> Admission {
+        let cluster = &self.pool.pools.cluster;
+        let outcome = cluster.probe(login).await.ok_or_else(|| cluster.monitor.unavailable())?;
+        let record = async {
+            let _turn = OptionFuture::from(outcome.is_ok().then(|| self.pool.account.turn_to_check())).await;
+            self.conclude(self.record(outcome, None).await)
+        };
+        let outcome = self.pool.within(Instant::now(), record).await;
+        outcome.unwrap_or_else(|| Err(cluster.monitor.unavailable().into()))
+    }
+
+    /// Tries until the server, or another client's check, settles the login. While the server has no room for it,
+    /// `full` holds the server's error.
+    async fn check_until_answered(&self, login: &Arc<Login>, full: &mut Option<Notice>) -> Admission {
+        let Pool { pools, account, .. } = &*self.pool;
+        let is_guess = !account.logins().is_cached(self.offered);
+        let _turn_to_guess = OptionFuture::from(is_guess.then(|| account.turn_to_guess())).await;
+        loop {
+            if let Some(known) = self.look_up(if full.is_some() { None } else { self.max_age() }) {
+                return known;
+            }
+            if full.is_some() {
+                sleep(FULL_SERVER_BACKOFF).await;
+            }
+            let permit = OptionFuture::from(is_guess.then(|| pools.guesses.acquire())).await;
+            let _turn = account.turn_to_check().await;
+            if let Some(known) = self.look_up(self.max_age()) {
+                return known;
+            }
+            let expected = account.fingerprint();
+            let (outcome, _room) = holding(permit, MAX_GUESS, self.connect(login)).await;
+            match self.record(outcome, expected).await {
+                Err(DialError::Unreachable { .. }) => *full = None,
+                Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
+                    account.logins().note_full(self.offered, Instant::now());
+                    pools.make_room(&self.pool, &error);
+                    *full = Some(error);
+                }
+                outcome => return self.conclude(outcome),
+            }
+        }
     }
 
     /// Logs in to the server. If the pool's own connections may have filled it, one of them makes room. The pool
@@ -135,7 +142,7 @@ impl<'a> LoginCheck<'a> {
         if self.startup.replication.is_some() {
             return None;
         }
-        if *self.offered == Credential::None && account.logins().asks_password {
+        if *self.offered == Credential::None && account.logins().asks_password() {
             return Some(Ok(None));
         }
         account.admit_cached(self.offered, self.settings, route, max_age, self.arrived).map(|it| Ok(Some(it)))

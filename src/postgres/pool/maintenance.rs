@@ -113,18 +113,15 @@ impl Maintenance {
         if may_check {
             let last_use = pools.update(|scheduler, _| scheduler.last_use(None, now));
             for (index, is_in_use) in cluster.begin_checks(last_use, now) {
-                self.checks.spawn(check(
-                    pools.clone(),
-                    self.pool_to_log_in_with(self.failed_checks[index], now),
-                    index,
-                    is_in_use,
-                ));
+                let pool = self.pool_to_log_in_with(self.failed_checks[index], now);
+                self.checks.spawn(check(pools.clone(), pool, index, is_in_use));
             }
         }
         pools.set_held(may_check && cluster.awaits_check(now), now);
     }
 
-    /// Among the pools whose login the server has accepted, and that are not paused: the one that clients used last, and another after each failure.
+    /// The pool that clients used last, and another after each failure. It must not be paused, and the server must have
+    /// accepted its login.
     fn pool_to_log_in_with(&self, failures: usize, now: Instant) -> Option<Arc<Pool>> {
         let rank = |pool: Arc<Pool>| {
             let is_paused = pool.availability().is_paused();

@@ -1,13 +1,13 @@
 //! The metrics of a cluster as a whole, and the totals that its pools share.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
 use metrics::{Gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::by_database::ByDatabase;
 use super::scheduler::Counts;
 use super::statistics::DatabaseTotals;
 use crate::postgres::usage::Totals;
@@ -16,17 +16,17 @@ use crate::postgres::usage::Totals;
 const MAX_SERIES: usize = 500;
 
 pub struct PoolMetrics {
-    pub(super) pins: Gauge,
+    pins: Gauge,
     idle: Gauge,
     active: Gauge,
     waiters: Gauge,
     abandoned: Gauge,
     series: Arc<Semaphore>,
     /// Of all its pools.
-    pub(super) totals: Mutex<Totals>,
+    totals: Mutex<Totals>,
     /// Of the pools that found no room for series of their own.
-    pub(super) others: Mutex<Option<Totals>>,
-    databases: Mutex<HashMap<Box<[u8]>, Weak<DatabaseTotals>>>,
+    others: Mutex<Option<Totals>>,
+    databases: ByDatabase<DatabaseTotals>,
 }
 
 impl PoolMetrics {
@@ -41,7 +41,7 @@ impl PoolMetrics {
             series: Arc::new(Semaphore::new(MAX_SERIES)),
             totals: Mutex::default(),
             others: Mutex::default(),
-            databases: Mutex::default(),
+            databases: ByDatabase::default(),
         }
     }
 
@@ -50,6 +50,30 @@ impl PoolMetrics {
         self.active.set(counts.active as f64);
         self.waiters.set(counts.waiters as f64);
         self.abandoned.set(counts.abandoned as f64);
+    }
+
+    pub(super) fn pinned(&self) {
+        self.pins.increment(1);
+    }
+
+    pub(super) fn unpinned(&self) {
+        self.pins.decrement(1);
+    }
+
+    pub(super) fn add_to_totals(&self, batch: &Totals) {
+        self.totals.lock().add(batch);
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        *self.totals.lock()
+    }
+
+    pub(super) fn add_to_others(&self, batch: &Totals) {
+        self.others.lock().get_or_insert_default().add(batch);
+    }
+
+    pub(super) fn others(&self) -> Option<Totals> {
+        *self.others.lock()
     }
 
     /// Room for one more pool's series, until it is dropped.
@@ -63,16 +87,10 @@ impl PoolMetrics {
 
     /// They last as long as the database has a pool, so that they do not fall when one of several pools is removed.
     pub(super) fn totals_of(&self, database: &[u8], now: Instant) -> Arc<DatabaseTotals> {
-        let mut databases = self.databases.lock();
-        databases.get(database).and_then(Weak::upgrade).unwrap_or_else(|| {
-            databases.retain(|_, totals| totals.strong_count() > 0);
-            let totals = Arc::new(DatabaseTotals::new(now));
-            databases.insert(database.into(), Arc::downgrade(&totals));
-            totals
-        })
+        self.databases.get_or_insert_with(database, || DatabaseTotals::new(now))
     }
 
     pub(super) fn databases(&self) -> Vec<(Box<[u8]>, Arc<DatabaseTotals>)> {
-        self.databases.lock().iter().filter_map(|(name, totals)| Some((name.clone(), totals.upgrade()?))).collect()
+        self.databases.all()
     }
 }

@@ -3,9 +3,11 @@
 
 mod abandoned;
 mod account;
+mod by_database;
 mod clusters;
 mod destination;
 mod dial;
+mod directory;
 mod lease;
 mod lease_request;
 mod listener;
@@ -266,7 +268,7 @@ impl Pool {
 
         let (mut clients, size) = (self.pinned.lock(), self.limits().connections);
         if clients.insert(pid, address, reason, now) {
-            self.pools.metrics.pins.increment(1);
+            self.pools.metrics.pinned();
             if let Some(pinned) = clients.count_to_warn_of(size, now) {
                 let key = &self.key;
                 let message =
@@ -284,7 +286,7 @@ impl Pool {
     pub fn unpin(&self, pid: i32) {
         if let Some(address) = self.pinned.lock().remove(pid) {
             tracing::debug!(%address, pid, "unpinned a client");
-            self.pools.metrics.pins.decrement(1);
+            self.pools.metrics.unpinned();
         }
     }
 

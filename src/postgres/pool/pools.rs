@@ -1,14 +1,15 @@
-//! All pools of one cluster: executes their scheduler's commands, and keeps their directory.
+//! All pools of one cluster. They share a scheduler, whose commands are executed here.
 
-use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use super::abandoned::Abandoned;
+use super::by_database::ByDatabase;
+use super::directory::Directory;
 use super::maintenance::Maintenance;
 use super::metrics::PoolMetrics;
 use super::recoveries::Recoveries;
@@ -16,7 +17,7 @@ use super::scheduler::{Command, Commands, Counts, Limits, PoolId, Refusal, Sched
 use super::{Account, ClusterReport, ClusterStatus, Destination, GrantMailbox, Lease, Pool, PoolKey, cap};
 use crate::config::{self, Route};
 use crate::health::Paused;
-use crate::postgres::cluster::{Cluster, DialError};
+use crate::postgres::cluster::Cluster;
 use crate::postgres::continuity::Runs;
 use crate::postgres::session::{PinLimit, Surveyor};
 use crate::postgres::signal::{Fault, Signal};
@@ -31,8 +32,7 @@ pub struct Pools {
     pub cluster: Cluster,
     scheduler: Mutex<Scheduler<Lease, GrantMailbox>>,
     directory: Mutex<Directory>,
-    /// By database. The pools of all its users share one.
-    surveyors: Mutex<HashMap<Box<[u8]>, Weak<Surveyor>>>,
+    surveyors: ByDatabase<Surveyor>,
     pub(super) guesses: Semaphore,
     pub(super) pin_limit: PinLimit,
     pub(super) abandoned: Abandoned,
@@ -43,14 +43,6 @@ pub struct Pools {
     pub metrics: PoolMetrics,
     pub(super) runs: Runs,
     pub(super) recoveries: Recoveries,
-}
-
-#[derive(Default)]
-struct Directory {
-    /// Leaves out pools that a reload has moved.
-    ids: HashMap<(PoolKey, Destination), PoolId>,
-    pools: HashMap<PoolId, Arc<Pool>>,
-    last_id: PoolId,
 }
 
 impl Pools {
@@ -92,15 +84,7 @@ impl Pools {
 
     /// Closes the idle connections to a database that is about to be dropped or copied.
     pub fn close_connections(self: &Arc<Self>, database: &[u8]) {
-        let pools: Vec<_> = self
-            .directory
-            .lock()
-            .pools
-            .values()
-            .filter(|pool| pool.destination.database() == database)
-            .cloned()
-            .collect();
-        for pool in pools {
+        for pool in self.all().iter().filter(|pool| pool.destination.database() == database) {
             pool.account.logins().expire();
             self.update(|scheduler, commands| {
                 scheduler.suspend_minimum(pool.id, Instant::now());
@@ -118,12 +102,9 @@ impl Pools {
         settings: &Arc<config::Postgres>,
         predecessor: Option<&Pool>,
     ) -> Arc<Pool> {
-        let Directory { ids, pools, last_id } = &mut *self.directory.lock();
-        let id = *ids.entry((key.clone(), Destination::new(key, &route))).or_insert_with(|| {
-            *last_id += 1;
-            *last_id
-        });
-        let known = pools.get(&id);
+        let mut directory = self.directory.lock();
+        let id = directory.id_for((key.clone(), Destination::new(key, &route)));
+        let known = directory.get(id);
         if let Some(pool) = known.filter(|pool| Arc::ptr_eq(&pool.settings, settings)) {
             return pool.clone();
         }
@@ -139,42 +120,38 @@ impl Pools {
             }
         });
         self.enforce_revocation(id, &pool.account);
-        pools.entry(id).insert_entry(Arc::new(pool)).get().clone()
+        directory.insert(pool)
     }
 
     pub(super) fn surveyor(&self, database: &[u8]) -> Arc<Surveyor> {
-        let mut surveyors = self.surveyors.lock();
-        surveyors.get(database).and_then(Weak::upgrade).unwrap_or_else(|| {
-            surveyors.retain(|_, surveyor| surveyor.strong_count() > 0);
-            let surveyor = Arc::default();
-            surveyors.insert(database.into(), Arc::downgrade(&surveyor));
-            surveyor
-        })
+        self.surveyors.get_or_insert_with(database, Surveyor::default)
     }
 
     /// The pools that new clients would be given.
     pub(super) fn current(&self) -> Vec<Arc<Pool>> {
-        let directory = self.directory.lock();
-        directory.ids.values().filter_map(|id| directory.pools.get(id).cloned()).collect()
+        self.directory.lock().current().cloned().collect()
+    }
+
+    fn all(&self) -> Vec<Arc<Pool>> {
+        self.directory.lock().all().cloned().collect()
     }
 
     pub(super) fn by_id(&self, id: PoolId) -> Option<Arc<Pool>> {
-        self.directory.lock().pools.get(&id).cloned()
+        self.directory.lock().get(id).cloned()
     }
 
     pub(super) fn has_accepted_login(&self) -> bool {
-        self.directory.lock().pools.values().any(|pool| pool.account.logins().accepted_at().is_some())
+        self.directory.lock().all().any(|pool| pool.has_login())
     }
 
     /// The latest version of `pool`, unless a reload has moved it.
     pub(super) fn successor(&self, pool: &Pool) -> Option<Arc<Pool>> {
-        let directory = self.directory.lock();
-        directory.pools.get(directory.ids.get(&name(pool)).filter(|id| **id == pool.id)?).cloned()
+        self.directory.lock().successor(pool).cloned()
     }
 
     /// Stops dialling for a pool that a reload has moved, and closes its connections as they are released.
     pub(super) fn evict(self: &Arc<Self>, pool: &Pool) {
-        self.directory.lock().ids.remove(&name(pool));
+        self.directory.lock().note_moved(pool);
         let limits = Limits { connections: 0, ..pool.limits() };
         self.update(|scheduler, commands| {
             scheduler.set_minimum(pool.id, 0);
@@ -184,12 +161,8 @@ impl Pools {
 
     /// Removes the pools that nobody uses, and says whether any pool is left.
     pub(super) fn remove_unused(&self, now: Instant) -> bool {
-        let monitor = &self.cluster.monitor;
-        let is_retired = monitor.is_retired();
-        let Directory { ids, pools, .. } = &mut *self.directory.lock();
-        let current: HashSet<_> = ids.values().copied().collect();
-        pools.retain(|id, pool| {
-            let is_current = current.contains(id);
+        let (is_retired, mut directory) = (self.cluster.monitor.is_retired(), self.directory.lock());
+        directory.retain(|pool, is_current| {
             // A client that has not yet seen a reload holds this pool's predecessor, which shares these fields.
             let is_held = Arc::strong_count(pool) > 1
                 || Arc::strong_count(&pool.pinned) > 1
@@ -198,15 +171,11 @@ impl Pools {
             let accepted_at = || pool.account.logins().accepted_at().filter(|_| !pool.key.is_for_auth);
             let has_cached_login =
                 || accepted_at().is_some_and(|at| now < at + KEEP_UNUSED || pool.availability().is_unavailable());
-            let is_kept = is_held
+            is_held
                 || (is_current && !is_retired && (has_cached_login() || pool.minimum() > 0))
-                || !self.scheduler.lock().remove(*id);
-            if is_current && !is_kept {
-                ids.remove(&name(pool));
-            }
-            is_kept
+                || !self.scheduler.lock().remove(pool.id)
         });
-        !pools.is_empty()
+        !directory.is_empty()
     }
 
     pub(super) fn set_paused(self: &Arc<Self>, paused: &Paused, now: Instant) {
@@ -218,7 +187,7 @@ impl Pools {
     /// Whether the server is doing nothing for riprap in `database`, or else in any.
     pub(super) fn are_quiet(&self, database: Option<&[u8]>) -> bool {
         let is_wanted = |pool: &&Arc<Pool>| database.is_none_or(|database| *pool.key.database == *database);
-        let pools: Vec<_> = self.directory.lock().pools.values().filter(is_wanted).cloned().collect();
+        let pools: Vec<_> = self.directory.lock().all().filter(is_wanted).cloned().collect();
         let is_finishing = self.abandoned.is_any_finishing(|id| pools.iter().any(|pool| pool.id == id));
         let is_working = is_finishing || self.cluster.monitor.is_dialling(database);
         let scheduler = self.scheduler.lock();
@@ -236,7 +205,7 @@ impl Pools {
 
     /// Ends the waits and the idle connections whose time is up, and publishes the metrics.
     pub(super) fn tick(self: &Arc<Self>, now: Instant) -> Counts {
-        self.directory.lock().pools.values().for_each(|pool| pool.stats.flush(&self.metrics, now));
+        self.directory.lock().all().for_each(|pool| pool.stats.flush(&self.metrics, now));
         let minimums: Vec<_> = self.current().iter().map(|pool| (pool.id, pool.minimum())).collect();
         let spread = self.cluster.review(now);
         self.update(|scheduler, commands| {
@@ -299,8 +268,7 @@ impl Pools {
 
     /// `None` for a retired cluster on which no client has a connection.
     pub(super) fn status(&self, outage_timeout: Option<Duration>, now: Instant) -> Option<ClusterStatus> {
-        let all: Vec<_> = self.directory.lock().pools.values().cloned().collect();
-        let mut pools: Vec<_> = all.iter().map(|pool| pool.status(now)).collect();
+        let mut pools: Vec<_> = self.all().iter().map(|pool| pool.status(now)).collect();
         pools.sort_by(|one, other| (&one.database, &one.user).cmp(&(&other.database, &other.user)));
         let last_outage = self.recoveries.last_outage();
         (!self.cluster.monitor.is_retired() || pools.iter().any(|pool| pool.counts.active > 0)).then(|| ClusterStatus {
@@ -311,10 +279,9 @@ impl Pools {
     }
 
     pub(super) fn report(&self, now: Instant) -> ClusterReport {
-        let all: Vec<_> = self.directory.lock().pools.values().cloned().collect();
         // So that the totals of a scrape agree with its pools.
         self.publish_counts(self.scheduler.lock().counts());
-        ClusterReport::of(self, &all, now)
+        ClusterReport::of(self, &self.all(), now)
     }
 
     pub(super) fn reconnect(self: &Arc<Self>, database: Option<&[u8]>) {
@@ -376,34 +343,7 @@ impl Pools {
 
     async fn dial(self: Arc<Self>, id: PoolId) {
         let Some(pool) = self.by_id(id) else { return };
-        if let Some(error) = pool.destination.refusal(&pool.key) {
-            let outcome = Err(Some(Refusal::Denied(error)));
-            return self.update(|scheduler, commands| scheduler.dialled(id, outcome, Instant::now(), commands));
-        }
-        let (credential, outcome) = pool.dial().await;
-        // Another dial is of use only if the pool has another login by now.
-        let deny = |error: Notice| {
-            pool.refused(&credential, error.clone())
-                .or_else(|| (!pool.has_login()).then_some(error))
-                .map(Refusal::Denied)
-        };
-        let outcome = match outcome {
-            // The settings were reloaded while it waited to dial.
-            Ok(Some((connection, _))) if self.by_id(id).is_some_and(|successor| !successor.dials_like(&pool)) => {
-                connection.close().await;
-                Err(None)
-            }
-            Ok(Some((connection, defaults))) => Ok(Lease::new(connection, defaults, &pool)),
-            Ok(None) | Err(DialError::Unreachable { .. }) => Err(None),
-            Err(DialError::Refused(error)) if error.code().is_class(b"53") => {
-                if self.update(|scheduler, _| scheduler.pool_counts(id)).0.waiters > 0 {
-                    self.make_room(&pool, &error);
-                }
-                Err(Some(Refusal::ServerFull(error)))
-            }
-            Err(DialError::Refused(error)) => Err(deny(error)),
-            Err(DialError::NeedsPassword) => Err(deny(Notice::wrong_password(pool.destination.user()))),
-        };
+        let outcome = pool.open().await;
         self.sync_availability();
         self.enforce_revocation(id, &pool.account);
         let spread = self.cluster.review(Instant::now());
@@ -412,8 +352,4 @@ impl Pools {
             scheduler.dialled(id, outcome, Instant::now(), commands);
         });
     }
-}
-
-fn name(pool: &Pool) -> (PoolKey, Destination) {
-    (pool.key.clone(), pool.destination.clone())
 }

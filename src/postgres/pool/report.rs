@@ -73,8 +73,8 @@ impl ClusterReport {
         Self {
             name: cluster.cluster.monitor.name.clone(),
             pools,
-            totals: *metrics.totals.lock(),
-            others: *metrics.others.lock(),
+            totals: metrics.totals(),
+            others: metrics.others(),
             databases: databases.collect(),
         }
     }

@@ -85,11 +85,11 @@ impl PoolStats {
     pub(super) fn flush(&self, metrics: &PoolMetrics, now: Instant) {
         let mut counted = self.counted.lock();
         let Some((Counted { database, own }, batch)) = counted.as_mut().zip(self.log.take()) else { return };
-        metrics.totals.lock().add(&batch);
+        metrics.add_to_totals(&batch);
         database.add(batch.usage, now);
         match own {
             Some((totals, _)) => totals.add(&batch),
-            None => metrics.others.lock().get_or_insert_default().add(&batch),
+            None => metrics.add_to_others(&batch),
         }
     }
 
@@ -167,7 +167,7 @@ mod tests {
         assert_eq!(pools.iter().filter_map(query).count(), 500);
         pools.remove(0);
         assert_eq!([query(&pools[499]), query(&pools[500])], [Some(1), None]);
-        assert_eq!(metrics.others.lock().unwrap().usage.queries, 3);
+        assert_eq!(metrics.others().unwrap().usage.queries, 3);
         assert_eq!(metrics.databases()[0].1.usage(now).total.queries, 504);
     }
 }

@@ -47,6 +47,7 @@ mod split;
 mod statement;
 #[cfg(test)]
 pub mod tests;
+mod text;
 mod token;
 mod tokenizer;
 mod transaction;
@@ -72,5 +73,6 @@ pub use redact::redact;
 pub use references::References;
 pub use scanner::{Scanner, facts_of, scan, scan_with};
 pub use split::split;
+pub use text::{compact, identifier, is_among};
 pub use token::Token;
 pub use tokenizer::{Ending, Tokenizer};

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::Dialect;
 use super::token::Sink;
 use super::token::Token::{self, Name, Number, Parameter, Symbol, Word};
 use super::tokenizer::Tokenizer;
+use super::{Dialect, is_among};
 
 /// How many tokens are read in one message.
 const MAX_TOKENS: usize = 100_000;
@@ -211,10 +211,6 @@ impl Lexeme {
         let (ahead, text) = before.split_at_checked(start)?;
         (text.get(quotes..quotes + name.len())?.eq_ignore_ascii_case(name) && !ahead.ends_with(b"&")).then_some(start)
     }
-}
-
-fn is_among(word: &[u8], words: &str) -> bool {
-    words.split(' ').any(|known| known.as_bytes() == word)
 }
 
 struct Lexer<'a> {

@@ -11,4 +11,4 @@ mod tests;
 
 pub use frame::{Frame, HEADER, Malformed, frames, measure, write};
 pub use notice::{Notice, SqlState};
-pub use reader::{MAX_NAME, Reader, clip, text};
+pub use reader::{MAX_NAME, Reader, clip, number, text};

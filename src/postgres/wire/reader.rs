@@ -12,6 +12,11 @@ pub fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(bytes)
 }
 
+/// A number in the text format.
+pub fn number<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
 #[derive(Clone, Copy)]
 pub struct Reader<'a>(pub &'a [u8]);
 

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use crate::postgres::wire::{Notice, SqlState, text};
 
-/// The roles that a user is or is a member of, directly or not. It may leave out all but the database's namesake and
-/// [`Hba::roles`](super::Hba::roles). An unknown user has none.
+/// The roles that a user is or is a member of, directly or not. It may leave out all but the role with the database's name
+/// and [`Hba::roles`](super::Hba::roles). An unknown user has none.
 pub type Roles = Arc<HashSet<Box<[u8]>>>;
 
 pub struct Client<'a> {

@@ -37,7 +37,7 @@ impl Attempt {
     }
 
     /// Answers the server's challenge with the client's final message.
-    pub fn prove(self, knowledge: ClientSecret<'_>, server_first: &[u8]) -> Result<(Proof, Vec<u8>), ScramError> {
+    pub fn prove(self, secret: ClientSecret<'_>, server_first: &[u8]) -> Result<(Proof, Vec<u8>), ScramError> {
         let mut rest = server_first;
         let nonce = take_nonce(&mut rest)
             .filter(|nonce| nonce.starts_with(self.nonce.as_bytes()))
@@ -47,8 +47,8 @@ impl Attempt {
             .and_then(|(salt, iterations)| KdfParams::parse(salt, iterations))
             .ok_or(Malformed("the server's salt or iteration count is not valid"))?;
 
-        let keys = match knowledge {
-            ClientSecret::Keys(keys) if keys.kdf == kdf => keys.clone(),
+        let keys = match secret {
+            ClientSecret::Keys(keys) if *keys.kdf() == kdf => keys.clone(),
             // The password was set again since the keys were learnt.
             ClientSecret::Keys(_) => return Err(WrongPassword),
             ClientSecret::Password(_) if kdf.iterations.get() > MAX_ITERATIONS => {
@@ -62,9 +62,8 @@ impl Attempt {
 
         let signed = [format!("c={},r=", encode(&self.binding)).as_bytes(), nonce].concat();
         let transcript = [self.bare.as_bytes(), server_first, &signed].join(&b',');
-        let proof = keys.client.hash().sign(&transcript).xor(&keys.client);
-        let client_final = [&signed, b",p=".as_slice(), proof.encode().as_bytes()].concat();
-        Ok((Proof { expected: keys.server.sign(&transcript) }, client_final))
+        let client_final = [&signed, b",p=".as_slice(), keys.proof(&transcript).encode().as_bytes()].concat();
+        Ok((Proof { expected: keys.server_signature(&transcript) }, client_final))
     }
 }
 

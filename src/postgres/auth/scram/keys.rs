@@ -26,15 +26,15 @@ impl Secret {
         message::encode(&*self.0)
     }
 
-    pub fn sign(&self, text: &[u8]) -> Self {
+    fn sign(&self, text: &[u8]) -> Self {
         Self::from_sha256(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &*self.0), text))
     }
 
-    pub fn hash(&self) -> Self {
+    fn hash(&self) -> Self {
         Self::from_sha256(digest::digest(&digest::SHA256, &*self.0))
     }
 
-    pub fn xor(mut self, other: &Self) -> Self {
+    fn xor(mut self, other: &Self) -> Self {
         self.0.iter_mut().zip(*other.0).for_each(|(a, b)| *a ^= b);
         self
     }
@@ -78,9 +78,9 @@ impl KdfParams {
 /// Enough to log in to any server that holds the matching [`Verifier`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct Keys {
-    pub(super) kdf: KdfParams,
-    pub(super) client: Secret,
-    pub(super) server: Secret,
+    kdf: KdfParams,
+    client: Secret,
+    server: Secret,
 }
 
 impl Keys {
@@ -89,14 +89,28 @@ impl Keys {
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, kdf.iterations, &kdf.salt, &saslprep(password), &mut *salted.0);
         Self { kdf, client: salted.sign(b"Client Key"), server: salted.sign(b"Server Key") }
     }
+
+    pub(super) fn kdf(&self) -> &KdfParams {
+        &self.kdf
+    }
+
+    /// The client's proof for an exchange with this `transcript`.
+    pub(super) fn proof(&self, transcript: &[u8]) -> Secret {
+        self.client.hash().sign(transcript).xor(&self.client)
+    }
+
+    /// The signature with which the server ends that exchange.
+    pub(super) fn server_signature(&self, transcript: &[u8]) -> Secret {
+        self.server.sign(transcript)
+    }
 }
 
 /// Enough to check a client's proof, but not to make one.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Verifier {
-    pub(super) kdf: KdfParams,
-    pub(super) stored: Secret,
-    pub(super) server: Secret,
+    kdf: KdfParams,
+    stored: Secret,
+    server: Secret,
 }
 
 impl Verifier {
@@ -113,11 +127,26 @@ impl Verifier {
     }
 
     pub fn from_password(password: &[u8], salt: &[u8]) -> Self {
-        let Keys { kdf, client, server } = Keys::derive(password, KdfParams::standard(salt));
+        Self::derive(password, KdfParams::standard(salt))
+    }
+
+    pub(super) fn derive(password: &[u8], kdf: KdfParams) -> Self {
+        let Keys { kdf, client, server } = Keys::derive(password, kdf);
         Self { kdf, stored: client.hash(), server }
     }
 
-    /// Stands in for an unknown user, who must fail exactly like a wrong password.
+    pub(super) fn kdf(&self) -> &KdfParams {
+        &self.kdf
+    }
+
+    /// The keys that `proof` reveals, if it is right for an exchange with this `transcript`.
+    pub(super) fn check(self, proof: Secret, transcript: &[u8]) -> Option<Keys> {
+        let Self { kdf, stored, server } = self;
+        let client = proof.xor(&stored.sign(transcript));
+        (client.hash() == stored).then_some(Keys { kdf, client, server })
+    }
+
+    /// Takes the place of the verifier of an unknown user, who must fail exactly like a wrong password.
     ///
     /// No proof matches: it would take a key whose SHA-256 is all zeros.
     pub fn mock(user: &[u8], secret: &[u8]) -> Self {

@@ -60,7 +60,7 @@ impl Challenge {
         let theirs = take_nonce(&mut rest).ok_or(Malformed("the client's nonce is not valid"))?;
 
         let nonce = [theirs, nonce.as_bytes()].concat();
-        let kdf = &verifier.kdf;
+        let kdf = verifier.kdf();
         let kdf = format!(",s={},i={}", encode(&kdf.salt), kdf.iterations);
         let server_first = [b"r=", nonce.as_slice(), kdf.as_bytes()].concat();
         let transcript = [bare, &server_first].join(&b',');
@@ -72,9 +72,8 @@ impl Challenge {
 
     /// The same exchange, in which the client must have proved `password`. This hashes the password, which blocks.
     pub fn for_password(self, password: &[u8]) -> Option<Self> {
-        let kdf = Some(self.verifier.kdf.clone()).filter(|kdf| kdf.iterations.get() <= MAX_ITERATIONS)?;
-        let Keys { kdf, client, server } = Keys::derive(password, kdf);
-        Some(Self { verifier: Verifier { kdf, stored: client.hash(), server }, ..self })
+        let kdf = self.verifier.kdf().clone();
+        (kdf.iterations.get() <= MAX_ITERATIONS).then(|| Self { verifier: Verifier::derive(password, kdf), ..self })
     }
 
     /// Checks the proof, and gives the keys that it reveals and the server's final message.
@@ -92,13 +91,9 @@ impl Challenge {
             return Err(Malformed("the nonce is not this exchange's"));
         }
 
-        let Verifier { kdf, stored, server } = self.verifier;
         let transcript = [&self.transcript, signed].join(&b',');
-        let client = proof.xor(&stored.sign(&transcript));
-        if client.hash() != stored {
-            return Err(WrongPassword);
-        }
-        let server_final = format!("v={}", server.sign(&transcript).encode());
-        Ok((Keys { kdf, client, server }, server_final.into_bytes()))
+        let keys = self.verifier.check(proof, &transcript).ok_or(WrongPassword)?;
+        let server_final = format!("v={}", keys.server_signature(&transcript).encode());
+        Ok((keys, server_final.into_bytes()))
     }
 }

@@ -73,7 +73,7 @@ fn unknown_user_fails_like_a_wrong_password() {
     assert_eq!(mock, Verifier::mock(b"nobody", b"secret"));
     assert_ne!(mock, Verifier::mock(b"somebody", b"secret"));
     assert_ne!(mock, Verifier::mock(b"nobody", b"other"));
-    assert_eq!(mock.kdf.salt.len(), pencil().kdf.salt.len());
+    assert_eq!(mock.kdf().salt.len(), pencil().kdf().salt.len());
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn client_that_could_bind_the_channel_is_accepted() {
     let keys = log_in(pencil(), ClientSecret::Password(b"pencil")).unwrap();
     let signed = format!("c=eSws,r={NONCE}{SERVER_NONCE}");
     let transcript = [&CLIENT_FIRST.as_bytes()[3..], &server_first, signed.as_bytes()].join(&b',');
-    let proof = keys.client.hash().sign(&transcript).xor(&keys.client).encode();
+    let proof = keys.proof(&transcript).encode();
     assert_eq!(challenge.verify(format!("{signed},p={proof}").as_bytes()).unwrap().0, keys);
 }
 

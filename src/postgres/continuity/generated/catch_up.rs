@@ -4,11 +4,12 @@
 
 use std::collections::HashSet;
 
-use super::column::{Sequence, number};
+use super::column::Sequence;
 use super::kept::Kept;
 use super::redrawn::{Claim, Drawing, Redrawn};
 use super::request::{Binding, Request};
 use crate::postgres::wire::backend::Row;
+use crate::postgres::wire::number;
 
 /// How many values a sequence may be behind.
 const MAX_GAP: u64 = 10_000;

@@ -1,12 +1,11 @@
 //! A column of a statement's target, and whether riprap may keep the values of its default.
 
-use std::str::FromStr;
-
 use super::edits::sql;
 use super::redrawn::SequenceId;
 use super::tokens::Token;
-use crate::postgres::sql::Dialect;
+use crate::postgres::sql::{Dialect, compact};
 use crate::postgres::wire::backend::Row;
+use crate::postgres::wire::number;
 
 const CLOCKS: &str = "now current_timestamp localtimestamp current_date current_time localtime transaction_timestamp \
     statement_timestamp clock_timestamp";
@@ -50,8 +49,7 @@ pub struct Column {
 impl Column {
     /// The query for the columns of the relation whose OID `target` selects.
     pub fn query(target: &[u8]) -> Vec<u8> {
-        let lines = include_str!("columns.sql").lines().map(str::trim).filter(|line| !line.starts_with("--"));
-        let columns = lines.collect::<Vec<_>>().join(" ").replace(" = ", " OPERATOR(pg_catalog.=) ");
+        let columns = compact(include_str!("columns.sql")).replace(" = ", " OPERATOR(pg_catalog.=) ");
         sql!("WITH target (oid) AS MATERIALIZED (", target, " LIMIT 1) ", columns)
     }
 
@@ -107,8 +105,4 @@ impl Generator {
         };
         Some(Self { expression, sequence })
     }
-}
-
-pub fn number<T: FromStr>(text: &[u8]) -> Option<T> {
-    str::from_utf8(text).ok()?.parse().ok()
 }

@@ -52,10 +52,6 @@ pub fn literal(text: &[u8]) -> Vec<u8> {
     sql!(tag, "$", text, tag, "$")
 }
 
-pub fn identifier(name: &[u8]) -> Vec<u8> {
-    sql!("\"", name.split(|byte| *byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..]), "\"")
-}
-
 pub fn list(items: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     items.into_iter().collect::<Vec<_>>().join(&b", "[..])
 }

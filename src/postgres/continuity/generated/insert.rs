@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::column::Column;
-use super::edits::{Edits, identifier, list, literal, sql};
+use super::edits::{Edits, list, literal, sql};
 use super::kept::Kept;
 use super::returning::{Field, Returning};
 use super::source::Source;
 use super::tokens::{Token, items, take, take_group, take_name};
+use crate::postgres::sql::identifier;
 
 pub struct Insert {
     /// Quoted, and qualified as the client wrote it.

@@ -1,9 +1,10 @@
 //! The values of one column that a client has seen, and the SQL that supplies them.
 
-use super::column::{Column, Generator, Sequence, number};
+use super::column::{Column, Generator, Sequence};
 use super::edits::{list, literal, sql};
 use super::request::Request;
 use crate::postgres::wire::backend::Row;
+use crate::postgres::wire::number;
 
 pub struct Kept {
     column: Column,

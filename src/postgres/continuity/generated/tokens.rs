@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::postgres::sql::{self, Dialect, Ending, Tokenizer};
+use crate::postgres::sql::{self, Dialect, Ending, Tokenizer, is_among};
 
 #[derive(Debug, PartialEq)]
 enum Kind {
@@ -92,10 +92,6 @@ impl Token {
     pub fn is_untyped(&self) -> bool {
         matches!(self.kind, Kind::String | Kind::Parameter) || self.is("null")
     }
-}
-
-fn is_among(text: &[u8], texts: &str) -> bool {
-    texts.split(' ').any(|listed| listed.as_bytes() == text)
 }
 
 /// Takes these keywords or symbols, in this order, off the front of `tokens`, if all of them are there.

@@ -29,11 +29,13 @@ pub type BackendId = u64;
 pub enum Cancel {
     /// An operator has killed its client, so the backend is terminated too, in case it ignores the cancel.
     AndTerminate,
-    /// The same, for a statement that may commit. It could catch a cancel and go on to do so, so that comes second.
+    /// The same, for a statement that may commit. It could catch a cancel and then commit, so it is terminated first.
     AfterTerminate,
     Always,
     IfAsynchronousOrUnwritten,
+    /// If the server has no synchronous standbys.
     IfAsynchronous,
+    /// If its transaction has written nothing.
     IfUnwritten,
     Never,
 }

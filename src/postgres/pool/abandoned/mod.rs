@@ -101,10 +101,9 @@ impl Abandoned {
                 let _ = timeout(ANSWER_TIMEOUT, self.ask(pool, &mut connection)).await;
                 connection.close().await;
             }
-            Err(DialError::Unreachable { .. }) => {}
-            Err(DialError::Refused(error)) if error.code().is_class(b"53") => {}
+            Err(error) if error.is_transient() => {}
             // The pool cannot replace them while its login is refused, so their sockets are evidence enough.
-            Err(DialError::Refused(_) | DialError::NeedsPassword) => {
+            Err(_) => {
                 let mut backends = self.0.lock();
                 let inquiry = backends.inquiry(pool.id, |it| it.backend.server.is_same_server(server), began, began);
                 backends.answered(&inquiry, &Activity::default(), Instant::now());

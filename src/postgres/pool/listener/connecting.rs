@@ -1,4 +1,4 @@
-//! Gets the listening connection, and refuses the adds that wait too long for it.
+//! Gets the listening connection, and refuses the `LISTEN`s that wait too long for it.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -24,13 +24,13 @@ const WAIT_FOR_POOL: Duration = Duration::from_millis(100);
 pub(super) struct Connecting {
     pin: PinSlot,
     request: LeaseRequest,
-    /// The pool's latest refusal, which is the error for adds whose time is up.
+    /// The pool's latest refusal, which is the error for `LISTEN`s whose time is up.
     refusal: Option<Fault>,
     dial: Dial,
     ticks: Ticks,
 }
 
-/// A dial beyond the pool's cap. Clients may hold every connection in transactions that wait for their adds.
+/// A dial beyond the pool's cap. Clients may hold every connection in transactions that wait to listen.
 enum Dial {
     NotNeeded,
     Due(Instant),
@@ -45,7 +45,7 @@ enum Source {
 }
 
 impl Connecting {
-    /// `None` once no add is waiting.
+    /// `None` once no client waits to listen.
     pub async fn run(pool: &mut CurrentPool, feed: &Feed) -> Option<Link> {
         let pin = poll_fn(|cx| Poll::Ready(pool.0.session_config.pins.claim(cx.waker()))).await;
         let request = LeaseRequest::new(pool.0.clone()).await;
@@ -107,16 +107,15 @@ impl Dial {
                 Self::Due(_) | Self::Denied => return Poll::Pending,
                 Self::Running(dial) => match std::task::ready!(dial.poll_unpin(cx)) {
                     Ok(connection) => return Poll::Ready(connection),
-                    Err(DialError::Refused(error)) if !error.code().is_class(b"53") => Self::Denied,
-                    Err(DialError::NeedsPassword) => Self::Denied,
-                    Err(_) => Self::Due(now + FULL_SERVER_BACKOFF),
+                    Err(error) if error.is_transient() => Self::Due(now + FULL_SERVER_BACKOFF),
+                    Err(_) => Self::Denied,
                 },
             };
         }
     }
 }
 
-/// Whether some client has a connection that it may not release until its add has settled. During an outage the pool
+/// Whether some client has a connection that it may not release until its `LISTEN` has succeeded. During an outage the pool
 /// probes the cluster, and once a pause is quiet no transaction is open.
 fn may_be_deadlocked(pool: &Pool) -> bool {
     let (counts, _) = pool.pools.update(|scheduler, _| scheduler.pool_counts(pool.id));

@@ -10,7 +10,7 @@ use crate::postgres::pool::lease_request::LeaseRequest;
 use crate::postgres::pool::scheduler::Pooled;
 use crate::postgres::pool::{Lease, Pool, ServerSocket};
 use crate::postgres::session::{CloseReason, PinSlot};
-use crate::postgres::wire::{frontend, text};
+use crate::postgres::wire::{frontend, number};
 
 /// Overrides what a role's defaults may set. With `SQL_ASCII` the server converts no text in either direction.
 const SETTINGS: &str = "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0; \
@@ -64,7 +64,7 @@ impl Link {
             let _ = exchange.answer().await?;
             exchange.answer().await?.map_err(DialError::Refused)?;
             let rows = exchange.answer().await?.map_err(DialError::Refused)?;
-            let version = rows.into_iter().flatten().flatten().find_map(|value| text(&value).parse::<u32>().ok());
+            let version = rows.into_iter().flatten().flatten().find_map(|value| number::<u32>(&value));
             let known = NEWER_TIMEOUTS.iter().filter(|(_, since)| Some(*since) <= version);
             let sql: String = known.map(|(name, _)| format!("SET {name} = 0;")).collect();
             frontend::query(&mut exchange.out, sql.as_bytes());

@@ -55,7 +55,7 @@ async fn run(mut pool: CurrentPool, mut feed: Feed) {
             // The monitor is told first, so that a client that reconnects at once gets no stale connection.
             link.close(&pool.0, end.reason);
             feed.disconnected(&end.why);
-            // Or a server that drops each new connection would keep the adds waiting for ever.
+            // Otherwise a server that drops each new connection would keep clients waiting for ever.
             pool.refuse_overdue(&feed, &Signal::unavailable().because(&end.why).into(), Instant::now());
         }
         let Some(still_used) = feed.close_if_unused() else { return };
@@ -128,7 +128,7 @@ impl CurrentPool {
         self.0.route.connect_timeout.get().unwrap_or(Duration::MAX).clamp(MIN_ANSWER_TIMEOUT, MAX_ANSWER_TIMEOUT)
     }
 
-    /// Fails the adds that have waited for as long as a request may.
+    /// Fails the `LISTEN`s that have waited for as long as a request may.
     fn refuse_overdue(&self, feed: &Feed, fault: &Fault, now: Instant) {
         let (route, availability) = (&self.0.route, self.0.availability());
         let deadline = |since| availability.deadline(since, route.connect_timeout.get(), route.outage_timeout.get());

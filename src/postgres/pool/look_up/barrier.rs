@@ -25,7 +25,7 @@ pub(super) async fn run(
         match outcome {
             Ok(()) => waiter.answer(Finding::Committed),
             // The next server may not have the commit.
-            Err(Failure::Passing) => pool.enqueue(waiter),
+            Err(Failure::Transient) => pool.enqueue(waiter),
             Err(Failure::Final(why)) => waiter.answer(Finding::Unknown(why)),
         }
     }

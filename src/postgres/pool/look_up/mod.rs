@@ -73,10 +73,11 @@ impl Waiter {
         !self.finding.is_closed()
     }
 
-    fn hold_up(&self, by: Hindrance) {
+    /// Sets the reason that the client is given if time runs out.
+    fn note_delay(&self, reason: Hindrance) {
         // Only the end of the wait needs to wake the client.
         self.finding.send_if_modified(|finding| {
-            *finding = Finding::Unknown(by);
+            *finding = Finding::Unknown(reason);
             false
         });
     }

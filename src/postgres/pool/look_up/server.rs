@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::postgres::cluster::{Connection, DialError, Exchange, Queries};
+use crate::postgres::cluster::{Connection, Exchange, Queries};
 use crate::postgres::continuity::{Evidence, Hindrance, Inquiry, Process, Reading, Run, Status, SynchronousCommit};
 use crate::postgres::pool::Pool;
 use crate::postgres::wire::backend::Row;
-use crate::postgres::wire::{Notice, text};
+use crate::postgres::wire::{Notice, number};
 
 /// The user who logged in may see and end its own backends, and the role that is its default may not.
 const AS_LOGIN: &str = "SET LOCAL role = none;";
@@ -20,7 +20,7 @@ pub(super) struct Server {
 #[derive(Clone, Copy)]
 pub(super) enum Failure {
     /// Another connection may do better.
-    Passing,
+    Transient,
     Final(Hindrance),
 }
 
@@ -28,8 +28,7 @@ impl Server {
     pub async fn dial(pool: Arc<Pool>) -> Result<Self, Failure> {
         let connection = match pool.pools.cluster.connect_to_primary(&pool.login()).await {
             Ok(connection) => connection,
-            Err(DialError::Unreachable { .. }) => return Err(Failure::Passing),
-            Err(DialError::Refused(error)) if error.code().is_class(b"53") => return Err(Failure::Passing),
+            Err(error) if error.is_transient() => return Err(Failure::Transient),
             Err(_) => return Err(Failure::Final(Hindrance::LoginRefused)),
         };
         match connection.profile.run {
@@ -58,7 +57,7 @@ impl Server {
         let (processes, statuses) = (self.processes_query(inquiries), statuses_query(&ids));
         let mut exchange = Exchange::new(&mut self.connection.stream);
         let answers = Queries::new(&mut exchange, &self.connection.reported).run([&processes, &statuses]).await;
-        let [processes, statuses] = answers.map_err(|_| Failure::Passing)?;
+        let [processes, statuses] = answers.map_err(|_| Failure::Transient)?;
         let unreadable = Failure::Final(Hindrance::Unsupported);
         let processes: Option<HashMap<_, _>> = processes.map_err(failure)?.iter().map(read_process).collect();
         let processes = processes.ok_or(unreadable)?;
@@ -89,7 +88,7 @@ impl Server {
             Ok(Ok(())) => Ok(()),
             Ok(Err(error)) if error.code().is_class(b"42") => Err(Failure::Final(Hindrance::NotReplicated)),
             // An administrator who cancels the wait causes only a warning.
-            Ok(Err(_)) | Err(_) => Err(Failure::Passing),
+            Ok(Err(_)) | Err(_) => Err(Failure::Transient),
         }
     }
 
@@ -146,7 +145,7 @@ fn read_statuses(rows: &[Row], ids: Vec<u64>) -> Option<(bool, HashMap<u64, Stat
 fn read_process(row: &Row) -> Option<(usize, Process)> {
     let [index, is_replicating, _] = row.as_slice() else { return None };
     let process = if is_replicating.as_deref() == Some(b"t") { Process::Replicating } else { Process::Running };
-    Some((text(index.as_deref()?).parse().ok()?, process))
+    Some((number(index.as_deref()?)?, process))
 }
 
 fn failure(error: Notice) -> Failure {

@@ -40,7 +40,9 @@ impl Worker {
         while self.has_waiters() || self.linger().await {
             match self.ask().await {
                 Ok(()) => {}
-                Err(Failure::Passing) => self.waiters.iter().for_each(|waiter| waiter.hold_up(Hindrance::NoServer)),
+                Err(Failure::Transient) => {
+                    self.waiters.iter().for_each(|waiter| waiter.note_delay(Hindrance::NoServer))
+                }
                 Err(Failure::Final(why)) => self.waiters.drain(..).for_each(|it| it.answer(Finding::Unknown(why))),
             }
             if !self.waiters.is_empty() {
@@ -86,24 +88,24 @@ impl Worker {
         let mut evidence = Vec::new();
         for batch in self.waiters.chunks(BATCH) {
             let inquiries: Vec<_> = batch.iter().map(|waiter| &waiter.inquiry).collect();
-            evidence.extend(timeout(ANSWER_TIMEOUT, server.ask(&inquiries)).await.unwrap_or(Err(Failure::Passing))?);
+            evidence.extend(timeout(ANSWER_TIMEOUT, server.ask(&inquiries)).await.unwrap_or(Err(Failure::Transient))?);
         }
         let (mut committed, mut highest) = (Vec::new(), None);
         for (waiter, evidence) in mem::take(&mut self.waiters).into_iter().zip(evidence) {
             match judge(&waiter.inquiry, &evidence) {
                 Verdict::Found(finding) => waiter.answer(finding),
                 Verdict::Wait(why) => {
-                    waiter.hold_up(why);
+                    waiter.note_delay(why);
                     self.waiters.push(waiter);
                 }
                 Verdict::Replicate(level) => {
-                    waiter.hold_up(Hindrance::NotReplicated);
+                    waiter.note_delay(Hindrance::NotReplicated);
                     committed.push(waiter);
                     highest = highest.max(Some(level));
                 }
             }
         }
-        // A barrier that is under way may have begun before these commits, and so cannot vouch for them.
+        // A barrier that is under way may have begun before these commits, and so proves nothing about them.
         match highest.and_then(|level| Some((level, self.pool.look_ups.barrier.clone().try_lock_owned().ok()?))) {
             Some((level, turn)) => drop(tokio::spawn(barrier::run(self.pool.clone(), server, level, committed, turn))),
             None => {
@@ -123,7 +125,7 @@ impl Worker {
                     self.has_waiters();
                     return server;
                 }
-                () = sleep(LINGER) => if !self.has_waiters() { return Err(Failure::Passing) },
+                () = sleep(LINGER) => if !self.has_waiters() { return Err(Failure::Transient) },
             }
         }
     }

@@ -85,10 +85,15 @@ pub(super) async fn log_in(
         let is_own = accounts::is_own_name(&startup.user);
         check = if is_own { ServerCheck::Riprap } else { ServerCheck::RiprapOrNothing(address) };
     }
+    // Postgres 13 does not report this.
+    let is_standby = match reported.get(b"in_hot_standby") {
+        None if startup.replication.is_some() => is_read_only_by_recovery(&mut exchange).await?,
+        reported => reported == Some(b"on"),
+    };
     let mut findings = Findings {
         identity: Identity { index, address, started: None, timeline: None },
         check,
-        is_standby: reported.get(b"in_hot_standby") == Some(b"on"),
+        is_standby,
         process: None,
         profile: Box::default(),
     };
@@ -123,6 +128,14 @@ async fn read_greeting(exchange: &mut Exchange<'_>) -> Result<(Reported, CancelK
     }
 }
 
+/// Tells a standby without SQL, unless its transactions are read-only by default anyway.
+async fn is_read_only_by_recovery(exchange: &mut Exchange<'_>) -> Result<bool, DialError> {
+    frontend::query(&mut exchange.out, b"SHOW transaction_read_only");
+    frontend::query(&mut exchange.out, b"SHOW default_transaction_read_only");
+    let (actual, default) = (first_value(exchange.answer().await?), first_value(exchange.answer().await?));
+    Ok(*actual == *b"on" && *default == *b"off")
+}
+
 impl Findings {
     /// Adds what only SQL can tell. `pid` is the one that the server announced.
     async fn query(
@@ -140,21 +153,18 @@ impl Findings {
             Depth::Nothing => Default::default(),
             Depth::Fingerprint | Depth::Defaults => Profile::queries(queries.version()),
         };
-        // A standby may be promoted during this login.
-        let run = match target {
-            _ if login.depth != Depth::Fingerprint => String::new(),
-            Target::Any if self.is_standby => String::new(),
-            Target::Standby | Target::PreferStandby if self.is_standby => {
-                continuity::Reading::query_on_standby(queries.version())
-            }
-            _ => continuity::Reading::query(queries.version()),
-        };
+        // The server's role may be unknown so far, or change during this login. Each query has a row only in its role.
+        let (version, reads_run) = (queries.version(), login.depth == Depth::Fingerprint);
+        let as_primary = (reads_run && !self.is_standby).then(|| continuity::Reading::query(version));
+        let as_standby = (reads_run && target.uses_standbys()).then(|| continuity::Reading::query_on_standby(version));
+        let [as_primary, as_standby] = [as_primary, as_standby].map(Option::unwrap_or_default);
         let [wal_file, system_id] = if target == Target::Any { [""; 2] } else { [timeline::QUERY, SYSTEM] };
         let position = if target.uses_standbys() { Position::QUERY } else { "" };
         let may_be_peer = self.check == ServerCheck::Nothing && self.identity.address.is_unix();
         let system_user = if may_be_peer { SYSTEM_USER } else { "" };
-        let [state, wal_file, system_id, backend, catalog, run, position, system_user] =
-            queries.run([STATE, wal_file, system_id, &backend, &catalog, &run, position, system_user]).await?;
+        let sql = [STATE, wal_file, system_id, &backend, &catalog, &as_primary, &as_standby, position, system_user];
+        let [state, wal_file, system_id, backend, catalog, as_primary, as_standby, position, system_user] =
+            queries.run(sql).await?;
 
         if values(system_user?).next().is_some() {
             self.check = ServerCheck::Riprap;
@@ -169,7 +179,7 @@ impl Findings {
         *self.profile = Profile {
             reading,
             system,
-            run: run.ok().and_then(|rows| continuity::Reading::parse(rows.first()?, pid)),
+            run: as_primary.iter().chain(&as_standby).flatten().find_map(|row| continuity::Reading::parse(row, pid)),
             position: position.ok().and_then(|rows| Position::parse(rows.first()?, system_id)),
             ..Profile::new([backend, catalog], pid, has_chosen_role)?
         };

@@ -53,7 +53,11 @@ async fn clients_get_the_answers_that_postgres_gives_them() {
     let server = Postgres::with_tls(&certificate).await;
     let mut admin = server.admin().await;
     admin.run(ROLES).await;
-    let is_newer = admin.value("SELECT current_setting('server_version_num')::int >= 160000").await == "t";
+    let version: u32 = admin.value("SHOW server_version_num").await.parse().unwrap();
+    let is_newer = version >= 160_000;
+    // Postgres 13 describes the client in other words, so only the SQLSTATE and the kind of refusal are compared.
+    let wording =
+        |answer: &str| Vec::from_iter(answer.split(' ').take(if version < 140_000 { 3 } else { usize::MAX })).join(" ");
     for (name, text) in [("NAMES", "ann # first\n\"all\", absent\n"), ("MORE", "hostssl all all all reject\n")] {
         server.write(name, text);
         folder.write(name, text);
@@ -78,7 +82,7 @@ async fn clients_get_the_answers_that_postgres_gives_them() {
         folder.write("pg_hba.conf", &rules);
         riprap.reload(&settings).await;
         for (answer, expected) in answers(riprap.address, &certificate).await.iter().zip(&expected) {
-            assert_eq!(answer, expected, "under\n{rules}");
+            assert_eq!(wording(answer), wording(expected), "under\n{rules}");
         }
     }
 }

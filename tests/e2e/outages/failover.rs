@@ -174,8 +174,16 @@ async fn dead_and_silent_servers_do_not_hide_the_primary() {
 #[tokio::test]
 async fn a_standby_serves_only_target_any() {
     let (_primary, standby, db) = pair().await;
+    db.alter_role("REPLICATION").await;
+    standby
+        .admin()
+        .await
+        .wait_for(&format!("SELECT rolreplication FROM pg_roles WHERE rolname = '{}'", db.user), "t")
+        .await;
     let strict = Riprap::start(standby.address(), "outage_timeout = '100ms'").await;
-    db.via(&strict).refusal().await.assert_signal("57P03", "statement", "unavailable");
+    for login in [db.via(&strict), db.via(&strict).param("replication", "true")] {
+        login.refusal().await.assert_signal("57P03", "statement", "unavailable");
+    }
 
     let riprap = Riprap::start(standby.address(), "target = 'any'").await;
     let mut client = db.via(&riprap).wire().await;

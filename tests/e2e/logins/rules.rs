@@ -63,6 +63,8 @@ async fn clients_get_the_answers_that_postgres_gives_them() {
         folder.write(name, text);
     }
     let files = FILES.iter().chain(NEWER_FILES.iter().filter(|_| is_newer));
+    // A backslash continues a line since version 14.
+    let files = files.filter(|rules| version >= 140_000 || !rules.contains('\\'));
     let mut cases = Vec::new();
     for rules in files.map(|rules| rules.replace(" ok", " scram-sha-256")) {
         server.set_hba(&rules).await;

@@ -1,6 +1,6 @@
-//! Keeps a connection for a moment for a client that has drawn from a sequence.
+//! Lets a client that has drawn from a sequence keep its connection for a short *hold time*.
 //!
-//! No statement can restore `lastval()` or `currval()` on another connection. The moment halves each time that it passes
+//! No statement can restore `lastval()` or `currval()` on another connection. The hold time halves whenever it passes
 //! unused, for the client and for that kind of draw in its pool. It is the longest again after a use.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use crate::postgres::sql::{Draws, Facts};
 
 const LONGEST: Duration = Duration::from_millis(512);
-/// After this many halvings a lone insert's moment shrinks no more, and any other ends.
+/// After this many halvings the hold time for a lone insert shrinks no more, and that for any other draw is zero.
 const MAX_HALVINGS: u8 = 6;
-/// The same for a client that has used a moment.
+/// The most halvings for a client that has read such a value before.
 const MAX_HALVINGS_OF_READER: u8 = 2;
-/// The part of the moment for which a client may go on drawing, or stay after it has read its value.
-const TURNS_PER_MOMENT: u32 = 8;
+/// A client may go on drawing, or stay after it has read its value, for one such part of its hold time.
+const TURNS_PER_HOLD: u32 = 8;
 
 /// The kinds of draw, from the least likely to be followed by a `lastval()` to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ impl SequenceUse {
 }
 
 impl SequenceHabit {
-    fn moment(&self, draw: Draw, pool: &SequenceUse) -> Option<Duration> {
+    fn hold_time(&self, draw: Draw, pool: &SequenceUse) -> Option<Duration> {
         let halvings = match self.is_reader && draw != Draw::Returned {
             true => self.halvings.min(MAX_HALVINGS_OF_READER),
             false => self.halvings.max(pool.halvings[draw as usize].load(Relaxed)),
@@ -133,9 +133,9 @@ impl DrawnValues {
         let Self { draw, reads, kept } = std::mem::take(self);
         habit.latest = draw.or(habit.latest);
         let since = kept.as_ref().map_or(now, |kept| kept.since);
-        self.kept = match (draw.and_then(|draw| habit.moment(draw, pool)), kept) {
-            (Some(moment), _) => {
-                Some(Kept { since, until: now + moment, turn: moment / TURNS_PER_MOMENT, is_read: false })
+        self.kept = match (draw.and_then(|draw| habit.hold_time(draw, pool)), kept) {
+            (Some(hold_time), _) => {
+                Some(Kept { since, until: now + hold_time, turn: hold_time / TURNS_PER_HOLD, is_read: false })
             }
             // A client that reads again and again must not keep the connection for ever.
             (None, Some(kept)) if reads && !kept.is_read => {

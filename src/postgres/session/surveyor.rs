@@ -21,7 +21,7 @@ const PERIOD_PER_COST: u32 = 64;
 const MIN_PERIOD: Duration = Duration::from_secs(1);
 const MAX_PERIOD: Duration = Duration::from_secs(10);
 /// How long sessions wait for a survey on another connection, which may have gone silent, before one runs its own.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_WAIT: Duration = Duration::from_secs(1);
 /// How many names are remembered as naming nothing.
 const MAX_MISSING: usize = 4096;
 
@@ -127,7 +127,7 @@ impl Surveyor {
             });
         }
         *need = Need::Number(number);
-        if let Some(limit) = state.running_since.map(|since| since + PATIENCE).filter(|limit| now < *limit) {
+        if let Some(limit) = state.running_since.map(|since| since + MAX_WAIT).filter(|limit| now < *limit) {
             if !state.waiters.iter().any(|waiter| waiter.will_wake(waker)) {
                 state.waiters.push(waker.clone());
             }

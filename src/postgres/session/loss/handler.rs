@@ -43,9 +43,9 @@ impl<'a> LossHandler<'a> {
             let next = lost.lost_again(connection.backend().cloned(), &cause, client, now);
             (lost, next)
         } else {
-            match if may_recover { connection.remains(&cause, client) } else { Err(None) } {
-                Ok(remains) => {
-                    let mut lost = LostTransaction::new(connection, remains, cause, client, now);
+            match if may_recover { connection.lost_state(&cause, client) } else { Err(None) } {
+                Ok(state) => {
+                    let mut lost = LostTransaction::new(connection, state, cause, client, now);
                     let next = lost.begin(&client.state);
                     (lost, next)
                 }

@@ -16,13 +16,13 @@ use crate::postgres::sql::{Pin, Pins};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::{Malformed, Notice, SqlState};
 
+mod assessment;
 mod handler;
-mod pursuit;
 #[cfg(test)]
 mod tests;
 
+pub use assessment::{Unanswered, assess, hindrance};
 pub use handler::LossHandler;
-pub use pursuit::{Unanswered, assess, hindrance};
 
 /// State that a client relies on while it sends nothing, so that it must hear of a loss at once.
 const PASSIVE: Pins = Pins::of(&[Pin::Listen, Pin::AdvisoryLock]);

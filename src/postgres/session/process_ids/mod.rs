@@ -140,7 +140,7 @@ impl ProcessIds {
         let targets = state.lookup.take()?.targets?;
         // A verdict that has not come by now would be taken for the next one's.
         state.sent.retain(|call| call.delivery != Delivery::Unconfirmed);
-        let (mut planned, mut strangers) = (Vec::new(), Vec::new());
+        let (mut planned, mut other_users) = (Vec::new(), Vec::new());
         for (call, address) in calls {
             let Some(Target { location, is_in_same_cluster, is_on_peer, .. }) =
                 targets.iter().find(|it| it.id == address.id)
@@ -159,7 +159,7 @@ impl ProcessIds {
                 _ => Delivery::Unconfirmed,
             };
             if delivery == Delivery::Unconfirmed {
-                strangers.push(&*location.user);
+                other_users.push(&*location.user);
             }
             if is_own && address.interrupt == Interrupt::Terminate {
                 state.terminated_until = Some(now + TERMINATION_WINDOW);
@@ -169,7 +169,7 @@ impl ProcessIds {
         }
         state.sent.drain(..state.sent.len().saturating_sub(MAX_SENT));
         let is_utf8 = caller.reported.get(b"client_encoding") == Some(b"UTF8");
-        let confirmation = (!strangers.is_empty()).then(|| rewrite::confirmation(&caller.config.user, &strangers));
+        let confirmation = (!other_users.is_empty()).then(|| rewrite::confirmation(&caller.config.user, &other_users));
         (!planned.is_empty()).then(|| rewrite::rewrite(sql, &planned, is_utf8, confirmation))?
     }
 

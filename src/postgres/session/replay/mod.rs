@@ -19,7 +19,7 @@ use review::Review;
 
 use super::client::{Client, ClientReader, Comparison, Digest, Transaction, Transcript};
 use super::loss::{self, Cause};
-use super::server::{Commit, Record, Remains, ServerConnection};
+use super::server::{Commit, LostState, Record, ServerConnection};
 use super::state::{Reported, SessionState, Statements};
 use crate::postgres::continuity::generated::{Seen, Step};
 use crate::postgres::continuity::{Backend, Finding, Hindrance, Inquiry, NotCommitted};
@@ -90,12 +90,12 @@ impl Attempt {
 impl LostTransaction {
     pub fn new(
         connection: Box<ServerConnection>,
-        remains: Remains,
+        state: LostState,
         cause: Cause,
         client: &mut Client,
         now: Instant,
     ) -> Box<Self> {
-        let Remains { backend, commit, is_external, record, hindrance, answered, seen, losses, was_working } = remains;
+        let LostState { backend, commit, is_external, record, hindrance, answered, seen, losses, was_working } = state;
         let goes_first =
             hindrance.is_none() && answered > 0 && matches!(commit, Commit::NotSent | Commit::Marked { .. });
         Box::new(Self {

@@ -2,11 +2,9 @@
 
 use std::time::Instant;
 
-use super::dirty::DirtyState;
-use super::pipeline::{Cancel, Pipeline};
+use super::pipeline::Cancel;
 use super::replies::ReplyRouter;
 use super::state::ServerState;
-use super::statements::ServerStatements;
 use super::task::{Exit, Task};
 use crate::postgres::session::client::{Client, RunState};
 use crate::postgres::session::query::{InternalQuery, SyncedState};
@@ -17,49 +15,40 @@ use crate::postgres::wire::backend::Status;
 
 pub struct AfterRequest<'a> {
     client: &'a mut Client,
-    pipeline: &'a mut Pipeline,
-    statements: &'a mut ServerStatements,
-    dirty: &'a mut DirtyState,
     server: &'a mut ServerState,
 }
 
 impl<'a> AfterRequest<'a> {
     #[inline]
-    pub fn new(
-        client: &'a mut Client,
-        pipeline: &'a mut Pipeline,
-        statements: &'a mut ServerStatements,
-        dirty: &'a mut DirtyState,
-        server: &'a mut ServerState,
-    ) -> Self {
-        Self { client, pipeline, statements, dirty, server }
+    pub fn new(client: &'a mut Client, server: &'a mut ServerState) -> Self {
+        Self { client, server }
     }
 
     #[inline]
     pub fn next_task(mut self, now: Instant) -> Task {
-        let is_idle = self.pipeline.status() == Status::Idle;
-        if !is_idle && self.pipeline.withheld().is_some_and(|request| request.attempt == Attempt::ReadOnly) {
+        let is_idle = self.server.pipeline.status() == Status::Idle;
+        if !is_idle && self.server.pipeline.withheld().is_some_and(|request| request.attempt == Attempt::ReadOnly) {
             return Task::Run(InternalQuery::CommitReadOnly);
         } else if is_idle && let Some(task) = self.end_transaction(now) {
             return task;
         }
-        if let Some(request) = self.pipeline.take_withheld() {
-            ReplyRouter::new(self.client, self.pipeline, self.statements, self.dirty, self.server)
-                .send_ready(&request, request.final_status.unwrap_or_default());
+        if let Some(request) = self.server.pipeline.take_withheld() {
+            ReplyRouter::new(self.client, self.server).send_ready(&request, request.final_status.unwrap_or_default());
         }
         if !is_idle {
             return Task::Stay;
         }
-        self.pipeline.set_cancel(Cancel::None);
+        self.server.pipeline.set_cancel(Cancel::None);
         self.server.sender = None;
-        let has_large_statement = self.client.state.statements.any_verbatim() || self.statements.is_large_unbound();
-        self.dirty.transaction_ended(has_large_statement, self.client);
+        let has_large_statement =
+            self.client.state.statements.any_verbatim() || self.server.statements.is_large_unbound();
+        self.server.dirty.transaction_ended(has_large_statement, self.client);
         match self.server.drawn.kept_until(&mut self.client.state.sequences, &self.client.state.config.sequences, now) {
-            _ if self.dirty.is_pinned(&self.client.state) => Task::Stay,
+            _ if self.server.dirty.is_pinned(&self.client.state) => Task::Stay,
             Some(until) if self.client.run_state == RunState::Running => Task::StayUntil(until),
             _ => {
                 if self.client.state.config.sequences.is_read() {
-                    self.server.residue.reserve_if_drawn();
+                    self.server.leftovers.reserve_if_drawn();
                 }
                 Task::Exit(Exit::Release)
             }
@@ -72,7 +61,7 @@ impl<'a> AfterRequest<'a> {
         if self.client.transaction.is_failed() {
             return Some(Task::Run(InternalQuery::FailTransaction(self.client.transaction.modes())));
         } else if let Some(bounds) = self.server.lifted_bounds.take() {
-            return Some(Task::Run(InternalQuery::Command(bounds.restore_sql(|name| self.dirty.has_set(name)))));
+            return Some(Task::Run(InternalQuery::Command(bounds.restore_sql(|name| self.server.dirty.has_set(name)))));
         }
         if let Some(task) = self.survey(now).or_else(|| self.sync().map(Task::Run)) {
             return Some(task);
@@ -81,7 +70,8 @@ impl<'a> AfterRequest<'a> {
         if let Some(sql) = self.server.settings.change_to(&self.client.state.settings, &self.server.defaults) {
             return Some(Task::Run(InternalQuery::ApplySettings(sql)));
         }
-        let is_flushed = self.client.listening.as_mut().filter(|_| self.pipeline.withheld().is_some())?.poll_flush();
+        let is_flushed =
+            self.client.listening.as_mut().filter(|_| self.server.pipeline.withheld().is_some())?.poll_flush();
         // The session reports a gap, after the ReadyForQuery.
         let _ = self.client.deliver(is_flushed);
         (!is_flushed).then_some(Task::Stay)
@@ -92,7 +82,7 @@ impl<'a> AfterRequest<'a> {
     fn survey(&mut self, now: Instant) -> Option<Task> {
         if !self.server.survey.is_due(&self.client.state.config.surveyor, now) {
             self.server.survey.passed();
-        } else if !self.statements.is_large_unbound() {
+        } else if !self.server.statements.is_large_unbound() {
             match self.server.survey.poll(&self.client.state, false, now) {
                 Answer::Run(survey) => return Some(Task::Run(InternalQuery::Survey(survey))),
                 Answer::Wait(until) => return Some(Task::StayUntil(until)),
@@ -108,39 +98,40 @@ impl<'a> AfterRequest<'a> {
         let (state, server) = (&self.client.state, &mut *self.server);
         let surveyor = &state.config.surveyor;
         if server.survey.adopt(current) {
-            server.residue.note_unreadable(current.hazards.outlives_reset);
+            server.leftovers.note_unreadable(current.hazards.outlives_reset);
             // A sync would give this client whatever the new code did for the clients before it.
-            if surveyor.unnoticed_since().is_some_and(|since| server.residue.was_shared_since(since)) {
-                server.residue.note_unnoticed(current.hazards.outlives_reset);
+            if surveyor.unnoticed_since().is_some_and(|since| server.leftovers.was_shared_since(since)) {
+                server.leftovers.note_unnoticed(current.hazards.outlives_reset);
             } else {
-                self.dirty.note_unreadable(&[]);
+                server.dirty.note_unreadable(&[]);
             }
         }
         let unseen = server.survey.finish();
         let facts = surveyor.with_catalog(|catalog| catalog.facts_of(&unseen));
         // The names do not tell an insert from a read, so any of the tables may have drawn.
-        server.residue.note(&facts, !unseen.is_empty());
+        server.leftovers.note(&facts, !unseen.is_empty());
         if let Some(effects) = &facts.effects {
-            if !self.dirty.saw_error() {
+            if !server.dirty.saw_error() {
                 surveyor.note_missing(&effects.unseen);
             }
-            self.dirty.note(effects, self.dirty.pins_of(&facts, &[], state), &[], false, state);
+            server.dirty.note(effects, server.dirty.pins_of(&facts, &[], state), &[], false, state);
             if effects.runs_unreadable {
-                self.dirty.note_unreadable(&[]);
+                server.dirty.note_unreadable(&[]);
             }
         }
     }
 
     #[inline]
     fn sync(&mut self) -> Option<InternalQuery> {
-        if !self.statements.has_copies() && !self.dirty.needs_sync() {
+        if !self.server.statements.has_copies() && !self.server.dirty.needs_sync() {
             return None;
         }
-        if self.dirty.ran_unreadable() {
-            self.statements.forget_own();
+        if self.server.dirty.ran_unreadable() {
+            self.server.statements.forget_own();
         }
-        let has_copies = self.statements.discard_copies();
-        let Some(sync) = self.dirty.needs_sync().then(|| self.dirty.state_sync(&self.client.state)) else {
+        let has_copies = self.server.statements.discard_copies();
+        let Some(sync) = self.server.dirty.needs_sync().then(|| self.server.dirty.state_sync(&self.client.state))
+        else {
             return Some(InternalQuery::Sync);
         };
         if has_copies || !sync.sql().is_empty() {
@@ -158,9 +149,9 @@ impl<'a> AfterRequest<'a> {
         if channels.is_some_and(|own| !own.is_empty()) {
             pins.insert(Pin::Listen);
         }
-        self.dirty.synced(pins, self.client);
+        self.server.dirty.synced(pins, self.client);
         if is_incomplete {
-            self.pipeline.taint();
+            self.server.pipeline.taint();
         }
         unlisten.filter(|sql| !sql.is_empty()).map(InternalQuery::Command)
     }

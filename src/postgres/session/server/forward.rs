@@ -7,16 +7,14 @@ use std::time::Instant;
 
 use super::additions;
 use super::commits::{Committer, Guard};
-use super::dirty::DirtyState;
 use super::expected::{Purpose, Sent};
 use super::own_timeout;
-use super::pipeline::Pipeline;
 use super::portals::Portal;
 use super::prerequisites::{self, Prerequisites, Sql};
 use super::signals::{self, SignalCalls};
 use super::splice::Spliced;
 use super::state::ServerState;
-use super::statements::{ServerStatements, check_meaning};
+use super::statements::{Located, check_meaning};
 use crate::postgres::session::client::{Client, LargeSql, Obstacle, RunState, Step, Transaction};
 use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::state::{ParseContext, Statement, unreadable, user_types};
@@ -30,9 +28,6 @@ const TOO_LARGE: &str = "SQL of more than 1 MiB";
 
 pub struct Forwarder<'a> {
     client: &'a mut Client,
-    pipeline: &'a mut Pipeline,
-    statements: &'a mut ServerStatements,
-    dirty: &'a mut DirtyState,
     server: &'a mut ServerState,
     now: Instant,
 }
@@ -46,15 +41,8 @@ enum Additions {
 
 impl<'a> Forwarder<'a> {
     #[inline]
-    pub fn new(
-        client: &'a mut Client,
-        pipeline: &'a mut Pipeline,
-        statements: &'a mut ServerStatements,
-        dirty: &'a mut DirtyState,
-        server: &'a mut ServerState,
-        now: Instant,
-    ) -> Self {
-        Self { client, pipeline, statements, dirty, server, now }
+    pub fn new(client: &'a mut Client, server: &'a mut ServerState, now: Instant) -> Self {
+        Self { client, server, now }
     }
 
     /// The `following` bytes are those that the client has sent behind the message.
@@ -63,13 +51,15 @@ impl<'a> Forwarder<'a> {
             _ if self.client.run_state != RunState::Running && self.may_begin_transaction(message) => {
                 Err(self.client.reader.rejection().cloned().map_or(Obstacle::Wait, Obstacle::Refuse))
             }
-            Message::Terminate if self.pipeline.drain() => return Step::Hold,
+            Message::Terminate if self.server.pipeline.drain() => return Step::Hold,
             Message::Terminate => return Step::Terminate,
             // The server too ignores COPY messages outside a COPY.
             Message::CopyData | Message::CopyEnd => return self.client.reader.discard(frame),
-            Message::Flush if self.pipeline.open_request().is_none() => return self.client.reader.discard(frame),
+            Message::Flush if self.server.pipeline.open_request().is_none() => {
+                return self.client.reader.discard(frame);
+            }
             Message::Flush => {
-                self.pipeline.flush();
+                self.server.pipeline.flush();
                 Ok(())
             }
             Message::Sync => self.sync(frame, following),
@@ -82,19 +72,20 @@ impl<'a> Forwarder<'a> {
             Message::Execute { portal } => self.execute(portal, frame, following),
             Message::Describe(Object::Statement(name)) => self.describe(name, frame),
             Message::Describe(Object::Portal(name)) => {
-                let commits = self.statements.portals().get(name).is_some_and(|portal| portal.facts.is_lone_commit());
+                let commits =
+                    self.server.statements.portals().get(name).is_some_and(|portal| portal.facts.is_lone_commit());
                 self.send(frame, Sent::Describe, if commits { Purpose::NoRows } else { Purpose::Forward })
             }
             Message::Close(Object::Statement(name)) if self.closes_locally(name, following) => {
                 return self.close_locally(name, frame);
             }
             Message::Close(Object::Statement(name)) => {
-                self.statements.close(self.pipeline, name);
-                self.dirty.may_have_changed();
+                self.server.statements.close(&mut self.server.pipeline, name);
+                self.server.dirty.may_have_changed();
                 Ok(())
             }
             Message::Close(Object::Portal(name)) => {
-                self.statements.portals().close(name);
+                self.server.statements.portals().close(name);
                 self.send(frame, Sent::Close, Purpose::Forward)
             }
         };
@@ -103,8 +94,8 @@ impl<'a> Forwarder<'a> {
             Ok(()) => self.client.reader.sent(frame),
             Err(Obstacle::Wait) => return Step::Hold,
             Err(Obstacle::Refuse(error)) => {
-                self.pipeline.refuse(error, message.stands_alone());
-                self.statements.forget_unnamed();
+                self.server.pipeline.refuse(error, message.stands_alone());
+                self.server.statements.forget_unnamed();
                 if let Message::Query { sql } = message {
                     let (facts, _) = self.client.scan(sql);
                     self.note_refused(&facts);
@@ -113,20 +104,20 @@ impl<'a> Forwarder<'a> {
                     self.client.state.statements.set(b"", None);
                 }
                 if frame.rest > 0 {
-                    self.pipeline.journal_mut().drop_all();
+                    self.server.pipeline.journal_mut().drop_all();
                 }
                 self.client.reader.discard(frame)
             }
         };
-        let request = self.pipeline.request();
+        let request = self.server.pipeline.request();
         request.add_message(message, frame);
         request.writes = self.server.marks.sent();
         if request.is_closed && request.is_exclusive {
             // The client must not hear of a change that is lost before the state sync.
-            request.holds_replies |= request.flow.reads && self.dirty.needs_sync();
-            self.pipeline.drain();
+            request.holds_replies |= request.flow.reads && self.server.dirty.needs_sync();
+            self.server.pipeline.drain();
         }
-        self.pipeline.journal_mut().push(frame.raw, &self.client.state);
+        self.server.pipeline.journal_mut().push(frame.raw, &self.client.state);
         step
     }
 
@@ -134,17 +125,17 @@ impl<'a> Forwarder<'a> {
     /// it would answer a Sync after all if the COPY failed before reading it.
     pub fn forward_copy(&mut self, message: Message<'_>, frame: Frame<'_>) -> Result<Step, Malformed> {
         match message {
-            Message::CopyData => self.pipeline.output().push(frame.raw),
+            Message::CopyData => self.server.pipeline.output().push(frame.raw),
             Message::CopyEnd => {
-                self.pipeline.output().push(frame.raw);
-                self.pipeline.output().push(frontend::FLUSH);
-                self.pipeline.set_copying(false);
+                self.server.pipeline.output().push(frame.raw);
+                self.server.pipeline.output().push(frontend::FLUSH);
+                self.server.pipeline.set_copying(false);
             }
             // The journal has no end for a COPY that failed. If the server has no such error this time, it gets another.
             _ if self.client.lost.is_some() => {
-                self.pipeline.output().push(frontend::COPY_FAIL);
-                self.pipeline.output().push(frontend::FLUSH);
-                self.pipeline.set_copying(false);
+                self.server.pipeline.output().push(frontend::COPY_FAIL);
+                self.server.pipeline.output().push(frontend::FLUSH);
+                self.server.pipeline.set_copying(false);
                 return Ok(Step::Hold);
             }
             Message::Sync | Message::Flush => {}
@@ -152,23 +143,23 @@ impl<'a> Forwarder<'a> {
             _ => return Err(Malformed(format!("unexpected message type 0x{:02X} during COPY from stdin", frame.tag))),
         }
         if matches!(message, Message::CopyData | Message::CopyEnd) {
-            self.pipeline.journal_mut().push(frame.raw, &self.client.state);
+            self.server.pipeline.journal_mut().push(frame.raw, &self.client.state);
         }
         Ok(self.client.reader.sent(frame))
     }
 
     /// Sends a further part of a large message. The last part comes with its `sql`, if it has any.
     pub fn forward_part(&mut self, part: &[u8], sql: Option<Box<LargeSql>>) {
-        self.pipeline.journal_mut().push(part, &self.client.state);
+        self.server.pipeline.journal_mut().push(part, &self.client.state);
         match sql.map(|sql| sql.finish()) {
-            None => self.pipeline.output().push(part),
+            None => self.server.pipeline.output().push(part),
             Some((Some(name), facts)) => {
-                self.pipeline.output().push(part);
+                self.server.pipeline.output().push(part);
                 let statement = Statement::new(&name, None, &[], (facts, self.client.state.reported.dialect()), true);
-                self.statements.parsed_verbatim(self.pipeline, Arc::new(statement));
+                self.server.statements.parsed_verbatim(&mut self.server.pipeline, Arc::new(statement));
             }
             Some((None, facts)) => {
-                self.pipeline.reopen_request();
+                self.server.pipeline.reopen_request();
                 let is_false_commit = self.client.transaction.is_failed() && is_commit(&facts);
                 let refusal = is_false_commit.then(Transaction::aborted);
                 let refusal =
@@ -177,17 +168,18 @@ impl<'a> Forwarder<'a> {
                     refusal.or_else(|| self.prerequisites().meet_at_once(&facts).err().map(Fault::from))
                 {
                     // It can still be kept from running: the server refuses a Query that does not end in a NUL.
-                    self.pipeline.output().push(&vec![b' '; part.len()]);
-                    self.pipeline.replace_error(error);
+                    self.server.pipeline.output().push(&vec![b' '; part.len()]);
+                    self.server.pipeline.replace_error(error);
                     self.note_refused(&facts);
                 } else {
-                    self.pipeline.output().push(part);
+                    self.server.pipeline.output().push(part);
                     self.note_statements(&facts);
-                    self.pipeline.request().timeout = self.dirty.overrides().query_timeout.then_some(TimeLimit::NONE);
+                    self.server.pipeline.request().timeout =
+                        self.server.dirty.overrides().query_timeout.then_some(TimeLimit::NONE);
                 }
-                let request = self.pipeline.request();
+                let request = self.server.pipeline.request();
                 (request.is_closed, request.writes) = (true, self.server.marks.sent());
-                self.pipeline.drain();
+                self.server.pipeline.drain();
             }
         }
     }
@@ -195,19 +187,19 @@ impl<'a> Forwarder<'a> {
     /// Whether it does is known only once the requests before it have been answered.
     fn may_begin_transaction(&self, message: Message<'_>) -> bool {
         message.asks_for_work()
-            && self.pipeline.open_request().is_none()
-            && (self.client.transaction.is_none() || !self.pipeline.requests().is_empty())
+            && self.server.pipeline.open_request().is_none()
+            && (self.client.transaction.is_none() || !self.server.pipeline.requests().is_empty())
     }
 
     /// Sends a frame unchanged.
     #[inline]
     fn send(&mut self, frame: Frame<'_>, sent: Sent, purpose: Purpose) -> Result<(), Obstacle> {
-        self.pipeline.send(sent, purpose).push(frame.raw);
+        self.server.pipeline.send(sent, purpose).push(frame.raw);
         Ok(())
     }
 
     fn drain(&mut self) -> Result<(), Obstacle> {
-        if self.pipeline.drain() { Err(Obstacle::Wait) } else { Ok(()) }
+        if self.server.pipeline.drain() { Err(Obstacle::Wait) } else { Ok(()) }
     }
 
     #[cold]
@@ -226,8 +218,8 @@ impl<'a> Forwarder<'a> {
     /// one ahead of its `COMMIT`, which would otherwise wait for the answer.
     fn closes_locally(&self, name: &[u8], following: &[u8]) -> bool {
         following.starts_with(frontend::SYNC)
-            && self.pipeline.is_idle()
-            && !(self.client.transaction.is_none() || self.statements.has_copies())
+            && self.server.pipeline.is_idle()
+            && !(self.client.transaction.is_none() || self.server.statements.has_copies())
             && self.client.state.statements.get(name).is_some_and(|statement| !(statement.verbatim || name.is_empty()))
     }
 
@@ -237,14 +229,14 @@ impl<'a> Forwarder<'a> {
         state.statements.set(name, None);
         writer.reply(CLOSE_COMPLETE, &[]);
         writer.ready(transaction.status());
-        [frame.raw, frontend::SYNC].iter().for_each(|message| self.pipeline.journal_mut().push(message, state));
+        [frame.raw, frontend::SYNC].iter().for_each(|message| self.server.pipeline.journal_mut().push(message, state));
         reader.forget_facts();
         Step::Took(frame.raw.len() + frontend::SYNC.len())
     }
 
     #[inline]
     fn sync(&mut self, frame: Frame<'_>, following: &[u8]) -> Result<(), Obstacle> {
-        if self.pipeline.open_request().is_some_and(|request| request.may_write) {
+        if self.server.pipeline.open_request().is_some_and(|request| request.may_write) {
             self.committer().before_sync(has_request(following))?;
         }
         self.client.reader.stop_skipping();
@@ -252,7 +244,7 @@ impl<'a> Forwarder<'a> {
     }
 
     fn query(&mut self, sql: &[u8], frame: Frame<'_>, following: &[u8]) -> Result<(), Obstacle> {
-        if self.pipeline.open_request().is_some_and(|open| open.is_extended) {
+        if self.server.pipeline.open_request().is_some_and(|open| open.is_extended) {
             self.await_extended_messages()?;
         }
         if frame.rest > 0 {
@@ -262,7 +254,7 @@ impl<'a> Forwarder<'a> {
             self.prerequisites().discard_foreign_sequences(true)?;
             self.drain()?;
             self.client.state.statements.set(b"", None);
-            let purpose = self.statements.drop_unnamed(self.pipeline, &self.client.state);
+            let purpose = self.server.statements.drop_unnamed(&mut self.server.pipeline, &self.client.state);
             self.server.latest_sql.set(sql, self.client.state.reported.dialect(), self.now);
             return self.send(frame, Sent::Query, purpose);
         }
@@ -283,8 +275,8 @@ impl<'a> Forwarder<'a> {
         if signals::exist(&facts) {
             additions = self.rewrite_signals(sql, additions);
         }
-        if facts.statements > 1 && self.dirty.overrides().query_timeout {
-            self.pipeline.request().timeout = Some(own_timeout::within_query(sql, &self.client.state));
+        if facts.statements > 1 && self.server.dirty.overrides().query_timeout {
+            self.server.pipeline.request().timeout = Some(own_timeout::within_query(sql, &self.client.state));
         }
         if guard == Guard::Wrap {
             self.committer().begin_wrap(&facts);
@@ -292,23 +284,23 @@ impl<'a> Forwarder<'a> {
         // Nothing may be sent behind a `COPY` until it has ended.
         let is_marked = matches!(guard, Guard::Mark | Guard::Wrap) && !facts.copies_in;
         let sent = if is_marked { Sent::Statement } else { Sent::Query };
-        let purpose = self.statements.drop_unnamed(self.pipeline, &self.client.state);
+        let purpose = self.server.statements.drop_unnamed(&mut self.server.pipeline, &self.client.state);
         if let Additions::Spliced((sql, splice)) = additions {
-            frontend::query(self.pipeline.send(sent, purpose), &sql);
-            self.pipeline.set_splice(splice);
-            self.pipeline.request().is_exclusive = true;
+            frontend::query(self.server.pipeline.send(sent, purpose), &sql);
+            self.server.pipeline.set_splice(splice);
+            self.server.pipeline.request().is_exclusive = true;
         } else if let Some(sql) = &rewritten {
-            frontend::query(self.pipeline.send(sent, purpose), sql);
+            frontend::query(self.server.pipeline.send(sent, purpose), sql);
         } else {
             self.send(frame, sent, purpose)?;
         }
         self.server.latest_sql.set(sql, dialect, self.now);
         self.note_statements(&facts);
-        let position = self.pipeline.journal().end();
+        let position = self.server.pipeline.journal().end();
         if is_marked {
             self.committer().mark_query(position + frame.raw.len() as u64);
         } else if guard == Guard::Commit {
-            self.pipeline.request().commit_at = Some(position);
+            self.server.pipeline.request().commit_at = Some(position);
         }
         Ok(())
     }
@@ -324,7 +316,7 @@ impl<'a> Forwarder<'a> {
     }
 
     fn signal_calls(&mut self) -> SignalCalls<'_> {
-        SignalCalls::new(self.client, self.pipeline, self.statements, self.server, self.now)
+        SignalCalls::new(self.client, self.server, self.now)
     }
 
     /// Drivers use these messages for large objects, whose functions leave the session alone.
@@ -339,17 +331,17 @@ impl<'a> Forwarder<'a> {
     }
 
     fn execute(&mut self, portal: &[u8], frame: Frame<'_>, following: &[u8]) -> Result<(), Obstacle> {
-        let position = self.pipeline.journal().end();
+        let position = self.server.pipeline.journal().end();
         let unknown = || Portal { facts: unknown_statement(), bound_at: position, additions: None };
         let Portal { facts, bound_at, additions } =
-            self.statements.portals().get(portal).cloned().unwrap_or_else(unknown);
+            self.server.statements.portals().get(portal).cloned().unwrap_or_else(unknown);
         let behind_sync = || following.strip_prefix(frontend::SYNC).unwrap_or(following);
         if facts.is_lone_commit() && self.committer().before_commit(has_request(behind_sync()), false)? {
-            self.pipeline.request().commit_at = Some(position);
+            self.server.pipeline.request().commit_at = Some(position);
         }
         self.send(frame, Sent::Execute, if facts.may_write { Purpose::Keep(bound_at) } else { Purpose::Forward })?;
         for sql in additions.as_deref().unwrap_or_default() {
-            self.pipeline.prefix(&self.statements.temporary_name(), sql, Purpose::Internal);
+            self.server.pipeline.prefix(&self.server.statements.temporary_name(), sql, Purpose::Internal);
         }
         self.note_statements(&facts);
         Ok(())
@@ -361,24 +353,26 @@ impl<'a> Forwarder<'a> {
         // After an error in those the server would skip it, and send no ReadyForQuery.
         self.drain()?;
         let inside = !self.client.transaction.is_none();
-        if self.pipeline.open_request().is_some_and(|open| open.statements > 0 && !open.flow.path(inside).inside) {
-            self.pipeline.doubt_block();
+        if self.server.pipeline.open_request().is_some_and(|open| open.statements > 0 && !open.flow.path(inside).inside)
+        {
+            self.server.pipeline.doubt_block();
         }
         Ok(())
     }
 
     fn parse(&mut self, name: &[u8], sql: &[u8], types: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
-        let is_verbatim = self.statements.admit(self.pipeline, &self.client.state, name, frame.rest > 0)?;
-        if self.dirty.overrides().query_timeout {
+        let is_verbatim =
+            self.server.statements.admit(&self.server.pipeline, &self.client.state, name, frame.rest > 0)?;
+        if self.server.dirty.overrides().query_timeout {
             let facts = if frame.rest > 0 { unknown_statement() } else { self.client.scan(sql).0 };
             self.prerequisites().ask_timeout(&facts, false)?;
         }
         let state = &self.client.state;
         if frame.rest > 0 {
             if !name.is_empty() {
-                self.dirty.reserve_pin(self.client, self.now)?;
+                self.server.dirty.reserve_pin(self.client, self.now)?;
             }
-            return self.drain().map(|()| self.pipeline.output().push(frame.raw));
+            return self.drain().map(|()| self.server.pipeline.output().push(frame.raw));
         }
         let is_same = |statement: &&Arc<Statement>| {
             statement.has_text(sql, types)
@@ -392,18 +386,19 @@ impl<'a> Forwarder<'a> {
         // A Parse by itself can wait for a lock.
         self.server.latest_sql.set(sql, statement.dialect, self.now);
         if is_verbatim {
-            self.pipeline.output().push(frame.raw);
-            self.statements.parsed_verbatim(self.pipeline, statement);
+            self.server.pipeline.output().push(frame.raw);
+            self.server.statements.parsed_verbatim(&mut self.server.pipeline, statement);
         } else {
-            self.statements.parse_aliased(self.pipeline, &self.client.state, statement, self.parser());
+            let parser = self.parser();
+            self.server.statements.parse_aliased(&mut self.server.pipeline, &self.client.state, statement, parser);
         }
         Ok(())
     }
 
     fn new_statement(&mut self, name: &[u8], sql: &[u8], types: &[u8], is_verbatim: bool) -> Statement {
-        let ((mut facts, dialect), is_in_doubt) = (self.client.scan(sql), self.dirty.overrides().parser);
+        let ((mut facts, dialect), is_in_doubt) = (self.client.scan(sql), self.server.dirty.overrides().parser);
         // The server reports new quoting rules only at the end of the request that sets them.
-        let follows_statement = || self.pipeline.open_request().is_some_and(|open| open.statements > 0);
+        let follows_statement = || self.server.pipeline.open_request().is_some_and(|open| open.statements > 0);
         if is_in_doubt && follows_statement() && (sql.contains(&b'\\') || !sql.is_ascii()) {
             facts = unreadable(facts);
         }
@@ -414,9 +409,9 @@ impl<'a> Forwarder<'a> {
 
     #[inline(never)]
     fn describe(&mut self, name: &[u8], frame: Frame<'_>) -> Result<(), Obstacle> {
-        match self.statements.locate(self.pipeline, &self.client.state, name, self.parser())? {
+        match self.locate(name)? {
             (Some(statement), Some(alias)) => {
-                let out = self.pipeline.send(Sent::Describe, Purpose::Use(statement, alias));
+                let out = self.server.pipeline.send(Sent::Describe, Purpose::Use(statement, alias));
                 frontend::describe(out, Object::Statement(&alias));
                 Ok(())
             }
@@ -434,7 +429,7 @@ impl<'a> Forwarder<'a> {
     ) -> Result<(), Obstacle> {
         let mut rewritten = None;
         if self.client.lost.is_some()
-            && let Some(known) = self.statements.look_up(self.pipeline, &self.client.state, name)?.0
+            && let Some(known) = self.server.statements.look_up(&self.server.pipeline, &self.client.state, name)?.0
         {
             let (sql, remaining) = (known.sql.as_deref().unwrap_or_default(), frame.raw.len() + following.len());
             // The result formats come last, so a large Bind is read whole.
@@ -445,12 +440,12 @@ impl<'a> Forwarder<'a> {
                 (known.parameter_types(), Some(&whole)),
             )?;
         }
-        if self.dirty.overrides().query_timeout {
-            let known = self.statements.look_up(self.pipeline, &self.client.state, name)?.0;
+        if self.server.dirty.overrides().query_timeout {
+            let known = self.server.statements.look_up(&self.server.pipeline, &self.client.state, name)?.0;
             self.prerequisites()
                 .ask_timeout(&known.map_or_else(unknown_statement, |statement| statement.facts.clone()), false)?;
         }
-        let (statement, alias) = self.statements.locate(self.pipeline, &self.client.state, name, self.parser())?;
+        let (statement, alias) = self.locate(name)?;
         let mut facts = statement.as_ref().map_or_else(unknown_statement, |statement| statement.facts.clone());
         if self.server.survey.hazards().has_stateful_type
             && statement.as_ref().is_some_and(|it| user_types(&it.types).count() > 0)
@@ -460,7 +455,7 @@ impl<'a> Forwarder<'a> {
         if facts.effects.is_some() {
             frontend::values(parameters).into_iter().flatten().flatten().for_each(|value| facts.add_hints(value));
         }
-        self.statements.portals().admit(portal)?;
+        self.server.statements.portals().admit(portal)?;
         let text = statement.as_ref().and_then(|statement| statement.sql.as_deref());
         let additions = match self.prepare_for(Sql { facts: &facts, text, parameters: Some(parameters) })? {
             Additions::AfterExecute(additions) => Some(additions),
@@ -468,50 +463,75 @@ impl<'a> Forwarder<'a> {
         };
         let dialect = statement.as_ref().map(|statement| statement.dialect);
         self.server.latest_sql.set(text.unwrap_or_default(), dialect.unwrap_or_default(), self.now);
-        let request = self.pipeline.request();
+        let request = self.server.pipeline.request();
         request.binds = true;
         // Text that was not kept can be neither checked nor parsed again.
         if statement.as_ref().is_some_and(|statement| statement.sql.is_none()) {
             request.is_repeatable = false;
         }
         let signalling = text.zip(statement.as_ref()).filter(|_| signals::exist(&facts));
-        self.statements.bound(portal, name, Portal { facts, bound_at: self.pipeline.journal().end(), additions });
+        self.server.statements.bound(
+            portal,
+            name,
+            Portal { facts, bound_at: self.server.pipeline.journal().end(), additions },
+        );
         if let Some((sql, statement)) = rewritten.zip(statement.as_ref()) {
-            let (name, types) = (self.statements.temporary_name(), statement.parameter_types());
-            frontend::parse(self.pipeline.send(Sent::Parse, Purpose::Internal), &name, &sql, types);
-            frontend::bind(self.pipeline.send(Sent::Bind, Purpose::Forward), portal, &name, parameters, frame.rest);
+            let (name, types) = (self.server.statements.temporary_name(), statement.parameter_types());
+            frontend::parse(self.server.pipeline.send(Sent::Parse, Purpose::Internal), &name, &sql, types);
+            frontend::bind(
+                self.server.pipeline.send(Sent::Bind, Purpose::Forward),
+                portal,
+                &name,
+                parameters,
+                frame.rest,
+            );
             return Ok(());
         }
         if let Some(name) =
             signalling.and_then(|(sql, it)| self.signal_calls().parse(sql, it.parameter_types(), parameters))
         {
-            frontend::bind(self.pipeline.send(Sent::Bind, Purpose::Forward), portal, &name, parameters, frame.rest);
+            frontend::bind(
+                self.server.pipeline.send(Sent::Bind, Purpose::Forward),
+                portal,
+                &name,
+                parameters,
+                frame.rest,
+            );
             return Ok(());
         }
         let Some((statement, alias)) = statement.zip(alias) else {
             return self.send(frame, Sent::Bind, Purpose::Forward);
         };
-        let out = self.pipeline.send(Sent::Bind, Purpose::Use(statement, alias));
+        let out = self.server.pipeline.send(Sent::Bind, Purpose::Use(statement, alias));
         frontend::bind(out, portal, &alias, parameters, frame.rest);
         Ok(())
+    }
+
+    #[inline]
+    fn locate(&mut self, name: &[u8]) -> Result<Located, Obstacle> {
+        let parser = self.parser();
+        self.server.statements.locate(&mut self.server.pipeline, &self.client.state, name, parser)
     }
 
     /// A fingerprint of the settings that SQL is parsed under now. While they are in doubt it is
     /// the client's alone, so that nobody else runs what it parses.
     #[inline]
     fn parser(&self) -> u64 {
-        if self.dirty.overrides().parser { self.client.state.login.id } else { self.client.state.settings.parser() }
+        if self.server.dirty.overrides().parser {
+            self.client.state.login.id
+        } else {
+            self.client.state.settings.parser()
+        }
     }
 
     #[inline]
     fn committer(&mut self) -> Committer<'_> {
-        let Self { client, pipeline, statements, dirty, server, .. } = self;
-        Committer { client, pipeline, statements, dirty, server }
+        Committer::new(self.client, self.server)
     }
 
     #[inline]
     fn prerequisites(&mut self) -> Prerequisites<'_> {
-        Prerequisites::new(self.client, self.pipeline, self.statements, self.dirty, self.server)
+        Prerequisites::new(self.client, self.server)
     }
 
     /// Does what must come before a Query or a Bind.
@@ -553,7 +573,9 @@ impl<'a> Forwarder<'a> {
         let pins = self.prerequisites().meet(sql, now)?;
         let additions = if needs_additions(self.client) { self.additions(sql)? } else { Additions::None };
         self.prerequisites().note(sql, pins, !matches!(additions, Additions::None));
-        aliased.iter().for_each(|(verb, statement)| self.statements.copy(self.pipeline, *verb, statement));
+        aliased
+            .iter()
+            .for_each(|(verb, statement)| self.server.statements.copy(&mut self.server.pipeline, *verb, statement));
         Ok(additions)
     }
 
@@ -561,7 +583,7 @@ impl<'a> Forwarder<'a> {
         Ok(match (text, parameters) {
             (None, _) => additions::check_without(self.client, facts, TOO_LARGE).map(|()| Additions::None)?,
             (Some(sql), Some(_)) => Additions::AfterExecute(additions::after(self.client, sql, facts, false).into()),
-            (Some(sql), None) => additions::splice(self.client, sql, facts, !self.pipeline.request().binds)?
+            (Some(sql), None) => additions::splice(self.client, sql, facts, !self.server.pipeline.request().binds)?
                 .map_or(Additions::None, Additions::Spliced),
         })
     }
@@ -572,7 +594,7 @@ impl<'a> Forwarder<'a> {
         if self.client.transaction.is_failed() && is_commit(facts) {
             // A `ROLLBACK` ahead of it may still end the failed transaction.
             self.drain()?;
-            self.pipeline.prefix(b"", "ROLLBACK", Purpose::Internal);
+            self.server.pipeline.prefix(b"", "ROLLBACK", Purpose::Internal);
             return Err(self.client.transaction.end().map_or(Obstacle::Wait, Obstacle::Refuse));
         }
         let is_cancellable = facts.flow.uses_data() && !facts.lone().is_some_and(|_| facts.flow.delimits);
@@ -583,7 +605,7 @@ impl<'a> Forwarder<'a> {
     #[cold]
     fn note_refused(&mut self, facts: &Facts) {
         if facts.opens_transaction() {
-            let request = self.pipeline.request();
+            let request = self.server.pipeline.request();
             request.flow = request.flow.then(Flow::of(Kind::Begin(Begin::default())));
         }
     }
@@ -591,19 +613,19 @@ impl<'a> Forwarder<'a> {
     /// Notes the statements of a Query or an Execute that has been sent.
     #[inline]
     fn note_statements(&mut self, facts: &Facts) {
-        let request = self.pipeline.request();
+        let request = self.server.pipeline.request();
         request.add_statements(facts);
-        request.may_write |= self.server.marks.note(facts, self.dirty.needs_sync());
+        request.may_write |= self.server.marks.note(facts, self.server.dirty.needs_sync());
         if let Kind::Begin(modes) = facts.first {
             self.client.transaction.set_modes(modes);
         }
         let mut decides_what_follows = facts.copies_in;
         if let Some(effects) = &facts.effects {
-            self.statements.deallocating(effects);
+            self.server.statements.deallocating(effects);
             decides_what_follows |= effects.deallocates_all || !effects.prepared.is_empty();
         }
         if decides_what_follows {
-            self.pipeline.drain();
+            self.server.pipeline.drain();
         }
     }
 }

@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use super::after_request::AfterRequest;
 use super::dirty::DirtyState;
-use super::pipeline::{Cancel, Pipeline};
+use super::pipeline::Cancel;
 use super::set_up::SetUp;
 use super::state::ServerState;
-use super::statements::ServerStatements;
 use super::task::{Exit, Task};
 use crate::config::Mode;
 use crate::postgres::session::checkout::CloseReason;
@@ -27,41 +26,31 @@ const PERMANENT: [Pin; 4] = [Pin::Load, Pin::Function, Pin::ServerCode, Pin::Rep
 
 pub struct Lifecycle<'a> {
     client: &'a mut Client,
-    pipeline: &'a mut Pipeline,
-    statements: &'a mut ServerStatements,
-    dirty: &'a mut DirtyState,
     server: &'a mut ServerState,
     now: Instant,
 }
 
 impl<'a> Lifecycle<'a> {
     #[inline]
-    pub fn new(
-        client: &'a mut Client,
-        pipeline: &'a mut Pipeline,
-        statements: &'a mut ServerStatements,
-        dirty: &'a mut DirtyState,
-        server: &'a mut ServerState,
-        now: Instant,
-    ) -> Self {
-        Self { client, pipeline, statements, dirty, server, now }
+    pub fn new(client: &'a mut Client, server: &'a mut ServerState, now: Instant) -> Self {
+        Self { client, server, now }
     }
 
     /// Takes the next step once nothing is in flight: an internal query, a ReadyForQuery or an exit.
     #[inline]
     pub fn advance(&mut self, is_inside_reply: bool) -> Option<Exit> {
-        if let Some(query) = self.pipeline.take_finished_query()
+        if let Some(query) = self.server.pipeline.take_finished_query()
             && let Err(cause) = self.finish_query(query)
         {
             return Some(Exit::Lost(cause));
         }
-        if !self.pipeline.is_idle() || is_inside_reply {
+        if !self.server.pipeline.is_idle() || is_inside_reply {
             return None;
         }
         self.server.wake_at = None;
         let next = if self.server.checkout.is_some() {
-            SetUp::new(self.client, self.pipeline, self.statements, self.dirty, self.server).next_task(self.now)
-        } else if self.pipeline.cancel() == Cancel::InFlight || self.client.reader.is_streaming() {
+            SetUp::new(self.client, self.server).next_task(self.now)
+        } else if self.server.pipeline.cancel() == Cancel::InFlight || self.client.reader.is_streaming() {
             return None;
         } else if self.client.writer.is_closed() {
             self.clean_up()
@@ -81,60 +70,63 @@ impl<'a> Lifecycle<'a> {
 
     #[inline]
     fn after_request(&mut self) -> AfterRequest<'_> {
-        AfterRequest::new(self.client, self.pipeline, self.statements, self.dirty, self.server)
+        AfterRequest::new(self.client, self.server)
     }
 
     /// Undoes what a client that is gone has left behind.
     fn clean_up(&mut self) -> Task {
-        self.pipeline.take_withheld();
-        self.statements.portals().clear();
-        if self.pipeline.is_tainted() || self.dirty.may_have(&PERMANENT) || self.server.residue.has_globals() {
+        self.server.pipeline.take_withheld();
+        self.server.statements.portals().clear();
+        if self.server.pipeline.is_tainted()
+            || self.server.dirty.may_have(&PERMANENT)
+            || self.server.leftovers.has_globals()
+        {
             return Task::Exit(Exit::Close(CloseReason::Unusable));
         }
-        let may_have_state = (self.server.residue.last_client().is_some() && self.client.state.mode == Mode::Session)
-            || !self.dirty.is_clean()
+        let may_have_state = (self.server.leftovers.last_client().is_some() && self.client.state.mode == Mode::Session)
+            || !self.server.dirty.is_clean()
             || self.server.lifted_bounds.is_some()
-            || self.statements.has_copies()
+            || self.server.statements.has_copies()
             || self.client.state.statements.any_verbatim();
-        if self.pipeline.status() != Status::Idle {
+        if self.server.pipeline.status() != Status::Idle {
             Task::Run(InternalQuery::Rollback)
         } else if may_have_state {
             Task::Run(InternalQuery::DiscardAll)
         } else {
-            *self.dirty = DirtyState::default();
+            self.server.dirty = DirtyState::default();
             Task::Exit(Exit::Release)
         }
     }
 
     #[inline]
     fn release(&mut self) -> Exit {
-        debug_assert!(self.dirty.is_clean());
-        if self.pipeline.is_tainted() || !self.server.survey.release() {
+        debug_assert!(self.server.dirty.is_clean());
+        if self.server.pipeline.is_tainted() || !self.server.survey.release() {
             return Exit::Close(CloseReason::Unusable);
         }
         (self.server.checkout, self.server.sender, self.server.drawn) = Default::default();
-        self.pipeline.reset();
+        self.server.pipeline.reset();
         if self.client.writer.is_closed() || self.server.recording.losses() > 0 {
             self.end_recording();
             self.server.marks = Default::default();
         }
-        self.statements.released();
+        self.server.statements.released();
         Exit::Release
     }
 
     fn end_recording(&mut self) {
-        self.pipeline.journal_mut().drop_all();
+        self.server.pipeline.journal_mut().drop_all();
         self.server.recording.end(self.client);
     }
 
     fn run(&mut self, query: Box<RunningQuery>) {
         // After an error the server would discard these too.
         if !self.client.reader.is_skipping() {
-            self.statements.close_stale(self.pipeline);
+            self.server.statements.close_stale(&mut self.server.pipeline);
         }
-        if self.pipeline.run(query) {
-            self.statements.forget_unnamed();
-            self.statements.portals().close(b"");
+        if self.server.pipeline.run(query) {
+            self.server.statements.forget_unnamed();
+            self.server.statements.portals().close(b"");
         }
         self.server.last_activity = self.now;
     }
@@ -144,7 +136,7 @@ impl<'a> Lifecycle<'a> {
             self.run(query);
             return Ok(());
         }
-        let status = self.pipeline.status();
+        let status = self.server.pipeline.status();
         let mut next = None;
         match query.into_result() {
             (InternalQuery::FailTransaction(_), _) if status == Status::Failed => {}
@@ -176,8 +168,8 @@ impl<'a> Lifecycle<'a> {
             // The role may not read the views that tell the state, or a standby refuses its isolation level.
             (InternalQuery::SyncState(_), Err(error)) if [b"42501", b"0A000"].contains(&&error.code().0) => {
                 self.client.roll_back_channels();
-                self.dirty.pin_unsynced(self.client);
-                self.pipeline.taint();
+                self.server.dirty.pin_unsynced(self.client);
+                self.server.pipeline.taint();
             }
             (_, Err(error)) => return Err(Cause::QueryFailed(error)),
             (InternalQuery::ApplySettings(_), Ok(_)) => self.server.settings = self.client.state.settings.clone(),
@@ -186,20 +178,20 @@ impl<'a> Lifecycle<'a> {
                 let found = sync.parse(&rows, &self.client.state);
                 next = self.after_request().adopt(found);
             }
-            (InternalQuery::DiscardSequences, Ok(_)) => self.server.residue.discarded_sequences(),
-            (InternalQuery::DiscardPlans, Ok(_)) => self.server.residue.discarded_plans(),
+            (InternalQuery::DiscardSequences, Ok(_)) => self.server.leftovers.discarded_sequences(),
+            (InternalQuery::DiscardPlans, Ok(_)) => self.server.leftovers.discarded_plans(),
             (InternalQuery::ResetAll, Ok(_)) => {
                 self.server.settings = self.server.settings.identity();
-                self.server.residue.reset_settings();
+                self.server.leftovers.reset_settings();
             }
             (InternalQuery::DiscardAll, Ok(_)) => {
-                (self.server.settings, self.server.lifted_bounds, *self.dirty) = Default::default();
-                self.statements.discarded_all();
+                (self.server.settings, self.server.lifted_bounds, self.server.dirty) = Default::default();
+                self.server.statements.discarded_all();
                 if self.server.checkout.is_none() {
-                    self.server.residue.leave(self.now);
+                    self.server.leftovers.leave(self.now);
                     self.client.state.statements.deallocate_all();
                 }
-                self.server.residue.discarded_all();
+                self.server.leftovers.discarded_all();
                 // It leaves the session with no role, rather than with the default one.
                 next = self.server.defaults.get(ROLE).map(|_| InternalQuery::Command("RESET ROLE".into()));
             }
@@ -213,14 +205,16 @@ impl<'a> Lifecycle<'a> {
     /// that the client need not hold a connection until its Sync.
     #[inline]
     pub fn close_idle_request(&mut self) {
-        if self.pipeline.open_request().is_some_and(|request| !request.binds)
-            && self.pipeline.expected().is_empty()
+        if self.server.pipeline.open_request().is_some_and(|request| !request.binds)
+            && self.server.pipeline.expected().is_empty()
             && self.client.transaction.is_none()
             && self.client.lost.is_none()
-            && !(self.pipeline.is_blocked() || self.statements.is_large_unbound() || self.client.reader.is_streaming())
-            && (!self.dirty.is_pinned(&self.client.state) || self.client.run_state != RunState::Running)
+            && !(self.server.pipeline.is_blocked()
+                || self.server.statements.is_large_unbound()
+                || self.client.reader.is_streaming())
+            && (!self.server.dirty.is_pinned(&self.client.state) || self.client.run_state != RunState::Running)
         {
-            self.pipeline.take_requests();
+            self.server.pipeline.take_requests();
             self.end_recording();
             self.run(RunningQuery::new(InternalQuery::Sync));
         }

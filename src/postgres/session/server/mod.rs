@@ -1,6 +1,6 @@
 //! A server connection, from the moment that a client gets it until it goes back to the pool.
 //!
-//! It owns the parts, and lends them to [`forward`] for a client's message, to [`replies`] for a
+//! It lends its [`ServerState`] to [`forward`] for a client's message, to [`replies`] for a
 //! server's bytes, and to [`lifecycle`] for the internal queries in between.
 
 mod additions;
@@ -14,7 +14,9 @@ mod expected;
 mod forward;
 mod journal;
 mod latest_sql;
+mod leftovers;
 mod lifecycle;
+mod lost_state;
 mod marks;
 mod meter;
 mod own_timeout;
@@ -25,9 +27,7 @@ mod portals;
 mod prerequisites;
 mod reader;
 mod recording;
-mod remains;
 mod replies;
-mod residue;
 mod seen_rows;
 mod set_up;
 mod signals;
@@ -42,18 +42,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use deadline::Activity;
-use dirty::DirtyState;
 use forward::Forwarder;
 pub use journal::Journal;
 use lifecycle::Lifecycle;
+pub use lost_state::LostState;
 use owner::Owner;
-use pipeline::{Cancel, Pipeline};
+use pipeline::Cancel;
 use reader::ServerReader;
 pub use recording::{Commit, Record};
-pub use remains::Remains;
 use replies::ReplyRouter;
 use state::ServerState;
-use statements::ServerStatements;
 pub use task::Exit;
 
 use super::activity;
@@ -61,7 +59,7 @@ use super::checkout::{CheckoutRequest, CloseReason, InFlight};
 use super::client::{Client, Event, LargeSql, Step};
 use super::loss::{Cause, Checkout, Recovery, Snapshot};
 use super::request::Request;
-use super::state::{Reported, Settings};
+use super::state::Reported;
 use crate::net::Buffer;
 use crate::postgres::continuity::{Backend, Hindrance};
 use crate::postgres::defaults::Defaults;
@@ -83,9 +81,6 @@ const FREE_WHILE_IDLE: usize = 64 * 1024;
 pub struct ServerConnection {
     state: ServerState,
     reader: ServerReader,
-    pipeline: Pipeline,
-    statements: ServerStatements,
-    dirty: DirtyState,
     attached_at: Instant,
     /// While it is in its pool with much that a client left.
     reservation: Option<Reservation>,
@@ -95,38 +90,8 @@ impl ServerConnection {
     pub const PERFECT_FIT: u8 = 4;
 
     pub fn new(pid: i32, server_start: &[u8], reported: Reported, defaults: Arc<Defaults>, now: Instant) -> Box<Self> {
-        let (server_start, settings) = (server_start.into(), Settings::default());
-        Box::new(Self {
-            state: ServerState {
-                pid,
-                server_start,
-                backend: None,
-                opened: now,
-                latest_sql: Default::default(),
-                marks: Default::default(),
-                meter: Default::default(),
-                recording: Default::default(),
-                committed_settings: Vec::new(),
-                defaults,
-                settings,
-                reported,
-                residue: Default::default(),
-                owner: Default::default(),
-                survey: Default::default(),
-                drawn: Default::default(),
-                lifted_bounds: None,
-                sender: None,
-                checkout: None,
-                last_activity: now,
-                wake_at: None,
-            },
-            reader: ServerReader::default(),
-            pipeline: Pipeline::default(),
-            statements: ServerStatements::default(),
-            dirty: DirtyState::default(),
-            attached_at: now,
-            reservation: None,
-        })
+        let state = ServerState::new(pid, server_start, reported, defaults, now);
+        Box::new(Self { state, reader: ServerReader::default(), attached_at: now, reservation: None })
     }
 
     /// Says which process it is, on a server that can tell what became of a transaction.
@@ -142,7 +107,7 @@ impl ServerConnection {
     /// What has been done on it since the last call.
     #[inline]
     pub fn take_usage(&mut self) -> Usage {
-        self.state.meter.parsed(self.statements.take_parses());
+        self.state.meter.parsed(self.state.statements.take_parses());
         self.state.meter.take()
     }
 
@@ -156,13 +121,13 @@ impl ServerConnection {
         if let Some(client) = self.state.owner.client() {
             return if client == request.client { Self::PERFECT_FIT } else { 0 };
         }
-        let is_own = self.state.residue.last_client() == Some(request.client);
+        let is_own = self.state.leftovers.last_client() == Some(request.client);
         1 + 2 * u8::from(self.state.settings.fingerprint() == request.settings) + u8::from(is_own)
     }
 
     /// Whether it should be left to its latest client, if the pool can open another for `request`.
     pub fn is_reserved(&self, request: &CheckoutRequest) -> bool {
-        self.state.residue.is_reserved_against(request.client) || self.excludes(request.client)
+        self.state.leftovers.is_reserved_against(request.client) || self.excludes(request.client)
     }
 
     /// Whether its process id stands for another client, so that `client` must never use it.
@@ -188,8 +153,8 @@ impl ServerConnection {
             return None;
         }
         self.state.owner = Owner::of(client);
-        if self.pipeline.cancel() == Cancel::None {
-            self.pipeline.set_cancel(Cancel::Ended);
+        if self.state.pipeline.cancel() == Cancel::None {
+            self.state.pipeline.set_cancel(Cancel::Ended);
         }
         if interrupt == Interrupt::Terminate {
             client.process_ids.expect_termination(now);
@@ -201,7 +166,7 @@ impl ServerConnection {
         if !Arc::ptr_eq(&client.state.login.defaults, &self.state.defaults) {
             client.state.rebase(&self.state.defaults);
         }
-        self.state.residue.attach(client.state.login.id, client.state.checkouts, self.state.last_activity);
+        self.state.leftovers.attach(client.state.login.id, client.state.checkouts, self.state.last_activity);
         client.state.checkouts += 1;
         self.reservation = None;
         self.state.meter.stop();
@@ -218,25 +183,25 @@ impl ServerConnection {
         client: &mut Client,
         now: Instant,
     ) -> Result<Step, Malformed> {
-        if self.pipeline.is_copying() {
+        if self.state.pipeline.is_copying() {
             let step = self.forwarder(client, now).forward_copy(message, frame)?;
             return Ok(self.meter(message, step, now));
         }
-        if self.pipeline.is_blocked() || self.state.checkout.is_some() {
+        if self.state.pipeline.is_blocked() || self.state.checkout.is_some() {
             return Ok(Step::Hold);
         }
-        if self.pipeline.is_full() || self.statements.is_full() {
-            self.pipeline.flush();
+        if self.state.pipeline.is_full() || self.state.statements.is_full() {
+            self.state.pipeline.flush();
             return Ok(Step::Hold);
         }
-        let last = self.pipeline.requests().back();
+        let last = self.state.pipeline.requests().back();
         if last.is_none() && (message.asks_for_work() || message.ends_request()) {
             self.state.last_activity = now;
         }
         let is_between_transactions = last.is_some_and(|last| last.is_closed) && client.transaction.is_none();
         let yields =
-            is_between_transactions && now > self.attached_at + MAX_TURN && !self.dirty.is_pinned(&client.state);
-        if yields && self.pipeline.drain() {
+            is_between_transactions && now > self.attached_at + MAX_TURN && !self.state.dirty.is_pinned(&client.state);
+        if yields && self.state.pipeline.drain() {
             return Ok(Step::Hold);
         }
         let step = self.forwarder(client, now).forward(message, frame, following);
@@ -258,7 +223,7 @@ impl ServerConnection {
 
     #[inline]
     fn forwarder<'a>(&'a mut self, client: &'a mut Client, now: Instant) -> Forwarder<'a> {
-        Forwarder::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state, now)
+        Forwarder::new(client, &mut self.state, now)
     }
 
     /// Ends the client's turn on a connection that it keeps for `lastval()`, if `message` should queue again.
@@ -281,7 +246,12 @@ impl ServerConnection {
         // A dying server flushes the start of its answer along with its fatal error. None of that
         // may reach the client, or its read could not be run again.
         if !matches!(bytes, [.., READY, 0, 0, 0, 5, _])
-            && self.pipeline.requests().front().is_some_and(|request| !request.has_replies && request.is_repeatable)
+            && self
+                .state
+                .pipeline
+                .requests()
+                .front()
+                .is_some_and(|request| !request.has_replies && request.is_repeatable)
             && !self.reader.is_inside_reply()
         {
             let notices = frames(bytes).take_while(|it| it.tag != READY).filter(|it| matches!(it.tag, ERROR | NOTICE));
@@ -289,8 +259,7 @@ impl ServerConnection {
                 return Err(Cause::Fatal(error));
             }
         }
-        let mut router =
-            ReplyRouter::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state);
+        let mut router = ReplyRouter::new(client, &mut self.state);
         router.prepare_for_replies();
         self.reader.read(bytes, &mut router)
     }
@@ -298,7 +267,7 @@ impl ServerConnection {
     /// A quick test, for the usual case that a request is still running.
     #[inline]
     pub(super) fn can_advance(&self) -> bool {
-        self.pipeline.requests().is_empty() || self.pipeline.is_running_query()
+        self.state.pipeline.requests().is_empty() || self.state.pipeline.is_running_query()
     }
 
     pub(super) fn advance(&mut self, client: &mut Client, now: Instant) -> Option<Exit> {
@@ -312,31 +281,32 @@ impl ServerConnection {
 
     #[inline]
     fn lifecycle<'a>(&'a mut self, client: &'a mut Client, now: Instant) -> Lifecycle<'a> {
-        Lifecycle::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state, now)
+        Lifecycle::new(client, &mut self.state, now)
     }
 
     /// Whether a statement that reads or writes data is in flight.
     pub(super) fn is_using_data(&self) -> bool {
-        !self.pipeline.expected().is_empty() && self.pipeline.requests().iter().any(|request| request.flow.uses_data())
+        !self.state.pipeline.expected().is_empty()
+            && self.state.pipeline.requests().iter().any(|request| request.flow.uses_data())
     }
 
     /// Says whether a cancel is to be sent. It must hit neither an internal query, nor a reset
     /// or a `BEGIN` that is in flight when the cancel `is_for_held` message behind it.
     pub(super) fn start_cancel(&mut self, is_for_held: bool) -> bool {
-        let is_quick = self.pipeline.requests().iter().all(|request| request.is_closed && !request.is_extended);
-        let starts = !self.pipeline.expected().is_empty() && self.pipeline.cancel() != Cancel::InFlight;
+        let is_quick = self.state.pipeline.requests().iter().all(|request| request.is_closed && !request.is_extended);
+        let starts = !self.state.pipeline.expected().is_empty() && self.state.pipeline.cancel() != Cancel::InFlight;
         let starts = starts && !(is_for_held && is_quick);
         if starts {
-            self.pipeline.set_cancel(Cancel::InFlight);
+            self.state.pipeline.set_cancel(Cancel::InFlight);
         }
         starts
     }
 
     /// A cancel that was not delivered may still arrive, and hit any later statement.
     pub(super) fn cancel_ended(&mut self, was_delivered: bool) {
-        self.pipeline.set_cancel(Cancel::Ended);
+        self.state.pipeline.set_cancel(Cancel::Ended);
         if !was_delivered {
-            self.pipeline.taint();
+            self.state.pipeline.taint();
         }
     }
 
@@ -355,8 +325,10 @@ impl ServerConnection {
 
     /// Whether its transaction is being sent messages or awaits replies. It asks the server for any that are due.
     pub(super) fn is_working(&mut self) -> bool {
-        self.pipeline.flush();
-        !self.pipeline.expected().is_empty() || self.pipeline.is_running_query() || self.reader.is_inside_reply()
+        self.state.pipeline.flush();
+        !self.state.pipeline.expected().is_empty()
+            || self.state.pipeline.is_running_query()
+            || self.reader.is_inside_reply()
     }
 
     /// A transaction that has been lost so many times has been replayed on it.
@@ -367,60 +339,61 @@ impl ServerConnection {
     /// The memory that it holds. Its settings are left out, since they are its client's.
     #[inline]
     pub(super) fn size(&self) -> usize {
-        self.pipeline.size() + self.reader.size() + self.statements.size() + self.dirty.size()
+        self.state.pipeline.size() + self.reader.size() + self.state.statements.size() + self.state.dirty.size()
     }
 
     /// Counts what the client leaves on it, which may outlive that client. Says whether there is room to keep it.
     #[inline]
     pub(super) fn reserve_for_pool(&mut self, account: &Account) -> bool {
-        let size = self.state.settings.size() + self.state.reported.frames().len() + self.statements.idle_size();
+        let size = self.state.settings.size() + self.state.reported.frames().len() + self.state.statements.idle_size();
         size <= FREE_WHILE_IDLE
             || self.reservation.insert(Reservation::new(account.budget(), Use::IdleConnection)).grow(size)
     }
 
     /// Whether the server will finish something for the client without hearing from it again.
     pub(super) fn is_answer_due(&self) -> bool {
-        let has_request = self.pipeline.requests().front().is_some_and(|request| request.is_closed);
-        (has_request && !self.is_copying()) || self.pipeline.withheld().is_some() || self.is_streaming_to_client()
+        let has_request = self.state.pipeline.requests().front().is_some_and(|request| request.is_closed);
+        (has_request && !self.is_copying()) || self.state.pipeline.withheld().is_some() || self.is_streaming_to_client()
     }
 
     /// What the journal and the kept rows take up.
     #[inline]
     pub(super) fn optional_size(&self) -> usize {
-        self.pipeline.journal().size() + self.state.recording.size()
+        self.state.pipeline.journal().size() + self.state.recording.size()
     }
 
     pub(super) fn drop_optional(&mut self) {
-        self.pipeline.journal_mut().drop_all();
+        self.state.pipeline.journal_mut().drop_all();
         self.state.recording.drop_rows();
     }
 
     /// What can be made of its transaction, now that it is lost to `cause`. See [`super::loss::assess`].
-    pub(super) fn remains(&mut self, cause: &Cause, client: &mut Client) -> Result<Remains, Option<Hindrance>> {
-        if self.pipeline.withheld().is_some_and(|request| request.only_sets()) && client.transaction.is_none() {
-            self.pipeline.reopen_withheld();
+    pub(super) fn lost_state(&mut self, cause: &Cause, client: &mut Client) -> Result<LostState, Option<Hindrance>> {
+        if self.state.pipeline.withheld().is_some_and(|request| request.only_sets()) && client.transaction.is_none() {
+            self.state.pipeline.reopen_withheld();
         }
-        let is_finished = self.pipeline.withheld().is_some();
+        let is_finished = self.state.pipeline.withheld().is_some();
         if self.state.checkout.is_some() || is_finished || self.is_streaming_to_client() {
             return Err(None);
-        } else if self.pipeline.is_block_uncertain() {
+        } else if self.state.pipeline.is_block_uncertain() {
             return Err(Some(Hindrance::Pipelined));
         }
-        ReplyRouter::new(client, &mut self.pipeline, &mut self.statements, &mut self.dirty, &mut self.state)
-            .prepare_for_replies();
-        Remains::new(cause, client, &mut self.pipeline, &self.dirty, &mut self.state)
+        ReplyRouter::new(client, &mut self.state).prepare_for_replies();
+        LostState::new(cause, client, &mut self.state)
     }
 
     /// The oldest request is known not to have committed.
     pub(super) fn note_uncommitted(&mut self) {
-        if let Some(request) = self.pipeline.oldest_request().filter(|it| it.wrap.is_some() || it.commit_at.is_some()) {
+        if let Some(request) =
+            self.state.pipeline.oldest_request().filter(|it| it.wrap.is_some() || it.commit_at.is_some())
+        {
             (request.is_uncommitted, request.is_repeatable) = (true, false);
         }
     }
 
     /// Answers the oldest request as its server would have, since its commit has succeeded.
     pub(super) fn supply_commit(&mut self, client: &mut Client, now: Instant) {
-        let answer = remains::answer_to_commit(&self.pipeline);
+        let answer = lost_state::answer_to_commit(&self.state.pipeline);
         self.reader = ServerReader::default();
         // The server would have reported the end of the local values.
         if let Some(reported) = self.state.recording.reported_at_start().filter(|_| self.state.marks.sets_locally()) {
@@ -432,14 +405,15 @@ impl ServerConnection {
 
     /// What was on the connection, which is lost, and what was known of its server.
     pub(super) fn into_lost(mut self, client: &mut Client) -> (Snapshot, Journal, Box<[u8]>, Reported) {
-        if self.pipeline.withheld().is_some() && !self.state.committed_settings.is_empty() {
+        if self.state.pipeline.withheld().is_some() && !self.state.committed_settings.is_empty() {
             client.state.adopt(mem::take(&mut self.state.committed_settings));
-            self.dirty.synced(Pins::default(), client);
+            self.state.dirty.synced(Pins::default(), client);
         }
         self.state.recording.end(client);
         self.state.survey.ran(false, true, &client.state.config.surveyor);
         let unseen = if self.state.survey.is_in_doubt() { &[Pin::UnknownSetting][..] } else { &[] };
-        let (mut requests, journal) = (self.pipeline.take_requests(), mem::take(self.pipeline.journal_mut()));
+        let (mut requests, journal) =
+            (self.state.pipeline.take_requests(), mem::take(self.state.pipeline.journal_mut()));
         for request in &mut requests {
             request.is_repeatable &= journal.since(request.start).is_some();
             request.is_uncommitted |= request.wrap.is_some() && request.commit_at.is_none();
@@ -449,13 +423,13 @@ impl ServerConnection {
             checkout: self.state.checkout.as_ref().map(|checkout| checkout.request),
             recovery: self.take_recovery(),
             has_unreported_doubt: client.reader.rejection().is_some_and(Fault::is_unknown),
-            state: self.dirty.irreplaceable(&client.state),
-            unsynced: self.dirty.unsynced().with(Pins::of(unseen)),
-            is_pinned: self.dirty.is_pinned(&client.state),
-            is_copying: self.pipeline.is_copying(),
-            is_block_uncertain: self.pipeline.is_block_uncertain(),
+            state: self.state.dirty.irreplaceable(&client.state),
+            unsynced: self.state.dirty.unsynced().with(Pins::of(unseen)),
+            is_pinned: self.state.dirty.is_pinned(&client.state),
+            is_copying: self.state.pipeline.is_copying(),
+            is_block_uncertain: self.state.pipeline.is_block_uncertain(),
             is_inside_reply: self.reader.is_streaming_to_client(),
-            may_repeat_reads: client.state.config.replay_reads && self.pipeline.cancel() == Cancel::None,
+            may_repeat_reads: client.state.config.replay_reads && self.state.pipeline.cancel() == Cancel::None,
             hindrance: None,
         };
         (snapshot, journal, self.state.server_start, self.state.reported)
@@ -466,7 +440,7 @@ impl ServerConnection {
         let (is_inside_reply, waits_for_client) = (self.reader.is_inside_reply(), self.waits_for_client(client));
         let is_unbounded = self.state.lifted_bounds.as_ref().is_some_and(|bounds| bounds.lifts_query_timeout());
         let activity = Activity { last: self.state.last_activity, is_inside_reply, waits_for_client, is_unbounded };
-        deadline::deadline(client, &self.pipeline, &self.dirty, activity)
+        deadline::deadline(client, &self.state.pipeline, &self.state.dirty, activity)
     }
 
     /// When [`Self::wake`] is due.
@@ -501,7 +475,7 @@ impl ServerConnection {
     }
 
     pub(super) fn in_flight(&self, client: &Client) -> InFlight {
-        let requests = self.pipeline.requests();
+        let requests = self.state.pipeline.requests();
         // Once a request that begins or ends a block may have failed, the server may be in either state.
         let is_in_block = !client.transaction.is_none() && requests.iter().rev().skip(1).all(|it| !it.flow.delimits);
         let may_commit = |request: &Request| {
@@ -512,7 +486,7 @@ impl ServerConnection {
                 None => commits(request.flow.path(true)) || (!is_in_block && commits(request.flow.path(false))),
             }
         };
-        if !self.is_busy(client) && !self.pipeline.is_running_query() {
+        if !self.is_busy(client) && !self.state.pipeline.is_running_query() {
             InFlight::Nothing
         } else if self.state.lifted_bounds.is_some() {
             InFlight::Unbreakable
@@ -527,7 +501,9 @@ impl ServerConnection {
 
     /// Whether the client has been told all that there is to tell of its requests.
     pub(super) fn has_answered(&self) -> bool {
-        self.pipeline.requests().is_empty() && self.pipeline.withheld().is_none() && !self.is_streaming_to_client()
+        self.state.pipeline.requests().is_empty()
+            && self.state.pipeline.withheld().is_none()
+            && !self.is_streaming_to_client()
     }
 
     /// Whether the server is left unread until the client has read what it was sent.
@@ -535,7 +511,7 @@ impl ServerConnection {
     pub(super) fn waits_for_client(&self, client: &Client) -> bool {
         client.writer.backlog() > 0
             && !client.writer.is_closed()
-            && !self.pipeline.is_running_query()
+            && !self.state.pipeline.is_running_query()
             && self.state.checkout.is_none()
     }
 
@@ -547,21 +523,21 @@ impl ServerConnection {
     /// Taking bytes is a sign of life, but the kernel takes a pipeline's whatever the server does.
     #[inline]
     pub(super) fn server_read(&mut self, now: Instant) {
-        if self.pipeline.requests().len() <= 1 {
+        if self.state.pipeline.requests().len() <= 1 {
             self.state.last_activity = now;
         }
     }
 
     pub(super) fn output(&mut self) -> &mut Buffer {
-        self.pipeline.output()
+        self.state.pipeline.output()
     }
 
     pub(super) fn backlog(&self) -> usize {
-        self.pipeline.backlog()
+        self.state.pipeline.backlog()
     }
 
     pub(super) fn is_copying(&self) -> bool {
-        self.pipeline.is_copying()
+        self.state.pipeline.is_copying()
     }
 
     pub(super) fn is_streaming_to_client(&self) -> bool {
@@ -570,9 +546,9 @@ impl ServerConnection {
 
     /// Whether the server is at work for the client, or a cancel is on its way.
     pub(super) fn is_busy(&self, client: &Client) -> bool {
-        !self.pipeline.requests().is_empty()
+        !self.state.pipeline.requests().is_empty()
             || client.reader.is_streaming()
-            || self.pipeline.cancel() == Cancel::InFlight
+            || self.state.pipeline.cancel() == Cancel::InFlight
     }
 
     pub fn pid(&self) -> i32 {
@@ -581,7 +557,7 @@ impl ServerConnection {
 
     /// Whether the client waits for the server, even if only for an internal query.
     pub(super) fn is_active(&self, client: &Client) -> bool {
-        self.is_busy(client) || self.pipeline.is_blocked() || self.state.checkout.is_some()
+        self.is_busy(client) || self.state.pipeline.is_blocked() || self.state.checkout.is_some()
     }
 
     pub(super) fn busy_since(&self) -> Instant {
@@ -590,15 +566,19 @@ impl ServerConnection {
 
     /// The statement that the server is working on, or else the client's latest, without its literals.
     pub(super) fn statement(&self, client: &Client) -> Option<String> {
-        let is_pipelined = self.pipeline.requests().len() > 1;
-        let unanswered = self.pipeline.journal().since(self.pipeline.unanswered_from()).filter(|_| is_pipelined);
+        let is_pipelined = self.state.pipeline.requests().len() > 1;
+        let unanswered =
+            self.state.pipeline.journal().since(self.state.pipeline.unanswered_from()).filter(|_| is_pipelined);
         unanswered.and_then(|it| activity::first_request(it, &client.state)).or_else(|| self.state.latest_sql.show())
     }
 
     /// Why the client keeps it between transactions, if it does.
     pub(super) fn pin_reason(&self, client: &Client) -> Option<String> {
-        let pins = self.dirty.pins();
-        self.dirty.is_pinned(&client.state).then(|| if pins.is_empty() { "session_mode".into() } else { pins.names() })
+        let pins = self.state.dirty.pins();
+        self.state
+            .dirty
+            .is_pinned(&client.state)
+            .then(|| if pins.is_empty() { "session_mode".into() } else { pins.names() })
     }
 
     /// Whether it is set up, outside a transaction, and has nothing in flight.

@@ -5,13 +5,10 @@
 use std::time::Instant;
 
 use super::bounds::LiftedBounds;
-use super::dirty::DirtyState;
 use super::expected::{Purpose, Sent};
 use super::own_timeout;
 use super::owner::Owner;
-use super::pipeline::Pipeline;
 use super::state::ServerState;
-use super::statements::ServerStatements;
 use crate::postgres::catalog::Hazards;
 use crate::postgres::continuity::generated::Step as KeepStep;
 use crate::postgres::session::client::{Client, Event, Obstacle, needs_slot};
@@ -31,9 +28,6 @@ const DISCARD_FOREIGN_SEQUENCES: &str = "DO $$BEGIN IF NOT EXISTS (\
 
 pub struct Prerequisites<'a> {
     client: &'a mut Client,
-    pipeline: &'a mut Pipeline,
-    statements: &'a mut ServerStatements,
-    dirty: &'a mut DirtyState,
     server: &'a mut ServerState,
 }
 
@@ -67,20 +61,14 @@ pub fn needs_channels(facts: &Facts, hazards: Hazards) -> bool {
 
 impl<'a> Prerequisites<'a> {
     #[inline]
-    pub fn new(
-        client: &'a mut Client,
-        pipeline: &'a mut Pipeline,
-        statements: &'a mut ServerStatements,
-        dirty: &'a mut DirtyState,
-        server: &'a mut ServerState,
-    ) -> Self {
-        Self { client, pipeline, statements, dirty, server }
+    pub fn new(client: &'a mut Client, server: &'a mut ServerState) -> Self {
+        Self { client, server }
     }
 
     /// Waits for everything that `sql` needs, and gives the pins that it may take.
     pub fn meet(&mut self, sql: Sql<'_>, now: Instant) -> Result<Pins, Obstacle> {
         let Sql { facts, text, parameters } = sql;
-        let mut pins = self.dirty.pins_of(facts, parameters.unwrap_or_default(), &self.client.state);
+        let mut pins = self.server.dirty.pins_of(facts, parameters.unwrap_or_default(), &self.client.state);
         if let Some(effects) = &facts.effects {
             if effects.reads_sequences {
                 self.require_own_draws()?;
@@ -96,9 +84,9 @@ impl<'a> Prerequisites<'a> {
             self.mirror_channels(facts, text.unwrap_or_default())?;
         }
         if needs_slot(pins, text.unwrap_or_default()) {
-            self.dirty.reserve_pin(self.client, now)?;
+            self.server.dirty.reserve_pin(self.client, now)?;
         }
-        if facts.notifies && !self.dirty.has(Pin::Listen) {
+        if facts.notifies && !self.server.dirty.has(Pin::Listen) {
             let (state, pid) = (&self.client.state, self.server.pid);
             let new_sender = || state.config.notifications.sender(pid, state.login.pid, &state.login.waker);
             self.server.sender.get_or_insert_with(new_sender).is_ready().then_some(()).ok_or(Obstacle::Wait)?;
@@ -123,12 +111,12 @@ impl<'a> Prerequisites<'a> {
 
     /// [`Self::meet`] and [`Self::note`] for a Query that cannot wait, because a server has most of it already.
     pub fn meet_at_once(&mut self, facts: &Facts) -> Result<(), Signal> {
-        let mut pins = self.dirty.pins_of(facts, &[], &self.client.state);
+        let mut pins = self.server.dirty.pins_of(facts, &[], &self.client.state);
         if facts.effects.as_ref().is_some_and(|effects| effects.changes_channels) {
             pins.insert(Pin::Listen);
         }
         if !pins.is_empty() {
-            self.dirty.reserve_pin_at_once(&self.client.state)?;
+            self.server.dirty.reserve_pin_at_once(&self.client.state)?;
         }
         self.note(Sql { facts, text: None, parameters: None }, pins, false);
         Ok(())
@@ -141,7 +129,7 @@ impl<'a> Prerequisites<'a> {
             self.server.owner = Owner::of(self.client);
         }
         let (facts, parameters, state) = (sql.facts, sql.parameters.unwrap_or_default(), &mut self.client.state);
-        self.server.residue.note(facts, pins.contains(Pin::TemporaryObject));
+        self.server.leftovers.note(facts, pins.contains(Pin::TemporaryObject));
         self.server.drawn.note_draw(Draw::of(facts, !self.client.transaction.is_none()));
         if facts.effects.is_none() && pins.is_empty() {
             return;
@@ -151,16 +139,17 @@ impl<'a> Prerequisites<'a> {
         if effects.reads_sequences {
             self.server.drawn.note_read(&mut state.sequences, &state.config.sequences);
         }
-        self.pipeline.request().is_exclusive |= self.dirty.note(effects, pins, parameters, is_restored, state);
+        self.server.pipeline.request().is_exclusive |=
+            self.server.dirty.note(effects, pins, parameters, is_restored, state);
         // No survey sees the code that a transaction defines, until it commits.
         if !self.server.survey.note(effects, &state.config.surveyor) || effects.runs_unreadable || effects.defines_code
         {
             let texts = [sql.text.unwrap_or_default(), parameters];
-            self.dirty.note_unreadable(&texts);
+            self.server.dirty.note_unreadable(&texts);
             // No reset undoes a random seed.
-            self.server.residue.note_unreadable(texts.iter().any(|text| mentions(text, "setseed")));
+            self.server.leftovers.note_unreadable(texts.iter().any(|text| mentions(text, "setseed")));
             // Even a read-only transaction would not keep such code from having its effects twice.
-            self.pipeline.request().is_repeatable = false;
+            self.server.pipeline.request().is_repeatable = false;
         }
         self.client.events.extend(effects.exclusive_databases.iter().cloned().map(Event::CloseIdle));
     }
@@ -178,15 +167,15 @@ impl<'a> Prerequisites<'a> {
         }
         self.drain()?;
         // Outside a block, the Sync of an internal query would commit the statements before it.
-        let (inside, open) = (!self.client.transaction.is_none(), self.pipeline.open_request());
+        let (inside, open) = (!self.client.transaction.is_none(), self.server.pipeline.open_request());
         let is_safe = open.is_none_or(|open| !open.flow.acts || open.flow.path(inside).inside);
         match self.client.lost.as_mut().filter(|_| is_safe).map(|lost| lost.keep_values(remaining, sql, binding)) {
             None => return Ok(None),
             Some(KeepStep::Send(sql)) => return Ok(sql),
             Some(KeepStep::GiveUp(_)) => {}
             Some(KeepStep::Run(messages)) => {
-                self.pipeline.run(RunningQuery::new(InternalQuery::KeepValues(messages)));
-                self.statements.forget_unnamed();
+                self.server.pipeline.run(RunningQuery::new(InternalQuery::KeepValues(messages)));
+                self.server.statements.forget_unnamed();
             }
         }
         Err(Obstacle::Wait)
@@ -196,50 +185,51 @@ impl<'a> Prerequisites<'a> {
     #[inline]
     pub fn ask_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
         // A commit is not under that timeout.
-        let is_needed = self.dirty.overrides().query_timeout && facts.flow.uses_data() && !facts.is_lone_commit();
+        let is_needed =
+            self.server.dirty.overrides().query_timeout && facts.flow.uses_data() && !facts.is_lone_commit();
         if is_needed { self.show_timeout(facts, is_query) } else { Ok(()) }
     }
 
     #[cold]
     fn show_timeout(&mut self, facts: &Facts, is_query: bool) -> Result<(), Obstacle> {
-        let is_alone = self.pipeline.requests().iter().all(|request| !request.is_closed);
-        let is_first = is_alone && self.client.transaction.is_none() && !self.pipeline.request().is_extended;
-        if is_query || (is_first && !self.statements.is_large_unbound()) {
-            self.pipeline.request();
-            frontend::query(self.pipeline.send(Sent::Query, Purpose::ShowTimeout), own_timeout::SHOW.as_bytes());
-            self.statements.forget_unnamed();
-        } else if facts.flow.is_plain || (is_alone && self.pipeline.status() != Status::Failed && !is_first) {
-            self.pipeline.request();
-            self.statements.run_own(
-                self.pipeline,
+        let is_alone = self.server.pipeline.requests().iter().all(|request| !request.is_closed);
+        let is_first = is_alone && self.client.transaction.is_none() && !self.server.pipeline.request().is_extended;
+        if is_query || (is_first && !self.server.statements.is_large_unbound()) {
+            self.server.pipeline.request();
+            frontend::query(self.server.pipeline.send(Sent::Query, Purpose::ShowTimeout), own_timeout::SHOW.as_bytes());
+            self.server.statements.forget_unnamed();
+        } else if facts.flow.is_plain || (is_alone && self.server.pipeline.status() != Status::Failed && !is_first) {
+            self.server.pipeline.request();
+            self.server.statements.run_own(
+                &mut self.server.pipeline,
                 own_timeout::SHOW,
                 Purpose::ShowTimeout,
-                self.dirty.ran_unreadable(),
+                self.server.dirty.ran_unreadable(),
             );
-            self.pipeline.flush();
+            self.server.pipeline.flush();
         } else {
             // It may be the rollback of an aborted transaction, which a failed `SHOW` would have the server skip.
             if !is_alone {
                 self.drain()?;
             }
-            self.pipeline.request().timeout = is_first.then_some(TimeLimit::NONE);
+            self.server.pipeline.request().timeout = is_first.then_some(TimeLimit::NONE);
             return Ok(());
         }
-        self.dirty.asking_timeout();
+        self.server.dirty.asking_timeout();
         Ok(())
     }
 
     fn drain(&mut self) -> Result<(), Obstacle> {
-        if self.pipeline.drain() { Err(Obstacle::Wait) } else { Ok(()) }
+        if self.server.pipeline.drain() { Err(Obstacle::Wait) } else { Ok(()) }
     }
 
     /// Says whether the shared connection has taken all the channels.
     fn share_channels(&mut self, text: Option<&[u8]>, pins: Pins) -> Result<bool, Obstacle> {
         // The shared connection takes a pin slot, and must not compete with this client for the last one.
         let state = &self.client.state;
-        let has_last_slot = !self.dirty.lacks_slot(state) && !state.config.pins.has_room();
+        let has_last_slot = !self.server.dirty.lacks_slot(state) && !state.config.pins.has_room();
         let competes = self.client.listening.is_none() && (has_last_slot || !pins.is_empty());
-        text.map_or(Ok(false), |text| self.client.share_channels(text, competes || self.dirty.has(Pin::Listen)))
+        text.map_or(Ok(false), |text| self.client.share_channels(text, competes || self.server.dirty.has(Pin::Listen)))
     }
 
     fn mirror_channels(&mut self, facts: &Facts, text: &[u8]) -> Result<(), Obstacle> {
@@ -253,7 +243,7 @@ impl<'a> Prerequisites<'a> {
             let error = Notice::error(SqlState::FEATURE_NOT_SUPPORTED, message);
             return if is_refused { Err(error.into()) } else { Ok(()) };
         }
-        self.dirty.may_listen();
+        self.server.dirty.may_listen();
         let sql = self.client.listening.as_mut().map(|listening| listening.mirror());
         self.run(InternalQuery::Command(sql.unwrap_or_default()))
     }
@@ -264,31 +254,35 @@ impl<'a> Prerequisites<'a> {
             return Ok(());
         }
         let sql = self.server.lifted_bounds.insert(bounds).lift_sql();
-        self.pipeline.request().is_exclusive = true;
+        self.server.pipeline.request().is_exclusive = true;
         self.run(InternalQuery::Command(sql))
     }
 
     pub fn discard_foreign_sequences(&mut self, is_before_query: bool) -> Result<(), Obstacle> {
-        if !self.server.residue.foreign().sequences {
+        if !self.server.leftovers.foreign().sequences {
             return Ok(());
         } else if self.is_between_transactions()? {
             return self.run(InternalQuery::DiscardSequences);
         } else if is_before_query && self.client.transaction.is_none() {
-            self.pipeline.doubt_block();
+            self.server.pipeline.doubt_block();
         }
-        self.pipeline.prefix(&self.statements.temporary_name(), DISCARD_FOREIGN_SEQUENCES, Purpose::DiscardSequences);
+        self.server.pipeline.prefix(
+            &self.server.statements.temporary_name(),
+            DISCARD_FOREIGN_SEQUENCES,
+            Purpose::DiscardSequences,
+        );
         Ok(())
     }
 
     /// Waits for the replies so far, and says whether an internal query can run ahead of the client's message.
     fn is_between_transactions(&mut self) -> Result<bool, Obstacle> {
         self.drain()?;
-        Ok(self.client.transaction.is_none() && !self.pipeline.request().binds)
+        Ok(self.client.transaction.is_none() && !self.server.pipeline.request().binds)
     }
 
     fn run(&mut self, query: InternalQuery) -> Result<(), Obstacle> {
-        self.statements.forget_unnamed();
-        self.pipeline.run(RunningQuery::new(query));
+        self.server.statements.forget_unnamed();
+        self.server.pipeline.run(RunningQuery::new(query));
         Err(Obstacle::Wait)
     }
 }

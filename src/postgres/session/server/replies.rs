@@ -1,13 +1,11 @@
 //! Matches each of the server's replies to the message that caused it, and passes the client's on.
 
 use super::commits::Committer;
-use super::dirty::DirtyState;
 use super::expected::{Expected, Purpose, Sent};
-use super::pipeline::{Cancel, Pipeline};
+use super::pipeline::Cancel;
 use super::reader::ReplyHandler;
 use super::splice::Splice;
 use super::state::ServerState;
-use super::statements::ServerStatements;
 use crate::postgres::continuity::SynchronousCommit;
 use crate::postgres::notifications::Notification;
 use crate::postgres::session::client::{Client, Event};
@@ -21,16 +19,13 @@ use crate::postgres::wire::{Frame, Malformed, Notice, SqlState, text};
 
 pub struct ReplyRouter<'a> {
     client: &'a mut Client,
-    pipeline: &'a mut Pipeline,
-    statements: &'a mut ServerStatements,
-    dirty: &'a mut DirtyState,
     server: &'a mut ServerState,
 }
 
 impl ReplyHandler for ReplyRouter<'_> {
     #[inline]
     fn forwards_rows(&self) -> bool {
-        self.pipeline.is_clients_turn()
+        self.server.pipeline.is_clients_turn()
     }
 
     #[inline]
@@ -46,7 +41,7 @@ impl ReplyHandler for ReplyRouter<'_> {
                 _ => return Ok(true),
             },
             ERROR | NOTICE => return self.notice(frame),
-            _ => match self.pipeline.running_query() {
+            _ => match self.server.pipeline.running_query() {
                 Some(query) => query.reply(frame)?,
                 None => return self.expected_reply(frame),
             },
@@ -58,7 +53,7 @@ impl ReplyHandler for ReplyRouter<'_> {
     fn forward(&mut self, bytes: &[u8]) {
         self.client.writer.forward(bytes);
         self.server.meter.sent(bytes.len());
-        if let Some(request) = self.pipeline.oldest_request() {
+        if let Some(request) = self.server.pipeline.oldest_request() {
             request.has_replies = true;
             if request.may_write && bytes.first() == Some(&DATA_ROW) {
                 self.keep(bytes, true);
@@ -77,32 +72,26 @@ impl ReplyHandler for ReplyRouter<'_> {
 
 impl<'a> ReplyRouter<'a> {
     #[inline]
-    pub fn new(
-        client: &'a mut Client,
-        pipeline: &'a mut Pipeline,
-        statements: &'a mut ServerStatements,
-        dirty: &'a mut DirtyState,
-        server: &'a mut ServerState,
-    ) -> Self {
-        Self { client, pipeline, statements, dirty, server }
+    pub fn new(client: &'a mut Client, server: &'a mut ServerState) -> Self {
+        Self { client, server }
     }
 
     /// Gives the client the ReadyForQuery of a request that ended with `status`.
     #[inline]
     pub fn send_ready(&mut self, request: &Request, status: Status) {
         let inside = !self.client.transaction.is_none();
-        self.dirty.answered(status == Status::Idle || request.flow.path(inside).commits);
+        self.server.dirty.answered(status == Status::Idle || request.flow.path(inside).commits);
         self.client.transaction.update(status);
         self.client.report(&self.server.reported);
         self.client.writer.ready(self.client.transaction.status());
-        let has_next = !self.pipeline.requests().is_empty();
+        let has_next = !self.server.pipeline.requests().is_empty();
         self.server.meter.answered(status, request.begins.is_some(), has_next, self.server.last_activity);
-        let (next, recording) = (self.pipeline.unanswered_from(), &mut self.server.recording);
+        let (next, recording) = (self.server.pipeline.unanswered_from(), &mut self.server.recording);
         if status == Status::Idle {
-            self.pipeline.journal_mut().drop_before(next);
+            self.server.pipeline.journal_mut().drop_before(next);
             recording.end(self.client);
         } else {
-            recording.request_ended(request, next, self.pipeline.journal_mut(), self.client);
+            recording.request_ended(request, next, self.server.pipeline.journal_mut(), self.client);
         }
     }
 
@@ -110,7 +99,7 @@ impl<'a> ReplyRouter<'a> {
     /// come while it could still turn into more.
     #[inline]
     pub fn prepare_for_replies(&mut self) {
-        let Some(request) = self.pipeline.requests().front() else { return };
+        let Some(request) = self.server.pipeline.requests().front() else { return };
         let (config, is_lone) =
             (&self.client.state.config, self.client.transaction.is_none() && !request.flow.delimits);
         if (!is_lone || request.may_write || request.holds_replies || !request.is_closed)
@@ -126,8 +115,11 @@ impl<'a> ReplyRouter<'a> {
 
     /// Keeps a write's rows or command tag, in case a replay must give it the same generated values.
     fn keep(&mut self, replies: &[u8], are_rows: bool) {
-        let Some(request) = self.pipeline.requests().front().filter(|request| request.wrap.is_none()) else { return };
-        let (position, precedes_more) = match self.pipeline.expected().front().map(|expected| &expected.purpose) {
+        let Some(request) = self.server.pipeline.requests().front().filter(|request| request.wrap.is_none()) else {
+            return;
+        };
+        let (position, precedes_more) = match self.server.pipeline.expected().front().map(|expected| &expected.purpose)
+        {
             Some(Purpose::Keep(position)) => (*position, are_rows),
             _ if !request.is_extended => (request.start, are_rows || request.statements > 1),
             _ => return,
@@ -148,20 +140,20 @@ impl<'a> ReplyRouter<'a> {
         let (tag, body) = (frame.tag, frame.body());
         let unexpected =
             || Cause::from(Malformed(format!("unexpected message \"{}\"", char::from(tag).escape_debug())));
-        let expected = self.pipeline.expected().front().ok_or_else(unexpected)?;
-        let (mut is_clients, sent) = (self.pipeline.is_clients_turn(), expected.sent);
+        let expected = self.server.pipeline.expected().front().ok_or_else(unexpected)?;
+        let (mut is_clients, sent) = (self.server.pipeline.is_clients_turn(), expected.sent);
         let (is_last, ends_wrap) = (sent.ends_with(tag), matches!(expected.purpose, Purpose::EndWrap));
         match tag {
-            READY if !is_last || self.pipeline.is_copying() => return Err(unexpected()),
+            READY if !is_last || self.server.pipeline.is_copying() => return Err(unexpected()),
             COMMAND_COMPLETE if matches!(expected.purpose, Purpose::DiscardSequences) => {
-                self.server.residue.discarded_sequences();
+                self.server.leftovers.discarded_sequences();
             }
             COMMAND_COMPLETE if matches!(expected.purpose, Purpose::ConfirmRight) => {
                 self.client.process_ids.confirm(body)
             }
             COMMAND_COMPLETE if ends_wrap => self.wrap_ended(body),
             COMMAND_COMPLETE => {
-                self.pipeline.splice().into_iter().for_each(Splice::statement_completed);
+                self.server.pipeline.splice().into_iter().for_each(Splice::statement_completed);
                 is_clients = is_clients && self.command_complete(frame);
             }
             DATA_ROW if matches!(expected.purpose, Purpose::Mark(_)) => {
@@ -172,23 +164,23 @@ impl<'a> ReplyRouter<'a> {
             }
             DATA_ROW if matches!(expected.purpose, Purpose::ShowTimeout) => {
                 let value = row(body).and_then(|row| row.into_iter().next()?).ok_or_else(unexpected)?;
-                self.dirty.timeout_shown(&value, &self.client.state);
+                self.server.dirty.timeout_shown(&value, &self.client.state);
             }
-            PARAMETER_DESCRIPTION => self.statements.parameters_described(body),
+            PARAMETER_DESCRIPTION => self.server.statements.parameters_described(body),
             // Had more been sent, there would be no telling which of its Syncs the server ignores.
-            COPY_IN if self.pipeline.expected().len() > 1 => return Err(unexpected()),
-            COPY_IN => self.pipeline.set_copying(true),
+            COPY_IN if self.server.pipeline.expected().len() > 1 => return Err(unexpected()),
+            COPY_IN => self.server.pipeline.set_copying(true),
             _ => {}
         }
-        match is_last.then(|| self.pipeline.pop_expected()).flatten().map(|expected| expected.purpose) {
+        match is_last.then(|| self.server.pipeline.pop_expected()).flatten().map(|expected| expected.purpose) {
             None => return Ok(is_clients),
             Some(Purpose::Forward | Purpose::NoRows | Purpose::Keep(_) | Purpose::EndWrap) => {}
             Some(Purpose::DiscardSequences | Purpose::ShowTimeout | Purpose::ConfirmRight) => return Ok(false),
-            Some(purpose) => self.statements.replied(self.pipeline, self.client, purpose, body),
+            Some(purpose) => self.server.statements.replied(&mut self.server.pipeline, self.client, purpose, body),
         }
         if tag == READY && sent != Sent::Statement {
             let status = Status::parse(body).ok_or_else(unexpected)?;
-            let is_wrapped = !ends_wrap && self.pipeline.requests().front().is_some_and(|it| it.wrap.is_some());
+            let is_wrapped = !ends_wrap && self.server.pipeline.requests().front().is_some_and(|it| it.wrap.is_some());
             if !(is_wrapped && self.committer().continue_wrap(status)) {
                 self.finish_request(status);
             }
@@ -197,12 +189,11 @@ impl<'a> ReplyRouter<'a> {
     }
 
     fn committer(&mut self) -> Committer<'_> {
-        let Self { client, pipeline, statements, dirty, server } = self;
-        Committer { client, pipeline, statements, dirty, server }
+        Committer::new(self.client, self.server)
     }
 
     fn wrap_ended(&mut self, tag: &[u8]) {
-        let Some(request) = self.pipeline.oldest_request().filter(|_| tag == b"COMMIT\0") else { return };
+        let Some(request) = self.server.pipeline.oldest_request().filter(|_| tag == b"COMMIT\0") else { return };
         request.has_committed = true;
         if let Some(tag) = request.wrap.as_mut().and_then(|wrap| wrap.take_last_tag()) {
             self.client.writer.reply(COMMAND_COMPLETE, &[&tag]);
@@ -212,31 +203,31 @@ impl<'a> ReplyRouter<'a> {
     /// Learns from a command tag what one of the client's statements has done, and says whether the client gets it now.
     #[inline]
     fn command_complete(&mut self, frame: Frame<'_>) -> bool {
-        if self.pipeline.requests().front().is_some_and(|request| request.may_write) {
+        if self.server.pipeline.requests().front().is_some_and(|request| request.may_write) {
             self.keep(frame.raw, false);
         }
-        let (Some(request), tag) = (self.pipeline.oldest_request(), frame.body()) else { return true };
+        let (Some(request), tag) = (self.server.pipeline.oldest_request(), frame.body()) else { return true };
         let is_due = request.wrap.as_mut().is_none_or(|wrap| wrap.completed(tag));
         request.has_rolled_back = tag == b"ROLLBACK\0";
         match tag {
             b"COMMIT\0" | b"PREPARE TRANSACTION\0" => request.has_committed = true,
             b"ROLLBACK\0" => {
-                self.dirty.rolled_back();
+                self.server.dirty.rolled_back();
                 self.client.transaction.rolled_back();
             }
             b"DEALLOCATE\0" => {
                 // A second attempt would find the statement gone.
                 request.is_repeatable = false;
-                self.statements.deallocated(&mut self.client.state);
+                self.server.statements.deallocated(&mut self.client.state);
             }
-            b"DEALLOCATE ALL\0" => self.statements.deallocated_all(&mut self.client.state),
+            b"DEALLOCATE ALL\0" => self.server.statements.deallocated_all(&mut self.client.state),
             b"DISCARD ALL\0" => {
-                self.statements.deallocated_all(&mut self.client.state);
+                self.server.statements.deallocated_all(&mut self.client.state);
                 // A random seed survives it, and so may whatever a function in `pin_on` has done.
-                if self.dirty.discarded_all() {
-                    self.pipeline.taint();
+                if self.server.dirty.discarded_all() {
+                    self.server.pipeline.taint();
                 }
-                self.server.residue.discarded_sequences();
+                self.server.leftovers.discarded_sequences();
                 self.client.listening = None;
             }
             _ => {}
@@ -247,7 +238,7 @@ impl<'a> ReplyRouter<'a> {
     /// The client's ReadyForQuery is withheld if internal queries must run before its next request.
     #[inline]
     fn finish_request(&mut self, status: Status) {
-        let Some(request) = self.pipeline.finish_request(status) else {
+        let Some(request) = self.server.pipeline.finish_request(status) else {
             return;
         };
         let is_read_only = request.attempt == Attempt::ReadOnly;
@@ -256,18 +247,19 @@ impl<'a> ReplyRouter<'a> {
         self.server.survey.ran(request.flow.uses_data(), status == Status::Idle || request.has_committed, surveyor);
         self.note_commit(&request, status);
         let needs_query = match status {
-            _ if !self.pipeline.requests().is_empty() => false,
+            _ if !self.server.pipeline.requests().is_empty() => false,
             Status::Idle => {
-                self.statements.portals().clear();
-                let is_dirty =
-                    self.dirty.needs_sync() || self.statements.has_copies() || self.server.survey.is_in_doubt();
+                self.server.statements.portals().clear();
+                let is_dirty = self.server.dirty.needs_sync()
+                    || self.server.statements.has_copies()
+                    || self.server.survey.is_in_doubt();
                 let has_more = self.client.listening.is_some() || self.server.lifted_bounds.is_some();
                 is_dirty || has_more || is_read_only || self.client.transaction.is_failed()
             }
             Status::InBlock | Status::Failed => false,
         };
         if needs_query {
-            self.pipeline.withhold(Request { final_status: Some(status), ..request });
+            self.server.pipeline.withhold(Request { final_status: Some(status), ..request });
         } else {
             self.send_ready(&request, status);
             self.prepare_for_replies();
@@ -288,7 +280,7 @@ impl<'a> ReplyRouter<'a> {
                 if has_succeeded { server.marks.settings(request).to_vec() } else { Vec::new() };
             server.marks.transaction_ended(request)
         } else {
-            server.marks.request_ended(request, self.pipeline.requests().is_empty());
+            server.marks.request_ended(request, server.pipeline.requests().is_empty());
             Some(None)
         };
         if let Some((mark, backend)) = written.zip(server.backend.as_ref())
@@ -314,10 +306,10 @@ impl<'a> ReplyRouter<'a> {
         }
         let is_clients =
             |it: &Expected| it.purpose.is_clients() || matches!(it.purpose, Purpose::Define(_) | Purpose::EndWrap);
-        match self.pipeline.running_query() {
+        match self.server.pipeline.running_query() {
             Some(query) if frame.tag == ERROR => query.fail(notice),
             Some(_) => {}
-            None if frame.tag == NOTICE => return Ok(self.pipeline.expected().front().is_none_or(is_clients)),
+            None if frame.tag == NOTICE => return Ok(self.server.pipeline.expected().front().is_none_or(is_clients)),
             None => return self.error(notice, frame.rest == 0),
         }
         Ok(false)
@@ -325,7 +317,7 @@ impl<'a> ReplyRouter<'a> {
 
     /// Takes in an error, and says whether it goes to the client as it is. One that is not whole is too large to change.
     fn error(&mut self, error: Notice, is_whole: bool) -> Result<bool, Cause> {
-        let Some(expected) = self.pipeline.expected().front() else {
+        let Some(expected) = self.server.pipeline.expected().front() else {
             return Err(Malformed(format!("an error that no message caused: {error}")).into());
         };
         // The client's request goes on. It is left to a later `lastval()` to discard the values.
@@ -335,12 +327,12 @@ impl<'a> ReplyRouter<'a> {
             (Sent::Query, Purpose::ShowTimeout)
                 if error.code() == SqlState::IN_FAILED_TRANSACTION || self.client.transaction.is_none() =>
             {
-                self.dirty.timeout_not_shown();
+                self.server.dirty.timeout_not_shown();
                 return Ok(false);
             }
             // The Query before it has aborted the transaction, and the client has that error.
             (_, Purpose::Mark(_) | Purpose::PrepareOwn(..))
-                if self.pipeline.requests().front().is_some_and(|request| request.has_failed) =>
+                if self.server.pipeline.requests().front().is_some_and(|request| request.has_failed) =>
             {
                 self.skip();
                 return Ok(false);
@@ -349,8 +341,8 @@ impl<'a> ReplyRouter<'a> {
             (_, Purpose::Mark(_) | Purpose::PrepareOwn(..))
                 if !error.code().is_class(b"25") && !error.code().is_class(b"57") =>
             {
-                self.statements.forget_own();
-                self.pipeline.taint();
+                self.server.statements.forget_own();
+                self.server.pipeline.taint();
                 return self.fail(error, is_whole);
             }
             _ => {}
@@ -360,8 +352,8 @@ impl<'a> ReplyRouter<'a> {
 
     /// Has the oldest request fail with `error`.
     fn fail(&mut self, error: Notice, is_whole: bool) -> Result<bool, Cause> {
-        let Some(expected) = self.pipeline.expected().front() else { return Ok(false) };
-        let (is_outside, request) = (self.client.transaction.is_none(), self.pipeline.requests().front());
+        let Some(expected) = self.server.pipeline.expected().front() else { return Ok(false) };
+        let (is_outside, request) = (self.client.transaction.is_none(), self.server.pipeline.requests().front());
         // The error that kept a transaction from beginning is repeated at its `COMMIT`.
         let fails_transaction = match &expected.purpose {
             Purpose::Refuse(_) if error.code() != SqlState::IN_FAILED_TRANSACTION => {
@@ -375,10 +367,10 @@ impl<'a> ReplyRouter<'a> {
             self.client.transaction.set_modes(Begin::default());
         }
         // The buffers of another client's temporary tables are in the way, so a retry gets another connection.
-        if self.server.residue.foreign().temporary && error.says("\"temp_buffers\"") {
-            self.pipeline.taint();
+        if self.server.leftovers.foreign().temporary && error.says("\"temp_buffers\"") {
+            self.server.pipeline.taint();
         }
-        let corrected = self.pipeline.splice().filter(|_| is_whole).and_then(|splice| splice.correct(&error));
+        let corrected = self.server.pipeline.splice().filter(|_| is_whole).and_then(|splice| splice.correct(&error));
         let replacement = is_whole.then(|| self.translate(&error)).flatten().or(corrected.map(Fault::from));
         if replacement.is_none() {
             self.client.events.push(Event::Failed(error.code()));
@@ -386,11 +378,11 @@ impl<'a> ReplyRouter<'a> {
         if fails_transaction {
             self.client.transaction.fail(replacement.clone().unwrap_or_else(|| error.into()), true);
         }
-        if let Some(request) = self.pipeline.oldest_request() {
+        if let Some(request) = self.server.pipeline.oldest_request() {
             (request.has_replies, request.has_failed) = (true, true);
         }
-        self.dirty.failed();
-        self.pipeline.set_copying(false);
+        self.server.dirty.failed();
+        self.server.pipeline.set_copying(false);
         self.skip();
         self.client.writer.stop_repeating();
         Ok(replacement.map(|error| self.client.send_error(error)).is_none())
@@ -398,10 +390,10 @@ impl<'a> ReplyRouter<'a> {
 
     /// What the client gets in place of `error`, if anything.
     fn translate(&mut self, error: &Notice) -> Option<Fault> {
-        let (request, code) = (self.pipeline.requests().front()?, error.code());
+        let (request, code) = (self.server.pipeline.requests().front()?, error.code());
         let path = request.flow.path(!self.client.transaction.is_none());
         let may_have_committed = request.has_committed || path.commits_part_way;
-        match &self.pipeline.expected().front()?.purpose {
+        match &self.server.pipeline.expected().front()?.purpose {
             Purpose::Refuse(refusal) if code != SqlState::IN_FAILED_TRANSACTION => {
                 return Some(match (**refusal).clone() {
                     Fault::Transient(signal) => signal.unknown_if(may_have_committed).into(),
@@ -412,7 +404,7 @@ impl<'a> ReplyRouter<'a> {
                 let error = error.clone().replacing(alias, &statement.name);
                 // Something that riprap could not see has deallocated it, and perhaps others.
                 if code == SqlState::INVALID_STATEMENT_NAME {
-                    self.pipeline.taint();
+                    self.server.pipeline.taint();
                 }
                 return Some(error.into());
             }
@@ -428,32 +420,34 @@ impl<'a> ReplyRouter<'a> {
         if request.attempt == Attempt::ReadOnly && code == SqlState::READ_ONLY_TRANSACTION {
             return Some(Signal::outcome_unknown().because(error).into());
         }
-        let signal = Signal::classify(error, self.pipeline.cancel() != Cancel::None)?;
+        let signal = Signal::classify(error, self.server.pipeline.cancel() != Cancel::None)?;
         Some(signal.unknown_if(may_have_committed).into())
     }
 
     /// After an error in an extended message, the server discards all others until a Sync.
     fn skip(&mut self) {
-        if self.pipeline.expected().front().is_some_and(|expected| expected.sent.ends_with(READY)) {
+        if self.server.pipeline.expected().front().is_some_and(|expected| expected.sent.ends_with(READY)) {
             return;
         }
         let mut has_failed = true;
-        while self.pipeline.expected().front().is_some_and(|expected| expected.sent != Sent::Sync)
-            && let Some(Expected { sent, purpose }) = self.pipeline.pop_expected()
+        while self.server.pipeline.expected().front().is_some_and(|expected| expected.sent != Sent::Sync)
+            && let Some(Expected { sent, purpose }) = self.server.pipeline.pop_expected()
         {
             if matches!(purpose, Purpose::ShowTimeout) {
-                self.dirty.timeout_not_shown();
+                self.server.dirty.timeout_not_shown();
                 has_failed = false;
                 continue;
             }
-            self.statements.skipped(&mut self.client.state, purpose, std::mem::take(&mut has_failed));
+            self.server.statements.skipped(&mut self.client.state, purpose, std::mem::take(&mut has_failed));
             if sent == Sent::Query {
                 // A Query behind a prefix that failed. Nothing was sent after it.
-                self.pipeline.send(Sent::Sync, Purpose::Forward).push(SYNC);
-                self.pipeline.drain();
+                self.server.pipeline.send(Sent::Sync, Purpose::Forward).push(SYNC);
+                self.server.pipeline.drain();
             }
         }
-        if let Some(request) = self.pipeline.open_request().filter(|_| self.pipeline.expected().is_empty()) {
+        if let Some(request) =
+            self.server.pipeline.open_request().filter(|_| self.server.pipeline.expected().is_empty())
+        {
             self.client.reader.skip_rest_of(request);
         }
     }

@@ -2,13 +2,10 @@
 
 use std::time::Instant;
 
-use super::dirty::DirtyState;
 use super::expected::{Purpose, Sent};
-use super::pipeline::Pipeline;
+use super::leftovers::Kinds;
 use super::prerequisites::needs_channels;
-use super::residue::Traces;
 use super::state::ServerState;
-use super::statements::ServerStatements;
 use super::task::{Exit, Task};
 use crate::postgres::session::checkout::CloseReason;
 use crate::postgres::session::client::Client;
@@ -26,27 +23,18 @@ const LOOK_AHEAD: usize = 1024;
 
 pub struct SetUp<'a> {
     client: &'a mut Client,
-    pipeline: &'a mut Pipeline,
-    statements: &'a mut ServerStatements,
-    dirty: &'a mut DirtyState,
     server: &'a mut ServerState,
 }
 
 impl<'a> SetUp<'a> {
     #[inline]
-    pub fn new(
-        client: &'a mut Client,
-        pipeline: &'a mut Pipeline,
-        statements: &'a mut ServerStatements,
-        dirty: &'a mut DirtyState,
-        server: &'a mut ServerState,
-    ) -> Self {
-        Self { client, pipeline, statements, dirty, server }
+    pub fn new(client: &'a mut Client, server: &'a mut ServerState) -> Self {
+        Self { client, server }
     }
 
     #[inline]
     pub fn next_task(mut self, now: Instant) -> Task {
-        let is_idle = self.pipeline.status() == Status::Idle;
+        let is_idle = self.server.pipeline.status() == Status::Idle;
         if self.client.writer.is_closed() || self.client.reader.rejection().is_some() {
             return if is_idle { self.leave() } else { Task::Run(InternalQuery::Rollback) };
         }
@@ -73,15 +61,16 @@ impl<'a> SetUp<'a> {
                 return self.leave();
             }
             // If its `BEGIN` failed, the requests behind it would commit one by one.
-            self.pipeline.request().is_exclusive = true;
+            self.server.pipeline.request().is_exclusive = true;
         }
-        (self.server.checkout, self.server.last_activity, self.pipeline.request().attempt) = (None, now, attempt);
+        (self.server.checkout, self.server.last_activity, self.server.pipeline.request().attempt) =
+            (None, now, attempt);
         self.begin(attempt, is_idle);
         Task::Stay
     }
 
     fn leave(&self) -> Task {
-        Task::Exit(if self.dirty.is_clean() { Exit::Release } else { Exit::Close(CloseReason::Unusable) })
+        Task::Exit(if self.server.dirty.is_clean() { Exit::Release } else { Exit::Close(CloseReason::Unusable) })
     }
 
     #[inline]
@@ -95,21 +84,21 @@ impl<'a> SetUp<'a> {
                 Answer::Wait(until) => return Some(Task::StayUntil(until)),
                 Answer::Current(current) => {
                     if self.server.survey.adopt(current) {
-                        self.server.residue.note_unnoticed(current.hazards.outlives_reset);
+                        self.server.leftovers.note_unnoticed(current.hazards.outlives_reset);
                     }
                 }
             }
         }
         self.client.follow_catalog();
-        let (foreign, inbox) = (self.server.residue.foreign(), self.client.reader.inbox());
+        let (foreign, inbox) = (self.server.leftovers.foreign(), self.client.reader.inbox());
         let sets_buffers = || mentions(inbox.get(..LOOK_AHEAD).unwrap_or(inbox), "temp_buffers");
         if foreign.globals || (foreign.temporary && sets_buffers()) {
             return self.server.checkout.take().map(|checkout| Task::Exit(Exit::Replace(Box::new(checkout))));
         }
         Some(Task::Run(match foreign {
-            Traces { unnoticed: true, .. } => InternalQuery::DiscardAll,
-            Traces { settings: true, .. } => InternalQuery::ResetAll,
-            Traces { plans: true, .. } if self.server.survey.hazards().folds_settings => InternalQuery::DiscardPlans,
+            Kinds { unnoticed: true, .. } => InternalQuery::DiscardAll,
+            Kinds { settings: true, .. } => InternalQuery::ResetAll,
+            Kinds { plans: true, .. } if self.server.survey.hazards().folds_settings => InternalQuery::DiscardPlans,
             _ => return None,
         }))
     }
@@ -118,13 +107,13 @@ impl<'a> SetUp<'a> {
     fn apply_state(&mut self) -> Option<Task> {
         if let Some(sql) = self.server.settings.change_to(&self.client.state.settings, &self.server.defaults) {
             if self.server.survey.hazards().outlives_reset && self.overrides_login_trigger() {
-                self.server.residue.note_unreadable(true);
+                self.server.leftovers.note_unreadable(true);
             }
             return Some(Task::Run(InternalQuery::ApplySettings(sql)));
         }
         self.client.listening.as_ref().filter(|listening| !listening.is_mirrored())?;
         self.client.held_facts().filter(|facts| needs_channels(facts, self.server.survey.hazards()))?;
-        self.dirty.may_listen();
+        self.server.dirty.may_listen();
         Some(Task::Run(InternalQuery::Command(self.client.listening.as_mut()?.mirror())))
     }
 
@@ -138,12 +127,12 @@ impl<'a> SetUp<'a> {
     #[inline]
     fn begin(&mut self, attempt: Attempt, is_idle: bool) {
         // In the client's own transaction it would take the snapshot, which must wait for the client's first query.
-        if self.server.residue.foreign().sequences && is_idle && self.may_read_sequences() {
-            frontend::query(self.pipeline.send(Sent::Query, Purpose::DiscardSequences), b"DISCARD SEQUENCES");
-            self.statements.forget_unnamed();
+        if self.server.leftovers.foreign().sequences && is_idle && self.may_read_sequences() {
+            frontend::query(self.server.pipeline.send(Sent::Query, Purpose::DiscardSequences), b"DISCARD SEQUENCES");
+            self.server.statements.forget_unnamed();
         }
         if self.client.transaction.is_deferred() {
-            self.pipeline.request().begins = Some(self.client.transaction.modes());
+            self.server.pipeline.request().begins = Some(self.client.transaction.modes());
             self.client.transaction.update(Status::InBlock);
             self.prefix(&query::begin(self.client.transaction.modes()), Purpose::Begin);
         } else if attempt == Attempt::ReadOnly {
@@ -164,7 +153,7 @@ impl<'a> SetUp<'a> {
 
     #[inline]
     fn prefix(&mut self, sql: &str, purpose: Purpose) {
-        self.pipeline.prefix(b"", sql, purpose);
-        self.statements.forget_unnamed();
+        self.server.pipeline.prefix(b"", sql, purpose);
+        self.server.statements.forget_unnamed();
     }
 }

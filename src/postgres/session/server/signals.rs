@@ -4,11 +4,9 @@ use std::time::Instant;
 
 use super::cache::ServerName;
 use super::expected::{Purpose, Sent};
-use super::pipeline::Pipeline;
 use super::prerequisites::Sql;
 use super::splice::{Splice, Spliced};
 use super::state::ServerState;
-use super::statements::ServerStatements;
 use crate::postgres::session::client::{Client, Obstacle};
 use crate::postgres::session::process_ids::{self, Address, Rewritten};
 use crate::postgres::sql::{Facts, SignalCall, signal_calls};
@@ -16,9 +14,7 @@ use crate::postgres::wire::frontend;
 
 pub struct SignalCalls<'a> {
     client: &'a mut Client,
-    pipeline: &'a mut Pipeline,
-    statements: &'a mut ServerStatements,
-    server: &'a ServerState,
+    server: &'a mut ServerState,
     now: Instant,
 }
 
@@ -29,14 +25,8 @@ pub fn exist(facts: &Facts) -> bool {
 }
 
 impl<'a> SignalCalls<'a> {
-    pub fn new(
-        client: &'a mut Client,
-        pipeline: &'a mut Pipeline,
-        statements: &'a mut ServerStatements,
-        server: &'a ServerState,
-        now: Instant,
-    ) -> Self {
-        Self { client, pipeline, statements, server, now }
+    pub fn new(client: &'a mut Client, server: &'a mut ServerState, now: Instant) -> Self {
+        Self { client, server, now }
     }
 
     /// Waits until the clients that `sql` names have been located. It can be repeated.
@@ -47,7 +37,7 @@ impl<'a> SignalCalls<'a> {
             return Ok(());
         }
         // They could be anywhere by the time that the statements ahead of this one have run.
-        if self.pipeline.drain() {
+        if self.server.pipeline.drain() {
             return Err(Obstacle::Wait);
         }
         let addresses = calls.into_iter().map(|(_, address)| address).collect();
@@ -63,8 +53,8 @@ impl<'a> SignalCalls<'a> {
 
     /// Parses the statement to bind in place of the client's, if it is another.
     pub fn parse(&mut self, sql: &[u8], types: &[u8], parameters: &[u8]) -> Option<ServerName> {
-        let (rewritten, name) = (self.rewrite(sql, Some(parameters))?, self.statements.temporary_name());
-        frontend::parse(self.pipeline.send(Sent::Parse, Purpose::Internal), &name, &rewritten.sql, types);
+        let (rewritten, name) = (self.rewrite(sql, Some(parameters))?, self.server.statements.temporary_name());
+        frontend::parse(self.server.pipeline.send(Sent::Parse, Purpose::Internal), &name, &rewritten.sql, types);
         Some(name)
     }
 
@@ -72,17 +62,19 @@ impl<'a> SignalCalls<'a> {
         let (calls, client) = (self.calls(sql, parameters), &mut *self.client);
         let backend = (self.server.pid, &*self.server.server_start);
         let rewritten = client.process_ids.rewrite(sql, calls, &client.state, backend, self.now)?;
-        let request = self.pipeline.request();
+        let request = self.server.pipeline.request();
         // Nobody is interrupted twice.
         (request.is_repeatable, request.is_exclusive) = (false, true);
         let is_lone_query = parameters.is_none() && !request.binds && client.transaction.is_none();
         match &rewritten.confirmation {
             // Postgres 18 would leave the implicit transaction of a prefix open.
-            Some(sql) if is_lone_query && self.pipeline.expected().is_empty() => {
-                frontend::query(self.pipeline.send(Sent::Query, Purpose::ConfirmRight), sql.as_bytes());
-                self.statements.forget_unnamed();
+            Some(sql) if is_lone_query && self.server.pipeline.expected().is_empty() => {
+                frontend::query(self.server.pipeline.send(Sent::Query, Purpose::ConfirmRight), sql.as_bytes());
+                self.server.statements.forget_unnamed();
             }
-            Some(sql) => self.pipeline.prefix(&self.statements.temporary_name(), sql, Purpose::ConfirmRight),
+            Some(sql) => {
+                self.server.pipeline.prefix(&self.server.statements.temporary_name(), sql, Purpose::ConfirmRight)
+            }
             None => {}
         }
         Some(rewritten)

@@ -1,15 +1,18 @@
-//! What riprap knows of a server connection, apart from what is in flight on it.
+//! The parts of a session that belong to its server connection.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::bounds::LiftedBounds;
+use super::dirty::DirtyState;
 use super::latest_sql::LatestSql;
+use super::leftovers::Leftovers;
 use super::marks::Marks;
 use super::meter::Meter;
 use super::owner::Owner;
+use super::pipeline::Pipeline;
 use super::recording::Recording;
-use super::residue::Residue;
+use super::statements::ServerStatements;
 use super::survey::SurveyState;
 use crate::postgres::continuity::Backend;
 use crate::postgres::defaults::Defaults;
@@ -18,8 +21,11 @@ use crate::postgres::session::loss::Checkout;
 use crate::postgres::session::sequences::DrawnValues;
 use crate::postgres::session::state::{Reported, SettingValue, Settings};
 
-/// Plain data, which the other parts of a server connection read and update.
+/// Plain data, which the types that handle messages and replies read and update.
 pub struct ServerState {
+    pub pipeline: Pipeline,
+    pub statements: ServerStatements,
+    pub dirty: DirtyState,
     pub pid: i32,
     /// When the server started, in any form that differs after a restart.
     pub server_start: Box<[u8]>,
@@ -35,7 +41,7 @@ pub struct ServerState {
     pub defaults: Arc<Defaults>,
     pub settings: Settings,
     pub reported: Reported,
-    pub residue: Residue,
+    pub leftovers: Leftovers,
     pub owner: Owner,
     pub survey: SurveyState,
     pub drawn: DrawnValues,
@@ -48,4 +54,35 @@ pub struct ServerState {
     pub last_activity: Instant,
     /// When a wait between transactions ends.
     pub wake_at: Option<Instant>,
+}
+
+impl ServerState {
+    pub fn new(pid: i32, server_start: &[u8], reported: Reported, defaults: Arc<Defaults>, now: Instant) -> Self {
+        Self {
+            pipeline: Pipeline::default(),
+            statements: ServerStatements::default(),
+            dirty: DirtyState::default(),
+            pid,
+            server_start: server_start.into(),
+            backend: None,
+            opened: now,
+            latest_sql: LatestSql::default(),
+            marks: Marks::default(),
+            meter: Meter::default(),
+            recording: Recording::default(),
+            committed_settings: Vec::new(),
+            defaults,
+            settings: Settings::default(),
+            reported,
+            leftovers: Leftovers::default(),
+            owner: Owner::default(),
+            survey: SurveyState::default(),
+            drawn: DrawnValues::default(),
+            lifted_bounds: None,
+            sender: None,
+            checkout: None,
+            last_activity: now,
+            wake_at: None,
+        }
+    }
 }

@@ -26,7 +26,7 @@ const MAX_IDLE_UNNAMED: usize = 16 * 1024;
 const MAX_OWN: usize = 8;
 
 /// A statement, if riprap knows it, and its name on the server, if that is not the client's.
-type Located = (Option<Arc<Statement>>, Option<ServerName>);
+pub type Located = (Option<Arc<Statement>>, Option<ServerName>);
 
 #[derive(Default)]
 pub struct ServerStatements {

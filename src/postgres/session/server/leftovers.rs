@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use crate::postgres::sql::{Draws, Facts};
 
+/// Which kinds of state may have been left.
 #[derive(Clone, Copy, Default)]
-pub struct Traces {
+pub struct Kinds {
     /// Values of `lastval()` and `currval()`.
     pub sequences: bool,
     /// Custom settings whose names riprap does not know.
@@ -22,24 +23,24 @@ pub struct Traces {
 }
 
 #[derive(Default)]
-pub struct Residue {
+pub struct Leftovers {
     /// The id of the latest client, and which of that client's checkouts it was.
     last_checkout: Option<(u64, u64)>,
-    own: Traces,
+    own: Kinds,
     /// The latest client is better off with this connection than with another.
     is_reserved: bool,
-    foreign: Traces,
+    foreign: Kinds,
     /// When another client last used the connection.
     foreign_until: Option<Instant>,
 }
 
-impl Residue {
+impl Leftovers {
     pub fn last_client(&self) -> Option<u64> {
         self.last_checkout.map(|last| last.0)
     }
 
     /// A client that has had `checkouts` before gets the connection, which was `last_used` then.
-    /// After a checkout elsewhere, even its own traces here are out of date.
+    /// After a checkout elsewhere, even its own leftovers here are out of date.
     #[inline]
     pub fn attach(&mut self, client: u64, checkouts: u64, last_used: Instant) {
         if self.last_checkout.replace((client, checkouts + 1)).is_some_and(|last| last != (client, checkouts)) {
@@ -106,7 +107,7 @@ impl Residue {
     }
 
     /// What the present client must not meet.
-    pub fn foreign(&self) -> Traces {
+    pub fn foreign(&self) -> Kinds {
         self.foreign
     }
 

@@ -1,6 +1,5 @@
 //! What a lost server connection knows of its transaction.
 
-use super::dirty::DirtyState;
 use super::expected::Sent;
 use super::pipeline::{Cancel, Pipeline};
 use super::recording::{Commit, Record};
@@ -12,7 +11,7 @@ use crate::postgres::session::loss::{self, Cause, Unanswered};
 use crate::postgres::wire::backend::{self, BIND_COMPLETE, CLOSE_COMPLETE, NO_DATA, PARSE_COMPLETE, Status};
 use crate::postgres::wire::write;
 
-pub struct Remains {
+pub struct LostState {
     pub backend: Backend,
     pub commit: Commit,
     pub is_external: bool,
@@ -27,14 +26,9 @@ pub struct Remains {
     pub was_working: bool,
 }
 
-impl Remains {
-    pub(super) fn new(
-        cause: &Cause,
-        client: &mut Client,
-        pipeline: &mut Pipeline,
-        dirty: &DirtyState,
-        server: &mut ServerState,
-    ) -> Result<Self, Option<Hindrance>> {
+impl LostState {
+    pub(super) fn new(cause: &Cause, client: &mut Client, server: &mut ServerState) -> Result<Self, Option<Hindrance>> {
+        let (pipeline, dirty) = (&mut server.pipeline, &server.dirty);
         let (config, is_external) = (client.state.config.clone(), server.marks.is_external());
         let commit = pipeline.requests().front().filter(|request| {
             let awaits_execute = request.is_extended && request.flow.ends && !request.has_committed;

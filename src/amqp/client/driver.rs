@@ -154,31 +154,35 @@ impl Driver {
         })
     }
 
+    /// Reads once, or for as long as large frames keep coming, so that one write can carry several.
     fn read_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let Some(client) = self.client.as_mut().filter(|_| self.relay.wants_client_bytes()) else {
-            return false;
-        };
-        let read = socket::poll_receive(client, cx, &mut self.relay, Relay::next_client_read, |relay, bytes| {
-            relay.client_sent(bytes, now)
-        });
-        if let Poll::Ready(Err(_)) = read {
-            self.relay.client_left(now);
+        let (take, mut moved) = (|relay: &mut Relay, bytes: &[u8]| relay.client_sent(bytes, now), false);
+        while (!moved || self.relay.next_client_read().is_for_large_frame())
+            && let Some(client) = self.client.as_mut().filter(|_| self.relay.wants_client_bytes())
+            && let Poll::Ready(read) = socket::poll_receive(client, cx, &mut self.relay, Relay::next_client_read, take)
+        {
+            moved = true;
+            if read.is_err() {
+                self.relay.client_left(now);
+            }
         }
-        read.is_ready()
+        moved
     }
 
     fn read_broker(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {
-        let Some(broker) = self.broker.as_mut().filter(|_| self.relay.wants_broker_bytes()) else {
-            return false;
-        };
-        let read = socket::poll_receive(broker, cx, &mut self.relay, Relay::next_broker_read, |relay, bytes| {
-            relay.broker_sent(bytes, now)
-        });
-        if let Poll::Ready(Err(error)) = &read {
-            let why = if error.kind() == ErrorKind::UnexpectedEof { "it hung up".into() } else { error.to_string() };
-            self.relay.broker_left(&why, now);
+        let (take, mut moved) = (|relay: &mut Relay, bytes: &[u8]| relay.broker_sent(bytes, now), false);
+        while (!moved || self.relay.next_broker_read().is_for_large_frame())
+            && let Some(broker) = self.broker.as_mut().filter(|_| self.relay.wants_broker_bytes())
+            && let Poll::Ready(read) = socket::poll_receive(broker, cx, &mut self.relay, Relay::next_broker_read, take)
+        {
+            moved = true;
+            if let Err(error) = read {
+                let why =
+                    if error.kind() == ErrorKind::UnexpectedEof { "it hung up".into() } else { error.to_string() };
+                self.relay.broker_left(&why, now);
+            }
         }
-        read.is_ready()
+        moved
     }
 
     fn write_client(&mut self, cx: &mut Context<'_>, now: Instant) -> bool {

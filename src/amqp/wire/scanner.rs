@@ -31,6 +31,13 @@ pub enum NextRead<'a> {
     Into(&'a mut Vec<u8>),
 }
 
+impl NextRead<'_> {
+    #[inline]
+    pub fn is_for_large_frame(&self) -> bool {
+        !matches!(self, Self::Any)
+    }
+}
+
 impl Scanner {
     #[inline]
     pub fn next_read(&mut self) -> NextRead<'_> {

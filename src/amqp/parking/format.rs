@@ -155,7 +155,7 @@ pub fn redelivered(message: &Message) -> Result<Vec<u8>, Malformed> {
     Ok(header.encode_with(headers.as_table()))
 }
 
-/// The header frame of a message, with a `crash_count` in place of any earlier one.
+/// The header frame of a message, with this crash count in place of any earlier one.
 pub fn with_crash_count(message: &Message, crash_count: CrashCount) -> Result<Vec<u8>, Malformed> {
     let header = Header::parse(message.header())?;
     let mut headers = header.headers().without(&[CRASHES])?;

@@ -162,7 +162,7 @@ impl Crashes {
         report
     }
 
-    /// `None` for a message that no dying client has held. Of identical messages, only one is told to park.
+    /// `None` for a message that no dying client has held. Of identical messages, only one is to be parked.
     pub fn look_up(&self, digest: Digest) -> Option<Suspect> {
         let messages = &mut self.0.lock().messages;
         let suspect = &mut messages.peek_mut(&digest)?.suspect;

@@ -361,13 +361,15 @@ impl Harness {
                 self.outcomes.push(outcome);
             }
         }
+        let mut has_asked = false;
         while let Some(action) = self.session.next_action() {
             match action {
                 Action::Acquire => {
                     assert!(self.server.is_none() && self.waiting.is_none());
-                    self.waiting = self.session.checkout_request();
+                    // The session may have stopped waiting already.
+                    (self.waiting, has_asked) = (self.session.checkout_request(), true);
                 }
-                Action::Withdraw => assert!(self.waiting.take().is_some()),
+                Action::Withdraw => assert!(self.waiting.take().is_some() || has_asked),
                 Action::Release(connection) => self.release(connection),
                 Action::Close(closing, _) => {
                     // The server goes on with whatever it has been sent.

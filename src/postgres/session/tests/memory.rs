@@ -79,6 +79,8 @@ fn a_client_that_is_ended_at_any_point_draws_no_false_conclusion() {
         }
         let must_end = harness.session.client.state.login.memory.must_end();
         make_moves(&mut harness, &mut bytes, 50, rng);
+        // The grace for answers begins when the session learns of the verdict.
+        harness.check_memory();
         harness.wait(seconds(1));
         if must_end {
             assert!(harness.server.is_none() && harness.waiting.is_none() && used(&harness) == 0);

@@ -409,6 +409,8 @@ fn a_message_that_fails_with_every_consumer_is_still_parked() {
         let began = test.sim.now;
         test.finish();
         assert_eq!((test.handled.len(), test.parked()), (count, poisons));
-        assert!(test.sim.now - began < Duration::from_secs(300), "{:?}", test.sim.now - began);
+        // A suspended consumer is sent a message at least every 30 s.
+        let limit = Duration::from_secs(120 + 30 * poisons as u64);
+        assert!(test.sim.now - began < limit, "{:?}", test.sim.now - began);
     });
 }

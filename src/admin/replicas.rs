@@ -76,7 +76,7 @@ impl Replicas {
     pub async fn clients(&self, filter: &Filter) -> ClientList {
         let peers = (filter.peers != Some(false)).then(|| self.ask_peers(clients_call(filter)));
         let (own, peers) = tokio::join!(self.replica.clients(filter), OptionFuture::from(peers));
-        let limit = filter.limit.unwrap_or(usize::MAX);
+        let limit = filter.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX);
         let merge = move || ClientList::merge(own, peers.unwrap_or_default(), limit);
         spawn_blocking(merge).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }

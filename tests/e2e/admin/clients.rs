@@ -59,6 +59,7 @@ async fn each_state_shows_with_the_longest_holder_first_and_no_literal() {
         assert_eq!(list(&riprap, filter).await.iter().map(|row| &row["id"]).collect::<Vec<_>>(), [&rows[0]["id"]]);
     }
     assert!(list(&riprap, "user=nobody").await.is_empty() && list(&riprap, "protocol=amqp").await.is_empty());
+    assert_eq!(list(&riprap, "limit=0").await.len(), rows.len());
     assert_eq!(riprap.get("/clients?usr=nobody").await.0, 400);
 
     let table = at(riprap.admin, &["clients"]).exits(0).await;

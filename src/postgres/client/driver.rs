@@ -499,6 +499,9 @@ impl Driver {
             // The pool that the reload gave a password may have been removed as unused.
             own_logins::renew_pool(&self.shared.control().prepared, &pool);
         }
+        if pool.destination != self.pool.destination {
+            self.session.note_redirect();
+        }
         let _ = self.client.socket().retune(pool.route.keepalive.get());
         self.session.set_config(pool.session_config.clone());
         (self.membership, self.pool, self.is_outdated) = (pool.join(), pool, false);

@@ -437,6 +437,11 @@ impl Session {
         }
     }
 
+    /// Its next connection will lead to another database or role on the server.
+    pub fn note_redirect(&mut self) {
+        self.client.lost.iter_mut().for_each(|lost| lost.note_redirect());
+    }
+
     /// Whether riprap is draining, and the client is between transactions.
     #[inline]
     fn is_drained(&self) -> bool {

@@ -96,6 +96,31 @@ async fn after_a_reload_no_transaction_begins_in_the_old_database() {
 }
 
 #[tokio::test]
+async fn a_transaction_that_is_lost_in_the_old_database_is_looked_up_but_not_replayed_in_the_new() {
+    let db = Database::shared().await;
+    db.run("CREATE TABLE orders (id int)").await;
+    let next = sibling(&db).await;
+    let mut in_next = db.direct().database(&next).wire().await;
+    in_next.run("CREATE TABLE orders (id int)").await;
+    let relay = Relay::to(&db).await;
+    let riprap = Riprap::start(&relay, &alias("app", &db.name)).await;
+    let login = db.via(&riprap).database("app");
+    let [mut committed, mut lost] = [login.wire().await, login.wire().await];
+    committed.run("BEGIN; INSERT INTO orders VALUES (1)").await;
+    lost.run("BEGIN; INSERT INTO orders VALUES (2)").await;
+    riprap.reload(&alias("app", &next)).await;
+
+    relay.lose_answer_to("COMMIT");
+    committed.run("COMMIT").await;
+    relay.wait_for_fault().await;
+    relay.cut();
+    riprap.wait_for_metric("riprap_postgres_recoveries_total", &[("reason", "redirected")], 1.0).await;
+    lost.query("COMMIT").await.assert_signal("40001", "transaction", "transaction_lost");
+    assert_eq!(db.value("SELECT sum(id) FROM orders").await, "1");
+    assert_eq!(in_next.value("SELECT count(*) FROM orders").await, "0");
+}
+
+#[tokio::test]
 async fn under_require_route_a_client_without_a_route_is_refused_also_after_a_reload() {
     let db = Database::shared().await;
     let folder = Folder::new();

@@ -40,6 +40,8 @@ pub struct LostTransaction {
     record: Option<Record>,
     /// Why it may not be replayed.
     hindrance: Option<Hindrance>,
+    /// New connections lead to another database or role than the lost one did.
+    is_redirected: bool,
     /// How much of the journal the client has had replies to, and their digest.
     answered: usize,
     seen: Digest,
@@ -108,6 +110,7 @@ impl LostTransaction {
             is_external,
             record,
             hindrance,
+            is_redirected: false,
             answered,
             seen,
             transcript: client.writer.replace_transcript(None),
@@ -137,6 +140,11 @@ impl LostTransaction {
     /// Whether the client waits for an answer.
     pub fn has_requests(&self) -> bool {
         !self.connection.has_answered()
+    }
+
+    /// Its commit can still be looked up, but it cannot run again.
+    pub fn note_redirect(&mut self) {
+        self.is_redirected = true;
     }
 
     pub fn is_replaying(&self) -> bool {
@@ -238,6 +246,7 @@ impl LostTransaction {
         // Nothing that runs on a standby can commit, and nothing that ran only on standbys has.
         let needs_no_finding = backend.is_some_and(|it| it.is_standby) || (before.is_standby && self.finding.is_none());
         self.decision = match (self.commit, self.review(&client.state)) {
+            _ if self.is_redirected => Some(Next::GiveUp(Hindrance::Redirected)),
             (_, Err(hindrance)) => Some(Next::GiveUp(hindrance)),
             (Commit::Unwritten { .. }, Ok(review)) if review.is_external() => {
                 Some(Next::GiveUp(Hindrance::ExternalEffects))

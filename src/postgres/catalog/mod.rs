@@ -16,6 +16,7 @@ mod tree;
 use std::sync::Arc;
 
 use super::sql::{self, Behaviour, Dialect, Facts, Index, LoginTriggers, Name, PinOn, Scanner, Use};
+pub use folding::Folded;
 use survey::Version;
 pub use survey::{Progress, Survey};
 
@@ -38,8 +39,8 @@ pub struct Hazards {
     pub outlives_reset: bool,
     /// Binding a parameter to one of the database's own types may set state, as a domain's check can.
     pub has_stateful_type: bool,
-    /// An `IMMUTABLE` function reads a setting or the role, so a cached plan may hold one client's value.
-    pub folds_settings: bool,
+    /// What a cached plan may hold of one client's session.
+    pub folded: Folded,
     /// It may list or change a session's channels, at any point of a transaction.
     pub uses_channels: bool,
 }
@@ -55,7 +56,7 @@ impl Catalog {
         Self {
             index: Some(Arc::new(Index::partial(lasting.chain([every_statement, reachable])))),
             digest: u64::MAX - u64::from(outlives_reset),
-            hazards: Hazards { outlives_reset, folds_settings: true, ..Hazards::default() },
+            hazards: Hazards { outlives_reset, folded: Folded::Anything, ..Hazards::default() },
             failure: Some(reason),
             ..Self::default()
         }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::folding::Folding;
+use super::folding::{Folded, Folding};
 use super::graph::{Graph, Node, TooLarge};
 use super::settings::CustomSettings;
 use super::tree::{self, Item};
@@ -113,7 +113,7 @@ impl Objects {
         if self.is_too_large() {
             return Err(TooLarge);
         }
-        let folds_settings = self.folding.finish(&mut self.graph);
+        let folded = self.folding.finish(&mut self.graph);
         let uses = self.graph.close()?;
         let digest = uses.iter().filter(|(.., behaviour)| behaviour.affects_sharing()).map(|(name, how, behaviour)| {
             let mut hasher = DefaultHasher::new();
@@ -125,7 +125,7 @@ impl Objects {
         let hazards = Hazards {
             outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN),
             has_stateful_type: has(Name::ANY_TYPE),
-            folds_settings,
+            folded,
             uses_channels: uses.iter().any(|(.., behaviour)| behaviour.pins().contains(Pin::Listen)),
         };
         let mut known = self.builtin_names;
@@ -155,8 +155,11 @@ impl Objects {
         // The lexer knows `pg_settings` by name. With a name here, it would be a candidate for every `UPDATE %I`.
         if id < FIRST_OID && name == b"pg_settings" {
             self.graph.does(Node::Relation(id, Use::Update), &Behaviour::pinning(Pin::UnknownSetting), Via::Same);
+            self.folding.add_reader(Node::Relation(id, Use::Mention), Folded::Anything);
         } else {
             self.graph.name_relation(id, Name::of(name));
+            // Its grants and policies may differ between roles.
+            self.folding.add_reader(Node::Relation(id, Use::Mention), Folded::Role);
         }
     }
 

@@ -26,13 +26,14 @@ const LOCKS: u32 = 1 << 13;
 const EXTERNAL: u32 = 1 << 14;
 const SETS_LOCALLY: u32 = 1 << 15;
 const UNLOGGED: u32 = 1 << 16;
+const SETS_ROLE: u32 = 1 << 17;
 
 /// The flags that unreadable code has only if other code in its database has them, or if its text hints at them.
 const REACHABLE: u32 = LOCKS | EXTERNAL | SETS_LOCALLY | UNLOGGED;
 /// The flags that matter only if the transaction is lost.
 const CONTINUITY: u32 = WRITES | REACHABLE;
 /// The flags that [`Facts`] holds without an allocation.
-const INLINE: u32 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH | CONTINUITY;
+const INLINE: u32 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH | SETS_ROLE | CONTINUITY;
 /// The flags that could let one client see another's state if they were missed.
 const SHARING: u32 = READS_SEQUENCES | UNREADABLE | KEEPS_GLOBALS | DEFINES_CODE;
 
@@ -75,6 +76,7 @@ impl Behaviour {
         let flags = flags | flag(facts.uses_temporary, USES_TEMPORARY) | flag(facts.may_write, WRITES);
         let flags = flags | flag(facts.locks, LOCKS) | flag(facts.is_external, EXTERNAL);
         let flags = flags | flag(facts.sets_locally, SETS_LOCALLY) | flag(facts.uses_unlogged, UNLOGGED);
+        let flags = flags | flag(facts.sets_role, SETS_ROLE);
         let mut behaviour = Self { flags, draws: facts.draws, ..Self::default() };
         let Some(effects) = &facts.effects else {
             return behaviour;
@@ -166,7 +168,7 @@ impl Behaviour {
 
     /// Whether it does anything that matters while the transaction is not lost.
     pub fn affects_session(&self) -> bool {
-        self.flags & !CONTINUITY != 0 || self.leaves_state() || self.draws != Draws::Nothing
+        self.flags & !(CONTINUITY | SETS_ROLE) != 0 || self.leaves_state() || self.draws != Draws::Nothing
     }
 
     /// The part that any unreadable code in the same database may have too.
@@ -273,6 +275,7 @@ impl Behaviour {
         facts.is_external |= self.flags & EXTERNAL != 0;
         facts.uses_unlogged |= self.flags & UNLOGGED != 0;
         facts.sets_locally |= self.flags & SETS_LOCALLY != 0;
+        facts.sets_role |= self.flags & SETS_ROLE != 0;
         facts.draws = facts.draws.max(self.draws.min(Draws::Value));
     }
 

@@ -35,6 +35,8 @@ pub struct Facts {
     pub uses_unlogged: bool,
     /// The value of a setting before the commit may not be the one after it, as with `SET LOCAL`.
     pub sets_locally: bool,
+    /// Some statement may change the role, even if only locally.
+    pub sets_role: bool,
     /// `None` for ordinary SQL, which therefore costs no allocation.
     pub effects: Option<Arc<Effects>>,
 }

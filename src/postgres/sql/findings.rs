@@ -240,6 +240,7 @@ impl Findings {
     pub fn assign(&mut self, name: Option<&[u8]>, how: Assignment) {
         self.facts.sets_locally |= how.local;
         let Some(name) = name.and_then(plain_name) else {
+            self.facts.sets_role = true;
             if how.local {
                 let effects = self.effects();
                 (effects.sets_query_timeout, effects.sets_idle_timeout) = (true, true);
@@ -251,6 +252,8 @@ impl Findings {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         if PARSER_SETTINGS.into_iter().any(is) {
             self.effects().sets_parser = true;
+        } else if is("role") || is("session_authorization") {
+            self.facts.sets_role = true;
         } else if is("statement_timeout") && !how.reset {
             self.effects().sets_query_timeout = true;
         } else if is("idle_in_transaction_session_timeout") && !how.reset {
@@ -366,6 +369,7 @@ impl Findings {
         self.facts.is_external |= inner.facts.is_external;
         self.facts.uses_unlogged |= inner.facts.uses_unlogged;
         self.facts.sets_locally |= inner.facts.sets_locally;
+        self.facts.sets_role |= inner.facts.sets_role;
         self.draw(inner.facts.draws.min(Draws::Value));
         self.links.append(&mut inner.links);
         self.has_unseen_call |= inner.has_unseen_call;

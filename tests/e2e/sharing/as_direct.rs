@@ -222,6 +222,89 @@ async fn a_cached_plan_does_not_carry_one_clients_setting_to_another() {
     }
 }
 
+/// Defines `f()`, whose cached plan holds the result of an immutable function with this `body`.
+fn folding(body: &str) -> String {
+    format!(
+        "CREATE OR REPLACE FUNCTION folded() RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$DECLARE x text; BEGIN {body}; END$$;
+         CREATE OR REPLACE FUNCTION f() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN folded(); END'"
+    )
+}
+
+#[tokio::test]
+async fn a_cached_plan_does_not_carry_what_one_clients_role_sees_to_another() {
+    let fixture = Fixture::pool_of(1).await;
+    let (user, role) = (&fixture.db.user, &fixture.other_role);
+    fixture.setup("CREATE TABLE secrets AS SELECT 'secret' AS word").await;
+    let (mut owner, mut other) = (fixture.compared_client().await, fixture.compared_client().await);
+    let mut visitor = fixture.compared_client().await;
+    other.run(format!("SET ROLE {role}")).await;
+    for body in ["RETURN user", &format!("RETURN pg_has_role('{user}', 'usage')"), "RETURN min(word) FROM secrets"] {
+        owner.run(folding(body)).await;
+        owner.run("SELECT f()").await;
+        other.query("SELECT f()").await;
+        owner.run("SELECT f()").await;
+    }
+    owner.run(folding("RETURN user")).await;
+    owner.run("SELECT f()").await;
+    visitor.prepare("set", "SELECT set_config($1, $2, true)").await.ok();
+    visitor.prepare("get", "SELECT f()").await.ok();
+    visitor.run(format!("SET LOCAL ROLE {role}; SELECT f()")).await;
+    assert_eq!(owner.value("SELECT f()").await, *user);
+    for sql in [
+        "BEGIN",
+        &format!("SET LOCAL ROLE {role}"),
+        "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
+        "SELECT f()",
+        "COMMIT",
+    ] {
+        visitor.run(sql).await;
+    }
+    assert_eq!(owner.value("SELECT f()").await, *user);
+    visitor.run("BEGIN").await;
+    visitor.execute("set", &["role", role]).await.ok();
+    assert_eq!(visitor.execute("get", &[]).await.value(), *role);
+    visitor.run("COMMIT").await;
+    assert_eq!(owner.value("SELECT f()").await, *user);
+}
+
+#[tokio::test]
+async fn a_cached_plan_does_not_carry_one_clients_time_zone_or_other_setting_to_another() {
+    let fixture = Fixture::pool_of(1).await;
+    let mut clients = [
+        fixture.compared_client_with(&[("timezone", "Asia/Tokyo"), ("work_mem", "1MB")]).await,
+        fixture.compared_client_with(&[("timezone", "America/Lima"), ("work_mem", "2MB")]).await,
+    ];
+    // Its constant keeps its meaning, however often the connection's plans are discarded.
+    clients[0].run("SET timezone = 'UTC'").await;
+    clients[0].prepare("s", "SELECT extract(epoch FROM timestamptz '2020-01-01')::int").await.ok();
+    clients[0].run("RESET timezone").await;
+    for definition in [
+        "CREATE FUNCTION f() RETURNS text LANGUAGE plpgsql
+         AS $$BEGIN RETURN extract(epoch FROM timestamptz '2020-01-01'); END$$"
+            .into(),
+        folding("RETURN to_char(to_timestamp(0), 'HH24')"),
+        folding("RETURN setting FROM pg_settings WHERE name = 'work_mem'"),
+        folding("EXECUTE 'SELECT current_' || 'setting(''work_mem'')' INTO x; RETURN x"),
+    ] {
+        clients[0].run(definition).await;
+        for turn in 0..3 {
+            clients[turn % 2].run("SELECT f()").await;
+            assert_eq!(clients[0].execute("s", &[]).await.value(), "1577836800");
+        }
+    }
+}
+
+#[tokio::test]
+async fn clients_that_agree_in_role_and_time_zone_share_cached_plans() {
+    let fixture = Fixture::pool_of(1).await;
+    fixture
+        .setup(&format!("CREATE TABLE t (); {}", folding("RETURN clock_timestamp() || count(*)::text FROM t")))
+        .await;
+    let (mut a, mut b) = (fixture.client().await, fixture.client().await);
+    b.run("SET app.tenant = b").await;
+    assert_eq!(a.value("SELECT f()").await, b.value("SET LOCAL work_mem = '9MB'; SELECT f()").await);
+}
+
 #[tokio::test]
 async fn state_that_the_server_will_not_list_pins_its_client() {
     let fixture = Fixture::pool_of(2).await;

@@ -1,5 +1,6 @@
 //! The steps of a survey, and what it gives when it cannot finish.
 
+use crate::postgres::catalog::Folded;
 use std::time::Duration;
 
 use super::*;
@@ -64,7 +65,7 @@ fn without_a_catalog_whatever_can_run_code_is_unreadable() {
     [row(["version", "", "0", "1", "0", ""]), names].into_iter().for_each(|row| too_large.row(row));
     for progress in [too_large.finish(), Survey::new(None).finish(), Survey::new(None).give_up("denied")] {
         let catalog = finish(fallback(progress), [vec![Some(b"f".into())]]).0;
-        assert!(catalog.hazards().folds_settings && !catalog.hazards().outlives_reset);
+        assert!(catalog.hazards().folded == Folded::Anything && !catalog.hazards().outlives_reset);
         assert!(catalog.failure().is_some());
         assert_ne!(catalog.digest(), Catalog::default().digest());
         all_give(&catalog, "unreadable", &["select 1", "update t set a = 1", "call p()", "analyze"]);

@@ -58,6 +58,8 @@ pub struct Overrides {
     pub query_timeout: bool,
     pub idle_timeout: bool,
     pub parser: bool,
+    /// Only if a parameter names the setting. Otherwise the facts tell.
+    pub role: bool,
 }
 
 impl Overrides {
@@ -67,6 +69,7 @@ impl Overrides {
         self.query_timeout |= may_be("statement_timeout");
         self.idle_timeout |= may_be("idle_in_transaction_session_timeout");
         self.parser |= PARSER_SETTINGS.into_iter().any(may_be);
+        self.role |= may_be("role") || may_be("session_authorization");
     }
 }
 
@@ -350,7 +353,8 @@ impl DirtyState {
         (self.saw_error, self.is_unknown_undone, self.own_timeout) = (false, false, None);
         // What was set locally is gone, but pinned state that riprap cannot see into may set anything.
         let is_opaque = !self.settings.is_empty();
-        self.overrides = Overrides { query_timeout: is_opaque, idle_timeout: is_opaque, parser: is_opaque };
+        self.overrides =
+            Overrides { query_timeout: is_opaque, idle_timeout: is_opaque, parser: is_opaque, role: is_opaque };
     }
 
     pub fn lacks_slot(&self, state: &SessionState) -> bool {

@@ -53,6 +53,7 @@ pub enum Purpose {
     /// The `BEGIN` that riprap deferred.
     Begin,
     DiscardSequences,
+    DiscardPlans,
     /// The query that says whether the client can have the right to signal another.
     ConfirmRight,
     ShowTimeout,

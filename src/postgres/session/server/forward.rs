@@ -540,7 +540,10 @@ impl<'a> Forwarder<'a> {
         if self.client.transaction.is_failed() || self.client.reader.rejection().is_some() {
             self.intercept(sql.facts)?;
         }
-        if prerequisites::exist(sql.facts) || self.client.listening.is_some() {
+        if prerequisites::exist(sql.facts)
+            || self.client.listening.is_some()
+            || self.server.leftovers.plans().is_discard_due()
+        {
             self.prepare_for_effects(sql)
         } else {
             Ok(Additions::None)

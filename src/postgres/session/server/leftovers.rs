@@ -3,6 +3,7 @@
 use std::mem;
 use std::time::Instant;
 
+use super::plans::CachedPlans;
 use crate::postgres::sql::{Draws, Facts};
 
 /// Which kinds of state may have been left.
@@ -14,8 +15,6 @@ pub struct Kinds {
     pub settings: bool,
     /// Whatever code may have left that the catalog did not know of.
     pub unnoticed: bool,
-    /// Cached plans.
-    pub plans: bool,
     /// The global variables of a procedural language.
     pub globals: bool,
     /// The buffers for temporary tables, after which `temp_buffers` cannot change.
@@ -32,6 +31,7 @@ pub struct Leftovers {
     foreign: Kinds,
     /// When another client last used the connection.
     foreign_until: Option<Instant>,
+    plans: CachedPlans,
 }
 
 impl Leftovers {
@@ -51,7 +51,7 @@ impl Leftovers {
     #[inline]
     fn hand_over(&mut self, now: Instant) {
         let (own, foreign) = (mem::take(&mut self.own), &mut self.foreign);
-        foreign.plans = true;
+        self.plans.hand_over();
         foreign.sequences |= own.sequences;
         foreign.settings |= own.settings;
         foreign.globals |= own.globals;
@@ -67,6 +67,7 @@ impl Leftovers {
 
     pub fn discarded_all(&mut self) {
         (self.foreign.sequences, self.foreign.settings, self.foreign.unnoticed) = (false, false, false);
+        self.discarded_plans();
     }
 
     /// The present client runs SQL with these `facts`, which `may_do_more` with sequences and temporary tables.
@@ -82,6 +83,7 @@ impl Leftovers {
     pub fn note_unreadable(&mut self, keeps_globals: bool) {
         self.own.globals |= keeps_globals;
         (self.own.sequences, self.own.settings, self.own.temporary) = (true, true, true);
+        self.plans.note_role_change();
     }
 
     /// Earlier clients may have run code that the catalog did not know of, and whose state perhaps `outlives_reset`.
@@ -99,7 +101,12 @@ impl Leftovers {
     }
 
     pub fn discarded_plans(&mut self) {
-        self.foreign.plans = false;
+        self.plans.discarded();
+    }
+
+    #[inline]
+    pub fn plans(&mut self) -> &mut CachedPlans {
+        &mut self.plans
     }
 
     pub fn reset_settings(&mut self) {

@@ -179,7 +179,7 @@ impl<'a> Lifecycle<'a> {
                 next = self.after_request().adopt(found);
             }
             (InternalQuery::DiscardSequences, Ok(_)) => self.server.leftovers.discarded_sequences(),
-            (InternalQuery::DiscardPlans, Ok(_)) => self.server.leftovers.discarded_plans(),
+            (InternalQuery::DiscardPlans, Ok(_)) => self.server.discarded_plans(),
             (InternalQuery::ResetAll, Ok(_)) => {
                 self.server.settings = self.server.settings.identity();
                 self.server.leftovers.reset_settings();

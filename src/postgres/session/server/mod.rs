@@ -23,6 +23,7 @@ mod own_timeout;
 mod owner;
 mod pending;
 mod pipeline;
+mod plans;
 mod portals;
 mod prerequisites;
 mod reader;

@@ -50,6 +50,7 @@ pub fn exist(facts: &Facts) -> bool {
         || facts.notifies
         || facts.uses_temporary
         || facts.names_backend
+        || facts.sets_role
 }
 
 /// Whether the SQL, or a later statement of its transaction, may list or leave the client's channels in a way that only
@@ -97,6 +98,13 @@ impl<'a> Prerequisites<'a> {
         if facts.effects.as_ref().is_some_and(|effects| effects.reads_sequences) {
             self.discard_foreign_sequences(parameters.is_none())?;
         }
+        if facts.sets_role {
+            self.server.leftovers.plans().expect_role_change(self.server.survey.hazards().folded);
+        }
+        // Discarding takes a snapshot, which must wait for a statement that would take one anyway.
+        if self.server.leftovers.plans().is_discard_due() && facts.flow.uses_data() {
+            self.discard_plans(parameters.is_none())?;
+        }
         Ok(pins)
     }
 
@@ -131,6 +139,9 @@ impl<'a> Prerequisites<'a> {
         let (facts, parameters, state) = (sql.facts, sql.parameters.unwrap_or_default(), &mut self.client.state);
         self.server.leftovers.note(facts, pins.contains(Pin::TemporaryObject));
         self.server.drawn.note_draw(Draw::of(facts, !self.client.transaction.is_none()));
+        if facts.sets_role {
+            self.server.leftovers.plans().note_role_change();
+        }
         if facts.effects.is_none() && pins.is_empty() {
             return;
         }
@@ -141,6 +152,14 @@ impl<'a> Prerequisites<'a> {
         }
         self.server.pipeline.request().is_exclusive |=
             self.server.dirty.note(effects, pins, parameters, is_restored, state);
+        let (overrides, plans) = (self.server.dirty.overrides(), self.server.leftovers.plans());
+        if overrides.parser {
+            plans.note_parser_change();
+        }
+        if overrides.role {
+            plans.expect_role_change(self.server.survey.hazards().folded);
+            plans.note_role_change();
+        }
         // No survey sees the code that a transaction defines, until it commits.
         if !self.server.survey.note(effects, &state.config.surveyor) || effects.runs_unreadable || effects.defines_code
         {
@@ -263,15 +282,26 @@ impl<'a> Prerequisites<'a> {
             return Ok(());
         } else if self.is_between_transactions()? {
             return self.run(InternalQuery::DiscardSequences);
-        } else if is_before_query && self.client.transaction.is_none() {
+        }
+        self.prefix(DISCARD_FOREIGN_SEQUENCES, Purpose::DiscardSequences, is_before_query);
+        Ok(())
+    }
+
+    fn discard_plans(&mut self, is_before_query: bool) -> Result<(), Obstacle> {
+        if self.is_between_transactions()? {
+            return self.run(InternalQuery::DiscardPlans);
+        } else if self.server.pipeline.status() != Status::Failed {
+            self.prefix(&InternalQuery::DiscardPlans.sql(), Purpose::DiscardPlans, is_before_query);
+        }
+        Ok(())
+    }
+
+    /// Runs `sql` in the client's transaction, ahead of its message.
+    fn prefix(&mut self, sql: &str, purpose: Purpose, is_before_query: bool) {
+        if is_before_query && self.client.transaction.is_none() {
             self.server.pipeline.doubt_block();
         }
-        self.server.pipeline.prefix(
-            &self.server.statements.temporary_name(),
-            DISCARD_FOREIGN_SEQUENCES,
-            Purpose::DiscardSequences,
-        );
-        Ok(())
+        self.server.pipeline.prefix(&self.server.statements.temporary_name(), sql, purpose);
     }
 
     /// Waits for the replies so far, and says whether an internal query can run ahead of the client's message.

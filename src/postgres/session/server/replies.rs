@@ -148,6 +148,7 @@ impl<'a> ReplyRouter<'a> {
             COMMAND_COMPLETE if matches!(expected.purpose, Purpose::DiscardSequences) => {
                 self.server.leftovers.discarded_sequences();
             }
+            COMMAND_COMPLETE if matches!(expected.purpose, Purpose::DiscardPlans) => self.server.discarded_plans(),
             COMMAND_COMPLETE if matches!(expected.purpose, Purpose::ConfirmRight) => {
                 self.client.process_ids.confirm(body)
             }
@@ -175,7 +176,9 @@ impl<'a> ReplyRouter<'a> {
         match is_last.then(|| self.server.pipeline.pop_expected()).flatten().map(|expected| expected.purpose) {
             None => return Ok(is_clients),
             Some(Purpose::Forward | Purpose::NoRows | Purpose::Keep(_) | Purpose::EndWrap) => {}
-            Some(Purpose::DiscardSequences | Purpose::ShowTimeout | Purpose::ConfirmRight) => return Ok(false),
+            Some(Purpose::DiscardSequences | Purpose::DiscardPlans | Purpose::ShowTimeout | Purpose::ConfirmRight) => {
+                return Ok(false);
+            }
             Some(purpose) => self.server.statements.replied(&mut self.server.pipeline, self.client, purpose, body),
         }
         if tag == READY && sent != Sent::Statement {

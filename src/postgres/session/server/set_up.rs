@@ -65,6 +65,7 @@ impl<'a> SetUp<'a> {
         }
         (self.server.checkout, self.server.last_activity, self.server.pipeline.request().attempt) =
             (None, now, attempt);
+        self.server.leftovers.plans().note(&self.client.state.settings);
         self.begin(attempt, is_idle);
         Task::Stay
     }
@@ -95,10 +96,12 @@ impl<'a> SetUp<'a> {
         if foreign.globals || (foreign.temporary && sets_buffers()) {
             return self.server.checkout.take().map(|checkout| Task::Exit(Exit::Replace(Box::new(checkout))));
         }
+        let (folded, wanted) = (self.server.survey.hazards().folded, &self.client.state.settings);
+        let has_stale_plans = self.server.leftovers.plans().are_stale(folded, &self.server.settings, wanted);
         Some(Task::Run(match foreign {
             Kinds { unnoticed: true, .. } => InternalQuery::DiscardAll,
+            _ if has_stale_plans => InternalQuery::DiscardPlans,
             Kinds { settings: true, .. } => InternalQuery::ResetAll,
-            Kinds { plans: true, .. } if self.server.survey.hazards().folds_settings => InternalQuery::DiscardPlans,
             _ => return None,
         }))
     }

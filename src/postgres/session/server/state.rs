@@ -85,4 +85,9 @@ impl ServerState {
             wake_at: None,
         }
     }
+
+    pub fn discarded_plans(&mut self) {
+        self.leftovers.discarded_plans();
+        self.statements.discarded_plans();
+    }
 }

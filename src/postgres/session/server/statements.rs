@@ -47,6 +47,8 @@ pub struct ServerStatements {
     parameter_types: Vec<u8>,
     /// How many named statements of clients have been prepared since [`Self::take_parses`].
     parses: u64,
+    /// Some statement was parsed under other settings than those that it runs under.
+    has_switched: bool,
 }
 
 impl ServerStatements {
@@ -250,6 +252,7 @@ impl ServerStatements {
         let alias = (!name.is_empty()).then(|| self.new_alias(pipeline, state));
         let sent_as = alias.as_deref().unwrap_or_default();
         if let Some([enter, _]) = &switch {
+            self.has_switched = true;
             pipeline.prefix(&self.temporary_name(), enter, Purpose::Internal);
         }
         let out = pipeline.send(Sent::Describe, Purpose::Reparse(statement.clone(), alias, key));
@@ -315,6 +318,13 @@ impl ServerStatements {
         self.cache.clear();
         self.copies.clear();
         self.own.clear();
+    }
+
+    /// The server will read each statement again at its next use, under the settings of that moment.
+    pub fn discarded_plans(&mut self) {
+        if std::mem::take(&mut self.has_switched) {
+            self.cache.shrink_to(0);
+        }
     }
 
     pub fn parameters_described(&mut self, types: &[u8]) {

@@ -19,7 +19,15 @@ pub const SESSION_AUTHORIZATION: &[u8] = b"session_authorization";
 const RESET: &[u8] = b"\0";
 
 /// These change the results of functions that the planner calls ahead of time, and so what a cached plan gives.
-const FOLDED: [&str; 4] = ["bytea_output", "extra_float_digits", "quote_all_identifiers", "xmlbinary"];
+const FOLDED: [&str; 7] = [
+    "bytea_output",
+    "default_text_search_config",
+    "extra_float_digits",
+    "lc_numeric",
+    "lc_time",
+    "quote_all_identifiers",
+    "xmlbinary",
+];
 
 pub(super) static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 static NONE: LazyLock<Settings> = LazyLock::new(|| Settings::new([]));
@@ -34,6 +42,7 @@ struct Inner {
     size: usize,
     fingerprint: u64,
     parser: u64,
+    role: u64,
     query_timeout: Option<Option<Duration>>,
     idle_timeout: Option<Option<Duration>>,
 }
@@ -47,6 +56,7 @@ impl Settings {
             size: values.iter().map(|(name, value)| name.len() + value.len() + 2 * ALLOCATION).sum(),
             fingerprint: HASHER.hash_one(&values),
             parser: HASHER.hash_one(values.iter().filter(|(name, _)| affects_parser(name)).collect::<Vec<_>>()),
+            role: HASHER.hash_one([ROLE, SESSION_AUTHORIZATION].map(|name| values.get(name))),
             query_timeout: values.get(&b"statement_timeout"[..]).map(|value| timeout(value)),
             idle_timeout: values.get(&b"idle_in_transaction_session_timeout"[..]).map(|value| timeout(value)),
             sorted: values.into_iter().collect(),
@@ -82,6 +92,11 @@ impl Settings {
     /// A fingerprint of those that change what the text of a statement means.
     pub fn parser(&self) -> u64 {
         self.0.parser
+    }
+
+    /// A fingerprint of the role and the session authorization.
+    pub fn role(&self) -> u64 {
+        self.0.role
     }
 
     /// The client's own statement timeout if it has set one, which may be off.

@@ -25,10 +25,13 @@ pub fn ask(object: &Object, steps: &mut Steps) {
 
 /// The broker compares an exchange's type first. So if the `request` guessed that wrong, this adds another.
 pub fn correct(request: Method<'_>, refusal: &Refusal, steps: &mut Steps) {
-    let is_current = |kind: &&str| refusal.why.ends_with(&format!(" but current is '{kind}'"));
+    // After a long name, the broker cuts its text short before the type, and ends it with dots.
+    let may_be_current =
+        |kind: &&str| refusal.why.ends_with("...") || refusal.why.ends_with(&format!(" but current is '{kind}'"));
     if let Method::ExchangeDeclare { exchange, kind: guess, .. } = request
         && differs(refusal, "type")
-        && let Some(kind) = EXCHANGE_TYPES.into_iter().find(is_current).filter(|kind| kind.as_bytes() != guess)
+        && let Some(kind) =
+            EXCHANGE_TYPES.into_iter().skip_while(|kind| kind.as_bytes() != guess).skip(1).find(may_be_current)
     {
         ask_exchange(exchange, kind, steps);
     }

@@ -39,6 +39,8 @@ use super::wire::{self, Frame, Kind, Malformed, Method, Output, OwnedMethod, cod
 use crate::health::{Problem, ProblemGuard};
 use crate::net::Buffer;
 
+/// The pseudo-queue from which an RPC caller gets its replies.
+const DIRECT_REPLY_TO: &[u8] = b"amq.rabbitmq.reply-to";
 /// How long a close waits for a connected, unblocked broker that makes no progress.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a binding waits for its other end, if `outage_timeout` is off.

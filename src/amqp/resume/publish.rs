@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::DIRECT_REPLY_TO;
 use crate::amqp::message::{MAX_PREALLOC, Memory, Reservation};
-use crate::amqp::wire::{Frame, FrameSink, Header, Kind, Malformed, Output, Value, frame};
+use crate::amqp::wire::{Frame, FrameSink, Header, Kind, Malformed, Output, Property, Value, frame};
 use crate::net::Buffer;
 
 /// The limit on one connection's incomplete publishes. RabbitMQ accepts no larger message.
@@ -51,6 +52,11 @@ impl Publish {
     #[inline]
     pub(super) fn numbered(self, number: Option<u64>) -> Self {
         Self { number, ..self }
+    }
+
+    pub(super) fn uses_direct_reply_to(&self) -> bool {
+        let header = self.frames().nth(1).and_then(|header| Header::parse(header.payload).ok());
+        header.is_some_and(|header| header.get(Property::ReplyTo) == Some(DIRECT_REPLY_TO))
     }
 
     pub(super) fn is_repeat(&self) -> bool {

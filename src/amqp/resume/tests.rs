@@ -429,9 +429,9 @@ fn queues_are_checked_in_few_round_trips_and_nothing_is_sent_behind_a_consume() 
 }
 
 /// It holds delivery 1, and has selected transactions after a plain publish.
-fn late_transaction(queue: &str) -> Test {
+fn late_transaction() -> Test {
     let mut test = test();
-    test.consume(queue, 0, NONE);
+    test.consume("q", 0, NONE);
     test.deliver(NONE);
     test.publish("plain", b"m");
     test.broker(Method::Ack { tag: 1, multiple: false }, NONE);
@@ -445,13 +445,13 @@ fn late_transaction(queue: &str) -> Test {
 
 #[test]
 fn a_held_transaction_settles_only_after_its_publishes_have_committed() {
-    let mut test = late_transaction("q");
+    let mut test = late_transaction();
     test.send(Method::TxCommit);
     assert_eq!(test.broker_gets(), ["tx.select on 9", "publish a on 9", "tx.commit on 9", "ack 1", "confirm.select"]);
     assert_eq!(test.relay_gets(), ["ok"]);
     assert!(test.upstream.is_idle() && !test.upstream.is_in_transaction());
 
-    let mut test = late_transaction("q");
+    let mut test = late_transaction();
     test.refusals = vec![("publish a on 9", NO_EXCHANGE)];
     test.send(Method::TxCommit);
     assert_eq!(test.broker_gets(), ["tx.select on 9", "publish a on 9"]);
@@ -460,7 +460,7 @@ fn a_held_transaction_settles_only_after_its_publishes_have_committed() {
 
 #[test]
 fn a_client_that_opens_a_borrowed_number_waits_for_it() {
-    let mut test = late_transaction("q");
+    let mut test = late_transaction();
     test.upstream.send(1, Method::TxCommit);
     test.upstream.send(9, Method::CHANNEL_OPEN);
     test.run();
@@ -470,26 +470,37 @@ fn a_client_that_opens_a_borrowed_number_waits_for_it() {
 }
 
 #[test]
-fn a_direct_reply_to_caller_commits_on_its_own_channel() {
+fn with_no_channel_to_borrow_only_a_single_publish_is_committed() {
+    let crowded = || {
+        let mut test = late_transaction();
+        (2..=9).for_each(|number| test.upstream.send(number, Method::CHANNEL_OPEN));
+        test.run();
+        test.clear();
+        test
+    };
     for (confirm, answer) in
         [(Method::Ack { tag: 2, multiple: false }, "ok"), (Method::Nack { tag: 2, flags: 0 }, "channel.close 406")]
     {
-        let mut test = late_transaction("amq.rabbitmq.reply-to");
+        let mut test = crowded();
         test.send(Method::TxCommit);
         assert_eq!((test.broker_gets(), test.relay_gets().len()), (vec!["publish a".to_owned()], 0));
         test.broker(confirm, NONE);
         assert_eq!(test.relay_gets(), [answer]);
         assert_eq!(test.broker_gets().contains(&"ack 1".into()), answer == "ok");
     }
+    let mut test = crowded();
+    test.publish("b", b"m");
+    test.send(Method::TxCommit);
+    assert_eq!((test.broker_gets().len(), test.relay_gets()), (0, vec!["channel.close 406".to_owned()]));
 }
 
 #[test]
 fn a_held_transaction_ends_with_its_channel_at_a_cut_or_past_max_memory() {
-    let mut test = late_transaction("q");
+    let mut test = late_transaction();
     test.cut();
     assert_eq!((test.broker_gets().len(), test.relay_gets()), (0, vec!["channel.close 406".to_owned()]));
 
-    let mut test = late_transaction("q");
+    let mut test = late_transaction();
     test.shared.memory.set_limit(1 << 20);
     test.publish("b", &vec![0; 2 << 20]);
     assert_eq!((test.shared.memory.used(), test.relay_gets()), (0, vec!["channel.close 406".to_owned()]));

@@ -35,6 +35,7 @@ pub enum Property {
     Headers = 2,
     DeliveryMode = 3,
     Priority = 4,
+    ReplyTo = 6,
     Expiration = 7,
     MessageId = 8,
     UserId = 11,

@@ -7,7 +7,7 @@ use super::incoming;
 use super::prefetch::Prefetch;
 use super::stream::{Resume, StreamPosition};
 use crate::amqp::resume::steps::Steps;
-use crate::amqp::resume::topology::{Name, Object, Topology};
+use crate::amqp::resume::topology::{Name, Topology};
 use crate::amqp::wire::{Method, STREAM_OFFSET, Table, flag};
 
 #[derive(Default)]
@@ -17,7 +17,6 @@ pub struct Consumers {
     streams: BTreeMap<Name, StreamPosition>,
     started: u64,
     exclusive: usize,
-    reply_to: usize,
 }
 
 struct Consumer {
@@ -34,10 +33,6 @@ impl Consumer {
     fn is_exclusive(&self) -> bool {
         self.flags & flag::consume::EXCLUSIVE != 0
     }
-
-    fn is_reply_to(&self) -> bool {
-        Object::queue(&self.queue).is_built_in()
-    }
 }
 
 impl Consumers {
@@ -48,11 +43,6 @@ impl Consumers {
     #[inline]
     pub fn has_exclusive(&self) -> bool {
         self.exclusive > 0
-    }
-
-    /// Whether one uses direct reply-to, whose requests must be published on its own channel.
-    pub fn has_reply_to(&self) -> bool {
-        self.reply_to > 0
     }
 
     pub fn insert(&mut self, consume: Method<'_>, prefetch: Prefetch, topology: &mut Topology, now: Instant) {
@@ -70,7 +60,6 @@ impl Consumers {
         let consumer =
             Consumer { queue: queue.into(), flags, arguments: arguments.0.into(), prefetch, rank: self.started };
         self.exclusive += usize::from(consumer.is_exclusive());
-        self.reply_to += usize::from(consumer.is_reply_to());
         self.by_tag.insert(tag.into(), consumer);
     }
 
@@ -79,7 +68,6 @@ impl Consumers {
         let consumer = self.by_tag.remove(tag)?;
         self.streams.remove(tag);
         self.exclusive -= usize::from(consumer.is_exclusive());
-        self.reply_to -= usize::from(consumer.is_reply_to());
         Some(consumer.queue)
     }
 

@@ -250,11 +250,11 @@ impl RecoveringChannel {
                 return self.answer(&request, conn);
             }
             (Some(held), Method::TxCommit) => {
-                let may_borrow = self.setup.as_ref().is_some_and(|setup| !setup.consumers().has_reply_to());
-                if held.commit(self.number, may_borrow, &mut self.confirms, conn) {
-                    return self.answer(&request, conn);
-                }
-                return self.pending = Some(request);
+                return match held.commit(self.number, &mut self.confirms, conn) {
+                    Ok(true) => self.answer(&request, conn),
+                    Ok(false) => self.pending = Some(request),
+                    Err(cause) => self.fail(&format!("riprap rolled the transaction back: {cause}"), conn),
+                };
             }
             (Some(_), Method::ConfirmSelect { .. }) => return self.fail("cannot switch from tx to confirm mode", conn),
             (Some(held), Method::Recover { .. } | Method::RecoverAsync { .. }) => held.forget_settlements(),

@@ -3,6 +3,9 @@
 //! Reopening the channel would requeue its deliveries and cancel its consumers. So riprap holds the transaction, and
 //! commits its publishes on a borrowed channel. It then sends the acks and rejects, which only the channel of their
 //! deliveries can carry.
+//!
+//! A direct reply-to request is valid only on its caller's own channel. The broker takes or refuses a single publish as
+//! a whole, so a transaction of one publish can be committed there. One of several cannot, and is refused.
 
 use std::mem;
 
@@ -33,9 +36,21 @@ enum CommitState {
     Open,
     /// The publishes are being committed on this borrowed channel.
     Committing(u16),
-    /// The publishes went on the client's own channel.
+    /// The only publish went on the client's own channel.
     Confirming,
     Settling,
+}
+
+/// Why the broker could keep some of a transaction's publishes and refuse another.
+#[derive(Debug, thiserror::Error)]
+pub enum NotAtomic {
+    #[error(
+        "a direct reply-to request must be its transaction's only publish, unless tx.select comes before the \
+         channel's first publish"
+    )]
+    ReplyTo,
+    #[error("every channel number is in use; close a channel, or send tx.select before the channel's first publish")]
+    NoChannel,
 }
 
 impl HeldTransaction {
@@ -62,26 +77,32 @@ impl HeldTransaction {
         *self = Self::default();
     }
 
-    /// Starts the commit, and returns whether it is complete. Without `may_borrow` or a free channel number, the
-    /// publishes go on `channel`, where the broker may refuse one after it has accepted others.
+    /// Starts the commit, and returns whether it is complete.
     pub fn commit(
         &mut self,
         channel: u16,
-        may_borrow: bool,
         confirms: &mut Confirms,
         conn: &mut ConnectionState,
-    ) -> bool {
+    ) -> Result<bool, NotAtomic> {
         let publishes = mem::take(&mut self.publishes);
         self.bytes = 0;
         if publishes.is_empty() {
-            return self.settle(channel, conn);
+            return Ok(self.settle(channel, conn));
         }
-        let borrowed = may_borrow.then(|| conn.numbers.borrow(Borrower::Commit(channel), conn.handshake.channel_max));
+        let borrowed = if publishes.iter().any(Publish::uses_direct_reply_to) {
+            Err(NotAtomic::ReplyTo)
+        } else {
+            conn.numbers.borrow(Borrower::Commit(channel), conn.handshake.channel_max).ok_or(NotAtomic::NoChannel)
+        };
         let out = &mut conn.to_broker;
-        let Some(borrowed) = borrowed.flatten() else {
-            publishes.into_iter().for_each(|publish| confirms.send(publish, channel, out));
-            self.state = CommitState::Confirming;
-            return false;
+        let borrowed = match borrowed {
+            Ok(borrowed) => borrowed,
+            Err(cause) => {
+                let [only] = <[_; 1]>::try_from(publishes).map_err(|_| cause)?;
+                confirms.send(only, channel, out);
+                self.state = CommitState::Confirming;
+                return Ok(false);
+            }
         };
         Method::CHANNEL_OPEN.write(borrowed, out);
         Method::TxSelect.write(borrowed, out);
@@ -90,7 +111,7 @@ impl HeldTransaction {
         }
         Method::TxCommit.write(borrowed, out);
         self.state = CommitState::Committing(borrowed);
-        false
+        Ok(false)
     }
 
     pub fn is_committing_on(&self, borrowed: u16) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::amqp::resume::DIRECT_REPLY_TO;
 use crate::amqp::wire::{Method, Table, flag, text};
 
 pub type Name = Box<[u8]>;
@@ -46,7 +47,7 @@ impl Object {
     pub fn is_built_in(&self) -> bool {
         match self {
             Self::Exchange(name) => name.starts_with(b"amq."),
-            Self::Queue(name) => name.starts_with(b"amq.rabbitmq.reply-to"),
+            Self::Queue(name) => name.starts_with(DIRECT_REPLY_TO),
         }
     }
 

@@ -7,7 +7,7 @@ use amq_protocol::protocol::{exchange, queue};
 use crate::amqp::fixture::{Fixture, Path};
 use crate::amqp::{cases, direct_and_relayed};
 use crate::harness::amqp::{
-    Client, Declare, Kind, Login, Method, Policy, Queue, Settlement, basic, table, text, tx, unique,
+    Client, Declare, Kind, Login, Message, Method, Policy, Property, Queue, Settlement, basic, table, text, tx, unique,
 };
 use crate::harness::{Relay, eventually, wait_until};
 
@@ -92,11 +92,12 @@ async fn a_missing_exchange_holds_up_no_consumer_and_is_bound_once_its_owner_is_
     assert_eq!(delivery.await.body(), "bound");
 }
 
-#[tokio::test]
-async fn a_binding_to_what_others_declared_is_restored_only_if_that_is_temporary() {
+cases!(a_binding_to_what_others_declared_is_restored_only_if_that_is_temporary: short_names = 0, long_names = 190);
+async fn a_binding_to_what_others_declared_is_restored_only_if_that_is_temporary(padding: usize) {
+    let name = |name| unique(name) + &"x".repeat(padding);
     let (fixture, relay) = Fixture::with_relay("").await;
     let (queue, mut client) = (&fixture.queue, fixture.client().await);
-    let (mut owner, [durable, temporary, theirs]) = (queue.login.client().await, ["durable", "news", "q"].map(unique));
+    let (mut owner, [durable, temporary, theirs]) = (queue.login.client().await, ["durable", "news", "q"].map(name));
     let their_queue = Declare { queue: theirs.as_str().into(), durable: true, auto_delete: true, ..Default::default() };
     declare_exchange(&mut owner, &durable, true).await;
     declare_exchange(&mut owner, &temporary, false).await;
@@ -289,6 +290,32 @@ async fn a_late_transaction_that_fails_publishes_nothing(path: &Path) {
     client.open_channel(1).await;
     client.publish(&output.name, "later").await;
     output.assert_holds(["later"]).await;
+}
+
+direct_and_relayed!(a_late_transaction_with_direct_reply_to_commits_all_or_nothing);
+async fn a_late_transaction_with_direct_reply_to_commits_all_or_nothing(path: &Path) {
+    const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+    let request = || Message::bare("request").with(Property::ReplyTo, REPLY_TO);
+    for first in [Message::bare("plain"), request()] {
+        let (mut client, output, _) = late_transaction(path).await;
+        client.consume_with(REPLY_TO, basic::Consume { no_ack: true, ..Default::default() }).await;
+        client.publish(&output.name, request()).await;
+        let tx::CommitOk {} = client.call(tx::Commit {}).await;
+        let [sent] = output.take().await;
+        client.publish(str::from_utf8(sent.property(Property::ReplyTo).unwrap()).unwrap(), "reply").await;
+        client.publish(&output.name, "committed").await;
+        let tx::CommitOk {} = client.call(tx::Commit {}).await;
+        assert_eq!(client.delivery().await.body(), "reply");
+
+        client.publish(&output.name, first).await;
+        client.publish_to(&unique("missing"), "", "refused").await;
+        client.send(tx::Commit {}).await;
+        let error = client.channel_error().await;
+        assert!(error.reply_code == 404 || error.reply_text.as_str().contains("direct reply-to"), "{error:?}");
+        client.open_channel(1).await;
+        client.publish(&output.name, "later").await;
+        output.assert_holds(["committed", "later"]).await;
+    }
 }
 
 #[tokio::test]

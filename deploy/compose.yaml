@@ -33,6 +33,8 @@ services:
     # Longer than runtime.shutdown_timeout plus 7 s.
     stop_grace_period: 40s
     read_only: true
+    # A replay keeps copies there of the messages that a full queue may drop.
+    volumes: [/tmp]
     cap_drop: [ALL]
 
   postgres:

@@ -6,6 +6,7 @@ pub mod amqp;
 pub mod cli;
 pub mod config;
 pub mod console;
+mod escape;
 pub mod forward;
 pub mod health;
 pub mod import;

@@ -87,7 +87,12 @@ spec:
             - name: admin
               mountPath: /etc/riprap-admin
               readOnly: true
+            # A replay keeps copies there of the messages that a full queue may drop.
+            - name: temporary
+              mountPath: /tmp
       volumes:
+        - name: temporary
+          emptyDir: {}
         - name: settings
           configMap:
             name: riprap

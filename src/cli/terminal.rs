@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use super::failure::Failure;
+pub use crate::escape::{escape, escape_json};
 
 pub fn print(text: &str) -> Result<(), Failure> {
     Failure::of_printing(io::stdout().write_all(text.as_bytes()))
@@ -13,17 +14,6 @@ pub fn print(text: &str) -> Result<(), Failure> {
 /// To standard error. Losing it must not stop the work.
 pub fn note(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
-}
-
-pub fn escape(text: &str) -> String {
-    text.chars().map(|c| if needs_escape(c) { c.escape_default().to_string() } else { c.into() }).collect()
-}
-
-/// Escapes what JSON itself lets through, such as an 8-bit control. The value stays the same.
-pub fn escape_json(json: &str) -> String {
-    json.chars()
-        .map(|c| if c != '\n' && needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
-        .collect()
 }
 
 /// A JSON value as one line of text.
@@ -57,9 +47,4 @@ pub fn columns(rows: &[Vec<String>]) -> Vec<String> {
         }
     }
     lines.iter().map(|line| line.trim_end().to_owned()).collect()
-}
-
-/// Controls, and the marks that reorder the text around them.
-fn needs_escape(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

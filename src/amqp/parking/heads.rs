@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
+use super::rotation::Taken;
 use crate::amqp::broker::{BATCH_BYTES, Depth};
 use crate::amqp::message::Message;
 use crate::amqp::wire::{Header, Property};
@@ -13,8 +14,8 @@ const MAX_OVERTAKING: usize = 4096;
 
 pub(super) struct Head {
     pub message: Message,
-    /// This replay sent it, and the copy is as it was parked.
-    pub was_replayed: bool,
+    /// The publisher's number for it, if it is one that the publisher sent. The copy is then as the publisher got it.
+    pub number: Option<u64>,
     priority: u8,
 }
 
@@ -43,7 +44,7 @@ impl Heads {
 
     /// Starts again from the `oldest` messages of a queue of this `length`.
     pub fn replace(&mut self, oldest: Vec<Message>, length: u32) {
-        let copies: VecDeque<_> = oldest.into_iter().map(|message| self.head(message, false)).collect();
+        let copies: VecDeque<_> = oldest.into_iter().map(|message| self.head(message, None)).collect();
         *self = Self { read: copies.len(), copies, length, ..Self::new(self.has_priorities) };
     }
 
@@ -66,13 +67,13 @@ impl Heads {
     }
 
     /// Records a publish of `sent`, and returns the messages that it may have pushed out of the queue.
-    pub fn published(&mut self, sent: Vec<Message>, before: Depth, after: Depth) -> Vec<Head> {
+    pub fn published(&mut self, sent: Vec<Taken>, before: Depth, after: Depth) -> Vec<Head> {
         let missing = (before.ready as usize + sent.len()).saturating_sub(after.ready as usize);
         self.gained_messages += sent.len();
-        self.gained_bytes += sent.iter().map(|message| message.body().len()).sum::<usize>();
+        self.gained_bytes += sent.iter().map(|(_, message)| message.body().len()).sum::<usize>();
         let has_whole_queue = self.copies.len() + self.overtaking.len() == before.ready as usize;
-        for message in sent {
-            let head = self.head(message, true);
+        for (number, message) in sent {
+            let head = self.head(message, Some(number));
             if self.has_other_priority_than(&head) {
                 self.overtaking.push(head);
             } else if has_whole_queue {
@@ -100,14 +101,19 @@ impl Heads {
         Vec::new()
     }
 
+    /// The numbers of the published messages that a later call may return as dropped.
+    pub fn at_risk(&self) -> impl Iterator<Item = u64> {
+        self.copies.iter().chain(&self.overtaking).chain(&self.doubtful).filter_map(|head| head.number)
+    }
+
     /// The messages that may have been dropped. A duplicate is better than a loss.
     pub fn take_doubtful(&mut self) -> Vec<Head> {
         mem::take(&mut self.doubtful)
     }
 
-    fn head(&self, message: Message, was_replayed: bool) -> Head {
+    fn head(&self, message: Message, number: Option<u64>) -> Head {
         let priority = || Header::parse(message.header()).ok()?.get(Property::Priority)?.first().copied();
-        Head { priority: self.has_priorities.then(priority).flatten().unwrap_or(0), message, was_replayed }
+        Head { priority: self.has_priorities.then(priority).flatten().unwrap_or(0), message, number }
     }
 
     fn has_other_priority_than(&self, head: &Head) -> bool {
@@ -161,7 +167,7 @@ mod tests {
         let mut dropped = Vec::new();
         for &(body, after) in publishes {
             let before = Depth { ready: mem::replace(&mut ready, after), consumers };
-            dropped.extend(heads.published(vec![message(body)], before, Depth { ready, consumers }));
+            dropped.extend(heads.published(vec![(0, message(body))], before, Depth { ready, consumers }));
         }
         dropped.extend(heads.take_doubtful());
         dropped.iter().map(|head| String::from_utf8_lossy(head.message.body()).into()).collect()

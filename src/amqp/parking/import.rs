@@ -1,5 +1,8 @@
 //! Adds messages to a dead-letter queue as they are, and notices if the queue drops older ones to make room.
+//!
+//! A message that the queue may drop is never only in memory. It is in the import's input, or in a [`Backup`].
 
+use super::backup::{Backup, BackupError};
 use super::dead_letter_queue;
 use super::format;
 use super::heads::{Heads, MAX_HEADS};
@@ -18,10 +21,12 @@ pub enum ImportError {
     Broker(#[from] Error),
     #[error(transparent)]
     Rotation(#[from] RotationError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
     #[error("the broker would not store a message; the queue may be full")]
     NotStored,
-    #[error("the queue is at a length limit, and dropped its oldest messages")]
-    Dropped,
+    #[error("the queue is at a length limit, and dropped {0} of its oldest messages")]
+    Dropped(usize),
     #[error("the queue's messages are too small to check that it drops none for these; replay or purge some first")]
     CannotCheck,
 }
@@ -34,7 +39,10 @@ pub struct Import<'a> {
     /// The numbers of the messages that were taken from the spool, and not confirmed.
     unconfirmed: Vec<u64>,
     imported: u32,
-    dropped: Vec<Message>,
+    /// The `heads` that were read from the queue, or the messages that it has dropped.
+    backup: Option<Backup>,
+    /// A publish has not been shown to have left every older message in the queue.
+    may_have_dropped: bool,
 }
 
 impl<'a> Import<'a> {
@@ -47,7 +55,15 @@ impl<'a> Import<'a> {
     /// The caller should have the queue's [read lock](super::Lock::try_read).
     pub async fn new(connection: &mut Connection, queue: &'a [u8], login: &'a Login) -> Result<Self, ImportError> {
         let arguments = connection.arguments(queue, None).await?;
-        let mut import = Self { queue, login, heads: None, unconfirmed: Vec::new(), imported: 0, dropped: Vec::new() };
+        let mut import = Self {
+            queue,
+            login,
+            heads: None,
+            unconfirmed: Vec::new(),
+            imported: 0,
+            backup: None,
+            may_have_dropped: false,
+        };
         // The keep-alive task counts as a consumer. With any other, the length says nothing about drops.
         if !arguments.never_drops_head() && connection.depth(queue).await?.consumers <= 1 {
             import.heads = Some(Heads::new(arguments.may_have_priorities()));
@@ -65,9 +81,10 @@ impl<'a> Import<'a> {
         &self.unconfirmed
     }
 
-    /// After a failure: copies of the messages that the queue has dropped.
-    pub fn dropped(&self) -> &[Message] {
-        &self.dropped
+    /// Returns the file that has the messages which the queue may have dropped, if there are any.
+    pub fn finish(mut self) -> Option<Backup> {
+        self.backup.take_if(|_| !self.may_have_dropped).into_iter().for_each(Backup::remove);
+        self.backup
     }
 
     /// Imports one batch.
@@ -85,20 +102,23 @@ impl<'a> Import<'a> {
                 return Err(ImportError::CannotCheck);
             }
         }
+        self.may_have_dropped = true;
         let stored = self.publish(connection, batch).await?;
         let after = self.length(connection).await?;
         if let Some(heads) = &mut self.heads {
-            let dropped = heads.published(stored, before, after).into_iter().chain(heads.take_doubtful());
-            self.dropped = dropped.map(|head| head.message).collect();
+            let dropped =
+                Vec::from_iter(heads.published(stored, before, after).into_iter().chain(heads.take_doubtful()));
+            if !dropped.is_empty() {
+                self.back_up(dropped.iter().map(|head| &head.message))?;
+                return Err(ImportError::Dropped(dropped.len()));
+            }
         }
-        if !self.dropped.is_empty() {
-            return Err(ImportError::Dropped);
-        }
+        self.may_have_dropped = false;
         self.unconfirmed.is_empty().then_some(()).ok_or(ImportError::NotStored)
     }
 
     /// Copies the oldest messages, with at least `least_bytes` in their bodies, and leaves the queue as it was.
-    async fn copy_heads(&mut self, connection: &mut Connection, least_bytes: usize) -> Result<(), RotationError> {
+    async fn copy_heads(&mut self, connection: &mut Connection, least_bytes: usize) -> Result<(), ImportError> {
         let (mut scan, mut oldest, mut bytes) = (Scan::open(connection, self.queue, self.login).await?, Vec::new(), 0);
         while !scan.is_done() && (oldest.is_empty() || bytes < least_bytes && oldest.len() < MAX_COPIES) {
             let taken = scan.next(connection, MAX_HEADS as u32).await?;
@@ -107,9 +127,17 @@ impl<'a> Import<'a> {
             oldest.extend(taken.into_iter().map(|(_, message)| message));
         }
         scan.finish(connection, drop).await?;
+        if !oldest.is_empty() {
+            self.back_up(&oldest)?;
+        }
         if let Some(heads) = &mut self.heads {
             heads.replace(oldest, scan.progress().1);
         }
+        Ok(())
+    }
+
+    fn back_up<'m>(&mut self, messages: impl IntoIterator<Item = &'m Message>) -> Result<(), BackupError> {
+        self.backup.replace(Backup::write(self.queue, messages)?).into_iter().for_each(Backup::remove);
         Ok(())
     }
 
@@ -119,7 +147,7 @@ impl<'a> Import<'a> {
     }
 
     /// Returns the messages that the broker has confirmed.
-    async fn publish(&mut self, connection: &mut Connection, batch: Vec<Taken>) -> Result<Vec<Message>, Error> {
+    async fn publish(&mut self, connection: &mut Connection, batch: Vec<Taken>) -> Result<Vec<Taken>, Error> {
         for (_, message) in &batch {
             connection.publish(self.queue, &format::imported(message, self.login.user())?, message.body()).await?;
         }
@@ -128,6 +156,6 @@ impl<'a> Import<'a> {
             batch.into_iter().zip(confirms).partition(|(_, confirm)| *confirm == Confirm::Acked);
         self.unconfirmed = refused.iter().map(|((number, _), _)| *number).collect();
         self.imported += stored.len() as u32;
-        Ok(stored.into_iter().map(|((_, message), _)| message).collect())
+        Ok(stored.into_iter().map(|(taken, _)| taken).collect())
     }
 }

@@ -1,11 +1,13 @@
 //! Moves messages to a dead-letter queue and back. The original is settled only after the copy's confirm.
 
+mod backup;
 mod dead_letter_queue;
 pub mod format;
 mod heads;
 mod import;
 mod job;
 mod keep_alive;
+pub mod line;
 mod lock;
 mod overflow;
 mod pace;
@@ -23,6 +25,7 @@ mod scan;
 mod services;
 mod spool;
 
+pub use backup::Backup;
 pub use import::{Import, ImportError};
 pub use job::{Job, Outcome, Task};
 pub use keep_alive::{DeadLetterStatus, Guard, KeepAlive, Replayed};

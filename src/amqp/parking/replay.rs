@@ -1,10 +1,16 @@
 //! Moves parked messages back to their queue, no faster than the queue has room for them.
+//!
+//! A message that the queue may drop is never only in memory. If the replay sent it, its original stays unsettled in
+//! the dead-letter queue. Otherwise it is in a [`Backup`].
 
+use std::collections::BTreeSet;
+use std::mem;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, sleep_until};
 
+use super::backup::{Backup, BackupError};
 use super::heads::{Head, Heads, MAX_HEADS};
 use super::pace::Pace;
 use super::room::{Room, Step};
@@ -41,6 +47,8 @@ pub enum ReplayError {
     Broker(#[from] Error),
     #[error(transparent)]
     Rotation(#[from] RotationError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
     #[error("that queue does not exist; declare it first")]
     NoQueue,
     #[error("the queue is full; replay again once it has drained")]
@@ -52,7 +60,17 @@ pub enum ReplayError {
     #[error("cannot tell whether the queue has room without {0}; start its consumers, or pass --has-room")]
     CannotProbe(&'static str),
     #[error("the queue dropped {0} messages, and the dead-letter queue would not take them back")]
-    Lost(usize),
+    NotParked(usize),
+    #[error("{0}; the messages that the queue may have dropped are in {1}, which `riprap dlq import` can park")]
+    BackedUp(Box<Self>, Backup),
+}
+
+impl ReplayError {
+    /// Whether the connection can no longer be used.
+    fn is_fatal(&self) -> bool {
+        matches!(self, Self::Broker(error) if !error.is_recoverable())
+            || matches!(self, Self::Rotation(RotationError::Broker(_)))
+    }
 }
 
 /// A message from the dead-letter queue, and whether it is to be replayed.
@@ -65,6 +83,12 @@ pub struct Replay<'a> {
     room: Option<Room>,
     needs_lock: bool,
     heads: Heads,
+    /// The tags of the parked messages that have been replayed, and have yet to be removed.
+    originals: BTreeSet<u64>,
+    /// The `heads` that were read from the queue.
+    backup: Option<Backup>,
+    /// How many of those it has dropped that are not parked.
+    unparked: usize,
     /// A copy of one of the queue's messages would be dead-lettered under another key.
     dead_letters_by_key: bool,
     /// How many messages have been taken to be replayed.
@@ -95,6 +119,9 @@ impl<'a> Replay<'a> {
             parked,
             room,
             heads: Heads::new(has_priorities),
+            originals: BTreeSet::new(),
+            backup: None,
+            unparked: 0,
             dead_letters_by_key,
             selected: 0,
             to_skip: 0,
@@ -136,8 +163,11 @@ impl<'a> Replay<'a> {
             sleep_until(self.pace.next().into()).await;
             return Ok(());
         }
-        if self.parked.rewind_if_overdue(connection).await? && self.options.keep {
-            self.to_skip = self.selected;
+        if self.parked.is_overdue() {
+            self.forget_heads(connection).await?;
+            if self.parked.rewind(connection).await? && self.options.keep {
+                self.to_skip = self.selected;
+            }
         }
         let outcome = self.fill(connection).await;
         self.pace.sent(self.selected - before, began);
@@ -145,16 +175,12 @@ impl<'a> Replay<'a> {
     }
 
     async fn fill(&mut self, connection: &mut Connection) -> Result<(), ReplayError> {
-        let Some(room) = &mut self.room else {
-            let batch = self.take(connection, BATCH as u32).await?;
-            return self.publish(connection, batch).await.map(drop);
-        };
+        let Some(room) = &mut self.room else { return self.move_batch(connection, BATCH as u32).await };
         let depth = depth(connection, self.options.to).await?;
         match room.next(depth, Instant::now()) {
             Step::Publish(count) => {
                 self.forget_heads(connection).await?;
-                let batch = self.take(connection, count).await?;
-                self.publish(connection, batch).await?;
+                self.move_batch(connection, count).await?;
             }
             Step::Probe(most) => self.probe(connection, depth, most).await?,
             Step::Watch => sleep(POLL_INTERVAL).await,
@@ -178,16 +204,17 @@ impl<'a> Replay<'a> {
     pub async fn finish(
         &mut self,
         connection: &mut Connection,
-        outcome: Result<(), ReplayError>,
+        mut outcome: Result<(), ReplayError>,
         report: impl FnMut((u32, u32)),
     ) -> Result<(), ReplayError> {
-        match &outcome {
-            Err(ReplayError::Broker(error)) if !error.is_recoverable() => return outcome,
-            Err(ReplayError::Rotation(RotationError::Broker(_))) => return outcome,
-            _ => {}
+        if !outcome.as_ref().is_err_and(ReplayError::is_fatal) {
+            outcome = self.forget_heads(connection).await.and(outcome);
+            outcome = outcome.and(self.parked.finish(connection, report).await.map_err(Into::into));
         }
-        let outcome = self.forget_heads(connection).await.and(outcome);
-        outcome.and(self.parked.finish(connection, report).await.map_err(Into::into))
+        outcome.map_err(|error| match self.backup.take() {
+            Some(backup) => ReplayError::BackedUp(error.into(), backup),
+            None => error,
+        })
     }
 
     /// Takes up to `most` messages to replay, with the others that lie between them, and no more than a batch.
@@ -208,36 +235,52 @@ impl<'a> Replay<'a> {
         Ok(batch)
     }
 
-    /// Returns the parked messages whose copies the queue has confirmed.
+    /// Publishes into room that is known.
+    async fn move_batch(&mut self, connection: &mut Connection, most: u32) -> Result<(), ReplayError> {
+        let batch = self.take(connection, most).await?;
+        let (_, obstacle) = self.publish(connection, batch).await?;
+        self.remove_originals(connection).await?;
+        obstacle.map_or(Ok(()), Err)
+    }
+
+    /// Returns the parked messages whose copies the queue has confirmed, and why the replay cannot go on, if it cannot.
+    /// It fails only if the connection has.
     async fn publish(
         &mut self,
         connection: &mut Connection,
         batch: Vec<Candidate>,
-    ) -> Result<Vec<Message>, ReplayError> {
+    ) -> Result<(Vec<Taken>, Option<ReplayError>), ReplayError> {
         let (confirms, failure) = send(connection, &self.options, &batch).await;
-        let (mut stored, mut acks, mut staying, mut each) = (Vec::new(), Vec::new(), Vec::new(), confirms.iter());
+        let (mut stored, mut staying, mut each) = (Vec::new(), Vec::new(), confirms.iter());
         for ((tag, message), is_selected) in batch {
             let is_stored = is_selected && each.next() == Some(&Confirm::Acked);
             if is_stored && !self.options.keep {
-                acks.push(tag);
-                stored.push(message);
+                self.originals.insert(tag);
+                stored.push((tag, message));
             } else {
-                stored.extend(is_stored.then(|| message.with_header(message.header())));
+                stored.extend(is_stored.then(|| (tag, message.with_header(message.header()))));
                 staying.push((tag, message));
             }
         }
         self.replayed += stored.len() as u32;
         self.room.iter_mut().for_each(|room| room.published(stored.len() as u32));
-        if failure.as_ref().is_none_or(Error::is_recoverable) {
-            self.parked.remove(connection, &acks).await?;
-            self.parked.keep(connection, &staying).await?;
+        let obstacle = match failure {
+            Some(error) if !error.is_recoverable() => return Err(error.into()),
+            Some(error) => Some(error.into()),
+            None if confirms.contains(&Confirm::Returned) => Some(ReplayError::NoQueue),
+            None => confirms.contains(&Confirm::Nacked).then_some(ReplayError::Full),
+        };
+        match self.parked.keep(connection, &staying).await.map_err(ReplayError::from) {
+            Err(error) if error.is_fatal() => Err(error),
+            kept => Ok((stored, kept.err().or(obstacle))),
         }
-        match failure {
-            Some(error) => Err(error.into()),
-            None if confirms.contains(&Confirm::Returned) => Err(ReplayError::NoQueue),
-            None if confirms.contains(&Confirm::Nacked) => Err(ReplayError::Full),
-            None => Ok(stored),
-        }
+    }
+
+    /// Removes the originals of the replayed messages, except of those that the queue may yet drop.
+    async fn remove_originals(&mut self, connection: &mut Connection) -> Result<(), Error> {
+        let mut safe = mem::take(&mut self.originals);
+        self.originals = self.heads.at_risk().filter(|tag| safe.remove(tag)).collect();
+        self.parked.remove(connection, &Vec::from_iter(safe)).await
     }
 
     /// Publishes into room that is not known, and parks whatever the queue drops.
@@ -253,15 +296,19 @@ impl<'a> Replay<'a> {
             self.parked.keep(connection, &Vec::from_iter(batch.into_iter().map(|(taken, _)| taken))).await?;
             return covered;
         }
-        let sent = self.publish(connection, batch).await?;
-        let after = depth(connection, self.options.to).await?;
+        let (sent, obstacle) = self.publish(connection, batch).await?;
+        let (after, obstacle) = match depth(connection, self.options.to).await {
+            Ok(after) => (after, obstacle),
+            Err(error) if error.is_fatal() => return Err(error),
+            // It may have dropped any of them.
+            Err(error) => (Depth::default(), Some(error)),
+        };
         self.room.iter_mut().for_each(|room| room.probed(after.ready, Instant::now()));
         let dropped = self.heads.published(sent, before, after);
-        if dropped.is_empty() {
-            return Ok(());
-        }
+        let obstacle = obstacle.or((!dropped.is_empty()).then_some(ReplayError::Full));
         self.park_again(connection, dropped).await?;
-        Err(ReplayError::Full)
+        self.remove_originals(connection).await?;
+        obstacle.map_or(Ok(()), Err)
     }
 
     /// Under a limit on bytes, one message can displace many.
@@ -277,19 +324,25 @@ impl<'a> Replay<'a> {
     async fn forget_heads(&mut self, connection: &mut Connection) -> Result<(), ReplayError> {
         let doubtful = self.heads.take_doubtful();
         self.heads.replace(Vec::new(), 0);
-        if doubtful.is_empty() { Ok(()) } else { self.park_again(connection, doubtful).await }
+        self.park_again(connection, doubtful).await?;
+        self.backup.take_if(|_| self.unparked == 0).into_iter().for_each(Backup::remove);
+        Ok(self.remove_originals(connection).await?)
     }
 
     /// Looks at the queue's oldest messages, and leaves the queue as it was.
     async fn copy_heads(&mut self, connection: &mut Connection, ready: u32, bytes: usize) -> Result<(), ReplayError> {
         self.forget_heads(connection).await?;
-        let ReplayOptions { to, login, .. } = self.options;
+        let ReplayOptions { from, to, login, .. } = self.options;
         let reader = Reader::open(connection, to, login).await?.of_source();
         if reader.rotates() && self.dead_letters_by_key && self.replayed < ready {
             return Err(ReplayError::CannotProbe("changing the key under which its messages are dead-lettered"));
         }
         match reader.look(connection, MAX_HEADS as u32, bytes, ready).await {
             Ok(oldest) => {
+                if !oldest.is_empty() {
+                    let copies = oldest.iter().map(|message| displaced(message, to)).collect::<Result<Vec<_>, _>>()?;
+                    self.backup = Some(Backup::write(from, &copies)?);
+                }
                 self.heads.replace(oldest, ready);
                 Ok(())
             }
@@ -305,23 +358,32 @@ impl<'a> Replay<'a> {
     }
 
     async fn park_again(&mut self, connection: &mut Connection, dropped: Vec<Head>) -> Result<(), ReplayError> {
-        let mut copies = Vec::new();
-        for Head { message, was_replayed, .. } in dropped {
-            if was_replayed {
+        let (mut originals, mut others) = (Vec::new(), Vec::new());
+        for Head { message, number, .. } in dropped {
+            if let Some(tag) = number {
                 self.replayed -= 1;
-                copies.extend((!self.options.keep).then_some(message));
+                originals.extend(self.originals.take(&tag).map(|tag| (tag, message)));
             } else {
-                self.displaced += 1;
-                let header = format::displaced(&message, self.options.to).map_err(Error::from)?;
-                copies.push(message.with_header(&header));
+                others.push(message);
             }
         }
-        let stored = self.parked.append(connection, &copies).await?;
-        match stored.iter().filter(|&&is_stored| !is_stored).count() {
+        self.unparked += others.len();
+        let copies = others.iter().map(|it| displaced(it, self.options.to)).collect::<Result<Vec<_>, _>>()?;
+        let stored = if copies.is_empty() { Vec::new() } else { self.parked.append(connection, &copies).await? };
+        let parked = stored.iter().filter(|&&is_stored| is_stored).count();
+        self.unparked -= parked;
+        self.displaced += parked as u32;
+        self.parked.keep(connection, &originals).await?;
+        match copies.len() - parked {
             0 => Ok(()),
-            lost => Err(ReplayError::Lost(lost)),
+            refused => Err(ReplayError::NotParked(refused)),
         }
     }
+}
+
+/// The copy to park of a message that has been pushed out of `queue`.
+fn displaced(message: &Message, queue: &[u8]) -> Result<Message, Error> {
+    Ok(message.with_header(&format::displaced(message, queue)?))
 }
 
 fn selected(batch: &[Candidate]) -> impl Iterator<Item = &Message> {

@@ -153,16 +153,22 @@ impl<'a> Scan<'a> {
         self.reader.append(connection, &Vec::from_iter(copies)).await
     }
 
-    /// Starts again at a classic queue's first message, if the broker's `consumer_timeout` could otherwise end the
-    /// scan. Says whether it did.
-    pub(super) async fn rewind_if_overdue(&mut self, connection: &mut Connection) -> Result<bool, Error> {
-        let is_overdue = self.held > 0 && self.ahead.is_empty() && self.held_since.elapsed() >= MAX_HOLD;
-        if is_overdue {
+    /// Whether the broker's `consumer_timeout` could end the scan, unless it is rewound.
+    pub(super) fn is_overdue(&self) -> bool {
+        self.ahead.is_empty() && self.held_since.elapsed() >= MAX_HOLD
+    }
+
+    /// Starts again at the first kept message that is unsettled, and says whether there is one. Every message that has
+    /// been handed out must have been kept or removed.
+    pub(super) async fn rewind(&mut self, connection: &mut Connection) -> Result<bool, Error> {
+        let holds_any = self.held > 0;
+        if holds_any {
             connection.requeue_all(self.reader.queue(), self.held).await?;
             self.left += self.held;
-            (self.held, self.held_on_channel, self.held_since) = (0, 0, Instant::now());
+            (self.held, self.held_on_channel) = (0, 0);
         }
-        Ok(is_overdue)
+        self.held_since = Instant::now();
+        Ok(holds_any)
     }
 
     /// Leaves the queue in order, with no message unsettled. `report` is given the progress of a rotation.

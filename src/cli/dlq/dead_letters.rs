@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::target::Target;
 use crate::amqp::broker::{Connection, Error, Login};
-use crate::amqp::parking::{Import, Lock};
+use crate::amqp::parking::{Backup, Import, Lock};
 use crate::cli::failure::Failure;
 use crate::cli::terminal::note;
 use crate::config::Retries;
@@ -113,6 +113,16 @@ impl<'a> DeadLetters<'a> {
             (earlier, count) = (Some(count), self.count().await?);
         }
         Ok(count)
+    }
+
+    /// The caller should have the lock, so that no running command owns them.
+    pub fn mention_backups(&self) {
+        for backup in Backup::left_for(self.name.as_bytes()) {
+            note(&format!(
+                "an earlier command left {backup}, with messages that a full queue may have dropped; \
+                 park them with `riprap dlq import`, and delete the file\n"
+            ));
+        }
     }
 
     /// Says whether it got the lock.

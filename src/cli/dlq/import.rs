@@ -1,16 +1,16 @@
 //! `riprap dlq import`. It checks the whole input before it parks a message, so a bad line imports nothing.
 
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::dead_letters::DeadLetters;
 use super::interrupt::Interrupt;
+use super::messages;
 use super::progress::Progress;
-use super::{line, messages};
 use crate::amqp::Message;
 use crate::amqp::broker::Connection;
-use crate::amqp::parking::{Import, ImportError, Spool};
+use crate::amqp::parking::{Import, Spool, line};
 use crate::cli::failure::Failure;
 use crate::cli::terminal::{escape, note};
 
@@ -31,11 +31,15 @@ pub async fn import(queue: &mut DeadLetters<'_>) -> Result<(), Failure> {
     if !spool.is_empty() {
         queue.declare_if_missing().await?;
         queue.lock().await?;
+        queue.mention_backups();
         let (interrupt, (connection, queue, login)) = (Interrupt::defer(), queue.parts());
         let import = Import::new(connection, queue, login).await;
         let mut import = import.map_err(|error| Failure::runtime(format!("import into {name}"), error))?;
         outcome = park(&mut import, connection, &mut spool, &interrupt).await;
         imported = import.imported();
+        if let Some(backup) = import.finish() {
+            outcome = outcome.map_err(|why| format!("{why}; the messages that it may have dropped are in {backup}"));
+        }
     }
     target.report("imported", imported, &format!("Imported {} into {name}.", messages(imported)))?;
     outcome.map_err(|why| Failure::runtime(format!("finish importing into {name}"), why))
@@ -83,7 +87,6 @@ async fn park(
         }
         match import.step(connection, spool).await {
             Ok(()) => progress.show((import.imported(), total), "confirmed"),
-            Err(error @ ImportError::Dropped) => break format!("{error}: {}", save(import.dropped())),
             Err(error) => break error.to_string(),
         }
     };
@@ -92,18 +95,4 @@ async fn park(
     let next = spool.take(1).ok().and_then(|mut next| next.pop());
     let unsent = next.map(|(number, _)| format!("nothing was sent from line {number} on"));
     Err(Vec::from_iter([why].into_iter().chain(unconfirmed).chain(unsent)).join("; "))
-}
-
-/// Exports the messages that the queue has dropped, and says where to.
-fn save(dropped: &[Message]) -> String {
-    let lines: String = dropped.iter().map(line::write).collect();
-    let to_file = || {
-        let (mut file, path) = tempfile::Builder::new().prefix("riprap-").suffix(".jsonl").tempfile()?.keep()?;
-        file.write_all(lines.as_bytes()).and_then(|()| file.sync_all()).map(|()| path.display().to_string())
-    };
-    let place = to_file().unwrap_or_else(|_: io::Error| {
-        note(&lines);
-        "standard error".into()
-    });
-    format!("{}, now exported to {place}", messages(dropped.len() as u32))
 }

@@ -4,7 +4,6 @@ mod dead_letters;
 mod filter;
 mod import;
 mod interrupt;
-mod line;
 mod list;
 mod peek;
 mod progress;
@@ -21,6 +20,7 @@ use target::Target;
 
 use super::admin;
 use super::failure::Failure;
+use crate::amqp::parking::line;
 
 const THROUGH_RIPRAP: &str =
     "Have the riprap with this admin listener replay them all, as the queue's consumer, in place of using --url";

@@ -44,6 +44,7 @@ pub async fn replay(queue: &mut DeadLetters<'_>, filter: &Filter, options: &Opti
         return target.report("would_replay", count, &format!("Would replay {} from {from} to {to}.", messages(count)));
     }
     let total = queue.lock().await?.min(limit);
+    queue.mention_backups();
     let (connection, _, login) = queue.parts();
     let options = ReplayOptions {
         from: from.as_bytes(),

@@ -5,10 +5,10 @@ mod value;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
-use crate::amqp::parking::format::DELIVERY_COUNTS;
+use super::format::DELIVERY_COUNTS;
 use crate::amqp::wire::{Header, MAX_NAME, Property, Table, Value};
 use crate::amqp::{Message, Origin};
-use crate::cli::terminal::escape_json;
+use crate::escape::escape_json;
 
 const VERSION: u64 = 1;
 

@@ -459,6 +459,14 @@ fn a_held_transaction_settles_only_after_its_publishes_have_committed() {
 }
 
 #[test]
+fn a_commit_that_follows_an_unknown_tag_goes_to_the_channel_that_the_broker_is_closing() {
+    let mut test = late_transaction();
+    test.send(Method::Ack { tag: 7, multiple: false });
+    test.send(Method::TxCommit);
+    assert_eq!(test.broker_gets(), ["ack 7", "tx.commit"]);
+}
+
+#[test]
 fn a_client_that_opens_a_borrowed_number_waits_for_it() {
     let mut test = late_transaction();
     test.upstream.send(1, Method::TxCommit);

@@ -236,11 +236,12 @@ impl RecoveringChannel {
             self.backlog.put_back(Command::Other(request));
             return self.close_silently(conn);
         }
-        // A tag that was never issued is for the broker to report at once.
-        let is_settlement = method.settled_tag().is_some_and(|tag| self.tags.was_issued(*tag));
+        let settles_known_tag = method.settled_tag().map(|tag| self.tags.was_issued(*tag));
         self.translate_tag(&mut method);
         match (&mut self.held, method) {
-            (Some(held), _) if is_settlement => {
+            // The broker will close the channel and ignore the rest, which must therefore not go on another channel.
+            (Some(_), _) if settles_known_tag == Some(false) => self.held = None,
+            (Some(held), _) if settles_known_tag == Some(true) => {
                 held.hold_settlement(Request::new(method, conn));
                 return self.limit_held(conn);
             }

@@ -47,6 +47,10 @@ impl Identity {
         }
     }
 
+    pub fn place(&self) -> (usize, ServerAddress) {
+        (self.index, self.address)
+    }
+
     /// Whether both are known to have different systems or timelines.
     fn is_other_history(&self, other: &Self) -> bool {
         self.timeline.as_ref().zip(other.timeline.as_ref()).is_some_and(|(own, other)| {
@@ -67,10 +71,12 @@ pub struct Choice {
     current: Option<Identity>,
     /// The servers that were in use before.
     former: Recent,
-    /// The servers that have answered as standbys, and the primaries that one of them has replaced. They show a
-    /// promotion where the servers deny their timelines.
+    /// The servers that have answered as standbys. Where the servers deny their timelines, these show a promotion.
     standbys: Recent,
+    /// The primaries that such a standby has replaced.
     replaced: Recent,
+    /// Their places, at which even a restarted server is refused until one may have been rebuilt.
+    replaced_places: VecDeque<(usize, ServerAddress)>,
     /// A server with an older timeline, and since when nothing else has answered.
     older: Option<(Identity, Instant)>,
 }
@@ -102,7 +108,7 @@ impl Choice {
 
     /// The index and the address at which the server in use was reached.
     pub fn place(&self) -> Option<(usize, ServerAddress)> {
-        self.current.as_ref().map(|current| (current.index, current.address))
+        self.current.as_ref().map(Identity::place)
     }
 
     /// Whether this is the server in use, with no restart since.
@@ -124,6 +130,9 @@ impl Choice {
         // The login may have ended before the server's promotion, and been reported after it.
         if !self.is_current(standby) {
             self.standbys.add(standby);
+            // If the server in use has become a standby, any other may have taken over from it.
+            let has_stepped_down = self.place() == Some(standby.place());
+            self.replaced_places.retain(|place| *place != standby.place() && !has_stepped_down);
         }
     }
 
@@ -134,7 +143,7 @@ impl Choice {
             self.is_replaced(it) || found.clone().any(|other| it.compare(other) == Some(Ordering::Less))
         };
         let rank = |it: &Identity| {
-            let is_in_place = self.place() == Some((it.index, it.address));
+            let is_in_place = self.place() == Some(it.place());
             let is_same_system = self.compare(it).is_some();
             (
                 self.is_promoted(it),
@@ -142,7 +151,7 @@ impl Choice {
                 is_same_system,
                 self.is_current(it),
                 is_in_place,
-                Reverse((it.index, it.address)),
+                Reverse(it.place()),
             )
         };
         let eligible = found.clone().enumerate().filter(|(_, it)| !is_deposed(it));
@@ -181,7 +190,10 @@ impl Choice {
         self.former.add(&before);
         if is_promoted {
             self.replaced.add(&before);
+            self.replaced_places.truncate(MAX_RECENT - 1);
+            self.replaced_places.push_front(before.place());
         }
+        self.replaced_places.retain(|place| *place != found.place());
         change
     }
 
@@ -192,7 +204,7 @@ impl Choice {
         } else if self.standbys.contains(found) {
             Some(Ordering::Greater)
         } else {
-            self.replaced.contains(found).then_some(Ordering::Less)
+            (self.replaced.contains(found) || self.replaced_places.contains(&found.place())).then_some(Ordering::Less)
         }
     }
 }
@@ -248,6 +260,20 @@ mod tests {
         choice.adopt(&standby);
         assert!(!choice.is_promoted(&standby));
         assert_eq!(choice.best([&old].into_iter()), None);
+    }
+
+    #[test]
+    fn without_timelines_a_replaced_primary_that_restarts_waits_until_either_server_is_seen_as_a_standby() {
+        let hidden = |index, started| Identity { timeline: None, ..server(index, started, 1, 1) };
+        for index_of_standby in [0, 1] {
+            let mut choice = Choice::default();
+            choice.adopt(&hidden(0, 1));
+            choice.note_standby(&hidden(1, 2));
+            choice.adopt(&hidden(1, 2));
+            assert_eq!(choice.best([&hidden(0, 3)].into_iter()), None);
+            choice.note_standby(&hidden(index_of_standby, 4));
+            assert_eq!(choice.best([&hidden(0, 5)].into_iter()), Some(0));
+        }
     }
 
     #[test]

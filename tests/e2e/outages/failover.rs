@@ -136,7 +136,7 @@ const TIMELINE_FUNCTIONS: [&str; 3] = ["pg_walfile_name", "pg_walfile_name_offse
 
 #[tokio::test]
 async fn a_promotion_is_noticed_although_the_servers_deny_their_timelines() {
-    let old = Postgres::new().await;
+    let mut old = Postgres::new().await;
     let mut databases = Vec::new();
     for denied in 1..=TIMELINE_FUNCTIONS.len() {
         let db = old.database().await;
@@ -145,8 +145,9 @@ async fn a_promotion_is_noticed_although_the_servers_deny_their_timelines() {
         db.admin().await.run(format!("REVOKE EXECUTE ON FUNCTION {functions} FROM PUBLIC")).await;
         databases.push(db);
     }
-    let new = old.standby().await;
-    let start = async || Riprap::cluster(&[old.address(), new.address()], LONG_WAIT).await;
+    let mut new = old.standby().await;
+    let addresses = [old.address(), new.address()];
+    let start = async || Riprap::cluster(&addresses, LONG_WAIT).await;
     let (without_any, riprap) = (databases.pop().unwrap(), start().await);
     assert_writes_reach(old.address(), &without_any, &riprap).await;
     // A search for the primary does not wait for a slow standby, but a check does.
@@ -159,6 +160,13 @@ async fn a_promotion_is_noticed_although_the_servers_deny_their_timelines() {
     }
     riprap.wait_for_event("failover").await;
     assert_writes_reach(new.address(), &without_any, &riprap).await;
+
+    riprap.reload("outage_timeout = '1s'").await;
+    let mut client = without_any.via(&riprap).wire().await;
+    new.stop().await;
+    old.stop().await;
+    old.start().await;
+    client.query("INSERT INTO t VALUES ('lost')").await.assert_error("08001");
 }
 
 #[tokio::test]

@@ -86,7 +86,7 @@ impl Server {
     }
 
     pub fn place(&self) -> (usize, ServerAddress) {
-        (self.identity.index, self.identity.address)
+        self.identity.place()
     }
 
     pub fn position(&self) -> Option<&Position> {
@@ -141,7 +141,7 @@ impl Server {
 
     /// Notes that `other` has answered, perhaps at the address of this server.
     pub fn note_answer_of(&mut self, other: &Identity) {
-        if self.place() == (other.index, other.address) && !self.identity.is_same_server(other) {
+        if self.place() == other.place() && !self.identity.is_same_server(other) {
             self.is_displaced = true;
             self.reach = if self.is_reachable() { Reach::Answers } else { Reach::Unreachable };
         }

@@ -7,8 +7,11 @@ pub fn each(quick: u64, test: impl Fn(u64)) {
         let (first, end) = seeds.split_once("..").expect("SEEDS is a range, as in 0..100000");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    for seed in named.unwrap_or(0..quick) {
-        let outcome = catch_unwind(AssertUnwindSafe(|| test(seed)));
-        assert!(outcome.is_ok(), "repeat this with SEEDS={seed}..{}", seed + 1);
+    let fails = |seed: &u64| catch_unwind(AssertUnwindSafe(|| test(*seed))).is_err();
+    // A long run goes on after a failure, since the next may have another cause.
+    let most = if named.is_some() { 10 } else { 1 };
+    let failed: Vec<_> = named.unwrap_or(0..quick).filter(fails).take(most).collect();
+    if let [first, ..] = failed[..] {
+        panic!("seeds {failed:?} failed; repeat the first with SEEDS={first}..{}", first + 1);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::wire::{Notice, SqlState};
+use super::wire::{Notice, SqlState, text};
 
 /// What a client may safely repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -256,6 +256,17 @@ impl Fault {
             *scope = Scope::Transaction;
         }
         self
+    }
+
+    /// The error for a request that fails while its session goes on, since nothing may follow a fatal one.
+    pub fn of_request(self) -> Self {
+        match self {
+            _ if !self.is_fatal() => self,
+            Self::Plain(notice) => notice.severity("ERROR").into(),
+            Self::Transient(Signal { notice, .. }) => {
+                Signal::transaction_lost().because(text(notice.field(Notice::DETAIL))).into()
+            }
+        }
     }
 
     pub fn is_unknown(&self) -> bool {

@@ -96,7 +96,7 @@ impl Pipeline {
     pub fn refuse(&mut self, error: Fault, stands_alone: bool) {
         let request = self.request();
         (request.is_repeatable, request.is_exclusive) = (false, true);
-        let purpose = Purpose::Refuse(Box::new(error));
+        let purpose = Purpose::Refuse(Box::new(error.of_request()));
         if stands_alone {
             frontend::query(self.send(Sent::Query, purpose), REFUSAL);
         } else {

@@ -7,6 +7,7 @@ mod deadlines;
 mod generator;
 mod hang_ups;
 mod harness;
+mod listening;
 mod losses;
 mod memory;
 mod model;

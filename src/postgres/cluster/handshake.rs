@@ -153,17 +153,17 @@ impl Findings {
             Depth::Nothing => Default::default(),
             Depth::Fingerprint | Depth::Defaults => Profile::queries(queries.version()),
         };
-        // The server's role may be unknown so far, or change during this login. Each query has a row only in its role.
+        // Each of these has a row only in its role. A standby may be promoted during this login, so its query goes first.
         let (version, reads_run) = (queries.version(), login.depth == Depth::Fingerprint);
-        let as_primary = (reads_run && !self.is_standby).then(|| continuity::Reading::query(version));
+        let as_primary = reads_run.then(|| continuity::Reading::query(version));
         let as_standby = (reads_run && target.uses_standbys()).then(|| continuity::Reading::query_on_standby(version));
         let [as_primary, as_standby] = [as_primary, as_standby].map(Option::unwrap_or_default);
         let [wal_file, system_id] = if target == Target::Any { [""; 2] } else { [timeline::QUERY, SYSTEM] };
         let position = if target.uses_standbys() { Position::QUERY } else { "" };
         let may_be_peer = self.check == ServerCheck::Nothing && self.identity.address.is_unix();
         let system_user = if may_be_peer { SYSTEM_USER } else { "" };
-        let sql = [STATE, wal_file, system_id, &backend, &catalog, &as_primary, &as_standby, position, system_user];
-        let [state, wal_file, system_id, backend, catalog, as_primary, as_standby, position, system_user] =
+        let sql = [STATE, wal_file, system_id, &backend, &catalog, &as_standby, &as_primary, position, system_user];
+        let [state, wal_file, system_id, backend, catalog, as_standby, as_primary, position, system_user] =
             queries.run(sql).await?;
 
         if values(system_user?).next().is_some() {

@@ -26,6 +26,27 @@ async fn a_commit_is_found_on_a_standby_that_kept_up() {
 }
 
 #[tokio::test]
+async fn a_connection_that_was_logging_in_during_the_promotion_has_its_commits_looked_up() {
+    let (mut primary, db) = server().await;
+    let (standby, mut fixture) = (primary.standby().await, Fixture::new(&db, "").await);
+    primary.crash().await;
+    // By then the server has greeted riprap as a standby.
+    fixture.relay.go_silent_at("pg_is_in_recovery");
+    fixture.relay.retarget(standby.address());
+    fixture.client.start("SELECT 1").await;
+    fixture.relay.wait_for_fault().await;
+    standby.promote().await;
+    fixture.relay.heal();
+    fixture.client.reply().await.ok();
+
+    fixture.client.run("BEGIN").await;
+    fixture.client.run(INSERT).await;
+    fixture.relay.lose_answer_to("COMMIT");
+    fixture.client.start("COMMIT").await;
+    fixture.assert_carried("committed").await;
+}
+
+#[tokio::test]
 async fn a_commit_that_the_promoted_standby_never_got_is_replayed_there() {
     let (mut primary, db) = server().await;
     let (mut standby, mut fixture) = (primary.standby().await, Fixture::new(&db, "").await);

@@ -475,28 +475,17 @@ impl<'a> Forwarder<'a> {
             name,
             Portal { facts, bound_at: self.server.pipeline.journal().end(), additions },
         );
-        if let Some((sql, statement)) = rewritten.zip(statement.as_ref()) {
-            let (name, types) = (self.server.statements.temporary_name(), statement.parameter_types());
-            frontend::parse(self.server.pipeline.send(Sent::Parse, Purpose::Internal), &name, &sql, types);
-            frontend::bind(
-                self.server.pipeline.send(Sent::Bind, Purpose::Forward),
-                portal,
-                &name,
-                parameters,
-                frame.rest,
-            );
-            return Ok(());
-        }
-        if let Some(name) =
-            signalling.and_then(|(sql, it)| self.signal_calls().parse(sql, it.parameter_types(), parameters))
-        {
-            frontend::bind(
-                self.server.pipeline.send(Sent::Bind, Purpose::Forward),
-                portal,
-                &name,
-                parameters,
-                frame.rest,
-            );
+        let substitute = match rewritten.zip(statement.as_ref()) {
+            Some((sql, statement)) => {
+                let (name, types) = (self.server.statements.temporary_name(), statement.parameter_types());
+                frontend::parse(self.server.pipeline.send(Sent::Parse, Purpose::Internal), &name, &sql, types);
+                Some(name)
+            }
+            None => signalling.and_then(|(sql, it)| self.signal_calls().parse(sql, it.parameter_types(), parameters)),
+        };
+        if let Some(name) = substitute {
+            let out = self.server.pipeline.send(Sent::Bind, Purpose::Forward);
+            frontend::bind(out, portal, &name, parameters, frame.rest);
             return Ok(());
         }
         let Some((statement, alias)) = statement.zip(alias) else {

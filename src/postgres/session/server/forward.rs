@@ -103,9 +103,9 @@ impl<'a> Forwarder<'a> {
                 if matches!(message, Message::Query { .. } | Message::Parse { name: [], .. }) {
                     self.client.state.statements.set(b"", None);
                 }
-                if frame.rest > 0 {
-                    self.server.pipeline.journal_mut().drop_all();
-                }
+                // A replay would run the message that never ran, and that may commit.
+                self.server.pipeline.journal_mut().drop_all();
+                self.server.recording.note_refusal();
                 self.client.reader.discard(frame)
             }
         };

@@ -62,6 +62,7 @@ impl LostState {
             (pipeline.cancel() != Cancel::None || client.reader.rejection().is_some(), Hindrance::Cancelled),
             (dirty.may_be_pinned(&client.state) || !dirty.irreplaceable(&client.state).is_empty(), Hindrance::Pinned),
             (server.recording.is_partial() || may_have_run_more, Hindrance::Pipelined),
+            (server.recording.has_refusal(), Hindrance::Interrupted),
             (record.is_none() || client.reader.is_inside_large(), Hindrance::TooLarge),
         ];
         let hindrance = hindrances.into_iter().find_map(|(applies, hindrance)| applies.then_some(hindrance));

@@ -31,7 +31,7 @@ struct Beliefs {
 
 /// Panics on broken protocol, a wrong count of ReadyForQuery, or a false conclusion.
 pub fn check(harness: &Harness, requests: &[Script]) {
-    let (is_over, heard) = (harness.session.is_over(), summary(&harness.heard));
+    let (is_over, heard) = (harness.session.is_closed(), summary(&harness.heard));
     let replies: Vec<_> = frames(&harness.heard).map(|frame| (frame.tag, frame.body())).collect();
     let whole: usize = frames(&harness.heard).map(|frame| frame.raw.len()).sum();
     assert!(is_over || whole == harness.heard.len(), "half a reply after {heard}");

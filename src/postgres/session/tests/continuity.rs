@@ -6,6 +6,7 @@ use fastrand::Rng;
 
 use super::harness::QUERY_TIMEOUT;
 use super::*;
+use crate::config::Mode;
 use crate::postgres::continuity::tests::model::Outage;
 use crate::postgres::continuity::{Evidence, Finding, Hindrance, Inquiry, Outcome, Status, Verdict, judge};
 use crate::postgres::session::Session;
@@ -311,4 +312,21 @@ fn new_work_waits_for_replays_but_not_for_ever() {
     harness.cut();
     assert_eq!(other.ask(query("SELECT 2002")), "");
     assert_eq!(other.wait(seconds(2)), "T D C ZI");
+}
+
+#[test]
+fn a_message_that_riprap_refused_is_not_run_by_a_replay() {
+    let mut harness = Harness::surveying(Mode::Auto).with_evidence();
+    for request in [query("BEGIN"), query("INSERT INTO t VALUES (1001)")] {
+        harness.ask(request);
+    }
+    // The cancel finds this query held behind the one before, so no server sees it.
+    harness.send(&query("DEALLOCATE ALL").bytes);
+    harness.send(&query("DEALLOCATE ALL; COMMIT; INSERT INTO t VALUES (1002)").bytes);
+    harness.tell(Session::cancel);
+    harness.end_cancel(true);
+    assert_eq!(harness.hear(), "C ZT 57014 ZE");
+    harness.cut();
+    assert_eq!(harness.ask(query("SELECT 1")), "40001/transaction ZE");
+    assert!(harness.committed().is_empty(), "{:?}", harness.committed());
 }

@@ -20,6 +20,12 @@ pub struct Transaction {
     id: u64,
 }
 
+impl Transaction {
+    pub fn id(self) -> u64 {
+        self.id
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Record {
     end: u64,

@@ -23,7 +23,7 @@ fn a_reset_needs_no_server_and_reports_what_it_changes() {
 #[test]
 fn a_reset_in_a_block_or_of_a_pinned_client_goes_to_the_server() {
     let mut harness = Harness::new();
-    assert_eq!(harness.ask(query("BEGIN") + query("DISCARD ALL")), "C ZT 42601 ZE");
+    assert_eq!(harness.ask(query("BEGIN") + query("DISCARD ALL")), "C ZT 25001 ZE");
     harness.ask(query("ROLLBACK") + query(LOCK));
     assert_eq!(harness.ask(query("DISCARD ALL")), "C ZI");
     assert!(harness.server.is_none());

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{CONNECT_TIMEOUT, Connection, OUTAGE_TIMEOUT, POOL, World};
 use crate::health::Paused;
 use crate::postgres::continuity::tests::model::Outage;
-use crate::postgres::session::Session;
 use crate::postgres::session::tests::claims;
+use crate::postgres::session::{CloseReason, Session};
 
 /// How many kinds of step [`World::advance`] knows.
 pub const MOVES: u8 = 8;
@@ -62,7 +62,12 @@ impl World {
                     true
                 }
                 1 => harness.carry_up(most),
-                2 => harness.carry_down(most),
+                2 => {
+                    let (earlier, has_moved) = (harness.closes.len(), harness.carry_down(most));
+                    let is_malformed = harness.closes[earlier..].iter().any(|it| matches!(it, CloseReason::Stalled));
+                    assert!(!is_malformed, "riprap did not understand its server");
+                    has_moved
+                }
                 3 => harness.read(most),
                 4 => harness.server.as_mut().is_some_and(|server| server.wake()),
                 5 => harness.resume(),

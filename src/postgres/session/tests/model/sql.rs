@@ -142,6 +142,7 @@ impl Engine {
                 self.drawn = None;
                 "DISCARD SEQUENCES"
             }
+            ["DISCARD", "PLANS"] => "DISCARD PLANS",
             ["DISCARD", "TEMP"] => "DISCARD TEMP",
             ["CLOSE", "ALL"] => "CLOSE CURSOR ALL",
             ["SET", "SESSION", "AUTHORIZATION", "DEFAULT"] => "SET",
@@ -154,7 +155,9 @@ impl Engine {
                 "DEALLOCATE ALL"
             }
             ["DEALLOCATE", name] if self.statements.remove(name.as_bytes()).is_some() => "DEALLOCATE",
-            _ => return Err(error("42601", "syntax error")),
+            ["DEALLOCATE", _] => return Err(error("26000", "prepared statement does not exist")),
+            ["DISCARD", "ALL"] => return Err(error("25001", "DISCARD ALL cannot run inside a transaction block")),
+            _ => panic!("the model does not know {sql:?}"),
         }))
     }
 
@@ -201,8 +204,10 @@ impl Engine {
         if sql.contains("pg_current_xact_id_if_assigned") {
             let names = sql.split("current_setting(E'").skip(1).map(|rest| rest.split_once('\'').unwrap().0);
             let values = names.map(|name| settings.get(name).map(|value| value.clone().into_bytes()));
-            let mark = self.database.borrow_mut().storage.mark(&self.work);
-            row(out, &mark.into_iter().chain(values).collect::<Vec<_>>());
+            let storage = &mut self.database.borrow_mut().storage;
+            let mark = storage.mark(&self.work);
+            let id = sql.contains("pg_current_xact_id()").then(|| Some(storage.assign_id(&mut self.work)));
+            row(out, &mark.into_iter().chain(id).chain(values).collect::<Vec<_>>());
         } else if sql.contains("'riprap.") {
             // The settings for one Parse, which change nothing here.
         } else if sql.starts_with("SELECT ARRAY[") {

@@ -61,6 +61,11 @@ impl Storage {
         numbers.map(|number| Some(number?.to_be_bytes().to_vec())).into_iter().chain([Some(b"on".to_vec())]).collect()
     }
 
+    /// Gives the transaction an id if it has none, and returns the id in the binary format.
+    pub fn assign_id(&mut self, work: &mut Work) -> Vec<u8> {
+        work.transaction.get_or_insert_with(|| self.wal.begin(0)).id().to_be_bytes().to_vec()
+    }
+
     pub fn committed(&self) -> Vec<u32> {
         self.commits.iter().flat_map(|commit| commit.work.written.clone()).collect()
     }

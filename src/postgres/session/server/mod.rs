@@ -196,9 +196,7 @@ impl ServerConnection {
             return Ok(Step::Hold);
         }
         let last = self.state.pipeline.requests().back();
-        if last.is_none() && (message.asks_for_work() || message.ends_request()) {
-            self.state.last_activity = now;
-        }
+        let was_idle = last.is_none();
         let is_between_transactions = last.is_some_and(|last| last.is_closed) && client.transaction.is_none();
         let yields =
             is_between_transactions && now > self.attached_at + MAX_TURN && !self.state.dirty.is_pinned(&client.state);
@@ -206,6 +204,10 @@ impl ServerConnection {
             return Ok(Step::Hold);
         }
         let step = self.forwarder(client, now).forward(message, frame, following);
+        // A held message is tried again after every event, which must not put off the server's deadline.
+        if was_idle && !self.state.pipeline.is_idle() {
+            self.state.last_activity = now;
+        }
         Ok(self.meter(message, step, now))
     }
 

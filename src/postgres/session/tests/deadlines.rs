@@ -2,7 +2,7 @@
 
 use super::harness::{CONNECT_TIMEOUT, IDLE_TIMEOUT, QUERY_TIMEOUT};
 use super::*;
-use crate::postgres::session::CloseReason;
+use crate::postgres::session::{CloseReason, RunState};
 
 const SLACK: u64 = 5;
 
@@ -23,6 +23,18 @@ fn more_requests_do_not_put_off_the_silence_of_the_first() {
     harness.wait(seconds(10));
     harness.ask(query("SELECT 1003"));
     assert_eq!(harness.time_left(), Some(seconds(QUERY_TIMEOUT + SLACK - 10)));
+}
+
+#[test]
+fn a_held_request_does_not_put_off_the_silence_inside_a_reply() {
+    let mut harness = Harness::new();
+    harness.ask(query("SELECT pg_advisory_lock(1001)"));
+    harness.server().send_garbage(b"A\0\0");
+    harness.hear();
+    harness.tell(|session, now| session.set_run_state(RunState::Draining, now));
+    assert_eq!(harness.ask(query("SELECT 1002")), "");
+    assert_eq!(harness.wait(seconds(10)), "");
+    assert_eq!(harness.time_left(), Some(seconds(CONNECT_TIMEOUT - 10)));
 }
 
 #[test]

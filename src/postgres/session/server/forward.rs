@@ -103,9 +103,6 @@ impl<'a> Forwarder<'a> {
                 if matches!(message, Message::Query { .. } | Message::Parse { name: [], .. }) {
                     self.client.state.statements.set(b"", None);
                 }
-                // A replay would run the message that never ran, and that may commit.
-                self.server.pipeline.journal_mut().drop_all();
-                self.server.recording.note_refusal();
                 self.client.reader.discard(frame)
             }
         };

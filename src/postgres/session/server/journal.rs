@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::net::Buffer;
+use crate::postgres::continuity::Hindrance;
 use crate::postgres::session::state::SessionState;
 
 /// A position counts every byte that the connection's clients have sent, kept or not.
@@ -12,6 +13,7 @@ pub struct Journal {
     end: u64,
     /// The latest request is incomplete here, so the rest of it is not worth keeping.
     is_dropping: bool,
+    was_dropped_for_refusal: bool,
 }
 
 impl Journal {
@@ -41,12 +43,27 @@ impl Journal {
         let size = self.bytes.len() + bytes.len();
         self.end += bytes.len() as u64;
         let fits = size <= state.config.max_journal && (size <= SMALL || state.login.memory.has_room_for(bytes.len()));
-        if fits && !self.is_dropping { self.bytes.push(bytes) } else { self.drop_all() }
+        match (self.is_dropping, fits) {
+            (true, _) => {}
+            (_, true) => self.bytes.push(bytes),
+            (_, false) => self.drop_all(),
+        }
     }
 
     pub fn drop_all(&mut self) {
         self.bytes.clear();
-        self.is_dropping = true;
+        (self.is_dropping, self.was_dropped_for_refusal) = (true, false);
+    }
+
+    /// riprap has refused the latest message. A replay would run it, and it may commit.
+    pub fn drop_for_refusal(&mut self) {
+        self.drop_all();
+        self.was_dropped_for_refusal = true;
+    }
+
+    /// Why a transaction whose messages are missing cannot be replayed.
+    pub fn why_dropped(&self) -> Hindrance {
+        if self.was_dropped_for_refusal { Hindrance::Interrupted } else { Hindrance::TooLarge }
     }
 
     #[inline]

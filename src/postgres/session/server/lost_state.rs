@@ -62,8 +62,8 @@ impl LostState {
             (pipeline.cancel() != Cancel::None || client.reader.rejection().is_some(), Hindrance::Cancelled),
             (dirty.may_be_pinned(&client.state) || !dirty.irreplaceable(&client.state).is_empty(), Hindrance::Pinned),
             (server.recording.is_partial() || may_have_run_more, Hindrance::Pipelined),
-            (server.recording.has_refusal(), Hindrance::Interrupted),
-            (record.is_none() || client.reader.is_inside_large(), Hindrance::TooLarge),
+            (record.is_none(), pipeline.journal().why_dropped()),
+            (client.reader.is_inside_large(), Hindrance::TooLarge),
         ];
         let hindrance = hindrances.into_iter().find_map(|(applies, hindrance)| applies.then_some(hindrance));
         let hindrance = hindrance.or(loss::hindrance(cause, losses, has_own_timeout));

@@ -96,6 +96,7 @@ impl Pipeline {
     pub fn refuse(&mut self, error: Fault, stands_alone: bool) {
         let request = self.request();
         (request.is_repeatable, request.is_exclusive) = (false, true);
+        self.journal.drop_for_refusal();
         let purpose = Purpose::Refuse(Box::new(error.of_request()));
         if stands_alone {
             frontend::query(self.send(Sent::Query, purpose), REFUSAL);
@@ -106,6 +107,7 @@ impl Pipeline {
 
     /// Has the error of the latest message, which is made to fail, reach the client as `error`.
     pub fn replace_error(&mut self, error: Fault) {
+        self.journal.drop_for_refusal();
         if let Some(expected) = self.expected.back_mut() {
             expected.purpose = Purpose::Refuse(Box::new(error));
         }

@@ -14,8 +14,6 @@ pub struct Recording {
     start: Option<Start>,
     /// The journal does not begin where the transaction does.
     is_partial: bool,
-    /// riprap has refused one of its messages.
-    has_refusal: bool,
     rows: SeenRows,
     /// How often the transaction has been lost before.
     losses: u8,
@@ -100,7 +98,7 @@ impl Recording {
 
     #[inline]
     pub fn end(&mut self, client: &mut Client) {
-        if self.start.is_some() || self.losses > 0 || self.has_refusal {
+        if self.start.is_some() || self.losses > 0 {
             *self = Self::default();
             client.state.statements.stop_recording();
             client.writer.stop_recording();
@@ -113,14 +111,6 @@ impl Recording {
 
     pub fn reported_at_start(&self) -> Option<&Reported> {
         self.start.as_ref().map(|start| &start.reported)
-    }
-
-    pub fn note_refusal(&mut self) {
-        self.has_refusal = true;
-    }
-
-    pub fn has_refusal(&self) -> bool {
-        self.has_refusal
     }
 
     pub fn is_partial(&self) -> bool {

@@ -117,7 +117,7 @@ impl Heads {
     }
 
     fn has_other_priority_than(&self, head: &Head) -> bool {
-        self.copies.iter().chain(&self.overtaking).any(|other| other.priority != head.priority)
+        self.has_priorities && self.copies.iter().chain(&self.overtaking).any(|other| other.priority != head.priority)
     }
 
     /// The first `count` of each priority. Which priority goes first depends on the queue's type and version.

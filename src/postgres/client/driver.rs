@@ -456,10 +456,7 @@ impl Driver {
             }
             ShutdownPhase::Serving => self.session.set_run_state(RunState::Running, now),
             ShutdownPhase::Draining => self.session.set_run_state(RunState::Draining, now),
-            ShutdownPhase::Closed => {
-                self.session.shut_down(now);
-                self.session.set_run_state(RunState::Draining, now);
-            }
+            ShutdownPhase::Closed => self.session.shut_down(now),
         }
         self.run_actions(now);
     }

@@ -417,6 +417,7 @@ impl Session {
 
     /// Ends the session, whatever it is doing.
     pub fn shut_down(&mut self, now: Instant) {
+        self.client.run_state = RunState::Draining;
         self.losses(now).lose(Cause::Shutdown);
     }
 

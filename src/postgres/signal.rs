@@ -42,6 +42,8 @@ const DEAD_SOCKET_PHRASES: [(&str, &str); 5] = [
 pub struct Signal {
     pub reason: Reason,
     pub scope: Scope,
+    /// It repeats an earlier signal, or an operator caused it. So it tells of no new trouble.
+    pub is_expected: bool,
     notice: Notice,
 }
 
@@ -80,7 +82,7 @@ impl Reason {
 
 impl Signal {
     fn new(reason: Reason, scope: Scope, code: SqlState, message: &str, hint: &str) -> Self {
-        Self { reason, scope, notice: Notice::error(code, message).with(Notice::HINT, hint) }
+        Self { reason, scope, is_expected: false, notice: Notice::error(code, message).with(Notice::HINT, hint) }
     }
 
     pub fn pool_timeout() -> Self {
@@ -181,7 +183,7 @@ impl Signal {
             }
             _ => return None,
         };
-        Some(Self { reason, scope: Scope::Transaction, notice })
+        Some(Self { reason, scope: Scope::Transaction, is_expected: false, notice })
     }
 
     /// Puts what caused it in the detail field.
@@ -197,6 +199,10 @@ impl Signal {
     /// Forbids a blind retry if some of the request `may_have_committed`.
     pub fn unknown_if(self, may_have_committed: bool) -> Self {
         Self { scope: if may_have_committed { Scope::Unknown } else { self.scope }, ..self }
+    }
+
+    pub fn expected_if(self, is_expected: bool) -> Self {
+        Self { is_expected, ..self }
     }
 
     pub fn fatal(mut self) -> Self {
@@ -251,11 +257,10 @@ pub enum Fault {
 
 impl Fault {
     /// The same error for the `COMMIT` of the transaction that it failed. Repeating that statement alone is no use.
-    pub fn of_transaction(mut self) -> Self {
-        if let Self::Transient(Signal { scope: scope @ Scope::Statement, .. }) = &mut self {
-            *scope = Scope::Transaction;
-        }
-        self
+    pub fn of_transaction(self, is_reported: bool) -> Self {
+        let Self::Transient(signal) = self else { return self };
+        let scope = if signal.scope == Scope::Statement { Scope::Transaction } else { signal.scope };
+        Signal { scope, ..signal.expected_if(is_reported) }.into()
     }
 
     /// The error for a request that fails while its session goes on, since nothing may follow a fatal one.

@@ -59,10 +59,11 @@ fn cluster(facts: &Facts, cluster: &Value) -> Option<Trouble> {
 
 fn standby(facts: &Facts, standby: &Value) -> Option<Trouble> {
     let (why, unseen) = (standby["left_out"].as_str()?, age(facts.status, &standby["seen_at"])?);
-    let severity =
-        if standby["promoted"] == true || unseen >= STANDBY_GONE { Severity::Note } else { Severity::Warning };
-    let trouble =
-        Trouble::new(severity, "standby_left_out", "A standby gets no reads").subject(text(&standby["address"]));
+    let is_promoted = standby["promoted"] == true;
+    let severity = if is_promoted || unseen >= STANDBY_GONE { Severity::Note } else { Severity::Warning };
+    // It may still get reads, as the primary.
+    let title = if is_promoted { "A server is no longer a standby" } else { "A standby gets no reads" };
+    let trouble = Trouble::new(severity, "standby_left_out", title).subject(text(&standby["address"]));
     let doing = "Sending reads to the standbys that are fit, or else to the primary if the route allows that.";
     Some(trouble.doing(doing).cause(&format!("{why}; riprap last logged in to it {} ago", duration(unseen))))
 }

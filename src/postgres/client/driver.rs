@@ -248,23 +248,12 @@ impl Driver {
             // A client that has left is not listed, although its connection may still be being cleaned up.
             Request::Operator(_) if self.session.is_closed() => {}
             Request::Operator(request) => match request.answer(self.describe(now)) {
-                Some(Act::Kill) => self.kill(now),
+                Some(Act::Kill) => self.session.kill(now),
                 Some(Act::Cancel) => self.session.cancel(now),
                 None => {}
             },
         }
         self.run_actions(now);
-    }
-
-    /// The client's last error is the operator's doing, so the status page does not show it as a trouble.
-    fn kill(&mut self, now: Instant) {
-        self.session.kill(now);
-        while let Some(event) = self.session.next_event() {
-            match event {
-                Event::Signalled(reason, began) => self.shared.signalled(self.address, reason, began),
-                event => self.report(event, now),
-            }
-        }
     }
 
     fn describe(&self, now: Instant) -> ClientInfo {
@@ -389,7 +378,8 @@ impl Driver {
         match event {
             Event::Recovered(outcome) => pool.recovered(outcome),
             Event::CloseIdle(database) => shared.clusters.close_connections(&database),
-            Event::Signalled(reason, began) => {
+            Event::Signalled { reason, began, is_expected: true } => shared.signalled(*address, reason, began),
+            Event::Signalled { reason, began, is_expected: false } => {
                 if matches!(reason, Reason::PoolTimeout | Reason::PinLimit) {
                     pool.stats.log.timed_out();
                 }

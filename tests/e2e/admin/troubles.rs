@@ -171,6 +171,19 @@ async fn a_long_wait_for_a_lock_is_a_trouble_with_the_open_transactions_and_nowa
 }
 
 #[tokio::test]
+async fn a_lost_transaction_counts_once_although_its_commit_fails_too() {
+    let mut fixture = Fixture::new("replay_transactions = false").await;
+    fixture.client.run("BEGIN; SELECT 1").await;
+    fixture.relay.cut();
+    for sql in ["SELECT 2", "COMMIT"] {
+        fixture.client.query(sql).await.assert_error("40001");
+    }
+    fixture.client.assert_usable().await;
+    let trouble = headline(fixture.riprap.admin, "Transactions were lost").await["troubles"][0].take();
+    assert_has(&trouble["affected"].to_string(), &["Once"]);
+}
+
+#[tokio::test]
 async fn the_headline_names_refused_parking_until_it_succeeds() {
     let queue = Queue::new(Kind::Classic).await;
     queue.put(["poison"]).await;

@@ -13,8 +13,8 @@ use crate::postgres::wire::SqlState;
 pub enum Event {
     /// A statement needs this database to have no connections, so the idle ones are to be closed.
     CloseIdle(Box<[u8]>),
-    /// With when the client sent the request that it answers.
-    Signalled(Reason, Instant),
+    /// The client has been sent a signal, for a request that `began` then.
+    Signalled { reason: Reason, began: Instant, is_expected: bool },
     /// The client has been sent an error.
     Failed(SqlState),
     /// The reasons for which the client is pinned have changed.

@@ -312,7 +312,8 @@ impl Client {
             _ if self.writer.is_closed() => return,
             Fault::Plain(notice) => notice,
             Fault::Transient(signal) => {
-                self.events.push(Event::Signalled(signal.reason, self.last_activity));
+                let Signal { reason, is_expected, .. } = signal;
+                self.events.push(Event::Signalled { reason, began: self.last_activity, is_expected });
                 signal.render(&self.state.config.codes)
             }
         };

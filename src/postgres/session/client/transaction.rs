@@ -87,7 +87,7 @@ impl Transaction {
     /// some drivers ignore earlier errors, and take the command tag `ROLLBACK` for success.
     pub fn end(&mut self) -> Option<Fault> {
         match mem::take(&mut self.state) {
-            State::Failed { error, .. } => Some(error.of_transaction()),
+            State::Failed { error, is_reported } => Some(error.of_transaction(is_reported)),
             _ => None,
         }
     }

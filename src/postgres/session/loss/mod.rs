@@ -149,7 +149,9 @@ pub fn classify(cause: &Cause, transaction: &Transaction, lost: &Snapshot, now: 
     plan.next = match lost.checkout {
         _ if lost.is_inside_reply => Next::Close(None),
         _ if is_shutdown => close(if is_in_doubt { Signal::shutdown_in_doubt() } else { Signal::shutdown() }),
-        _ if cause.is_deliberate() && is_in_doubt => close(Signal::outcome_unknown().because(cause).fatal()),
+        _ if cause.is_deliberate() && is_in_doubt => {
+            close(Signal::outcome_unknown().because(cause).expected_if(is_killed).fatal())
+        }
         _ if is_killed => Next::Terminate,
         _ if is_out_of_memory && requests.is_empty() && !lost.is_pinned && !state.intersects(PASSIVE) => {
             Next::CloseAtNextRequest(Pins::of(&Pin::ALL), Signal::out_of_memory())
@@ -250,23 +252,26 @@ fn repeatable(cause: &Cause, requests: &[Request], outcomes: &[Outcome], may_rep
 
 /// Gives each of `requests` its error, and fails the transaction that they leave open.
 fn report(detail: &str, requests: &[Request], outcomes: &[Outcome], plan: &mut Plan) {
-    let error = |is_in_doubt| {
-        Fault::from(if is_in_doubt { Signal::outcome_unknown() } else { Signal::transaction_lost() }.because(detail))
-    };
+    let signal =
+        |is_in_doubt| if is_in_doubt { Signal::outcome_unknown() } else { Signal::transaction_lost() }.because(detail);
     let (mut inside, mut is_reported, mut is_in_doubt) = (!plan.transaction.is_none(), false, false);
     for (request, outcome) in requests.iter().zip(outcomes) {
-        let is_aborted = is_reported && outcome.starts_inside && !outcome.may_have_committed && !request.flow.delimits;
+        let is_repeat = is_reported && outcome.starts_inside && !outcome.may_have_committed;
+        let error = || match is_repeat && !request.flow.delimits {
+            true => Transaction::aborted(),
+            false => signal(outcome.may_have_committed).expected_if(is_repeat).into(),
+        };
         (inside, is_in_doubt) = (outcome.ends_inside, outcome.may_have_committed);
         is_reported = inside && (is_reported || !request.has_failed);
         plan.answers.push(Answer {
-            error: (!request.has_failed).then(|| if is_aborted { Transaction::aborted() } else { error(is_in_doubt) }),
+            error: (!request.has_failed).then(error),
             status: if inside { Status::Failed } else { Status::Idle },
         });
     }
     if !inside {
         plan.transaction.end();
     } else if !(requests.is_empty() && plan.transaction.is_failed()) {
-        plan.transaction.fail(error(is_in_doubt), is_reported);
+        plan.transaction.fail(signal(is_in_doubt).into(), is_reported);
     }
 }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::checks::CheckEnd;
-use super::choice::Identity;
+use super::choice::{Choice, Identity};
 use super::connection::{Condition, Connection, DialError};
 use super::finder::{CHECK_TIMEOUT, Finder};
 use super::handshake::Login;
@@ -61,9 +61,9 @@ pub enum Wanted<'a> {
 
 impl Balancer {
     /// `None` for a route that uses one server at a time.
-    pub fn new(route: &Route, monitor: Arc<Monitor>, now: Instant) -> Option<Self> {
+    pub fn new(route: &Route, primary: Choice, monitor: Arc<Monitor>, now: Instant) -> Option<Self> {
         let state = State {
-            topology: Topology::new(route.lag_limit(), route.target == Target::PreferStandby),
+            topology: Topology::new(route.lag_limit(), route.target == Target::PreferStandby, primary),
             spread: Spread::default(),
             next_check: Some(now),
             next_review: now,

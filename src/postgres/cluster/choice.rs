@@ -1,15 +1,14 @@
 //! Which server to use, among those that answer.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::history::{Histories, History, Primary};
+use crate::config::Address;
 use crate::net::ServerAddress;
 
 /// How long an older timeline must be all that answers in place of the server in use, to count as a restored backup.
 const RESTORED_AFTER: Duration = Duration::from_secs(20);
-/// How many servers a [`Recent`] remembers.
-const MAX_RECENT: usize = 16;
 
 /// The server that answered a dial.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,48 +59,42 @@ impl Identity {
     }
 
     /// How its timeline compares, if both are copies of one database system.
-    fn compare(&self, other: &Self) -> Option<Ordering> {
+    pub(super) fn compare(&self, other: &Self) -> Option<Ordering> {
         let (own, other) = (self.timeline.as_ref()?, other.timeline.as_ref()?);
         (own.system == other.system).then(|| own.id.cmp(&other.id))
     }
 }
 
+/// The default learns nothing from other clusters.
 #[derive(Default)]
 pub struct Choice {
     current: Option<Identity>,
-    /// The servers that were in use before.
-    former: Recent,
-    /// The servers that have answered as standbys. Where the servers deny their timelines, these show a promotion.
-    standbys: Recent,
-    /// The primaries that such a standby has replaced.
-    replaced: Recent,
-    /// Their places, at which even a restarted server is refused until one may have been rebuilt.
-    replaced_places: VecDeque<(usize, ServerAddress)>,
+    history: History,
     /// A server with an older timeline, and since when nothing else has answered.
     older: Option<(Identity, Instant)>,
-}
-
-/// The servers that were added last, each until it restarts.
-#[derive(Default)]
-struct Recent(VecDeque<Identity>);
-
-impl Recent {
-    fn contains(&self, server: &Identity) -> bool {
-        server.started.is_some() && self.0.iter().any(|known| known.started == server.started)
-    }
-
-    fn remove(&mut self, server: &Identity) {
-        self.0.retain(|known| known.started != server.started);
-    }
-
-    fn add(&mut self, server: &Identity) {
-        self.remove(server);
-        self.0.truncate(MAX_RECENT - 1);
-        self.0.push_front(server.clone());
-    }
+    servers: Vec<Address>,
+    shared: Histories,
+    /// Until the first choice, what other clusters use among the same servers.
+    inherited: Vec<Primary>,
 }
 
 impl Choice {
+    pub fn of_primary(servers: &[Address], shared: Histories) -> Self {
+        Self { servers: servers.to_vec(), shared, ..Self::default() }
+    }
+
+    /// Takes in what other clusters have seen. Gives the server to adopt, if one has replaced the server in use.
+    pub fn catch_up(&mut self) -> Option<Identity> {
+        let primaries = self.shared.at(&self.servers);
+        let Some(current) = &self.current else {
+            self.inherited = primaries;
+            return None;
+        };
+        let newer = primaries.into_iter().find(|it| it.has_replaced(current) && !self.is_replaced(&it.identity))?;
+        self.history = newer.history;
+        Some(newer.identity)
+    }
+
     pub fn identity(&self) -> Option<&Identity> {
         self.current.as_ref()
     }
@@ -129,10 +122,9 @@ impl Choice {
     pub fn note_standby(&mut self, standby: &Identity) {
         // The login may have ended before the server's promotion, and been reported after it.
         if !self.is_current(standby) {
-            self.standbys.add(standby);
-            // If the server in use has become a standby, any other may have taken over from it.
-            let has_stepped_down = self.place() == Some(standby.place());
-            self.replaced_places.retain(|place| *place != standby.place() && !has_stepped_down);
+            self.history.note_standby(standby, self.current.as_ref());
+            self.inherited.iter_mut().for_each(|it| it.history.note_standby(standby, Some(&it.identity)));
+            self.share();
         }
     }
 
@@ -144,7 +136,7 @@ impl Choice {
         };
         let rank = |it: &Identity| {
             let is_in_place = self.place() == Some(it.place());
-            let is_same_system = self.compare(it).is_some();
+            let is_same_system = self.current.is_some() && self.compare(it).is_some();
             (
                 self.is_promoted(it),
                 it.timeline.is_some(),
@@ -164,7 +156,7 @@ impl Choice {
         let is_candidate = |it: &&Identity| {
             self.place().is_some_and(|(index, _)| index == it.index)
                 && it.started.is_some()
-                && !self.former.contains(it)
+                && !self.history.was_in_use(it)
         };
         let Some(older) = older.filter(is_candidate) else {
             self.older = None;
@@ -179,32 +171,31 @@ impl Choice {
         if found.started.is_none() && self.current.as_ref().is_some_and(|current| !found.is_other_history(current)) {
             return Change::None;
         }
-        let is_promoted = self.is_promoted(found);
-        self.standbys.remove(found);
-        self.replaced.remove(found);
-        let Some(before) = self.current.replace(found.clone()).filter(|before| !before.is_same_server(found)) else {
-            return Change::None;
-        };
-        let is_restart = before.address == found.address && !before.is_other_history(found);
-        let change = if is_restart { Change::Restarted } else { Change::Moved { from: before.address } };
-        self.former.add(&before);
-        if is_promoted {
-            self.replaced.add(&before);
-            self.replaced_places.truncate(MAX_RECENT - 1);
-            self.replaced_places.push_front(before.place());
+        let is_related = |it: &Primary| it.identity.address == found.address || it.compare(found).is_some();
+        if let Some(Primary { identity, history }) = std::mem::take(&mut self.inherited).into_iter().find(is_related) {
+            self.history = history;
+            self.history.note_primary(found, Some(&identity));
         }
-        self.replaced_places.retain(|place| *place != found.place());
-        change
+        let before = self.current.replace(found.clone());
+        self.history.note_primary(found, before.as_ref());
+        self.share();
+        match before.filter(|before| !before.is_same_server(found)) {
+            None => Change::None,
+            Some(before) if before.address == found.address && !before.is_other_history(found) => Change::Restarted,
+            Some(before) => Change::Moved { from: before.address },
+        }
+    }
+
+    fn share(&self) {
+        if let Some(identity) = self.current.clone() {
+            self.shared.record(&self.servers, Primary { identity, history: self.history.clone() });
+        }
     }
 
     fn compare(&self, found: &Identity) -> Option<Ordering> {
-        let current = self.current.as_ref()?;
-        if found.timeline.is_some() && current.timeline.is_some() {
-            found.compare(current)
-        } else if self.standbys.contains(found) {
-            Some(Ordering::Greater)
-        } else {
-            (self.replaced.contains(found) || self.replaced_places.contains(&found.place())).then_some(Ordering::Less)
+        match &self.current {
+            Some(current) => self.history.compare(found, current),
+            None => self.inherited.iter().filter_map(|primary| primary.compare(found)).min(),
         }
     }
 }
@@ -274,6 +265,52 @@ mod tests {
             choice.note_standby(&hidden(index_of_standby, 4));
             assert_eq!(choice.best([&hidden(0, 5)].into_iter()), Some(0));
         }
+    }
+
+    #[test]
+    fn without_timelines_a_standby_that_restarts_as_it_is_promoted_replaces_the_primary() {
+        let hidden = |index, started| Identity { timeline: None, ..server(index, started, 1, 1) };
+        let mut choice = Choice::default();
+        choice.adopt(&hidden(0, 1));
+        choice.note_standby(&hidden(1, 2));
+        assert_eq!(choice.best([&hidden(0, 1), &hidden(1, 3)].into_iter()), Some(1));
+    }
+
+    fn entries(ports: &[u16]) -> Vec<Address> {
+        ports.iter().map(|port| Address { host: "db".into(), port: *port }).collect()
+    }
+
+    #[test]
+    fn a_promotion_is_known_to_every_cluster_that_lists_the_promoted_server() {
+        for has_timelines in [true, false] {
+            let shown = |it: Identity| Identity { timeline: it.timeline.filter(|_| has_timelines), ..it };
+            let (old, promoted, shared) = (shown(server(0, 1, 1, 1)), shown(server(1, 2, 1, 2)), Histories::default());
+            let choice = |ports| Choice::of_primary(&entries(ports), shared.clone());
+            let (mut active, mut idle) = (choice(&[0, 1]), choice(&[0, 2, 1]));
+            idle.adopt(&old);
+            active.adopt(&old);
+            active.note_standby(&promoted);
+            active.adopt(&promoted);
+
+            for (ports, best) in [(&[0][..], Some(0)), (&[0, 1, 2], None)] {
+                let mut fresh = choice(ports);
+                assert_eq!((fresh.catch_up(), fresh.best([&old].into_iter())), (None, best));
+                best.inspect(|_| _ = fresh.adopt(&old));
+            }
+            assert_eq!(active.catch_up(), None);
+            let newer = idle.catch_up().unwrap();
+            assert_eq!((newer.index, idle.adopt(&newer)), (2, Change::Moved { from: old.address }));
+            assert_eq!(idle.best([&old].into_iter()), None);
+        }
+    }
+
+    #[test]
+    fn another_clusters_primary_is_not_preferred_to_the_first_listed() {
+        let (first, second, shared) = (server(0, 1, 1, 1), server(1, 2, 2, 1), Histories::default());
+        Choice::of_primary(&entries(&[7, 1]), shared.clone()).adopt(&second);
+        let mut choice = Choice::of_primary(&entries(&[0, 1]), shared);
+        choice.catch_up();
+        assert_eq!(choice.best([&second, &first].into_iter()), Some(1));
     }
 
     #[test]

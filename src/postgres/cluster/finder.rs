@@ -48,9 +48,9 @@ struct State {
 }
 
 impl Finder {
-    pub(super) fn new(route: &Route, dialler: Arc<Dialler>, monitor: Arc<Monitor>) -> Self {
+    pub(super) fn new(route: &Route, choice: Choice, dialler: Arc<Dialler>, monitor: Arc<Monitor>) -> Self {
         let (servers, target, dialler) = (route.servers.clone(), route.target, Mutex::new(dialler));
-        let (choice, sockets, aliases) = Default::default();
+        let (sockets, aliases) = Default::default();
         let (checks, has_alternatives) = (Checks::new(servers.len()), servers.len() > 1);
         let state = State { choice, sockets, checks, aliases, has_alternatives };
         Self { servers, target, monitor, dialler, logins: Logins::default(), state: Arc::new(Mutex::new(state)) }
@@ -107,6 +107,7 @@ impl Finder {
     }
 
     async fn choose(&self, login: &Arc<Login>, began: Instant) -> Result<Connection, DialError> {
+        self.catch_up();
         if let Some((index, address)) = self.place_to_stay(began) {
             match self.dial(index, login).run(move |all| all.retain(|other| *other == address)).next().await {
                 Some(Ok(it)) if self.is_in_use(&it.identity) => return Ok(it),
@@ -127,6 +128,14 @@ impl Finder {
         };
         found.into_iter().for_each(Connection::spawn_close);
         outcome
+    }
+
+    /// Moves to a primary that another cluster has found.
+    fn catch_up(&self) {
+        let mut state = self.state.lock();
+        if let Some(newer) = state.choice.catch_up() {
+            self.adopt(&mut state, &newer, Instant::now());
+        }
     }
 
     /// Where to dial without a search: at the server in use, while checks watch the others.
@@ -270,6 +279,7 @@ impl Finder {
             self.state.lock().checks.end(index, CheckEnd::Refused, Instant::now());
             return CheckEnd::Refused;
         };
+        self.catch_up();
         let began = Instant::now();
         let dials = self.dial_every_address(index, login).take_until(sleep(CHECK_TIMEOUT)).boxed();
         let (found, failures) = self.gather_until_promoted(dials, CHECK_TIMEOUT).await;

@@ -10,6 +10,7 @@ mod connection;
 mod dial;
 mod finder;
 mod handshake;
+mod history;
 mod local_trust;
 mod logins;
 mod monitor;
@@ -36,12 +37,14 @@ pub use availability::Availability;
 use balancer::Balancer;
 pub use balancer::Wanted;
 pub use checks::CheckEnd;
+use choice::Choice;
 pub use choice::Identity;
 pub use connection::{Connection, DialError, Exchange};
 use dial::step_timeout;
 pub use dial::{Dialler, Peer};
 use finder::Finder;
 pub use handshake::Login;
+pub use history::Histories;
 pub use local_trust::LocalTrust;
 use monitor::Monitor;
 use parking_lot::Mutex;
@@ -91,7 +94,7 @@ pub struct ClusterState {
 }
 
 impl Cluster {
-    pub fn new(route: &Route, dialler: Arc<Dialler>, health: Arc<Health>) -> Self {
+    pub fn new(route: &Route, dialler: Arc<Dialler>, health: Arc<Health>, histories: &Histories) -> Self {
         let (servers, target) = (route.servers.clone(), route.target);
         let names = servers.iter().map(Address::to_string).collect::<Vec<_>>().join(",");
         let max_lag = route.lag_limit();
@@ -103,8 +106,11 @@ impl Cluster {
             Target::PreferStandby => format!("preferably standbys of {names}{within}"),
         };
         let monitor = Arc::new(Monitor::new(name, health, Instant::now()));
-        let (finder, (failed_login, probing)) = (Finder::new(route, dialler, monitor.clone()), Default::default());
-        let balancer = Balancer::new(route, monitor.clone(), Instant::now());
+        let of_primary = || Choice::of_primary(&servers, histories.clone());
+        let choice = if target == Target::Primary { of_primary() } else { Choice::default() };
+        let (finder, (failed_login, probing)) =
+            (Finder::new(route, choice, dialler, monitor.clone()), Default::default());
+        let balancer = Balancer::new(route, of_primary(), monitor.clone(), Instant::now());
         Self { monitor, finder, balancer, servers, target, max_lag, failed_login, probing }
     }
 

@@ -100,7 +100,12 @@ impl Name {
         let route = Route { servers, connect_timeout: Duration::from_secs(9).into(), ..Route::default() };
         let addresses = Arc::new(Mutex::new(addresses.to_vec()));
         let shared = addresses.clone();
-        let cluster = Cluster::new(&route, Arc::new(Dialler::resolving(move || shared.lock().clone())), Health::new());
+        let cluster = Cluster::new(
+            &route,
+            Arc::new(Dialler::resolving(move || shared.lock().clone())),
+            Health::new(),
+            &Histories::default(),
+        );
         let login = Login { startup: Startup::default(), credential: Credential::None, route, depth: Depth::Nothing };
         Self { cluster, login: Arc::new(login), addresses }
     }

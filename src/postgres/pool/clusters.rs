@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::{ClusterReport, ClusterStatus, Pool, PoolKey, Pools};
 use crate::config::{self, Route};
 use crate::health::{Health, Paused};
-use crate::postgres::cluster::{Cluster, Dialler};
+use crate::postgres::cluster::{Cluster, Dialler, Histories};
 
 pub struct Clusters(Mutex<Inner>);
 
@@ -16,6 +16,7 @@ struct Inner {
     settings: Arc<config::Postgres>,
     dialler: Arc<Dialler>,
     health: Arc<Health>,
+    histories: Histories,
     paused: Paused,
     configured: Vec<Arc<Pools>>,
     /// Clusters that no route leads to any more. Each lasts until its last connection is released.
@@ -24,8 +25,8 @@ struct Inner {
 
 impl Clusters {
     pub fn new(settings: Arc<config::Postgres>, dialler: Arc<Dialler>, health: Arc<Health>) -> Self {
-        let (paused, configured, retired) = Default::default();
-        Self(Mutex::new(Inner { settings, dialler, health, paused, configured, retired }))
+        let (histories, paused, configured, retired) = Default::default();
+        Self(Mutex::new(Inner { settings, dialler, health, histories, paused, configured, retired }))
     }
 
     /// Starts every cluster, so that it has metrics and a status before its first client.
@@ -134,7 +135,7 @@ impl Inner {
         if let Some(pools) = self.configured.iter().find(|pools| pools.cluster.serves(route)) {
             return pools.clone();
         }
-        let cluster = Cluster::new(route, self.dialler.clone(), self.health.clone());
+        let cluster = Cluster::new(route, self.dialler.clone(), self.health.clone(), &self.histories);
         cluster.monitor.set_paused(&self.paused, Instant::now());
         let pools = Pools::start(cluster, route.servers.len(), self.settings.max_total_connections);
         self.configured.push(pools.clone());

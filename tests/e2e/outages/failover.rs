@@ -170,6 +170,27 @@ async fn a_promotion_is_noticed_although_the_servers_deny_their_timelines() {
 }
 
 #[tokio::test]
+async fn a_replaced_primary_is_not_used_by_a_new_route_or_after_the_servers_are_edited() {
+    let ((old, mut new, db), spare) = (pair().await, Port::reserve());
+    let riprap = Riprap::cluster(&[old.address(), new.address()], LONG_WAIT).await;
+    assert_writes_reach(old.address(), &db, &riprap).await;
+    let mut client = db.via(&riprap).wire().await;
+    new.promote().await;
+    riprap.wait_for_event("failover").await;
+    new.stop().await;
+
+    let route = format!("outage_timeout = '1s'\n[[postgres.routes]]\ndatabase = '{}'", db.name);
+    let edited = format!("servers = ['{}', '{}', '{}']", spare.address(), old.address(), new.address());
+    for change in ["target = 'prefer-standby'", &edited] {
+        riprap.reload(&format!("{route}\n{change}")).await;
+        client.query("INSERT INTO t VALUES ('lost')").await.assert_error("08001");
+    }
+    // An operator who takes the promoted server off the list means to go back.
+    riprap.reload(&format!("{route}\nservers = ['{}']", old.address())).await;
+    assert_writes_reach(old.address(), &db, &riprap).await;
+}
+
+#[tokio::test]
 async fn dead_and_silent_servers_do_not_hide_the_primary() {
     let (db, dead) = (Database::shared().await, Port::reserve());
     db.run("CREATE TABLE t (tenant text)").await;

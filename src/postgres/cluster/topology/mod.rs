@@ -91,8 +91,8 @@ pub(super) enum Cause {
 }
 
 impl Topology {
-    pub fn new(max_lag: Option<Duration>, falls_back: bool) -> Self {
-        let (servers, primary, writers, primary_seen, history, last_round) = Default::default();
+    pub fn new(max_lag: Option<Duration>, falls_back: bool, primary: Choice) -> Self {
+        let (servers, writers, primary_seen, history, last_round) = Default::default();
         Self { max_lag, falls_back, servers, primary, writers, primary_seen, history, last_round }
     }
 
@@ -119,6 +119,7 @@ impl Topology {
         misses.iter().for_each(|miss| self.missed(miss, *began));
         let is_news = |it: &&Sighting| self.find(&it.identity).is_none_or(|known| known.seen_at() <= *began);
         let sightings: Vec<_> = sightings.iter().filter(is_news).collect();
+        self.primary.catch_up().inspect(|newer| self.adopt(newer));
         sightings.iter().filter(|it| it.is_standby).for_each(|it| self.primary.note_standby(&it.identity));
         let primary = self.choose_primary(&sightings, *began);
         primary.inspect(|primary| self.find_writers(primary, &sightings));
@@ -151,10 +152,14 @@ impl Topology {
                 self.primary.is_restored(Some(&older.identity), now).then_some(older)?
             }
         };
-        if let Change::Moved { .. } = self.primary.adopt(&primary.identity) {
+        self.adopt(&primary.identity);
+        Some(primary)
+    }
+
+    fn adopt(&mut self, primary: &Identity) {
+        if let Change::Moved { .. } = self.primary.adopt(primary) {
             self.writers = Writers::Unknown;
         }
-        Some(primary)
     }
 
     fn find_writers(&mut self, primary: &Sighting, sightings: &[&Sighting]) {

@@ -47,7 +47,7 @@ impl World {
     /// `max_lag` is 2 s.
     fn new(falls_back: bool) -> Self {
         let now = Instant::now() + Duration::from_secs(7200);
-        Self { topology: Topology::new(Some(Duration::from_secs(2)), falls_back), now }
+        Self { topology: Topology::new(Some(Duration::from_secs(2)), falls_back, Choice::default()), now }
     }
 
     /// Runs `count` rounds, and gives the indexes of the targets.

@@ -33,6 +33,8 @@ pub(super) struct Topology {
     /// After the latest outage, none of the connection's durable objects was there.
     was_emptied: bool,
     lost_queues: LostQueues,
+    /// How many connections in a row were lost while riprap was finding out which objects are durable.
+    unfinished_classifications: u8,
 }
 
 impl Topology {

@@ -1,6 +1,7 @@
 //! Restores a connection's topology on a channel of riprap's own.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::time::{Duration, Instant};
 
 use super::{Bound, Object, durability};
@@ -16,6 +17,9 @@ const FIRST_CHANNEL: u16 = 1;
 /// Each failed bind is a line in the broker's log.
 const LATE_BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(100), max: Duration::from_secs(4), multiplier: 2.0, jitter: 0.2 };
+/// RabbitMQ 4.2 closes the connection if the text of a refusal is too long and not ASCII. So after this many losses, all
+/// objects are taken to be temporary: a binding too many is better than a lost message.
+const MAX_CLASSIFICATIONS: u8 = 3;
 
 pub struct Redeclare {
     channel: u16,
@@ -64,10 +68,15 @@ impl Redeclare {
                 let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
                 conn.not_restored(&format!("a client's durable {first}{more}, which the broker no longer has"));
             }
-            conn.topology.undeclared_ends().iter().for_each(|end| durability::ask(end, &mut self.steps));
-            self.phase = Phase::Classifying { temporary: BTreeSet::new() };
+            let mut temporary = conn.topology.undeclared_ends();
+            if conn.topology.unfinished_classifications < MAX_CLASSIFICATIONS {
+                conn.topology.unfinished_classifications += 1;
+                mem::take(&mut temporary).iter().for_each(|end| durability::ask(end, &mut self.steps));
+            }
+            self.phase = Phase::Classifying { temporary };
         }
         if let (Phase::Classifying { temporary }, true) = (&self.phase, self.steps.is_empty()) {
+            conn.topology.unfinished_classifications = 0;
             conn.topology.mark_missing(temporary);
             self.steps.extend(
                 conn.topology.temporary_declares().chain(conn.topology.missing_binds()).chain([Method::CHANNEL_CLOSE]),

@@ -126,6 +126,21 @@ async fn a_binding_to_what_others_declared_is_restored_only_if_that_is_temporary
     assert_eq!(owner.delivery().await.body(), "for their queue");
 }
 
+/// RabbitMQ 4.2 closes the connection when it refuses a declare of such an exchange.
+#[tokio::test]
+async fn a_binding_to_an_exchange_with_a_long_name_that_is_not_ascii_is_restored() {
+    let (fixture, relay) = Fixture::with_relay("").await;
+    let (queue, mut client, exchange) = (&fixture.queue, fixture.client().await, unique("news") + &"é".repeat(90));
+    let mut owner = queue.login.client().await;
+    declare_exchange(&mut owner, &exchange, true).await;
+    bind(&mut client, &queue.name, &exchange).await;
+    client.consume(&queue.name).await;
+    relay.go_down();
+    heal(&fixture, &relay).await;
+    owner.publish_to(&exchange, "", "news").await;
+    assert_eq!(client.delivery().await.body(), "news");
+}
+
 #[tokio::test]
 async fn a_deleted_queue_costs_its_neighbours_no_delivery() {
     let (fixture, relay) = behind_relay(Queue::under(Policy::DeliveryLimit0, Kind::Quorum).await, "").await;

@@ -53,6 +53,8 @@ pub enum ReplayError {
     NoQueue,
     #[error("the queue is full; replay again once it has drained")]
     Full,
+    #[error("a message is larger than the queue's x-max-length-bytes of {0}, so the queue would drop it")]
+    TooLarge(usize),
     #[error("the queue is not draining, and may have a length limit; replay again later, or pass --has-room")]
     NotDraining,
     #[error("cannot tell whether the queue has room ({0}); if it has, pass --has-room")]
@@ -81,6 +83,8 @@ pub struct Replay<'a> {
     parked: Scan<'a>,
     pace: Pace,
     room: Option<Room>,
+    /// The queue's `x-max-length-bytes`, if it drops what does not fit.
+    max_bytes: Option<usize>,
     needs_lock: bool,
     heads: Heads,
     /// The tags of the parked messages that have been replayed, and have yet to be removed.
@@ -103,13 +107,14 @@ impl<'a> Replay<'a> {
     /// The caller should have the dead-letter queue's [read lock](Lock::try_read).
     pub async fn new(connection: &mut Connection, options: ReplayOptions<'a>) -> Result<Self, ReplayError> {
         let parked = Scan::open(connection, options.from, options.login).await?;
-        let (mut room, mut dead_letters_by_key, mut has_priorities) = (None, false, false);
+        let (mut room, mut max_bytes, mut dead_letters_by_key, mut has_priorities) = (None, None, false, false);
         if !options.has_room {
             depth(connection, options.to).await?;
             let queue = connection.arguments(options.to, None).await?;
             let limit = queue.number("x-max-length").and_then(|limit| limit.try_into().ok());
             let is_safe = queue.never_drops_head() || queue.queue_type() == Some(QueueType::Stream);
             (dead_letters_by_key, has_priorities) = (queue.dead_letters_by_key(), queue.may_have_priorities());
+            max_bytes = queue.number("x-max-length-bytes").filter(|_| !is_safe).and_then(|it| it.try_into().ok());
             room = Some(Room::new(limit, is_safe, Instant::now()));
         }
         Ok(Self {
@@ -118,6 +123,7 @@ impl<'a> Replay<'a> {
             options,
             parked,
             room,
+            max_bytes,
             heads: Heads::new(has_priorities),
             originals: BTreeSet::new(),
             backup: None,
@@ -235,9 +241,17 @@ impl<'a> Replay<'a> {
         Ok(batch)
     }
 
+    async fn put_back(&mut self, connection: &mut Connection, batch: Vec<Candidate>) -> Result<(), RotationError> {
+        self.parked.keep(connection, &Vec::from_iter(batch.into_iter().map(|(taken, _)| taken))).await
+    }
+
     /// Publishes into room that is known.
     async fn move_batch(&mut self, connection: &mut Connection, most: u32) -> Result<(), ReplayError> {
         let batch = self.take(connection, most).await?;
+        if let Some(limit) = self.max_bytes.filter(|limit| selected(&batch).any(|it| it.body().len() > *limit)) {
+            self.put_back(connection, batch).await?;
+            return Err(ReplayError::TooLarge(limit));
+        }
         let (_, obstacle) = self.publish(connection, batch).await?;
         self.remove_originals(connection).await?;
         obstacle.map_or(Ok(()), Err)
@@ -293,7 +307,7 @@ impl<'a> Replay<'a> {
         let batch = self.take(connection, most.min(self.heads.batch_size())).await?;
         let covered = self.cover(connection, &batch, before.ready).await;
         if covered.is_err() || selected(&batch).next().is_none() {
-            self.parked.keep(connection, &Vec::from_iter(batch.into_iter().map(|(taken, _)| taken))).await?;
+            self.put_back(connection, batch).await?;
             return covered;
         }
         let (sent, obstacle) = self.publish(connection, batch).await?;

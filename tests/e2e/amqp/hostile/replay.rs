@@ -100,6 +100,22 @@ async fn a_limit_on_bytes_costs_no_message() {
     assert_between(&queue, &parked, [numbers(10), vec![large]].concat()).await;
 }
 
+on_both_kinds!(a_message_that_even_the_empty_queue_cannot_hold_stays_parked);
+async fn a_message_that_even_the_empty_queue_cannot_hold_stays_parked(kind: Kind) {
+    let queue = Queue::with(kind, [("x-max-length-bytes", AMQPValue::LongInt(30))]).await;
+    let mut busy = queue.login.client().await;
+    busy.prefetch(1, false).await;
+    busy.consume(&queue.name).await;
+    queue.put(["held"]).await;
+    busy.delivery().await;
+    let (parked, replay) = parked(&queue, kind, 0).await;
+    let large = "x".repeat(40);
+    parked.put([large.clone()]).await;
+    let outcome = replay.run().await;
+    assert!(outcome.code == 1 && outcome.errors.contains("x-max-length-bytes"), "{outcome:?}");
+    assert_between(&queue, &parked, vec![large]).await;
+}
+
 on_both_kinds!(a_queue_without_a_limit_gets_everything_though_its_consumer_has_stalled);
 async fn a_queue_without_a_limit_gets_everything_though_its_consumer_has_stalled(kind: Kind) {
     let queue = Queue::under(Policy::DeliveryLimit0, kind).await;

@@ -1,11 +1,15 @@
 //! Finds what of a session may end up in a cached plan. The parser reads a function's constants under the session's
 //! settings, and the planner puts the result of an `IMMUTABLE` function into the plan, whatever that function reads.
+//! It does the same in a domain's check, an index or a partition key, and no statement discards those results.
 
 use std::collections::HashSet;
 
 use memchr::memmem;
 
 use super::graph::{Graph, Node};
+use super::objects::FIRST_OID;
+use super::tree::{self, Item};
+use crate::postgres::sql::{Behaviour, CacheInputs, Via};
 
 /// What a stored expression has for `current_setting`, and for `current_user` and its like.
 const SESSION_NODES: [&[u8]; 6] = [
@@ -33,6 +37,8 @@ const ROLE_WORDS: [&[u8]; 4] = [b"user", b"getpgusername", b"information_schema"
 const ROLE_PREFIXES: [&[u8]; 5] = [b"has_", b"pg_has_", b"pg_stat", b"pg_user", b"pg_auth"];
 /// Past this many immutable functions or readers, a plan is taken to hold anything.
 const MAX_NODES: usize = 200_000;
+/// Past this many calls in one expression, their arguments are taken to be constant.
+const MAX_CALLS: usize = 256;
 
 /// What a cached plan may hold of the session that made it. Each includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +59,15 @@ pub struct Folding {
     session_readers: HashSet<Node>,
     role_readers: HashSet<Node>,
     immutable: Vec<Node>,
+    lasting_calls: HashSet<LastingCall>,
+}
+
+/// A call in an expression that a backend simplifies only once.
+#[derive(PartialEq, Eq, Hash)]
+struct LastingCall {
+    user: Node,
+    function: Node,
+    has_constant_arguments: bool,
 }
 
 impl Folding {
@@ -76,6 +91,20 @@ impl Folding {
         }
     }
 
+    pub fn add_lasting_tree(&mut self, user: Node, tree: &[u8]) {
+        let mut calls = 0;
+        tree::read(tree, |item| {
+            let (function, has_constant_arguments) = match item {
+                Item::Call(function, rest) => (function, calls >= MAX_CALLS || !tree::has_variable_argument(rest)),
+                Item::Function(function) => (function, false),
+                _ => return,
+            };
+            calls += 1;
+            let call = LastingCall { user, function: Node::Function(function), has_constant_arguments };
+            self.lasting_calls.extend((function >= FIRST_OID).then_some(call));
+        });
+    }
+
     /// The result of `node` depends on this much of the session.
     pub fn add_reader(&mut self, node: Node, read: Folded) {
         let readers = match read {
@@ -86,24 +115,35 @@ impl Folding {
         readers.extend((readers.len() < MAX_NODES).then_some(node));
     }
 
-    pub fn finish(self, graph: &mut Graph) -> Folded {
-        let Self { has_constants, session_readers, role_readers, immutable } = self;
-        if immutable.is_empty() {
-            return if has_constants { Folded::Constants } else { Folded::Nothing };
+    /// Gives what plans may hold, and the settings on which caches that last as long as the backend depend.
+    pub fn finish(self, graph: &mut Graph) -> (Folded, CacheInputs) {
+        if self.immutable.is_empty() {
+            return (if self.has_constants { Folded::Constants } else { Folded::Nothing }, CacheInputs::NONE);
         }
-        let mut is_folded = |readers: HashSet<Node>| {
-            readers.len().max(immutable.len()) >= MAX_NODES || {
-                let readers = graph.with_users(readers);
-                immutable.iter().any(|function| readers.contains(function))
-            }
+        let (folds_role, keeps_role) = self.follow(&self.role_readers, &Behaviour::filling_lasting_cache(), graph);
+        let (folds_session, _) = self.follow(&self.session_readers, &Behaviour::keeping_globals(), graph);
+        let folded = match (folds_session, folds_role) {
+            (true, _) => Folded::Anything,
+            (_, true) => Folded::Role,
+            _ => Folded::Constants,
         };
-        if is_folded(session_readers) {
-            Folded::Anything
-        } else if is_folded(role_readers) {
-            Folded::Role
-        } else {
-            Folded::Constants
-        }
+        (folded, if keeps_role { CacheInputs::ROLE.with(CacheInputs::SEARCH_PATH) } else { CacheInputs::NONE })
+    }
+
+    /// Says whether an immutable function runs one of these `readers`, and whether a backend may keep such a result.
+    /// The objects that make it keep one get this `behaviour`.
+    fn follow(&self, readers: &HashSet<Node>, behaviour: &Behaviour, graph: &mut Graph) -> (bool, bool) {
+        let (users, is_too_many) = (graph.all_users(readers), readers.len().max(self.immutable.len()) >= MAX_NODES);
+        let reads = |function: &Node| is_too_many || readers.contains(function) || users.contains(function);
+        let folded: HashSet<_> = self.immutable.iter().copied().filter(reads).collect();
+        // The planner may put the body of a function in place of its call.
+        let callers = graph.all_users(&folded);
+        let is_kept = |call: &&LastingCall| {
+            callers.contains(&call.function) || (call.has_constant_arguments && folded.contains(&call.function))
+        };
+        let kept = Vec::from_iter(self.lasting_calls.iter().filter(is_kept));
+        kept.iter().for_each(|call| graph.does(call.user, behaviour, Via::Same));
+        (!folded.is_empty(), !kept.is_empty())
     }
 }
 

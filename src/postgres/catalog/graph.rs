@@ -72,10 +72,10 @@ impl Graph {
         }
     }
 
-    /// These `nodes`, and all that run one of them, directly or through others.
-    pub fn with_users(&mut self, mut nodes: HashSet<Node>) -> HashSet<Node> {
+    /// All that run one of the `used` nodes, directly or through others.
+    pub fn all_users(&mut self, used: &HashSet<Node>) -> HashSet<Node> {
         self.sort_edges();
-        let mut unvisited = Vec::from_iter(nodes.iter().copied());
+        let (mut unvisited, mut nodes) = (Vec::from_iter(used.iter().copied()), HashSet::new());
         while let Some(node) = unvisited.pop() {
             let name = match node {
                 Node::Relation(relation, how) => self.relation_names.get(&relation).map(|name| Node::Name(*name, how)),

@@ -12,10 +12,11 @@ mod survey;
 #[cfg(test)]
 pub mod tests;
 mod tree;
+mod variables;
 
 use std::sync::Arc;
 
-use super::sql::{self, Behaviour, Dialect, Facts, Index, LoginTriggers, Name, PinOn, Scanner, Use};
+use super::sql::{self, Behaviour, CacheInputs, Dialect, Facts, Index, LoginTriggers, Name, PinOn, Scanner, Use};
 pub use folding::Folded;
 use survey::Version;
 pub use survey::{Progress, Survey};
@@ -41,6 +42,8 @@ pub struct Hazards {
     pub has_stateful_type: bool,
     /// What a cached plan may hold of one client's session.
     pub folded: Folded,
+    /// The settings on which a cache may depend that lasts as long as the backend.
+    pub lasting_inputs: CacheInputs,
     /// It may list or change a session's channels, at any point of a transaction.
     pub uses_channels: bool,
 }
@@ -56,7 +59,12 @@ impl Catalog {
         Self {
             index: Some(Arc::new(Index::partial(lasting.chain([every_statement, reachable])))),
             digest: u64::MAX - u64::from(outlives_reset),
-            hazards: Hazards { outlives_reset, folded: Folded::Anything, ..Hazards::default() },
+            hazards: Hazards {
+                outlives_reset,
+                folded: Folded::Anything,
+                lasting_inputs: CacheInputs::SEARCH_PATH,
+                ..Hazards::default()
+            },
             failure: Some(reason),
             ..Self::default()
         }

@@ -8,6 +8,7 @@ use super::folding::{Folded, Folding};
 use super::graph::{Graph, Node, TooLarge};
 use super::settings::CustomSettings;
 use super::tree::{self, Item};
+use super::variables::Variables;
 use super::{Catalog, Hazards, extensions};
 use crate::postgres::sql::{Behaviour, Code, Draws, Index, Name, Pin, Use, Via};
 use crate::postgres::wire::number;
@@ -16,7 +17,7 @@ const MAX_NAMES: usize = 500_000;
 /// A stored expression with more calls of watched built-in functions than this counts as unreadable.
 const MAX_WATCHED_CALLS: usize = 256;
 /// Lower OIDs are built in.
-const FIRST_OID: u32 = 16384;
+pub const FIRST_OID: u32 = 16384;
 /// The OID of the type `internal`.
 const INTERNAL: u32 = 2281;
 /// The built-in types that accept a row: `record`, `any`, and `anyelement` and its like.
@@ -51,6 +52,7 @@ pub struct Objects {
     relation_kinds: HashMap<u32, u8>,
     settings: CustomSettings,
     folding: Folding,
+    variables: Variables,
 }
 
 impl Objects {
@@ -63,6 +65,12 @@ impl Objects {
         let names = || name.split(|byte| *byte == 1).map(Name::of);
         let on = |how| Node::Relation(id, how);
         let called = |name| Node::Name(name, Use::Call);
+        // A backend simplifies these expressions once, and keeps the result.
+        match kind {
+            b"check" if id == 0 => self.folding.add_lasting_tree(Node::Type(other), code.unwrap_or_default()),
+            b"index" | b"key" => self.folding.add_lasting_tree(on(Mention), code.unwrap_or_default()),
+            _ => {}
+        }
         match kind {
             b"names" => self.names.extend(names()),
             b"builtin" => self.builtin_names.extend(names()),
@@ -77,6 +85,7 @@ impl Objects {
             b"function" => self.function(object),
             b"body" => self.expression(&[(Node::Function(id), Via::Call)], code),
             b"clause" => self.set_clause(id, code.unwrap_or_default()),
+            b"schema of role" => self.variables.add_schema_of_role(),
             b"aggregate" => self.graph.runs(Node::Function(id), Node::Function(other), Via::Call),
             b"cast" => self.cast(id, number(details).unwrap_or(0), other),
             b"support" => self.graph.runs(value_of(id), Node::Function(other), Via::Call),
@@ -113,7 +122,8 @@ impl Objects {
         if self.is_too_large() {
             return Err(TooLarge);
         }
-        let folded = self.folding.finish(&mut self.graph);
+        let (folded, lasting_inputs) = self.folding.finish(&mut self.graph);
+        let lasting_inputs = lasting_inputs.with(self.variables.finish(&mut self.graph));
         let uses = self.graph.close()?;
         let digest = uses.iter().filter(|(.., behaviour)| behaviour.affects_sharing()).map(|(name, how, behaviour)| {
             let mut hasher = DefaultHasher::new();
@@ -123,9 +133,10 @@ impl Objects {
         let digest = digest.fold(0, u64::wrapping_add);
         let has = |wanted| uses.iter().any(|(name, _, behaviour)| *name == wanted && behaviour.affects_session());
         let hazards = Hazards {
-            outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN),
+            outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN) || !lasting_inputs.is_empty(),
             has_stateful_type: has(Name::ANY_TYPE),
             folded,
+            lasting_inputs,
             uses_channels: uses.iter().any(|(.., behaviour)| behaviour.pins().contains(Pin::Listen)),
         };
         let mut known = self.builtin_names;
@@ -136,7 +147,8 @@ impl Objects {
 
     fn is_too_large(&self) -> bool {
         self.graph.is_too_large()
-            || self.names.len().max(self.relation_kinds.len()) + self.builtin_names.len() > MAX_NAMES
+            || self.names.len().max(self.relation_kinds.len()).max(self.variables.len()) + self.builtin_names.len()
+                > MAX_NAMES
     }
 
     fn relation(&mut self, id: u32, name: &[u8], kind: &[u8]) {
@@ -168,6 +180,7 @@ impl Objects {
         let (array, base) = (oids.next().unwrap_or(0), oids.next().unwrap_or(0));
         let (name, kind) = (Name::of(name), self.relation_kinds.get(&relation).copied());
         self.names.insert(name);
+        self.variables.add_type(name);
         self.contains_type(array, id);
         self.contains_type(id, base);
         if kind.is_some() {
@@ -261,12 +274,13 @@ impl Objects {
         }
     }
 
-    fn function(&mut self, Object { id, name, details, code, .. }: Object<'_>) {
+    fn function(&mut self, Object { id, other: schema, name, details, code, .. }: Object<'_>) {
         let (node, mut details) = (Node::Function(id), details.splitn(3, |byte| *byte == b' '));
         let mut detail = || details.next().unwrap_or_default();
         let (flags, language, types) = (detail(), detail(), detail());
         let (takes_one_argument, is_immutable) = (flags.starts_with(b"1"), flags.ends_with(b"i"));
         self.graph.runs(Node::Name(Name::of(name), Use::Call), node, Via::Call);
+        self.variables.add_function(id, Name::of(name), schema, code.filter(|_| language == b"plpgsql"));
         if takes_one_argument {
             self.graph.runs(Node::Name(Name::of(name), Use::Field), node, Via::Call);
             // The result's type comes first.
@@ -306,8 +320,11 @@ impl Objects {
     /// The server undoes a function's `SET` clause when the function returns, but not what was done under it.
     fn set_clause(&mut self, function: u32, clause: &[u8]) {
         let mut parts = clause.splitn(2, |byte| *byte == b'=');
-        let behaviour = Behaviour::of_set_clause(parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        self.graph.does(Node::Function(function), &behaviour, Via::Same);
+        let (name, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        self.graph.does(Node::Function(function), &Behaviour::of_set_clause(name, value), Via::Same);
+        if name == b"search_path" {
+            self.variables.add_own_path(function);
+        }
     }
 
     fn body(&mut self, function: Node, language: &[u8], body: &[u8]) {

@@ -13,7 +13,7 @@ UNION ALL SELECT 'watched', oid, 0, proname, prosrc, NULL FROM pg_proc
     WHERE CASE WHEN oid < 16384 AND provolatile <> 'i' THEN proname ~ '$WATCHED' END
 -- Before version 14, pg_proc has no prosqlbody and pg_statistic_ext no stxexprs. The outer columns then stand in.
 UNION ALL SELECT newer.* FROM (SELECT NULL::text, NULL::text) AS missing (prosqlbody, stxexprs), LATERAL (
-    SELECT 'function', oid, 0::oid, proname::text,
+    SELECT 'function', oid, pronamespace, proname::text,
         concat_ws(
             ' ', concat((1 BETWEEN pronargs - pronargdefaults AND pronargs)::int, provolatile),
             CASE prolang WHEN 12 THEN 'internal' WHEN 13 THEN 'c' WHEN 14 THEN 'sql'
@@ -27,8 +27,11 @@ UNION ALL SELECT newer.* FROM (SELECT NULL::text, NULL::text) AS missing (prosql
         WHERE oid >= 16384 AND (proargdefaults IS NOT NULL OR prosqlbody IS NOT NULL)
     UNION ALL SELECT 'statistics', stxrelid, 0, NULL, NULL, stxexprs::text FROM pg_statistic_ext
 ) AS newer
-UNION ALL SELECT 'clause', oid, 0, NULL, NULL, unnest(proconfig) FROM pg_proc
-    WHERE oid >= 16384 AND proconfig IS NOT NULL
+-- SECURITY DEFINER has the effect of a SET clause for the role.
+UNION ALL SELECT 'clause', oid, 0, NULL, NULL, unnest(proconfig || CASE WHEN prosecdef THEN ARRAY['role='] END) FROM pg_proc
+    WHERE oid >= 16384 AND (proconfig IS NOT NULL OR prosecdef)
+UNION ALL SELECT 'schema of role', 0, 0, NULL, NULL, NULL
+    WHERE EXISTS (SELECT FROM pg_namespace WHERE to_regrole(quote_ident(nspname)) IS NOT NULL)
 UNION ALL SELECT 'aggregate', aggfnoid, unnest(ARRAY[
     aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn, aggmtransfn, aggminvtransfn, aggmfinalfn
 ]::oid[]), NULL, NULL, NULL FROM pg_aggregate WHERE aggfnoid >= 16384

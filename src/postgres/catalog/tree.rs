@@ -53,9 +53,8 @@ pub fn read<'a>(tree: &'a [u8], mut each: impl FnMut(Item<'a>)) {
 
 /// The arguments of an [`Item::Call`] as SQL, with a parameter for each that is not a constant.
 pub fn arguments(call: &[u8]) -> Vec<u8> {
-    let mut rest = after(call, b":args ").and_then(|rest| rest.strip_prefix(b"(")).unwrap_or_default();
     let mut arguments = Vec::new();
-    while let Some((node, after)) = split_node(rest.trim_ascii_start()) {
+    for node in argument_nodes(call) {
         let name = node.strip_prefix(b"{NAMEDARGEXPR ").and_then(|fields| {
             let (value, after_value) = split_node(fields.strip_prefix(b":arg ")?)?;
             Some((split_token(after_value.strip_prefix(b" :name ")?).0, value))
@@ -64,9 +63,19 @@ pub fn arguments(call: &[u8]) -> Vec<u8> {
             Some((name, value)) => [name, b" => ", &expression(value)].concat(),
             None => expression(node),
         });
-        rest = after;
     }
     arguments.join(&b',')
+}
+
+/// Whether an argument of an [`Item::Call`] uses a column or a domain's value, so that the planner cannot make the call.
+pub fn has_variable_argument(call: &[u8]) -> bool {
+    let kinds = [&b"{VAR "[..], b"{COERCETODOMAINVALUE "];
+    argument_nodes(call).any(|node| kinds.iter().any(|kind| memmem::find(node, kind).is_some()))
+}
+
+fn argument_nodes(call: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let first = after(call, b":args ").and_then(|rest| rest.strip_prefix(b"(")).and_then(split_node);
+    std::iter::successors(first, |(_, rest)| split_node(rest.trim_ascii_start())).map(|(node, _)| node)
 }
 
 fn expression(node: &[u8]) -> Vec<u8> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::findings::{Findings, TempSchema};
-use super::{Draws, Facts, Pin, Pins, SettingChange};
+use super::{CacheInputs, Draws, Facts, Pin, Pins, SettingChange};
 
 /// Code that may change more settings than this counts as unreadable.
 const MAX_SETTINGS: usize = 64;
@@ -26,16 +26,16 @@ const LOCKS: u32 = 1 << 13;
 const EXTERNAL: u32 = 1 << 14;
 const SETS_LOCALLY: u32 = 1 << 15;
 const UNLOGGED: u32 = 1 << 16;
-const SETS_ROLE: u32 = 1 << 17;
+const FILLS_LASTING_CACHE: u32 = 1 << 17;
 
 /// The flags that unreadable code has only if other code in its database has them, or if its text hints at them.
-const REACHABLE: u32 = LOCKS | EXTERNAL | SETS_LOCALLY | UNLOGGED;
+const REACHABLE: u32 = LOCKS | EXTERNAL | SETS_LOCALLY | UNLOGGED | FILLS_LASTING_CACHE;
 /// The flags that matter only if the transaction is lost.
-const CONTINUITY: u32 = WRITES | REACHABLE;
+const CONTINUITY: u32 = WRITES | LOCKS | EXTERNAL | SETS_LOCALLY | UNLOGGED;
 /// The flags that [`Facts`] holds without an allocation.
-const INLINE: u32 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH | SETS_ROLE | CONTINUITY;
+const INLINE: u32 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH | FILLS_LASTING_CACHE | CONTINUITY;
 /// The flags that could let one client see another's state if they were missed.
-const SHARING: u32 = READS_SEQUENCES | UNREADABLE | KEEPS_GLOBALS | DEFINES_CODE;
+const SHARING: u32 = READS_SEQUENCES | UNREADABLE | KEEPS_GLOBALS | DEFINES_CODE | FILLS_LASTING_CACHE;
 
 /// The pins whose state no query can find, so that a wrong guess would never be corrected.
 const UNVERIFIABLE: Pins = Pins::of(&[Pin::UnknownSetting, Pin::Load, Pin::ServerCode, Pin::Replication]);
@@ -47,6 +47,7 @@ pub struct Behaviour {
     settings: Vec<(Arc<str>, bool)>,
     pins: Pins,
     flags: u32,
+    changes: CacheInputs,
     draws: Draws,
 }
 
@@ -76,8 +77,8 @@ impl Behaviour {
         let flags = flags | flag(facts.uses_temporary, USES_TEMPORARY) | flag(facts.may_write, WRITES);
         let flags = flags | flag(facts.locks, LOCKS) | flag(facts.is_external, EXTERNAL);
         let flags = flags | flag(facts.sets_locally, SETS_LOCALLY) | flag(facts.uses_unlogged, UNLOGGED);
-        let flags = flags | flag(facts.sets_role, SETS_ROLE);
-        let mut behaviour = Self { flags, draws: facts.draws, ..Self::default() };
+        let flags = flags | flag(facts.fills_lasting_cache, FILLS_LASTING_CACHE);
+        let mut behaviour = Self { flags, changes: facts.changes, draws: facts.draws, ..Self::default() };
         let Some(effects) = &facts.effects else {
             return behaviour;
         };
@@ -107,8 +108,17 @@ impl Behaviour {
             b"search_path" if TempSchema::within(Some(value)) == TempSchema::First => {
                 Self { flags: TEMPORARY_PATH, ..Self::default() }
             }
-            _ => Self::default(),
+            // Many functions fix their own path. The catalog finds those for which that matters.
+            _ => Self::changing(CacheInputs::of_setting(name).without(CacheInputs::SEARCH_PATH)),
         }
+    }
+
+    pub fn changing(changes: CacheInputs) -> Self {
+        Self { changes, ..Self::default() }
+    }
+
+    pub fn filling_lasting_cache() -> Self {
+        Self { flags: FILLS_LASTING_CACHE, ..Self::default() }
     }
 
     pub fn unreadable() -> Self {
@@ -163,17 +173,18 @@ impl Behaviour {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.is_inline() && self.flags == 0 && self.draws == Draws::Nothing
+        self.is_inline() && self.flags == 0 && self.changes.is_empty() && self.draws == Draws::Nothing
     }
 
     /// Whether it does anything that matters while the transaction is not lost.
     pub fn affects_session(&self) -> bool {
-        self.flags & !(CONTINUITY | SETS_ROLE) != 0 || self.leaves_state() || self.draws != Draws::Nothing
+        self.flags & !(CONTINUITY | FILLS_LASTING_CACHE) != 0 || self.leaves_state() || self.draws != Draws::Nothing
     }
 
     /// The part that any unreadable code in the same database may have too.
     pub fn reachable_part(&self) -> Self {
-        Self { flags: self.flags & REACHABLE, ..Self::default() }
+        let changes = self.changes.without(CacheInputs::SEARCH_PATH);
+        Self { flags: self.flags & REACHABLE, changes, ..Self::default() }
     }
 
     pub fn is_unreadable(&self) -> bool {
@@ -217,13 +228,13 @@ impl Behaviour {
 
     /// The part that [`Self::affects_sharing`].
     pub fn sharing_part(&self) -> Self {
-        Self { flags: self.flags & SHARING, draws: Draws::Nothing, ..self.clone() }
+        Self { flags: self.flags & SHARING, changes: CacheInputs::NONE, draws: Draws::Nothing, ..self.clone() }
     }
 
     /// Adds what `other` does. Returns whether that is anything new.
     pub fn include(&mut self, other: &Self, via: Via) -> bool {
         let resets = |it: &Self| it.settings.iter().filter(|(_, may_reset)| *may_reset).count();
-        let measure = |it: &Self| (it.settings.len(), resets(it), it.pins, it.flags, it.draws);
+        let measure = |it: &Self| (it.settings.len(), resets(it), it.pins, it.flags, it.changes, it.draws);
         let before = measure(self);
         if via == Via::Definition {
             self.flags |= if other.affects_sharing() || other.flags & EXTERNAL != 0 { DEFINES_CODE } else { 0 };
@@ -231,6 +242,7 @@ impl Behaviour {
         }
         other.settings.iter().for_each(|(name, may_reset)| self.set(name, *may_reset));
         self.flags |= other.flags;
+        self.changes.add(other.changes);
         if via == Via::Deferred && (other.is_unreadable() || other.leaves_state()) {
             self.flags |= SETS_LOCALLY;
         }
@@ -275,7 +287,8 @@ impl Behaviour {
         facts.is_external |= self.flags & EXTERNAL != 0;
         facts.uses_unlogged |= self.flags & UNLOGGED != 0;
         facts.sets_locally |= self.flags & SETS_LOCALLY != 0;
-        facts.sets_role |= self.flags & SETS_ROLE != 0;
+        facts.fills_lasting_cache |= self.flags & FILLS_LASTING_CACHE != 0;
+        facts.changes.add(self.changes);
         facts.draws = facts.draws.max(self.draws.min(Draws::Value));
     }
 

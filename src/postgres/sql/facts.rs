@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::hints::Hints;
-use super::{Cleanup, Flow, Kind};
+use super::{CacheInputs, Cleanup, Flow, Kind};
 
 /// Everything that riprap needs to know about one Query or Parse message.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,8 +35,10 @@ pub struct Facts {
     pub uses_unlogged: bool,
     /// The value of a setting before the commit may not be the one after it, as with `SET LOCAL`.
     pub sets_locally: bool,
-    /// Some statement may change the role, even if only locally.
-    pub sets_role: bool,
+    /// Some statement may change settings of these kinds, even if only locally.
+    pub changes: CacheInputs,
+    /// Some statement may fill a cache that lasts as long as the backend, with what its search path or role gives.
+    pub fills_lasting_cache: bool,
     /// `None` for ordinary SQL, which therefore costs no allocation.
     pub effects: Option<Arc<Effects>>,
 }

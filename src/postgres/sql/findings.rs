@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::code::Link;
 use super::{Behaviour, Cleanup, Draws, Effects, Facts, Flow, Index, Kind, Name, PARSER_SETTINGS, Pin, SettingChange};
-use super::{LoginTriggers, Use, Verb, Via};
+use super::{CacheInputs, LoginTriggers, Use, Verb, Via};
 
 /// How many settings and databases are kept, each.
 const MAX_KEPT: usize = 256;
@@ -224,6 +224,7 @@ impl Findings {
     /// Any setting may change.
     pub fn unknown_setting(&mut self) {
         self.pin(Pin::UnknownSetting);
+        self.facts.changes = CacheInputs::ALL;
         let effects = self.effects();
         effects.sets_query_timeout = true;
         effects.sets_idle_timeout = true;
@@ -232,6 +233,7 @@ impl Findings {
 
     pub fn reset_all(&mut self) {
         self.change(SettingChange::ResetAll);
+        self.facts.changes.add(CacheInputs::ALL.without(CacheInputs::ROLE));
         self.effects().sets_parser = true;
         self.unpin();
     }
@@ -240,7 +242,7 @@ impl Findings {
     pub fn assign(&mut self, name: Option<&[u8]>, how: Assignment) {
         self.facts.sets_locally |= how.local;
         let Some(name) = name.and_then(plain_name) else {
-            self.facts.sets_role = true;
+            self.facts.changes = CacheInputs::ALL;
             if how.local {
                 let effects = self.effects();
                 (effects.sets_query_timeout, effects.sets_idle_timeout) = (true, true);
@@ -249,11 +251,10 @@ impl Findings {
             }
             return;
         };
+        self.facts.changes.add(CacheInputs::of_setting(name.as_bytes()));
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         if PARSER_SETTINGS.into_iter().any(is) {
             self.effects().sets_parser = true;
-        } else if is("role") || is("session_authorization") {
-            self.facts.sets_role = true;
         } else if is("statement_timeout") && !how.reset {
             self.effects().sets_query_timeout = true;
         } else if is("idle_in_transaction_session_timeout") && !how.reset {
@@ -369,7 +370,8 @@ impl Findings {
         self.facts.is_external |= inner.facts.is_external;
         self.facts.uses_unlogged |= inner.facts.uses_unlogged;
         self.facts.sets_locally |= inner.facts.sets_locally;
-        self.facts.sets_role |= inner.facts.sets_role;
+        self.facts.changes.add(inner.facts.changes);
+        self.facts.fills_lasting_cache |= inner.facts.fills_lasting_cache;
         self.draw(inner.facts.draws.min(Draws::Value));
         self.links.append(&mut inner.links);
         self.has_unseen_call |= inner.has_unseen_call;

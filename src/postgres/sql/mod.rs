@@ -5,6 +5,7 @@
 
 mod behaviour;
 mod block;
+mod cache_inputs;
 mod calls;
 mod channels;
 mod cleanup;
@@ -13,6 +14,7 @@ mod command;
 mod context;
 mod copy;
 mod database;
+mod declarations;
 mod definition;
 mod dialect;
 mod dotted;
@@ -54,10 +56,12 @@ mod transaction;
 mod uses;
 
 pub use behaviour::{Behaviour, Via};
+pub use cache_inputs::CacheInputs;
 pub use calls::WATCHED_FUNCTIONS;
 pub use channels::{ChannelCommand, channel_commands};
 pub use cleanup::Cleanup;
 pub use code::Code;
+pub use declarations::declared_types;
 pub use dialect::{Dialect, Encoding};
 pub use dotted::{dotted_names, mentions};
 pub use facts::*;

@@ -1,6 +1,7 @@
 //! Clients share server connections, and each still has a session of its own.
 
 mod as_direct;
+mod caches;
 pub mod compare;
 mod concurrently;
 mod costs;

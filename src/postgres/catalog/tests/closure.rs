@@ -35,6 +35,21 @@ fn a_function_does_what_its_body_does() {
 }
 
 #[test]
+fn dynamic_ddl_is_recognised_in_any_spelling() {
+    let catalog = Schema::default().plpgsql("run", "execute $1").catalog();
+    let defines = |sql: &&str| facts(&catalog, format!("select run('{sql}')")).effects.unwrap().defines_code;
+    let changing = [
+        "create /* v2 */ trigger t",
+        "create or replace recursive view v",
+        "alter routine f rename to g",
+        "drop table t; create unlogged table t (like u)",
+    ];
+    let harmless =
+        ["create table t (type text)", "drop table t; create temp table t ()", "create unique index on view"];
+    assert_eq!((changing.each_ref().map(defines), harmless.each_ref().map(defines)), ([true; 4], [false; 3]));
+}
+
+#[test]
 fn a_call_is_found_in_any_position() {
     let schema = ["set", "update", "binary", "concurrently", "truncate", "recursive", "zone_of", "é"]
         .into_iter()

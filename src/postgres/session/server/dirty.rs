@@ -13,7 +13,7 @@ use crate::postgres::session::pin_slots::PinSlot;
 use crate::postgres::session::query::{DirtySettings, StateSync, is_transactional};
 use crate::postgres::session::state::{NAME, ROLE, SESSION_AUTHORIZATION, SessionState};
 use crate::postgres::signal::Signal;
-use crate::postgres::sql::{Effects, Facts, PARSER_SETTINGS, Pin, Pins, SettingChange, dotted_names};
+use crate::postgres::sql::{CacheInputs, Effects, Facts, PARSER_SETTINGS, Pin, Pins, SettingChange, dotted_names};
 use crate::postgres::wire::frontend;
 
 /// How many settings follow one client, and how long a name may be. Past either it is pinned.
@@ -59,7 +59,7 @@ pub struct Overrides {
     pub idle_timeout: bool,
     pub parser: bool,
     /// Only if a parameter names the setting. Otherwise the facts tell.
-    pub role: bool,
+    pub changes: CacheInputs,
 }
 
 impl Overrides {
@@ -69,7 +69,7 @@ impl Overrides {
         self.query_timeout |= may_be("statement_timeout");
         self.idle_timeout |= may_be("idle_in_transaction_session_timeout");
         self.parser |= PARSER_SETTINGS.into_iter().any(may_be);
-        self.role |= may_be("role") || may_be("session_authorization");
+        self.changes.add(name.map_or(CacheInputs::ALL, CacheInputs::of_setting));
     }
 }
 
@@ -352,9 +352,10 @@ impl DirtyState {
         }
         (self.saw_error, self.is_unknown_undone, self.own_timeout) = (false, false, None);
         // What was set locally is gone, but pinned state that riprap cannot see into may set anything.
-        let is_opaque = !self.settings.is_empty();
-        self.overrides =
-            Overrides { query_timeout: is_opaque, idle_timeout: is_opaque, parser: is_opaque, role: is_opaque };
+        self.overrides = Overrides::default();
+        if !self.settings.is_empty() {
+            self.overrides.note(None);
+        }
     }
 
     pub fn lacks_slot(&self, state: &SessionState) -> bool {

@@ -161,9 +161,7 @@ impl<'a> Forwarder<'a> {
                 let refusal = is_false_commit.then(Transaction::aborted);
                 let refusal =
                     refusal.or_else(|| additions::check_without(self.client, &facts, TOO_LARGE).err().map(Fault::from));
-                if let Some(error) =
-                    refusal.or_else(|| self.prerequisites().meet_at_once(&facts).err().map(Fault::from))
-                {
+                if let Some(error) = refusal.or_else(|| self.prerequisites().meet_at_once(&facts).err()) {
                     // It can still be kept from running: the server refuses a Query that does not end in a NUL.
                     self.server.pipeline.output().push(&vec![b' '; part.len()]);
                     self.server.pipeline.replace_error(error);

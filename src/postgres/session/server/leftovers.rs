@@ -3,8 +3,9 @@
 use std::mem;
 use std::time::Instant;
 
+use super::lasting::LastingCaches;
 use super::plans::CachedPlans;
-use crate::postgres::sql::{Draws, Facts};
+use crate::postgres::sql::{CacheInputs, Draws, Facts};
 
 /// Which kinds of state may have been left.
 #[derive(Clone, Copy, Default)]
@@ -32,6 +33,7 @@ pub struct Leftovers {
     /// When another client last used the connection.
     foreign_until: Option<Instant>,
     plans: CachedPlans,
+    lasting: LastingCaches,
 }
 
 impl Leftovers {
@@ -52,6 +54,7 @@ impl Leftovers {
     fn hand_over(&mut self, now: Instant) {
         let (own, foreign) = (mem::take(&mut self.own), &mut self.foreign);
         self.plans.hand_over();
+        self.lasting.hand_over();
         foreign.sequences |= own.sequences;
         foreign.settings |= own.settings;
         foreign.globals |= own.globals;
@@ -75,15 +78,24 @@ impl Leftovers {
     pub fn note(&mut self, facts: &Facts, may_do_more: bool) {
         self.own.sequences |= may_do_more || facts.draws != Draws::Nothing;
         self.own.temporary |= may_do_more || facts.uses_temporary;
+        self.note_change(facts.changes);
+        if facts.fills_lasting_cache {
+            self.lasting.note_fill();
+        }
         if let Some(effects) = facts.effects.as_ref().filter(|it| it.runs_unreadable || it.keeps_globals) {
             self.note_unreadable(effects.keeps_globals);
         }
     }
 
+    pub fn note_change(&mut self, changes: CacheInputs) {
+        self.plans.note_change(changes);
+        self.lasting.note_change(changes);
+    }
+
     pub fn note_unreadable(&mut self, keeps_globals: bool) {
         self.own.globals |= keeps_globals;
         (self.own.sequences, self.own.settings, self.own.temporary) = (true, true, true);
-        self.plans.note_role_change();
+        self.plans.note_change(CacheInputs::ROLE);
     }
 
     /// Earlier clients may have run code that the catalog did not know of, and whose state perhaps `outlives_reset`.
@@ -107,6 +119,11 @@ impl Leftovers {
     #[inline]
     pub fn plans(&mut self) -> &mut CachedPlans {
         &mut self.plans
+    }
+
+    #[inline]
+    pub fn lasting(&mut self) -> &mut LastingCaches {
+        &mut self.lasting
     }
 
     pub fn reset_settings(&mut self) {

@@ -13,6 +13,7 @@ mod dirty;
 mod expected;
 mod forward;
 mod journal;
+mod lasting;
 mod latest_sql;
 mod leftovers;
 mod lifecycle;

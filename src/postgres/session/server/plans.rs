@@ -2,19 +2,20 @@
 
 use crate::postgres::catalog::Folded;
 use crate::postgres::session::state::Settings;
+use crate::postgres::sql::CacheInputs;
 
 #[derive(Default)]
 pub struct CachedPlans {
     /// Some were made by another client than the present one.
     are_foreign: bool,
-    /// The present client has taken a role under which they may hold too much.
+    /// The present client has taken a role or a setting under which they may hold too much.
     is_discard_due: bool,
     parser: Fingerprints,
     role: Fingerprints,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Fingerprints {
+pub enum Fingerprints {
     #[default]
     None,
     One(u64),
@@ -23,7 +24,7 @@ enum Fingerprints {
 
 impl Fingerprints {
     #[inline]
-    fn with(self, fingerprint: u64) -> Self {
+    pub fn with(self, fingerprint: u64) -> Self {
         match self {
             Self::None => Self::One(fingerprint),
             Self::One(known) if known == fingerprint => self,
@@ -44,17 +45,19 @@ impl CachedPlans {
         (self.parser, self.role) = (self.parser.with(settings.parser()), self.role.with(settings.role()));
     }
 
-    pub fn note_parser_change(&mut self) {
-        self.parser = Fingerprints::Several;
+    pub fn note_change(&mut self, changes: CacheInputs) {
+        for (kind, known) in [(CacheInputs::FORMATS, &mut self.parser), (CacheInputs::ROLE, &mut self.role)] {
+            if changes.intersects(kind) {
+                *known = Fingerprints::Several;
+            }
+        }
     }
 
-    pub fn note_role_change(&mut self) {
-        self.role = Fingerprints::Several;
-    }
-
-    /// The present client is about to change its role, in a database whose plans hold this much.
-    pub fn expect_role_change(&mut self, folded: Folded) {
-        self.is_discard_due |= self.are_foreign && folded >= Folded::Role;
+    /// The present client is about to make these `changes`, in a database whose plans hold this much.
+    pub fn expect_change(&mut self, changes: CacheInputs, folded: Folded) {
+        let matters = |kind, least| changes.intersects(kind) && folded >= least;
+        self.is_discard_due |= self.are_foreign
+            && (matters(CacheInputs::ROLE, Folded::Role) || matters(CacheInputs::FORMATS, Folded::Constants));
     }
 
     /// Whether they must be discarded before the next statement that uses data.

@@ -15,8 +15,8 @@ use crate::postgres::session::client::{Client, Event, Obstacle, needs_slot};
 use crate::postgres::session::query::{InternalQuery, RunningQuery};
 use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::sequences::Draw;
-use crate::postgres::signal::Signal;
-use crate::postgres::sql::{Dialect, Draws, Effects, Facts, Pin, Pins, mentions, reveals_backend_pid};
+use crate::postgres::signal::{Fault, Signal};
+use crate::postgres::sql::{CacheInputs, Dialect, Draws, Effects, Facts, Pin, Pins, mentions, reveals_backend_pid};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::{Notice, SqlState, frontend};
 
@@ -50,7 +50,8 @@ pub fn exist(facts: &Facts) -> bool {
         || facts.notifies
         || facts.uses_temporary
         || facts.names_backend
-        || facts.sets_role
+        || facts.fills_lasting_cache
+        || !facts.changes.is_empty()
 }
 
 /// Whether the SQL, or a later statement of its transaction, may list or leave the client's channels in a way that only
@@ -98,14 +99,28 @@ impl<'a> Prerequisites<'a> {
         if facts.effects.as_ref().is_some_and(|effects| effects.reads_sequences) {
             self.discard_foreign_sequences(parameters.is_none())?;
         }
-        if facts.sets_role {
-            self.server.leftovers.plans().expect_role_change(self.server.survey.hazards().folded);
-        }
+        self.require_fit_caches(facts)?;
+        self.server.leftovers.plans().expect_change(facts.changes, self.server.survey.hazards().folded);
         // Discarding takes a snapshot, which must wait for a statement that would take one anyway.
         if self.server.leftovers.plans().is_discard_due() && facts.flow.uses_data() {
             self.discard_plans(parameters.is_none())?;
         }
         Ok(pins)
+    }
+
+    /// Only a new connection helps, and the transaction has begun on this one.
+    fn require_fit_caches(&mut self, facts: &Facts) -> Result<(), Fault> {
+        if !facts.fills_lasting_cache || !self.server.leftovers.lasting().are_stale(facts.changes) {
+            return Ok(());
+        }
+        self.server.pipeline.taint();
+        let cause = "the server connection has compiled this code under another search_path or role";
+        Err(match self.server.dirty.is_pinned(&self.client.state) {
+            true => Notice::error(SqlState::FEATURE_NOT_SUPPORTED, cause)
+                .with(Notice::HINT, "Connect again, and set them before the statement that pins the session.")
+                .into(),
+            false => Signal::transaction_lost().because(cause).into(),
+        })
     }
 
     /// After a replay has supplied an id, `currval` and `lastval` would give another, or an error that code may catch.
@@ -118,7 +133,8 @@ impl<'a> Prerequisites<'a> {
     }
 
     /// [`Self::meet`] and [`Self::note`] for a Query that cannot wait, because a server has most of it already.
-    pub fn meet_at_once(&mut self, facts: &Facts) -> Result<(), Signal> {
+    pub fn meet_at_once(&mut self, facts: &Facts) -> Result<(), Fault> {
+        self.require_fit_caches(facts)?;
         let mut pins = self.server.dirty.pins_of(facts, &[], &self.client.state);
         if facts.effects.as_ref().is_some_and(|effects| effects.changes_channels) {
             pins.insert(Pin::Listen);
@@ -139,9 +155,6 @@ impl<'a> Prerequisites<'a> {
         let (facts, parameters, state) = (sql.facts, sql.parameters.unwrap_or_default(), &mut self.client.state);
         self.server.leftovers.note(facts, pins.contains(Pin::TemporaryObject));
         self.server.drawn.note_draw(Draw::of(facts, !self.client.transaction.is_none()));
-        if facts.sets_role {
-            self.server.leftovers.plans().note_role_change();
-        }
         if facts.effects.is_none() && pins.is_empty() {
             return;
         }
@@ -152,13 +165,11 @@ impl<'a> Prerequisites<'a> {
         }
         self.server.pipeline.request().is_exclusive |=
             self.server.dirty.note(effects, pins, parameters, is_restored, state);
-        let (overrides, plans) = (self.server.dirty.overrides(), self.server.leftovers.plans());
+        let overrides = self.server.dirty.overrides();
+        self.server.leftovers.plans().expect_change(overrides.changes, self.server.survey.hazards().folded);
+        self.server.leftovers.note_change(overrides.changes);
         if overrides.parser {
-            plans.note_parser_change();
-        }
-        if overrides.role {
-            plans.expect_role_change(self.server.survey.hazards().folded);
-            plans.note_role_change();
+            self.server.leftovers.plans().note_change(CacheInputs::FORMATS);
         }
         // No survey sees the code that a transaction defines, until it commits.
         if !self.server.survey.note(effects, &state.config.surveyor) || effects.runs_unreadable || effects.defines_code

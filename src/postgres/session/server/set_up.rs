@@ -7,6 +7,7 @@ use super::leftovers::Kinds;
 use super::prerequisites::needs_channels;
 use super::state::ServerState;
 use super::task::{Exit, Task};
+use crate::config::Mode;
 use crate::postgres::session::checkout::CloseReason;
 use crate::postgres::session::client::Client;
 use crate::postgres::session::loss::{Goal, Recovery};
@@ -14,7 +15,7 @@ use crate::postgres::session::query::{self, InternalQuery};
 use crate::postgres::session::request::Attempt;
 use crate::postgres::session::sequences::Draw;
 use crate::postgres::session::surveyor::Answer;
-use crate::postgres::sql::{Facts, LoginTriggers, mentions};
+use crate::postgres::sql::{CacheInputs, Facts, Kind, LoginTriggers, mentions};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend;
 
@@ -91,19 +92,36 @@ impl<'a> SetUp<'a> {
             }
         }
         self.client.follow_catalog();
+        let hazards = self.server.survey.hazards();
+        self.server.leftovers.lasting().begin(&self.client.state.settings, hazards.lasting_inputs);
+        let has_stale_caches = (self.server.leftovers.lasting().are_foreign()
+            || self.client.reader.effects().is_some())
+            && self.expect_changes();
         let (foreign, inbox) = (self.server.leftovers.foreign(), self.client.reader.inbox());
         let sets_buffers = || mentions(inbox.get(..LOOK_AHEAD).unwrap_or(inbox), "temp_buffers");
-        if foreign.globals || (foreign.temporary && sets_buffers()) {
+        if foreign.globals || has_stale_caches || (foreign.temporary && sets_buffers()) {
             return self.server.checkout.take().map(|checkout| Task::Exit(Exit::Replace(Box::new(checkout))));
         }
-        let (folded, wanted) = (self.server.survey.hazards().folded, &self.client.state.settings);
-        let has_stale_plans = self.server.leftovers.plans().are_stale(folded, &self.server.settings, wanted);
+        let (plans, wanted) = (self.server.leftovers.plans(), &self.client.state.settings);
+        let has_stale_plans = plans.is_discard_due() || plans.are_stale(hazards.folded, &self.server.settings, wanted);
         Some(Task::Run(match foreign {
             Kinds { unnoticed: true, .. } => InternalQuery::DiscardAll,
             _ if has_stale_plans => InternalQuery::DiscardPlans,
             Kinds { settings: true, .. } => InternalQuery::ResetAll,
             _ => return None,
         }))
+    }
+
+    /// Looks at what the waiting message may change, since that is harder to allow for once its transaction has begun.
+    /// Says whether the client needs another connection.
+    fn expect_changes(&mut self) -> bool {
+        let is_outside = self.client.transaction.is_none();
+        let facts = self.client.held_facts().filter(|facts| !is_outside || facts.lone() != Some(Kind::Session));
+        let changes = facts.map_or(CacheInputs::NONE, |facts| facts.changes);
+        self.server.leftovers.plans().expect_change(changes, self.server.survey.hazards().folded);
+        // A client in session mode could not move later.
+        let changes = if self.client.state.mode == Mode::Session { CacheInputs::ALL } else { changes };
+        self.server.leftovers.lasting().are_stale(changes)
     }
 
     #[inline]

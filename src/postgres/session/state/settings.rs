@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::size::ALLOCATION;
 use super::{application_name, literal};
 use crate::postgres::defaults::Defaults;
-use crate::postgres::sql::PARSER_SETTINGS;
+use crate::postgres::sql::CacheInputs;
 use crate::postgres::wire::startup::Parameter;
 
 pub const ROLE: &[u8] = b"role";
@@ -17,17 +17,6 @@ pub const SESSION_AUTHORIZATION: &[u8] = b"session_authorization";
 /// The value of a custom setting that was reset. It still exists, and only a server knows whether it
 /// is now empty or has an extension's default. No real value holds a NUL.
 const RESET: &[u8] = b"\0";
-
-/// These change the results of functions that the planner calls ahead of time, and so what a cached plan gives.
-const FOLDED: [&str; 7] = [
-    "bytea_output",
-    "default_text_search_config",
-    "extra_float_digits",
-    "lc_numeric",
-    "lc_time",
-    "quote_all_identifiers",
-    "xmlbinary",
-];
 
 pub(super) static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 static NONE: LazyLock<Settings> = LazyLock::new(|| Settings::new([]));
@@ -43,6 +32,7 @@ struct Inner {
     fingerprint: u64,
     parser: u64,
     role: u64,
+    search_path: u64,
     query_timeout: Option<Option<Duration>>,
     idle_timeout: Option<Option<Duration>>,
 }
@@ -51,12 +41,15 @@ impl Settings {
     /// The last value of a name wins.
     pub fn new(values: impl IntoIterator<Item = Parameter>) -> Self {
         let values: BTreeMap<_, _> = values.into_iter().collect();
-        let affects_parser = |name: &[u8]| PARSER_SETTINGS.iter().chain(&FOLDED).any(|known| known.as_bytes() == name);
+        let fingerprint_of = |kinds: CacheInputs| {
+            HASHER.hash_one(Vec::from_iter(values.iter().filter(|it| CacheInputs::of_setting(it.0).intersects(kinds))))
+        };
         Self(Arc::new(Inner {
             size: values.iter().map(|(name, value)| name.len() + value.len() + 2 * ALLOCATION).sum(),
             fingerprint: HASHER.hash_one(&values),
-            parser: HASHER.hash_one(values.iter().filter(|(name, _)| affects_parser(name)).collect::<Vec<_>>()),
-            role: HASHER.hash_one([ROLE, SESSION_AUTHORIZATION].map(|name| values.get(name))),
+            parser: fingerprint_of(CacheInputs::FORMATS),
+            role: fingerprint_of(CacheInputs::ROLE),
+            search_path: fingerprint_of(CacheInputs::SEARCH_PATH.with(CacheInputs::ROLE)),
             query_timeout: values.get(&b"statement_timeout"[..]).map(|value| timeout(value)),
             idle_timeout: values.get(&b"idle_in_transaction_session_timeout"[..]).map(|value| timeout(value)),
             sorted: values.into_iter().collect(),
@@ -97,6 +90,11 @@ impl Settings {
     /// A fingerprint of the role and the session authorization.
     pub fn role(&self) -> u64 {
         self.0.role
+    }
+
+    /// A fingerprint of the search path and the role, which decide together what a name stands for.
+    pub fn search_path(&self) -> u64 {
+        self.0.search_path
     }
 
     /// The client's own statement timeout if it has set one, which may be off.

@@ -1,0 +1,231 @@
+//! What a backend has cached for one client does not change another client's results.
+
+use super::fixture::Fixture;
+
+#[tokio::test]
+async fn a_cached_plan_does_not_carry_one_clients_setting_to_another() {
+    for definition in [
+        "CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE sql AS $$SELECT current_setting('app.tenant')$$",
+        "CREATE FUNCTION raw() RETURNS text STABLE LANGUAGE sql AS $$SELECT Current_Setting('app.tenant')$$;
+         CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN raw(); END'",
+        "CREATE VIEW raw AS SELECT current_setting('app.tenant') AS name;
+         CREATE FUNCTION read() RETURNS text STABLE LANGUAGE sql AS 'SELECT name FROM raw';
+         CREATE FUNCTION pass() RETURNS text STABLE LANGUAGE sql AS 'SELECT read()';
+         CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN pass(); END'",
+    ] {
+        let fixture = Fixture::pool_of(1).await;
+        fixture.setup(&format!("{definition}; CREATE FUNCTION f() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT tenant()); END'")).await;
+        let mut clients = [fixture.compared_client().await, fixture.compared_client().await];
+        for (client, (tenant, digits)) in clients.iter_mut().zip([("a", -10), ("b", 1)]) {
+            client.run(format!("SET app.tenant = {tenant}; SET extra_float_digits = {digits}")).await;
+            client.prepare("s", "SELECT tenant(), f(), pi()::text").await.ok();
+        }
+        for turn in 0..4 {
+            assert_eq!(clients[turn % 2].execute("s", &[]).await.rows()[0][..2], [["a", "b"][turn % 2]; 2]);
+        }
+    }
+}
+
+/// Defines `f()`, whose cached plan holds the result of an immutable function with this `body`.
+fn folding(body: &str) -> String {
+    format!(
+        "CREATE OR REPLACE FUNCTION folded() RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$DECLARE x text; BEGIN {body}; END$$;
+         CREATE OR REPLACE FUNCTION f() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN folded(); END'"
+    )
+}
+
+#[tokio::test]
+async fn a_cached_plan_does_not_carry_what_one_clients_role_sees_to_another() {
+    let fixture = Fixture::pool_of(1).await;
+    let (user, role) = (&fixture.db.user, &fixture.other_role);
+    fixture.setup("CREATE TABLE secrets AS SELECT 'secret' AS word").await;
+    let (mut owner, mut other) = (fixture.compared_client().await, fixture.compared_client().await);
+    let mut visitor = fixture.compared_client().await;
+    other.run(format!("SET ROLE {role}")).await;
+    for body in ["RETURN user", &format!("RETURN pg_has_role('{user}', 'usage')"), "RETURN min(word) FROM secrets"] {
+        owner.run(folding(body)).await;
+        owner.run("SELECT f()").await;
+        other.query("SELECT f()").await;
+        owner.run("SELECT f()").await;
+    }
+    owner.run(folding("RETURN user")).await;
+    owner.run("SELECT f()").await;
+    visitor.prepare("set", "SELECT set_config($1, $2, true)").await.ok();
+    visitor.prepare("get", "SELECT f()").await.ok();
+    visitor.run(format!("SET LOCAL ROLE {role}; SELECT f()")).await;
+    assert_eq!(owner.value("SELECT f()").await, *user);
+    for sql in [
+        "BEGIN",
+        &format!("SET LOCAL ROLE {role}"),
+        "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
+        "SELECT f()",
+        "COMMIT",
+    ] {
+        visitor.run(sql).await;
+    }
+    assert_eq!(owner.value("SELECT f()").await, *user);
+    visitor.run("BEGIN").await;
+    visitor.execute("set", &["role", role]).await.ok();
+    assert_eq!(visitor.execute("get", &[]).await.value(), *role);
+    visitor.run("COMMIT").await;
+    assert_eq!(owner.value("SELECT f()").await, *user);
+}
+
+#[tokio::test]
+async fn a_cached_plan_does_not_carry_one_clients_time_zone_or_other_setting_to_another() {
+    let fixture = Fixture::pool_of(1).await;
+    let mut clients = [
+        fixture.compared_client_with(&[("timezone", "Asia/Tokyo"), ("work_mem", "1MB")]).await,
+        fixture.compared_client_with(&[("timezone", "America/Lima"), ("work_mem", "2MB")]).await,
+    ];
+    // Its constant keeps its meaning, however often the connection's plans are discarded.
+    clients[0].run("SET timezone = 'UTC'").await;
+    clients[0].prepare("s", "SELECT extract(epoch FROM timestamptz '2020-01-01')::int").await.ok();
+    clients[0].run("RESET timezone").await;
+    for definition in [
+        "CREATE FUNCTION f() RETURNS text LANGUAGE plpgsql
+         AS $$BEGIN RETURN extract(epoch FROM timestamptz '2020-01-01'); END$$"
+            .into(),
+        folding("RETURN to_char(to_timestamp(0), 'HH24')"),
+        folding("RETURN setting FROM pg_settings WHERE name = 'work_mem'"),
+        folding("EXECUTE 'SELECT current_' || 'setting(''work_mem'')' INTO x; RETURN x"),
+    ] {
+        clients[0].run(definition).await;
+        for turn in 0..3 {
+            clients[turn % 2].run("SELECT f()").await;
+            assert_eq!(clients[0].execute("s", &[]).await.value(), "1577836800");
+        }
+    }
+}
+
+#[tokio::test]
+async fn clients_that_agree_in_role_and_time_zone_share_cached_plans() {
+    let fixture = Fixture::pool_of(1).await;
+    fixture
+        .setup(&format!("CREATE TABLE t (); {}", folding("RETURN clock_timestamp() || count(*)::text FROM t")))
+        .await;
+    let (mut a, mut b) = (fixture.client().await, fixture.client().await);
+    b.run("SET app.tenant = b").await;
+    assert_eq!(a.value("SELECT f()").await, b.value("SET LOCAL work_mem = '9MB'; SELECT f()").await);
+}
+
+#[tokio::test]
+async fn a_cached_plan_does_not_carry_what_a_security_definer_sees_to_another_client() {
+    let fixture = Fixture::pool_of(1).await;
+    let definer = "CREATE FUNCTION job() RETURNS text SECURITY DEFINER LANGUAGE sql AS 'SELECT f()'";
+    fixture.setup(&format!("{}; {definer}", folding("RETURN user"))).await;
+    let mut clients = [fixture.compared_client().await, fixture.compared_client().await];
+    for client in &mut clients {
+        client.run(format!("SET ROLE {}", fixture.other_role)).await;
+    }
+    for _ in 0..2 {
+        assert_eq!(clients[0].value("SELECT job()").await, fixture.db.user);
+        assert_eq!(clients[1].value("SELECT f()").await, fixture.other_role);
+    }
+}
+
+#[tokio::test]
+async fn a_time_zone_that_is_set_for_a_moment_neither_meets_nor_leaves_another_zones_plan() {
+    let fixture = Fixture::pool_of(1).await;
+    fixture
+        .setup(
+            "CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS $$BEGIN RETURN extract(epoch FROM timestamptz '2020-01-01'); END$$;
+             CREATE FUNCTION in_tokyo() RETURNS int LANGUAGE sql SET timezone = 'Asia/Tokyo' AS 'SELECT f()';
+             CREATE FUNCTION run(sql text) RETURNS int LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; RETURN f(); END'",
+        )
+        .await;
+    let local = "SET LOCAL timezone = 'Asia/Tokyo'";
+    let isolated = format!("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; {local}; SELECT f()");
+    let mut other = fixture.compared_client().await;
+    for steps in [
+        &["BEGIN", local, "SELECT f()", "COMMIT"][..],
+        &["BEGIN", "SELECT 1", local, "SELECT f()", "COMMIT"],
+        &["BEGIN", &isolated, "COMMIT"],
+        &["SET timezone = 'Asia/Tokyo'; SELECT f()"],
+        &["SELECT in_tokyo()"],
+        &["SELECT run($$SET LOCAL TIME ZONE 'Asia/Tokyo'$$)"],
+    ] {
+        let mut client = fixture.compared_client().await;
+        other.run("SELECT f()").await;
+        for sql in steps {
+            client.run(*sql).await;
+        }
+        other.run("SELECT f()").await;
+    }
+}
+
+/// Two schemas have a table of one name, and share a function that declares a variable of its type.
+const TENANT_SCHEMAS: &str = "
+    CREATE SCHEMA a; CREATE TABLE a.orders AS SELECT 20::numeric(4, 0) AS total;
+    CREATE SCHEMA b; CREATE TABLE b.orders AS SELECT 19.99::numeric(4, 2) AS total;
+    SET check_function_bodies = off;
+    CREATE FUNCTION total() RETURNS text LANGUAGE plpgsql
+        AS 'DECLARE found_total orders.total%TYPE; BEGIN SELECT total INTO found_total FROM orders; RETURN found_total; END'";
+const BACKEND: &str = "SELECT backend_start FROM pg_stat_activity WHERE query = current_query()";
+
+#[tokio::test]
+async fn a_functions_variables_have_the_types_of_each_clients_search_path() {
+    let fixture = Fixture::pool_of(1).await;
+    fixture.setup(TENANT_SCHEMAS).await;
+    let mut a = fixture.compared_client_with(&[("search_path", "a, public")]).await;
+    let mut b = fixture.compared_client_with(&[("search_path", "b, public")]).await;
+    let mut local = fixture.compared_client_with(&[("search_path", "a, public")]).await;
+    for _ in 0..2 {
+        assert_eq!([b.value("SELECT total()").await, a.value("SELECT total()").await], ["19.99", "20"]);
+        for sql in ["BEGIN", "SET LOCAL search_path = b, public", "SELECT total()", "COMMIT"] {
+            local.run(sql).await;
+        }
+        assert_eq!(a.value("SELECT total()").await, "20");
+    }
+
+    let mut late = fixture.login().param("search_path", "a, public").wire().await;
+    late.run("BEGIN; SELECT 1").await;
+    late.run("SET LOCAL search_path = b, public").await;
+    late.query("SELECT total()").await.assert_error("40001");
+    late.run("ROLLBACK").await;
+    late.run("BEGIN; SELECT 1").await;
+    assert_eq!(late.value("SET LOCAL search_path = b, public; SELECT total()").await, "19.99");
+}
+
+#[tokio::test]
+async fn clients_share_a_connection_unless_a_shared_function_has_met_another_search_path() {
+    let fixture = Fixture::pool_of(1).await;
+    let copy = |schema| {
+        format!(
+            "CREATE FUNCTION {schema}.own() RETURNS int LANGUAGE plpgsql AS 'DECLARE it orders; BEGIN RETURN 1; END'"
+        )
+    };
+    fixture.setup(&[TENANT_SCHEMAS.into(), copy("a"), copy("b")].join(";")).await;
+    let connect = async |path| fixture.login().param("search_path", path).wire().await;
+    let (mut a, mut same, mut b) = (connect("a, public").await, connect("a, public").await, connect("b, public").await);
+    let backend = a.value(BACKEND).await;
+    for (client, function) in [(&mut b, "own"), (&mut a, "total"), (&mut same, "total")] {
+        client.run(format!("SELECT own(), {function}()")).await;
+        assert_eq!(client.value(BACKEND).await, backend);
+    }
+    assert_ne!(b.value(BACKEND).await, backend);
+}
+
+#[tokio::test]
+async fn a_domain_or_an_index_does_not_keep_one_clients_setting_or_role() {
+    for body in ["current_setting('app.tenant')", "user::text"] {
+        let fixture = Fixture::pool_of(1).await;
+        let names = [&fixture.db.user, &fixture.other_role];
+        fixture
+            .setup(&format!(
+                "CREATE FUNCTION me() RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$BEGIN RETURN {body}; END$$;
+                 CREATE DOMAIN mine AS text CHECK (VALUE = me());
+                 SET app.tenant = nobody;
+                 CREATE TABLE t (name text); CREATE UNIQUE INDEX ON t (name) WHERE name = me(); GRANT ALL ON t TO public"
+            ))
+            .await;
+        for name in [names, names].concat() {
+            let mut client = fixture.compared_client_with(&[("app.tenant", name), ("role", name)]).await;
+            client.run(format!("SELECT '{name}'::mine")).await;
+        }
+        for name in names {
+            let mut client = fixture.compared_client_with(&[("app.tenant", name), ("role", name)]).await;
+            client.query(format!("INSERT INTO t VALUES ('{name}'), ('{name}')")).await.assert_error("23505");
+        }
+    }
+}

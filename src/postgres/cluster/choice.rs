@@ -99,6 +99,11 @@ impl Choice {
         self.current.as_ref()
     }
 
+    /// The server in use or, until the first choice, the one that another cluster has used.
+    pub fn expected(&self) -> Option<&Identity> {
+        self.current.as_ref().or(self.inherited.first().map(|it| &it.identity))
+    }
+
     /// The index and the address at which the server in use was reached.
     pub fn place(&self) -> Option<(usize, ServerAddress)> {
         self.current.as_ref().map(Identity::place)
@@ -123,8 +128,12 @@ impl Choice {
         // The login may have ended before the server's promotion, and been reported after it.
         if !self.is_current(standby) {
             self.history.note_standby(standby, self.current.as_ref());
-            self.inherited.iter_mut().for_each(|it| it.history.note_standby(standby, Some(&it.identity)));
-            self.share();
+            self.inherited.retain(|it| it.identity.address != standby.address);
+            self.inherited.iter_mut().for_each(|it| it.history.note_standby(standby, None));
+            self.shared.forget(standby);
+            if self.current.as_ref().is_some_and(|current| current.address != standby.address) {
+                self.share();
+            }
         }
     }
 
@@ -154,9 +163,9 @@ impl Choice {
     /// use, is that server restored from a backup. A former primary that has not even restarted is none.
     pub fn is_restored(&mut self, older: Option<&Identity>, now: Instant) -> bool {
         let is_candidate = |it: &&Identity| {
-            self.place().is_some_and(|(index, _)| index == it.index)
+            self.expected().is_some_and(|expected| expected.index == it.index)
                 && it.started.is_some()
-                && !self.history.was_in_use(it)
+                && !self.inherited.first().map_or(&self.history, |it| &it.history).was_in_use(it)
         };
         let Some(older) = older.filter(is_candidate) else {
             self.older = None;
@@ -302,6 +311,25 @@ mod tests {
             assert_eq!((newer.index, idle.adopt(&newer)), (2, Change::Moved { from: old.address }));
             assert_eq!(idle.best([&old].into_iter()), None);
         }
+    }
+
+    #[test]
+    fn a_new_cluster_takes_an_older_timeline_once_the_newer_is_a_standby_or_has_been_restored() {
+        let (old, promoted, shared) = (server(0, 1, 1, 1), server(1, 2, 1, 2), Histories::default());
+        let after_promotion = || {
+            let mut first = Choice::of_primary(&entries(&[0, 1]), shared.clone());
+            first.adopt(&old);
+            first.adopt(&promoted);
+            let mut fresh = Choice::of_primary(&entries(&[0, 1]), shared.clone());
+            assert_eq!((fresh.catch_up(), fresh.best([&old].into_iter())), (None, None));
+            fresh
+        };
+        let (mut choice, restored, start) = (after_promotion(), server(1, 3, 1, 1), Instant::now());
+        assert_eq!([start, start + RESTORED_AFTER].map(|now| choice.is_restored(Some(&restored), now)), [false, true]);
+
+        let mut choice = after_promotion();
+        choice.note_standby(&server(1, 3, 1, 1));
+        assert_eq!((choice.catch_up(), choice.best([&old].into_iter())), (None, Some(0)));
     }
 
     #[test]

@@ -196,10 +196,10 @@ impl Finder {
     /// merely down, or while connections to it are open.
     fn take_restored(&self, older: &mut Vec<Connection>, failures: &[Failure]) -> Option<Connection> {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        let is_gone = !failures.iter().any(|failure| failure.is_at(state.choice.place()))
-            && state.choice.identity().is_some_and(|current| !state.sockets.has_any_to(current));
-        let index = state.choice.place().map(|(index, _)| index);
-        let position = older.iter().position(|it| is_gone && Some(it.identity.index) == index);
+        let expected = state.choice.expected()?;
+        let is_gone =
+            !failures.iter().any(|it| it.is_at(Some(expected.place()))) && !state.sockets.has_any_to(expected);
+        let position = older.iter().position(|it| is_gone && it.identity.index == expected.index);
         // A client's wrong password says nothing about the server.
         if older.is_empty() && failures.iter().any(|failure| !failure.is_unreachable()) {
             return None;

@@ -139,6 +139,11 @@ impl Histories {
         self.0.lock().iter().filter_map(reindex).collect()
     }
 
+    /// A primary that has become a standby is no reason any more to refuse another server.
+    pub fn forget(&self, standby: &Identity) {
+        self.0.lock().retain(|(_, primary)| primary.identity.address != standby.address);
+    }
+
     /// The cluster of these `servers` uses `primary`.
     pub fn record(&self, servers: &[Address], primary: Primary) {
         let Some(own) = servers.get(primary.identity.index) else { return };

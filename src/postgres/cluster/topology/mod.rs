@@ -147,7 +147,7 @@ impl Topology {
         let primary = match self.primary.best(writable.iter().map(|it| &it.identity)) {
             Some(best) => *writable.get(best)?,
             None => {
-                let index = self.primary.place()?.0;
+                let index = self.primary.expected()?.index;
                 let older = writable.iter().copied().find(|it| it.identity.index == index)?;
                 self.primary.is_restored(Some(&older.identity), now).then_some(older)?
             }

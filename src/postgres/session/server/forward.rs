@@ -161,7 +161,9 @@ impl<'a> Forwarder<'a> {
                 let refusal = is_false_commit.then(Transaction::aborted);
                 let refusal =
                     refusal.or_else(|| additions::check_without(self.client, &facts, TOO_LARGE).err().map(Fault::from));
-                if let Some(error) = refusal.or_else(|| self.prerequisites().meet_at_once(&facts).err()) {
+                if let Some(error) =
+                    refusal.or_else(|| self.prerequisites().meet_at_once(&facts).err().map(Fault::from))
+                {
                     // It can still be kept from running: the server refuses a Query that does not end in a NUL.
                     self.server.pipeline.output().push(&vec![b' '; part.len()]);
                     self.server.pipeline.replace_error(error);
@@ -410,7 +412,11 @@ impl<'a> Forwarder<'a> {
                 frontend::describe(out, Object::Statement(&alias));
                 Ok(())
             }
-            (statement, _) => self.send(frame, Sent::Describe, statement.map_or(Purpose::Forward, Purpose::Learn)),
+            (Some(statement), None) => self.send(frame, Sent::Describe, Purpose::Learn(statement)),
+            (None, _) => {
+                self.server.statements.hide_missing(&mut self.server.pipeline, name);
+                self.send(frame, Sent::Describe, Purpose::Forward)
+            }
         }
     }
 
@@ -456,6 +462,9 @@ impl<'a> Forwarder<'a> {
             Additions::AfterExecute(additions) => Some(additions),
             _ => None,
         };
+        if statement.is_none() {
+            self.server.statements.hide_missing(&mut self.server.pipeline, name);
+        }
         let dialect = statement.as_ref().map(|statement| statement.dialect);
         self.server.latest_sql.set(text.unwrap_or_default(), dialect.unwrap_or_default(), self.now);
         let request = self.server.pipeline.request();

@@ -205,11 +205,7 @@ impl ServerStatements {
     ) -> Result<Located, Obstacle> {
         let (statement, alias) = self.look_up(pipeline, state, name)?;
         let Some(statement) = statement else {
-            if name.is_empty() {
-                // The server's may be another client's.
-                frontend::close(pipeline.send(Sent::Close, Purpose::Internal), Object::Statement(name));
-                self.unnamed = None;
-            } else if ServerName::resembles(name) {
+            if ServerName::resembles(name) {
                 let message = [b"prepared statement \"", name, b"\" does not exist"].concat();
                 return Err(Notice::error(SqlState::INVALID_STATEMENT_NAME, message).into());
             }
@@ -263,6 +259,15 @@ impl ServerStatements {
         }
         pipeline.drain();
         Err(Obstacle::Wait)
+    }
+
+    /// Comes just before a message that names a statement which the client does not have. The server's unnamed
+    /// statement may be another client's.
+    pub fn hide_missing(&mut self, pipeline: &mut Pipeline, name: &[u8]) {
+        if name.is_empty() {
+            frontend::close(pipeline.send(Sent::Close, Purpose::Internal), Object::Statement(name));
+            self.unnamed = None;
+        }
     }
 
     /// Puts a statement on the server under the client's name, for SQL that uses that name.

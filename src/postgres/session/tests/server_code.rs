@@ -120,3 +120,14 @@ fn one_clients_reads_do_not_make_the_others_keep_their_connections() {
         other.wait(seconds(1));
     }
 }
+
+#[test]
+fn a_bind_of_no_statement_fails_although_plans_are_due_to_be_discarded() {
+    let mut other = Harness::surveying(Mode::Auto);
+    other.ask(query("SELECT 1001"));
+    let mut harness = other.neighbour();
+    for sql in ["BEGIN", "SELECT 2001 FROM missing", "SET timezone = UTC"] {
+        harness.ask(query(sql));
+    }
+    assert_eq!(harness.ask(rerun("") + sync()), "26000 ZE");
+}

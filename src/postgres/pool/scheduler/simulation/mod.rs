@@ -226,8 +226,9 @@ impl World {
 
     /// Nothing more goes wrong, though a silent link stays so, until `is_done`.
     fn calm_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
-        let end = self.now + Duration::from_secs(3600);
+        let (end, mut rounds) = (self.now + Duration::from_secs(3600), 0..100_000);
         while !is_done(self) {
+            rounds.next().unwrap_or_else(|| panic!("bytes keep moving, and yet it waits for {what}"));
             assert!(self.now < end, "waited an hour for {what}");
             let mut has_moved = self.end_dial() | self.end_close();
             for index in 0..self.clients.len() {

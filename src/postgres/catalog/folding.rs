@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use memchr::memmem;
 
+use super::LastingInputs;
 use super::graph::{Graph, Node};
 use super::objects::FIRST_OID;
 use super::tree::{self, Item};
@@ -116,9 +117,9 @@ impl Folding {
     }
 
     /// Gives what plans may hold, and the settings on which caches that last as long as the backend depend.
-    pub fn finish(self, graph: &mut Graph) -> (Folded, CacheInputs) {
+    pub fn finish(self, graph: &mut Graph) -> (Folded, LastingInputs) {
         if self.immutable.is_empty() {
-            return (if self.has_constants { Folded::Constants } else { Folded::Nothing }, CacheInputs::NONE);
+            return (if self.has_constants { Folded::Constants } else { Folded::Nothing }, LastingInputs::default());
         }
         let (folds_role, keeps_role) = self.follow(&self.role_readers, &Behaviour::filling_lasting_cache(), graph);
         let (folds_session, _) = self.follow(&self.session_readers, &Behaviour::keeping_globals(), graph);
@@ -127,7 +128,8 @@ impl Folding {
             (_, true) => Folded::Role,
             _ => Folded::Constants,
         };
-        (folded, if keeps_role { CacheInputs::ROLE.with(CacheInputs::SEARCH_PATH) } else { CacheInputs::NONE })
+        let inputs = if keeps_role { CacheInputs::ROLE } else { CacheInputs::NONE };
+        (folded, LastingInputs { session: inputs, transaction: inputs })
     }
 
     /// Says whether an immutable function runs one of these `readers`, and whether a backend may keep such a result.

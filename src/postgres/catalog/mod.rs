@@ -42,10 +42,24 @@ pub struct Hazards {
     pub has_stateful_type: bool,
     /// What a cached plan may hold of one client's session.
     pub folded: Folded,
-    /// The settings on which a cache may depend that lasts as long as the backend.
-    pub lasting_inputs: CacheInputs,
+    pub lasting_inputs: LastingInputs,
     /// It may list or change a session's channels, at any point of a transaction.
     pub uses_channels: bool,
+}
+
+/// The settings on which a cache may depend that lasts as long as the backend.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LastingInputs {
+    pub session: CacheInputs,
+    /// Those that count even if they are set only for a transaction. riprap does not learn such a value, so the
+    /// connection then serves no other client.
+    pub transaction: CacheInputs,
+}
+
+impl LastingInputs {
+    fn with(self, other: Self) -> Self {
+        Self { session: self.session.with(other.session), transaction: self.transaction.with(other.transaction) }
+    }
 }
 
 impl Catalog {
@@ -56,15 +70,11 @@ impl Catalog {
         let lasting = extensions::LASTING.iter().map(|name| (Name::of(name), Use::Call, extensions::behaviour(name)));
         let globals = if outlives_reset { Behaviour::keeping_globals() } else { Behaviour::default() };
         let reachable = (Name::UNREADABLE, Use::Call, Behaviour::reaching_anything().and(&globals));
+        let lasting_inputs = LastingInputs { session: CacheInputs::SEARCH_PATH, transaction: CacheInputs::NONE };
         Self {
             index: Some(Arc::new(Index::partial(lasting.chain([every_statement, reachable])))),
             digest: u64::MAX - u64::from(outlives_reset),
-            hazards: Hazards {
-                outlives_reset,
-                folded: Folded::Anything,
-                lasting_inputs: CacheInputs::SEARCH_PATH,
-                ..Hazards::default()
-            },
+            hazards: Hazards { outlives_reset, folded: Folded::Anything, lasting_inputs, ..Hazards::default() },
             failure: Some(reason),
             ..Self::default()
         }

@@ -85,7 +85,6 @@ impl Objects {
             b"function" => self.function(object),
             b"body" => self.expression(&[(Node::Function(id), Via::Call)], code),
             b"clause" => self.set_clause(id, code.unwrap_or_default()),
-            b"schema of role" => self.variables.add_schema_of_role(),
             b"aggregate" => self.graph.runs(Node::Function(id), Node::Function(other), Via::Call),
             b"cast" => self.cast(id, number(details).unwrap_or(0), other),
             b"support" => self.graph.runs(value_of(id), Node::Function(other), Via::Call),
@@ -133,7 +132,7 @@ impl Objects {
         let digest = digest.fold(0, u64::wrapping_add);
         let has = |wanted| uses.iter().any(|(name, _, behaviour)| *name == wanted && behaviour.affects_session());
         let hazards = Hazards {
-            outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN) || !lasting_inputs.is_empty(),
+            outlives_reset: has(Name::UNREADABLE) || has(Name::LOGIN) || !lasting_inputs.session.is_empty(),
             has_stateful_type: has(Name::ANY_TYPE),
             folded,
             lasting_inputs,
@@ -180,7 +179,7 @@ impl Objects {
         let (array, base) = (oids.next().unwrap_or(0), oids.next().unwrap_or(0));
         let (name, kind) = (Name::of(name), self.relation_kinds.get(&relation).copied());
         self.names.insert(name);
-        self.variables.add_type(name);
+        self.variables.add_type(name, oids.next().unwrap_or(0));
         self.contains_type(array, id);
         self.contains_type(id, base);
         if kind.is_some() {
@@ -280,7 +279,9 @@ impl Objects {
         let (flags, language, types) = (detail(), detail(), detail());
         let (takes_one_argument, is_immutable) = (flags.starts_with(b"1"), flags.ends_with(b"i"));
         self.graph.runs(Node::Name(Name::of(name), Use::Call), node, Via::Call);
-        self.variables.add_function(id, Name::of(name), schema, code.filter(|_| language == b"plpgsql"));
+        if language == b"plpgsql" {
+            self.variables.add_function(id, Name::of(name), schema, code.unwrap_or_default());
+        }
         if takes_one_argument {
             self.graph.runs(Node::Name(Name::of(name), Use::Field), node, Via::Call);
             // The result's type comes first.

@@ -5,7 +5,11 @@ SELECT 'names', 0::oid, 0::oid, string_agg(proname, chr(1)) COLLATE "C", NULL::t
     FROM pg_proc WHERE oid >= 16384 GROUP BY oid::int8 / 4096
 UNION ALL SELECT 'relation', oid, 0, relname, concat(relkind, relpersistence), NULL FROM pg_class
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'c', 'S') AND (oid >= 16384 OR relname = 'pg_settings')
-UNION ALL SELECT 'type', oid, typrelid, typname, concat(typarray, ' ', typbasetype), typdefaultbin::text FROM pg_type
+UNION ALL SELECT 'type', oid, typrelid, typname, concat_ws(' ', typarray, typbasetype, CASE
+        WHEN typnamespace = to_regnamespace('public') THEN 1
+        WHEN typnamespace = ANY (ARRAY(SELECT oid FROM pg_namespace WHERE to_regrole(quote_ident(nspname)) IS NOT NULL)) THEN 2
+        WHEN typnamespace = pg_my_temp_schema() OR pg_is_other_temp_schema(typnamespace) THEN 3
+    END), typdefaultbin::text FROM pg_type
     WHERE oid >= 16384 AND (typarray <> 0 OR typtype <> 'b')
 UNION ALL SELECT 'range', rngtypid, rngsubtype, NULL, NULL, NULL FROM pg_range WHERE rngtypid >= 16384
 UNION ALL SELECT 'operator', 0, oprcode, oprname, NULL, NULL FROM pg_operator WHERE oid >= 16384
@@ -30,8 +34,6 @@ UNION ALL SELECT newer.* FROM (SELECT NULL::text, NULL::text) AS missing (prosql
 -- SECURITY DEFINER has the effect of a SET clause for the role.
 UNION ALL SELECT 'clause', oid, 0, NULL, NULL, unnest(proconfig || CASE WHEN prosecdef THEN ARRAY['role='] END) FROM pg_proc
     WHERE oid >= 16384 AND (proconfig IS NOT NULL OR prosecdef)
-UNION ALL SELECT 'schema of role', 0, 0, NULL, NULL, NULL
-    WHERE EXISTS (SELECT FROM pg_namespace WHERE to_regrole(quote_ident(nspname)) IS NOT NULL)
 UNION ALL SELECT 'aggregate', aggfnoid, unnest(ARRAY[
     aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn, aggmtransfn, aggminvtransfn, aggmfinalfn
 ]::oid[]), NULL, NULL, NULL FROM pg_aggregate WHERE aggfnoid >= 16384

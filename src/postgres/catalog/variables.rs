@@ -3,69 +3,88 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::LastingInputs;
 use super::graph::{Graph, Node};
 use crate::postgres::sql::{Behaviour, CacheInputs, Name, Via, declared_types};
 
+/// The kinds of schema that `read.sql` tells apart, by their numbers. Any other has 0.
+const PUBLIC: u32 = 1;
+const NAMED_AS_ROLE: u32 = 2;
+const TEMPORARY: u32 = 3;
+
 #[derive(Default)]
 pub struct Variables {
-    /// Whether each type's name is in several schemas. A table is a type too.
-    types: HashMap<Name, bool>,
+    /// A table is a type too.
+    types: HashMap<Name, Schemas>,
     has_ambiguous_type: bool,
-    /// The schema that has the functions of each name, unless several do.
-    schemas: HashMap<Name, Option<u32>>,
-    names: HashMap<u32, Name>,
-    /// The functions that declare a variable of an ambiguous type, and those with a `SET search_path` clause.
-    declaring: Vec<u32>,
+    /// The functions that declare a variable of a type whose name is in several schemas.
+    functions: Vec<Function>,
+    /// Those that have a `SET search_path` clause.
     with_own_path: HashSet<u32>,
-    has_schema_of_role: bool,
+}
+
+/// The schemas that have a type of one name.
+#[derive(Clone, Copy, Default)]
+struct Schemas {
+    has_public: bool,
+    others: u32,
+    /// `$user` in a search path may stand for one.
+    has_roles: bool,
+}
+
+struct Function {
+    id: u32,
+    name: Name,
+    schema: u32,
+    inputs: LastingInputs,
+}
+
+impl Schemas {
+    /// What decides among them, if there are several.
+    fn inputs(self) -> Option<LastingInputs> {
+        let session = CacheInputs::SEARCH_PATH.with(if self.has_roles { CacheInputs::ROLE } else { CacheInputs::NONE });
+        // `public.users` and `auth.users` are no tenants' schemas, between which transactions would switch.
+        let transaction = if self.others > 1 { session } else { CacheInputs::NONE };
+        (self.others + u32::from(self.has_public) > 1).then_some(LastingInputs { session, transaction })
+    }
 }
 
 impl Variables {
     /// All types come before the first function.
-    pub fn add_type(&mut self, name: Name) {
-        self.has_ambiguous_type |= *self.types.entry(name).and_modify(|it| *it = true).or_default();
+    pub fn add_type(&mut self, name: Name, kind_of_schema: u32) {
+        let schemas = self.types.entry(name).or_default();
+        schemas.has_public |= kind_of_schema == PUBLIC;
+        schemas.has_roles |= kind_of_schema == NAMED_AS_ROLE;
+        schemas.others += u32::from(!matches!(kind_of_schema, PUBLIC | TEMPORARY));
+        self.has_ambiguous_type |= schemas.inputs().is_some();
     }
 
-    /// The `body` is given if it is in PL/pgSQL.
-    pub fn add_function(&mut self, id: u32, name: Name, schema: u32, body: Option<&[u8]>) {
-        if !self.has_ambiguous_type {
-            return;
-        }
-        self.names.insert(id, name);
-        self.schemas.entry(name).or_insert(Some(schema)).take_if(|known| *known != schema);
-        if body.into_iter().flat_map(declared_types).any(|name| self.types.get(&name) == Some(&true)) {
-            self.declaring.push(id);
-        }
+    /// For a function in PL/pgSQL.
+    pub fn add_function(&mut self, id: u32, name: Name, schema: u32, body: &[u8]) {
+        let types = if self.has_ambiguous_type { declared_types(body) } else { Vec::new() };
+        let inputs = types.iter().filter_map(|name| self.types.get(name)?.inputs()).reduce(LastingInputs::with);
+        self.functions.extend(inputs.map(|inputs| Function { id, name, schema, inputs }));
     }
 
     pub fn add_own_path(&mut self, function: u32) {
         self.with_own_path.extend(self.has_ambiguous_type.then_some(function));
     }
 
-    /// A schema has the name of a role, so `$user` makes the search path depend on the role.
-    pub fn add_schema_of_role(&mut self) {
-        self.has_schema_of_role = true;
-    }
-
     pub fn len(&self) -> usize {
-        self.names.len()
+        self.functions.len().max(self.with_own_path.len())
     }
 
     /// Tells `graph` of the functions, and gives the settings on which their types depend.
-    pub fn finish(self, graph: &mut Graph) -> CacheInputs {
+    pub fn finish(self, graph: &mut Graph) -> LastingInputs {
         // If each tenant's schema has a copy of a function, each copy runs only under that tenant's path.
-        let is_copied = |id: &u32| self.names.get(id).and_then(|name| self.schemas.get(name)) == Some(&None);
-        let shared =
-            Vec::from_iter(self.declaring.iter().filter(|id| !is_copied(id) && !self.with_own_path.contains(id)));
-        if shared.is_empty() {
-            return CacheInputs::NONE;
+        let mut only_schemas = HashMap::new();
+        for Function { name, schema, .. } in &self.functions {
+            only_schemas.entry(name).or_insert(Some(schema)).take_if(|known| *known != schema);
         }
-        for id in shared {
-            graph.does(Node::Function(*id), &Behaviour::filling_lasting_cache(), Via::Same);
-        }
-        for id in self.with_own_path.iter().filter(|id| is_copied(id)) {
-            graph.does(Node::Function(*id), &Behaviour::changing(CacheInputs::SEARCH_PATH), Via::Same);
-        }
-        CacheInputs::SEARCH_PATH.with(if self.has_schema_of_role { CacheInputs::ROLE } else { CacheInputs::NONE })
+        let is_shared = |it: &&Function| only_schemas[&it.name].is_some() && !self.with_own_path.contains(&it.id);
+        self.functions.iter().filter(is_shared).fold(LastingInputs::default(), |inputs, function| {
+            graph.does(Node::Function(function.id), &Behaviour::filling_lasting_cache(), Via::Same);
+            inputs.with(function.inputs)
+        })
     }
 }

@@ -108,8 +108,7 @@ impl Behaviour {
             b"search_path" if TempSchema::within(Some(value)) == TempSchema::First => {
                 Self { flags: TEMPORARY_PATH, ..Self::default() }
             }
-            // Many functions fix their own path. The catalog finds those for which that matters.
-            _ => Self::changing(CacheInputs::of_setting(name).without(CacheInputs::SEARCH_PATH)),
+            _ => Self::changing(CacheInputs::of_setting(name)),
         }
     }
 
@@ -183,8 +182,7 @@ impl Behaviour {
 
     /// The part that any unreadable code in the same database may have too.
     pub fn reachable_part(&self) -> Self {
-        let changes = self.changes.without(CacheInputs::SEARCH_PATH);
-        Self { flags: self.flags & REACHABLE, changes, ..Self::default() }
+        Self { flags: self.flags & REACHABLE, changes: self.changes, ..Self::default() }
     }
 
     pub fn is_unreadable(&self) -> bool {

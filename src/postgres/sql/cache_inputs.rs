@@ -43,10 +43,6 @@ impl CacheInputs {
         Self(self.0 | other.0)
     }
 
-    pub const fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
     pub fn add(&mut self, other: Self) {
         *self = self.with(other);
     }

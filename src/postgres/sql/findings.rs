@@ -233,7 +233,7 @@ impl Findings {
 
     pub fn reset_all(&mut self) {
         self.change(SettingChange::ResetAll);
-        self.facts.changes.add(CacheInputs::ALL.without(CacheInputs::ROLE));
+        self.facts.changes.add(CacheInputs::FORMATS.with(CacheInputs::SEARCH_PATH));
         self.effects().sets_parser = true;
         self.unpin();
     }

@@ -177,14 +177,27 @@ async fn a_functions_variables_have_the_types_of_each_clients_search_path() {
         }
         assert_eq!(a.value("SELECT total()").await, "20");
     }
+    for sql in ["SET search_path = b, public; SELECT total()", "SELECT total()"] {
+        local.run(sql).await;
+        assert_eq!(a.value("SELECT total()").await, "20");
+    }
+}
 
-    let mut late = fixture.login().param("search_path", "a, public").wire().await;
-    late.run("BEGIN; SELECT 1").await;
-    late.run("SET LOCAL search_path = b, public").await;
-    late.query("SELECT total()").await.assert_error("40001");
-    late.run("ROLLBACK").await;
-    late.run("BEGIN; SELECT 1").await;
-    assert_eq!(late.value("SET LOCAL search_path = b, public; SELECT total()").await, "19.99");
+#[tokio::test]
+async fn a_table_of_one_name_in_public_and_one_other_schema_costs_only_clients_with_another_search_path() {
+    let fixture = Fixture::pool_of(1).await;
+    fixture.setup(&TENANT_SCHEMAS.replace("CREATE SCHEMA a;", "").replace("a.orders", "public.orders")).await;
+    let mut clients = [fixture.client().await, fixture.client().await];
+    let backend = clients[0].value(BACKEND).await;
+    for turn in 0..4 {
+        for sql in ["BEGIN", "SELECT set_config('search_path', 'public', true)", "SELECT total()", "COMMIT"] {
+            clients[turn % 2].run(sql).await;
+        }
+    }
+    assert_eq!(clients[0].value(BACKEND).await, backend);
+    clients[1].run("SET search_path = b, public").await;
+    assert_eq!(clients[1].value("SELECT total()").await, "19.99");
+    assert_eq!(clients[0].value("SELECT total()").await, "20");
 }
 
 #[tokio::test]

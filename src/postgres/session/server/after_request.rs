@@ -144,6 +144,7 @@ impl<'a> AfterRequest<'a> {
     pub fn adopt(&mut self, found: SyncedState) -> Option<InternalQuery> {
         let SyncedState { actual, wanted, mut pins, mut channels, is_incomplete } = found;
         self.client.state.replace_settings(wanted);
+        self.server.leftovers.lasting().note_settings(&actual);
         self.server.settings = actual;
         let unlisten = self.client.listening.as_mut().zip(channels.as_mut()).map(|(shared, own)| shared.synced(own));
         if channels.is_some_and(|own| !own.is_empty()) {

@@ -2,6 +2,7 @@
 //! function's variables. A client with another path or role needs another connection.
 
 use super::plans::Fingerprints;
+use crate::postgres::catalog::LastingInputs;
 use crate::postgres::session::state::Settings;
 use crate::postgres::sql::CacheInputs;
 
@@ -10,9 +11,12 @@ pub struct LastingCaches {
     filled_under: Fingerprints,
     /// Another client than the present one has filled some.
     are_foreign: bool,
-    /// What is in force. It is `Several` once the client may have changed one of the `inputs`.
-    current: Fingerprints,
-    inputs: CacheInputs,
+    inputs: LastingInputs,
+    /// The fingerprint of the present client's settings.
+    current: u64,
+    /// Since it got the connection, it may have changed those for a transaction.
+    is_in_doubt: bool,
+    has_filled: bool,
 }
 
 impl LastingCaches {
@@ -23,21 +27,28 @@ impl LastingCaches {
 
     /// A client with these `settings` gets the connection, in a database whose caches depend on these `inputs`.
     #[inline]
-    pub fn begin(&mut self, settings: &Settings, inputs: CacheInputs) {
-        (self.current, self.inputs) = (Fingerprints::One(settings.search_path()), inputs);
+    pub fn begin(&mut self, settings: &Settings, inputs: LastingInputs) {
+        (self.inputs, self.is_in_doubt, self.has_filled) = (inputs, false, false);
+        self.note_settings(settings);
     }
 
-    pub fn note_change(&mut self, changes: CacheInputs) {
-        if changes.intersects(self.inputs) {
-            self.current = Fingerprints::Several;
+    /// The client has these `settings`, and may have had them for some time.
+    #[inline]
+    pub fn note_settings(&mut self, settings: &Settings) {
+        let role = if self.inputs.session.intersects(CacheInputs::ROLE) { settings.role() } else { 0 };
+        self.current = settings.search_path() ^ role;
+        if self.has_filled {
+            self.filled_under = self.filled_under.with(self.current);
         }
     }
 
+    pub fn note_change(&mut self, changes: CacheInputs) {
+        self.is_in_doubt |= changes.intersects(self.inputs.transaction);
+    }
+
     pub fn note_fill(&mut self) {
-        self.filled_under = match self.current {
-            Fingerprints::One(current) => self.filled_under.with(current),
-            _ => Fingerprints::Several,
-        };
+        self.has_filled = true;
+        self.filled_under = if self.is_in_doubt { Fingerprints::Several } else { self.filled_under.with(self.current) };
     }
 
     #[inline]
@@ -47,7 +58,7 @@ impl LastingCaches {
 
     /// Whether they may hold what the present client would not get, once it has made these `changes`.
     pub fn are_stale(&self, changes: CacheInputs) -> bool {
-        let is_same = self.current == self.filled_under && self.current != Fingerprints::Several;
-        self.are_foreign && (!is_same || changes.intersects(self.inputs))
+        let is_same = self.filled_under == Fingerprints::One(self.current);
+        self.are_foreign && (!is_same || changes.intersects(self.inputs.transaction))
     }
 }

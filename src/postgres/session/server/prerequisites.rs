@@ -15,7 +15,7 @@ use crate::postgres::session::client::{Client, Event, Obstacle, needs_slot};
 use crate::postgres::session::query::{InternalQuery, RunningQuery};
 use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::sequences::Draw;
-use crate::postgres::signal::{Fault, Signal};
+use crate::postgres::signal::Signal;
 use crate::postgres::sql::{CacheInputs, Dialect, Draws, Effects, Facts, Pin, Pins, mentions, reveals_backend_pid};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::{Notice, SqlState, frontend};
@@ -99,28 +99,12 @@ impl<'a> Prerequisites<'a> {
         if facts.effects.as_ref().is_some_and(|effects| effects.reads_sequences) {
             self.discard_foreign_sequences(parameters.is_none())?;
         }
-        self.require_fit_caches(facts)?;
         self.server.leftovers.plans().expect_change(facts.changes, self.server.survey.hazards().folded);
         // Discarding takes a snapshot, which must wait for a statement that would take one anyway.
         if self.server.leftovers.plans().is_discard_due() && facts.flow.uses_data() {
             self.discard_plans(parameters.is_none())?;
         }
         Ok(pins)
-    }
-
-    /// Only a new connection helps, and the transaction has begun on this one.
-    fn require_fit_caches(&mut self, facts: &Facts) -> Result<(), Fault> {
-        if !facts.fills_lasting_cache || !self.server.leftovers.lasting().are_stale(facts.changes) {
-            return Ok(());
-        }
-        self.server.pipeline.taint();
-        let cause = "the server connection has compiled this code under another search_path or role";
-        Err(match self.server.dirty.is_pinned(&self.client.state) {
-            true => Notice::error(SqlState::FEATURE_NOT_SUPPORTED, cause)
-                .with(Notice::HINT, "Connect again, and set them before the statement that pins the session.")
-                .into(),
-            false => Signal::transaction_lost().because(cause).into(),
-        })
     }
 
     /// After a replay has supplied an id, `currval` and `lastval` would give another, or an error that code may catch.
@@ -133,8 +117,7 @@ impl<'a> Prerequisites<'a> {
     }
 
     /// [`Self::meet`] and [`Self::note`] for a Query that cannot wait, because a server has most of it already.
-    pub fn meet_at_once(&mut self, facts: &Facts) -> Result<(), Fault> {
-        self.require_fit_caches(facts)?;
+    pub fn meet_at_once(&mut self, facts: &Facts) -> Result<(), Signal> {
         let mut pins = self.server.dirty.pins_of(facts, &[], &self.client.state);
         if facts.effects.as_ref().is_some_and(|effects| effects.changes_channels) {
             pins.insert(Pin::Listen);

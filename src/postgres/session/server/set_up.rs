@@ -15,11 +15,11 @@ use crate::postgres::session::query::{self, InternalQuery};
 use crate::postgres::session::request::Attempt;
 use crate::postgres::session::sequences::Draw;
 use crate::postgres::session::surveyor::Answer;
-use crate::postgres::sql::{CacheInputs, Facts, Kind, LoginTriggers, mentions};
+use crate::postgres::sql::{CacheInputs, Facts, LoginTriggers, mentions};
 use crate::postgres::wire::backend::Status;
 use crate::postgres::wire::frontend;
 
-/// How far into a client's messages riprap looks for a `SET temp_buffers`.
+/// How far into a client's messages riprap looks for the name of a setting.
 const LOOK_AHEAD: usize = 1024;
 
 pub struct SetUp<'a> {
@@ -91,15 +91,21 @@ impl<'a> SetUp<'a> {
                 }
             }
         }
+        let (hazards, has_effects) = (self.server.survey.hazards(), self.client.reader.effects().is_some());
         self.client.follow_catalog();
-        let hazards = self.server.survey.hazards();
+        // Inside a transaction, discarding plans would take its snapshot.
+        if has_effects
+            && let Some(facts) =
+                self.client.held_facts().filter(|it| it.flow.uses_data() || !self.client.transaction.is_none())
+        {
+            self.server.leftovers.plans().expect_change(facts.changes, hazards.folded);
+        }
         self.server.leftovers.lasting().begin(&self.client.state.settings, hazards.lasting_inputs);
-        let has_stale_caches = (self.server.leftovers.lasting().are_foreign()
-            || self.client.reader.effects().is_some())
-            && self.expect_changes();
-        let (foreign, inbox) = (self.server.leftovers.foreign(), self.client.reader.inbox());
-        let sets_buffers = || mentions(inbox.get(..LOOK_AHEAD).unwrap_or(inbox), "temp_buffers");
-        if foreign.globals || has_stale_caches || (foreign.temporary && sets_buffers()) {
+        let foreign = self.server.leftovers.foreign();
+        if foreign.globals
+            || (foreign.temporary && self.is_about_to_mention("temp_buffers"))
+            || (self.server.leftovers.lasting().are_foreign() && self.has_stale_caches())
+        {
             return self.server.checkout.take().map(|checkout| Task::Exit(Exit::Replace(Box::new(checkout))));
         }
         let (plans, wanted) = (self.server.leftovers.plans(), &self.client.state.settings);
@@ -112,16 +118,19 @@ impl<'a> SetUp<'a> {
         }))
     }
 
-    /// Looks at what the waiting message may change, since that is harder to allow for once its transaction has begun.
-    /// Says whether the client needs another connection.
-    fn expect_changes(&mut self) -> bool {
-        let is_outside = self.client.transaction.is_none();
-        let facts = self.client.held_facts().filter(|facts| !is_outside || facts.lone() != Some(Kind::Session));
-        let changes = facts.map_or(CacheInputs::NONE, |facts| facts.changes);
-        self.server.leftovers.plans().expect_change(changes, self.server.survey.hazards().folded);
-        // A client in session mode could not move later.
-        let changes = if self.client.state.mode == Mode::Session { CacheInputs::ALL } else { changes };
-        self.server.leftovers.lasting().are_stale(changes)
+    fn is_about_to_mention(&self, setting: &str) -> bool {
+        let inbox = self.client.reader.inbox();
+        mentions(inbox.get(..LOOK_AHEAD).unwrap_or(inbox), setting)
+    }
+
+    /// It allows for what the waiting messages may change, since the client cannot move once its transaction has begun.
+    #[cold]
+    fn has_stale_caches(&mut self) -> bool {
+        let mut changes = self.client.held_facts().map_or(CacheInputs::NONE, |facts| facts.changes);
+        if self.is_about_to_mention("search_path") {
+            changes.add(CacheInputs::SEARCH_PATH);
+        }
+        self.client.state.mode == Mode::Session || self.server.leftovers.lasting().are_stale(changes)
     }
 
     #[inline]

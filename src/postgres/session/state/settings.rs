@@ -49,7 +49,7 @@ impl Settings {
             fingerprint: HASHER.hash_one(&values),
             parser: fingerprint_of(CacheInputs::FORMATS),
             role: fingerprint_of(CacheInputs::ROLE),
-            search_path: fingerprint_of(CacheInputs::SEARCH_PATH.with(CacheInputs::ROLE)),
+            search_path: fingerprint_of(CacheInputs::SEARCH_PATH),
             query_timeout: values.get(&b"statement_timeout"[..]).map(|value| timeout(value)),
             idle_timeout: values.get(&b"idle_in_transaction_session_timeout"[..]).map(|value| timeout(value)),
             sorted: values.into_iter().collect(),
@@ -92,7 +92,7 @@ impl Settings {
         self.0.role
     }
 
-    /// A fingerprint of the search path and the role, which decide together what a name stands for.
+    /// A fingerprint of the search path.
     pub fn search_path(&self) -> u64 {
         self.0.search_path
     }

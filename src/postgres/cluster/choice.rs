@@ -130,10 +130,7 @@ impl Choice {
             self.history.note_standby(standby, self.current.as_ref());
             self.inherited.retain(|it| it.identity.address != standby.address);
             self.inherited.iter_mut().for_each(|it| it.history.note_standby(standby, None));
-            self.shared.forget(standby);
-            if self.current.as_ref().is_some_and(|current| current.address != standby.address) {
-                self.share();
-            }
+            self.shared.note_standby(&self.servers, standby);
         }
     }
 
@@ -187,17 +184,11 @@ impl Choice {
         }
         let before = self.current.replace(found.clone());
         self.history.note_primary(found, before.as_ref());
-        self.share();
+        self.shared.record(&self.servers, Primary { identity: found.clone(), history: self.history.clone() });
         match before.filter(|before| !before.is_same_server(found)) {
             None => Change::None,
             Some(before) if before.address == found.address && !before.is_other_history(found) => Change::Restarted,
             Some(before) => Change::Moved { from: before.address },
-        }
-    }
-
-    fn share(&self) {
-        if let Some(identity) = self.current.clone() {
-            self.shared.record(&self.servers, Primary { identity, history: self.history.clone() });
         }
     }
 
@@ -330,6 +321,16 @@ mod tests {
         let mut choice = after_promotion();
         choice.note_standby(&server(1, 3, 1, 1));
         assert_eq!((choice.catch_up(), choice.best([&old].into_iter())), (None, Some(0)));
+    }
+
+    #[test]
+    fn a_cluster_that_has_missed_a_restore_does_not_lead_the_others_back() {
+        let shared = Histories::default();
+        let [mut active, mut idle] = [(); 2].map(|()| Choice::of_primary(&entries(&[0, 1]), shared.clone()));
+        idle.adopt(&server(0, 1, 1, 2));
+        active.adopt(&server(0, 2, 1, 1));
+        idle.note_standby(&server(1, 3, 1, 1));
+        assert_eq!(active.catch_up(), None);
     }
 
     #[test]

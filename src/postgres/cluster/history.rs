@@ -140,11 +140,15 @@ impl Histories {
     }
 
     /// A primary that has become a standby is no reason any more to refuse another server.
-    pub fn forget(&self, standby: &Identity) {
-        self.0.lock().retain(|(_, primary)| primary.identity.address != standby.address);
+    pub fn note_standby(&self, servers: &[Address], standby: &Identity) {
+        let mut all = self.0.lock();
+        all.retain(|(_, primary)| primary.identity.address != standby.address);
+        for (_, primary) in all.iter_mut().filter(|(entry, _)| servers.contains(entry)) {
+            primary.history.note_standby(standby, None);
+        }
     }
 
-    /// The cluster of these `servers` uses `primary`.
+    /// The cluster of these `servers` has just found `primary`.
     pub fn record(&self, servers: &[Address], primary: Primary) {
         let Some(own) = servers.get(primary.identity.index) else { return };
         let mut all = self.0.lock();

@@ -212,7 +212,8 @@ impl<'a> Prerequisites<'a> {
             frontend::query(self.server.pipeline.send(Sent::Query, Purpose::ShowTimeout), own_timeout::SHOW.as_bytes());
             self.server.statements.forget_unnamed();
         } else if facts.flow.is_plain || (is_alone && self.server.pipeline.status() != Status::Failed && !is_first) {
-            self.server.pipeline.request();
+            // It begins a transaction, so no internal Query may follow before the Sync.
+            self.server.pipeline.request().binds = true;
             self.server.statements.run_own(
                 &mut self.server.pipeline,
                 own_timeout::SHOW,

@@ -30,6 +30,10 @@ impl<'a> LossHandler<'a> {
 
     /// Closes the server connection, if there is one. Its transaction is looked up or replayed, or else the loss is reported.
     pub fn lose(&mut self, cause: Cause) {
+        // A replay that has just matched may have given the client new replies, which another replay would repeat.
+        if self.client.lost.as_ref().is_some_and(|lost| lost.has_matched(self.client)) {
+            self.recover(replay::Next::Replayed);
+        }
         let may_recover = !cause.is_deliberate()
             && !self.client.writer.is_closed()
             && !self.client.process_ids.is_terminated_by(&cause, self.now);

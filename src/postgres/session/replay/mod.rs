@@ -328,6 +328,10 @@ impl LostTransaction {
         self.kept_values.answered(answer);
     }
 
+    pub fn has_matched(&self, client: &Client) -> bool {
+        self.is_replaying() && self.decision.is_none() && client.writer.comparison() == Comparison::Matched
+    }
+
     /// Whether there is something new to do. A replay `is_stuck` if it has sent everything, and no reply is due.
     pub fn poll(&mut self, client: &Client, is_stuck: bool) -> Option<Next> {
         if self.decision.is_some() || !self.is_replaying() {

@@ -330,3 +330,21 @@ fn a_message_that_riprap_refused_is_not_run_by_a_replay() {
     assert_eq!(harness.ask(query("SELECT 1")), "40001/transaction ZE");
     assert!(harness.committed().is_empty(), "{:?}", harness.committed());
 }
+
+#[test]
+fn replies_that_come_with_the_end_of_a_replay_and_of_its_server_are_given_once() {
+    let mut harness = Harness::new().with_evidence();
+    harness.ask(query("BEGIN") + query("SELECT 1001"));
+    harness.send(&query("SELECT 1002").bytes);
+    harness.carry_up(usize::MAX);
+    let all_but_ready = harness.server().wire.len() - 6;
+    harness.carry_down(all_but_ready);
+    harness.read(usize::MAX);
+    harness.cut();
+    while harness.ran() != [1001, 1002, 1001, 1002] {
+        assert!(harness.look_up() | harness.grant() | harness.carry_down(usize::MAX) | harness.carry_up(usize::MAX));
+    }
+    harness.suffer(Outage::Restart);
+    harness.server().die("57P01");
+    assert_eq!(harness.hear(), "T D C ZT");
+}

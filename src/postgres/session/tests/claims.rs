@@ -3,7 +3,7 @@
 //! Drivers do not read riprap's hints. Npgsql and EF Core run a request again if its SQLSTATE is on
 //! their list, and PDO ignores some errors and takes any command tag of a `COMMIT` for success.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::mem::take;
 
 use super::model::number;
@@ -67,15 +67,17 @@ pub fn check(harness: &Harness, requests: &[Script]) {
     let ids = storage.committed_ids();
     assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len(), "two rows have one id after {heard}");
     assert!(!heard.contains("23505"), "a generated id was taken: {heard}");
+    // A client may bind a statement again in a transaction that writes nothing, and so see several values.
+    let mut seen = BTreeMap::<u32, Vec<usize>>::new();
     for row in replies.iter().filter(|(tag, _)| *tag == b'D').filter_map(|(_, body)| backend::row(body)) {
         let fields: Vec<_> = row.iter().flatten().map(|field| text(field)).collect();
-        if let Some((number, seen)) = fields.join("=").split_once('=') {
-            let committed = storage.committed_value(number.parse().unwrap());
-            assert!(
-                committed.is_none_or(|value| value.to_string() == seen),
-                "{number} committed with another value: {heard}"
-            );
+        if let Some((number, value)) = fields.join("=").split_once('=') {
+            seen.entry(number.parse().unwrap()).or_default().push(value.parse().unwrap());
         }
+    }
+    for (number, values) in seen {
+        let committed = storage.committed_value(number);
+        assert!(committed.is_none_or(|it| values.contains(&it)), "{number} committed with another value: {heard}");
     }
     for write in &beliefs.undone {
         assert_eq!(times(write), 0, "{write} committed, yet: {heard}");

@@ -46,6 +46,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 pub struct Targets {
     pub login: Arc<Login>,
     pub queues: HashMap<Key, Target>,
+    /// The dead-letter queues that need only a [poll](super::poll).
+    pub empty: Arc<[Box<[u8]>]>,
 }
 
 #[derive(Clone)]
@@ -122,7 +124,7 @@ impl Holder {
     /// Ends when the sender is dropped.
     pub async fn run(mut self, mut targets: watch::Receiver<Targets>) {
         while targets.changed().await.is_ok() {
-            let Targets { login, queues } = targets.borrow_and_update().clone();
+            let Targets { login, queues, .. } = targets.borrow_and_update().clone();
             self.release(|key| !queues.contains_key(key)).await;
             for (key, target) in queues.iter().take_while(|_| targets.has_changed().is_ok()) {
                 if let Err(failure) = self.visit(&login, key, target).await {

@@ -1,12 +1,14 @@
 //! Keeps a queue from expiring while riprap is the reason that nothing uses it, and [watches](watch) the dead-letter
 //! queues among them.
 //!
-//! A policy's `expires` cannot be read, so every such queue is kept alive. Each user of a virtual host has one task:
-//! [`renew`] declares the queues passively, which is enough for a classic queue, and [`hold`] does the rest.
+//! A policy's `expires` cannot be read, so every such queue is kept alive. Each user of a virtual host has three tasks:
+//! [`renew`] declares the queues passively, which is enough for a classic queue, [`poll`] uses the quorum dead-letter
+//! queues that are empty, and [`hold`] does the rest.
 
 mod age;
 mod causes;
 mod hold;
+mod poll;
 mod registry;
 mod renew;
 mod replay;
@@ -103,6 +105,7 @@ impl KeepAlive {
                 let renewer =
                     renew::Renewer::new(services.clone(), registry, account, targets, self.tasks.clone(), stop.clone());
                 self.tasks.spawn(stop.run_until_cancelled_owned(renewer.run()));
+                self.tasks.spawn(poll::Poller::new(services.clone()).run(to_hold.clone()));
                 self.tasks.spawn(hold::Holder::new(services.clone()).run(to_hold));
             }
             tokio::select! {

@@ -58,9 +58,9 @@ pub struct Entry {
     pause: Duration,
     /// A quorum queue needs no hold before this.
     safe_until: Instant,
-    /// `None` until the queue has needed renewing.
+    /// `None` until the queue has been found.
     arguments: Option<Arc<Arguments>>,
-    /// `None` while the queue needs no renewing.
+    /// `None` until the queue has been found.
     depth: Option<Depth>,
     /// For a dead-letter queue.
     watch: Option<Watch>,
@@ -122,7 +122,7 @@ impl Registry {
     pub fn prune(&mut self, account: &Account, now: Instant) -> Option<&mut Queues> {
         let entries = &mut self.accounts.get_mut(account)?.entries;
         // An entry that is not due remembers a missing queue for the next consumer.
-        entries.retain(|_, entry| entry.is_watched(now) || entry.depth.is_none() && now < entry.due);
+        entries.retain(|_, entry| entry.is_watched(now) || !entry.needs_renewing() && now < entry.due);
         if entries.is_empty() {
             self.accounts.remove(account);
         }
@@ -166,7 +166,7 @@ impl Entry {
 
     pub fn consumed(&mut self, source: &Arc<Policy>, address: IpAddr, now: Instant) {
         self.watch.get_or_insert_with(|| Watch::new(source.clone(), now)).consumed(source, address);
-        if self.depth.is_some() {
+        if self.needs_renewing() {
             self.due = self.due.min(now + FIRST_VISIT);
         }
     }
@@ -224,11 +224,20 @@ impl Entry {
         self.depth
     }
 
+    /// Whether it is an empty dead-letter queue. During a rotation, a quorum queue has consumers and no ready message.
+    pub fn is_idle(&self) -> bool {
+        self.watch.is_some() && self.depth == Some(Depth::default())
+    }
+
+    /// Whether it is looked at every [`INTERVAL`] while it is wanted.
+    fn needs_renewing(&self) -> bool {
+        self.depth.is_some() && !self.is_idle()
+    }
+
     /// Records a passive declare. Says whether a dead-letter queue may have lost messages.
     pub fn found(&mut self, depth: Depth, now: Instant) -> bool {
-        // During a rotation, a quorum queue has consumers and no ready message.
-        let (is_idle, is_wanted) = (self.watch.is_some() && depth == Depth::default(), self.is_wanted());
-        self.depth = (!is_idle).then_some(depth);
+        self.depth = Some(depth);
+        let (is_idle, is_wanted) = (self.is_idle(), self.is_wanted());
         let is_short = self.watch.as_mut().is_some_and(|watch| watch.found(depth, now));
         self.watch.iter_mut().filter(|_| is_wanted).for_each(|watch| watch.has_consumer(now));
         self.pause = match &self.watch {

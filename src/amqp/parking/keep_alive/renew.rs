@@ -1,5 +1,6 @@
 //! Declares one account's queues passively, again and again. This connection never publishes, so no alarm blocks it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -96,19 +97,23 @@ impl Renewer {
         Some((queues.login.clone(), due.map(|(key, _)| key.clone()).collect()))
     }
 
-    /// Tells the holder which quorum queues need it. Returns whether the account still has queues.
+    /// Tells the holder and the poller which quorum queues need them. Returns whether the account still has queues.
     fn publish_targets(&self) -> bool {
         let mut registry = self.registry.lock();
         let now = Instant::now();
         let Some(queues) = registry.prune(&self.account, now) else { return false };
-        let targets = queues.entries.iter().filter(|(_, entry)| entry.is_wanted() && entry.may_expire(now)).filter_map(
-            |(key, entry)| {
-                let arguments = entry.arguments().filter(|it| it.queue_type() == Some(QueueType::Quorum))?.clone();
+        let (mut held, mut empty) = (HashMap::new(), Vec::new());
+        for (key, entry) in queues.entries.iter().filter(|(_, entry)| entry.is_wanted() && entry.may_expire(now)) {
+            let arguments = entry.arguments().filter(|it| it.queue_type() == Some(QueueType::Quorum));
+            let Some((arguments, depth)) = arguments.cloned().zip(entry.depth()) else { continue };
+            if !entry.is_idle() {
                 let age = entry.watch().map(|watch| watch.age().clone());
-                Some((key.clone(), Target { depth: entry.depth()?, arguments, guards: entry.guards(), age }))
-            },
-        );
-        self.targets.send_replace(Targets { login: queues.login.clone(), queues: targets.collect() });
+                held.insert(key.clone(), Target { depth, arguments, guards: entry.guards(), age });
+            } else if !arguments.is_single_active() {
+                empty.push(key.0.clone());
+            }
+        }
+        self.targets.send_replace(Targets { login: queues.login.clone(), queues: held, empty: empty.into() });
         true
     }
 
@@ -190,7 +195,7 @@ impl Renewer {
     async fn read_age(&self, connection: &mut Connection, login: &Login, key: &Key) -> Result<(), Error> {
         let age = self.with(key, |entry| {
             let is_classic = entry.arguments()?.queue_type() == Some(QueueType::Classic);
-            (is_classic && entry.depth()?.consumers == 0)
+            (is_classic && !entry.is_idle() && entry.depth()?.consumers == 0)
                 .then_some((entry.watch()?.age().clone(), entry.depth()?.ready))
         });
         let Some((age, length)) = age.flatten().filter(|(age, _)| age.lock().is_stale(Instant::now())) else {

@@ -8,7 +8,7 @@ use crate::amqp::{cases, on_both_kinds};
 use crate::harness::amqp::{
     AMQPValue, Broker, DEAD_LETTER_EXCHANGE, Kind, Message, Policy, Property, Queue, Settlement, User, text, unique,
 };
-use crate::harness::{wait_until, within};
+use crate::harness::{PROGRAM_TIMEOUT, wait_until, within, within_limit};
 
 pub fn numbers(count: u32) -> Vec<String> {
     (0..count).map(|number| format!("{number:03}")).collect()
@@ -160,6 +160,23 @@ async fn parked_messages_outlive_an_expiry_policy_while_their_source_has_a_consu
     fixture.riprap.exits_cleanly().await;
     parked.wait_for_consumers(0).await;
     assert_eq!(drain(&parked, 3).await, numbers(3));
+}
+
+/// In a cluster, a queue that is deleted and declared again while a node is down can lose its messages.
+#[tokio::test]
+async fn an_empty_quorum_dead_letter_queue_does_not_expire_while_its_source_has_a_consumer() {
+    let fixture = Fixture::of(Kind::Quorum, "").await;
+    let create = async |queue: Queue| queue.create(Kind::Quorum, [("x-expires", AMQPValue::LongInt(12_000))]).await;
+    let parked = create(fixture.queue.parked()).await;
+    let _client = fixture.consumer(1).await;
+    let witness = create(fixture.queue.suffixed(".unused")).await;
+    let expiry = async {
+        while witness.exists().await {
+            sleep(Policy::LIFETIME).await;
+        }
+    };
+    within_limit(PROGRAM_TIMEOUT, "an unused queue to expire", expiry).await;
+    assert!(parked.exists().await);
 }
 
 #[tokio::test]

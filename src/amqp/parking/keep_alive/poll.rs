@@ -1,0 +1,88 @@
+//! Keeps empty quorum dead-letter queues alive, with a `basic.get` now and then.
+//!
+//! Such a queue has nothing to lose now. But if it expired while a node was down, and parking declared it again, that
+//! node's member of the old queue could come back as the leader of the new one, whose messages would then be lost.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::hold::Targets;
+use crate::amqp::broker::{Connection, Depth, Login};
+use crate::amqp::parking::Services;
+use crate::amqp::parking::rotation::{Reader, RotationError};
+use crate::amqp::parking::services::disconnect;
+
+/// Each poll is a write to the queue's log.
+const INTERVAL: Duration = Duration::from_secs(5);
+/// Each refusal writes to the broker's log.
+const REFUSED_PAUSE: Duration = Duration::from_secs(10 * 60);
+
+pub struct Poller {
+    services: Services,
+    connection: Option<Connection>,
+    /// The user has been seen to have write permission.
+    may_publish: bool,
+    /// The queues that have been polled lately, and when each is next due.
+    due: HashMap<Box<[u8]>, Instant>,
+}
+
+impl Poller {
+    pub fn new(services: Services) -> Self {
+        Self { services, connection: None, may_publish: false, due: HashMap::new() }
+    }
+
+    /// Ends when the sender is dropped.
+    pub async fn run(mut self, mut targets: watch::Receiver<Targets>) {
+        while targets.changed().await.is_ok() {
+            let (Targets { login, empty, .. }, now) = (targets.borrow_and_update().clone(), Instant::now());
+            self.due.retain(|_, due| now < *due);
+            if empty.is_empty() {
+                disconnect(&mut self.connection).await;
+            }
+            for queue in empty.iter().take_while(|_| targets.has_changed().is_ok()) {
+                if self.due.contains_key(queue) {
+                    continue;
+                }
+                let pause = match self.poll(&login, queue).await {
+                    Ok(()) => INTERVAL,
+                    Err(error) => self.failed(error).await,
+                };
+                self.due.insert(queue.clone(), Instant::now() + pause);
+            }
+        }
+        disconnect(&mut self.connection).await;
+    }
+
+    async fn poll(&mut self, login: &Login, queue: &[u8]) -> Result<(), RotationError> {
+        let reader = Reader::quorum(queue, login);
+        // The poll may get a message that has just been parked, which must then be put back.
+        if !self.may_publish {
+            reader.check(self.connect(login).await?).await?;
+            self.may_publish = true;
+            // An alarm blocks every connection that has published.
+            disconnect(&mut self.connection).await;
+        }
+        let overflow = self.services.overflow(login, queue);
+        let connection = self.connect(login).await?;
+        // Parking compares lengths to notice a drop.
+        let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
+        if connection.depth(queue).await? == Depth::default() { reader.poll(connection).await } else { Ok(()) }
+    }
+
+    /// Gives how long to leave the queue alone.
+    async fn failed(&mut self, error: RotationError) -> Duration {
+        tracing::debug!(%error, "cannot keep an empty quorum queue alive");
+        disconnect(&mut self.connection).await;
+        match error {
+            RotationError::MayNotPublish(_) => REFUSED_PAUSE,
+            RotationError::Broker(error) if error.is_forbidden() => REFUSED_PAUSE,
+            _ => INTERVAL,
+        }
+    }
+
+    async fn connect(&mut self, login: &Login) -> Result<&mut Connection, RotationError> {
+        Ok(self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?)
+    }
+}

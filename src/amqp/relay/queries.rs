@@ -19,7 +19,7 @@ pub struct ConsumerCount {
     pub queue: Box<[u8]>,
     /// How many windows that consumer has that are open or have unsettled deliveries.
     pub windows: usize,
-    /// Some of those are closed.
+    /// The broker may count a closed window too.
     pub has_cancelled: bool,
     /// The last answer came too early.
     pub is_repeat: bool,

@@ -138,6 +138,10 @@ impl Consumer {
         self.windows.numbers()
     }
 
+    pub fn may_be_overcounted(&self, now: Instant) -> bool {
+        self.windows.may_be_overcounted(now)
+    }
+
     pub fn policy(&self) -> Option<&Arc<Policy>> {
         self.policy.as_ref()
     }
@@ -307,10 +311,6 @@ impl Consumer {
 
     pub fn begin_count(&mut self, has_failed: bool) {
         self.suspension.begin_count(has_failed);
-    }
-
-    pub fn saw_others(&mut self, now: Instant) {
-        self.suspension.saw_others(now);
     }
 
     pub fn must_count(&self, now: Instant) -> bool {

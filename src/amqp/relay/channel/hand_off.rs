@@ -95,7 +95,7 @@ impl<'a> HandOff<'a> {
             queue: consumer.queue().into(),
             windows,
             is_repeat: consumer.suspension().is_counting(),
-            has_cancelled: windows > consumer.open_windows().count(),
+            has_cancelled: windows > consumer.open_windows().count() || consumer.may_be_overcounted(self.cx.now),
         }
     }
 
@@ -129,11 +129,10 @@ impl<'a> HandOff<'a> {
         let own =
             if found.includes_cancelled { self.busy_windows(consumer, None) } else { consumer.open_windows().count() };
         let has_others = found.count > own;
-        if has_others && found.includes_cancelled && !consumer.suspension().has_seen_others() {
-            // They may be its own windows, whose last settlements a quorum queue had not yet applied.
-            self.cx.counts.push(self.question(consumer, None));
-            self.unsettled.consumers_mut().update(id, |consumer| consumer.saw_others(self.cx.now));
-            return;
+        let may_be_own = found.includes_cancelled && consumer.may_be_overcounted(self.cx.now);
+        if has_others && may_be_own && !consumer.suspension().has_seen_others() {
+            // Until the answer, its failed messages wait, so it soon settles no more.
+            return self.cx.counts.push(self.question(consumer, None));
         }
         if self.unsettled.consumers_mut().update(id, |consumer| consumer.counted(has_others, self.cx)) == Some(true) {
             return self.hand_back(id);

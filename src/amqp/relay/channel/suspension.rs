@@ -103,10 +103,6 @@ impl Suspension {
         self.last_count.is_some_and(|(_, has_others)| has_others)
     }
 
-    pub fn saw_others(&mut self, now: Instant) {
-        self.last_count = Some((now, true));
-    }
-
     pub fn begin_count(&mut self, has_failed: bool) {
         self.count = Some(if has_failed { Count::AfterFailure } else { Count::Routine });
     }

@@ -14,6 +14,8 @@ const PREFIX: &str = "riprap.ctag-";
 const QUIET: Duration = Duration::from_millis(50);
 /// After this long, windows are closed whatever the answer. A consumer on standby gets nothing from a long queue.
 const SILENT: Duration = Duration::from_secs(5);
+/// How long a busy quorum queue may take to apply a settlement. It answers a passive declare sooner.
+const SETTLEMENT_LAG: Duration = Duration::from_secs(5);
 
 /// Random, so that tags made from it do not collide with the client's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +32,8 @@ pub(super) struct Windows {
     open: SmallVec<[Window; 1]>,
     latest: u64,
     last_activity: Instant,
+    /// When a delivery of a closed window was last settled.
+    last_closed_settlement: Option<Instant>,
     /// When the broker was last asked whether the queue is empty, and its answer.
     question: Option<(Instant, Answer)>,
 }
@@ -82,6 +86,7 @@ impl Windows {
             open: [Window { size: size.into(), ..Window::default() }].into(),
             latest: 0,
             last_activity: now,
+            last_closed_settlement: None,
             question: None,
         }
     }
@@ -145,7 +150,14 @@ impl Windows {
         if let Some(window) = self.get(number) {
             window.unsettled = window.unsettled.saturating_sub(1);
             window.failed = window.failed.saturating_sub(had_failed.into());
+        } else {
+            self.last_closed_settlement = Some(now);
         }
+    }
+
+    /// Whether a quorum queue may still count a closed window whose deliveries are all settled.
+    pub fn may_be_overcounted(&self, now: Instant) -> bool {
+        self.last_closed_settlement.is_some_and(|at| now < at + SETTLEMENT_LAG)
     }
 
     /// The broker has requeued all their deliveries.

@@ -76,6 +76,7 @@ struct Fixture {
     /// What the broker has read, and no test has looked at.
     at_broker: Buffer,
     auto_replies: bool,
+    auto_counts: bool,
     /// What the broker says of the queue's depth.
     ready: u32,
 }
@@ -98,6 +99,7 @@ impl Fixture {
             prefetch: 0,
             at_broker: Buffer::default(),
             auto_replies: true,
+            auto_counts: true,
             ready: 0,
         };
         test.open();
@@ -144,7 +146,9 @@ impl Fixture {
     }
 
     fn run_broker(&mut self) {
-        while let Some(count) = self.relay.next_consumer_count() {
+        while self.auto_counts
+            && let Some(count) = self.relay.next_consumer_count()
+        {
             let consumers = if count.purpose == Purpose::Cancel { count.windows } else { 0 };
             let found = QueueConsumers { count: consumers, ready: self.ready, includes_cancelled: false };
             self.relay.consumers_counted(&count, found, self.now);

@@ -181,3 +181,41 @@ fn a_deleted_queue_is_not_consumed_again() {
     assert_eq!(test.client_gets(), ["deliver 1 m", "cancel c"]);
     assert_eq!(test.broker_gets(), ["requeue 1"]);
 }
+
+/// A message fails for the last time just after the only message of a closed window was parked. For `seconds`, a
+/// quorum queue then counts one consumer too many. Gives whether the consumer is suspended.
+fn is_suspended_by_a_count_that_stays_high_for(seconds: u32) -> bool {
+    let mut test = Fixture::consuming("", 1);
+    test.deliver("poison");
+    test.fail(1, true);
+    test.deliver("invalid");
+    test.fail(2, false);
+    let job = test.job();
+    for (tag, pause) in [(3, 1.0), (4, 2.0)] {
+        test.pass(pause);
+        test.fail(tag, true);
+    }
+    test.pass(4.0);
+    test.report(&job, parked(&job));
+    assert!(test.broker_gets().contains(&"cancel window 1".into()));
+
+    test.auto_counts = false;
+    test.fail(5, true);
+    for second in 0.. {
+        let Some(question) = test.relay.next_consumer_count() else { break };
+        let count = test.windows.len() + usize::from(second < seconds);
+        let found = QueueConsumers { count, includes_cancelled: question.has_cancelled, ready: 0 };
+        test.relay.consumers_counted(&question, found, test.now);
+        test.pass(1.0);
+        if test.shared.stats.snapshot().queues.values().any(|it| it.paused_consumers > 0) {
+            return true;
+        }
+    }
+    assert!(test.job().task.reason().is_some());
+    false
+}
+
+#[test]
+fn a_closed_window_that_a_slow_broker_still_counts_is_not_taken_for_another_consumer() {
+    assert_eq!([0, 1, 4, 10].map(is_suspended_by_a_count_that_stays_high_for), [false, false, false, true]);
+}

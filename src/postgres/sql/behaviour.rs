@@ -103,12 +103,13 @@ impl Behaviour {
 
     /// What outlasts a function's own `SET name = value`.
     pub fn of_set_clause(name: &[u8], value: &[u8]) -> Self {
+        let changing = Self::changing(CacheInputs::of_setting(name));
         match name {
             b"seed" => Self::pinning(Pin::UnknownSetting),
             b"search_path" if TempSchema::within(Some(value)) == TempSchema::First => {
-                Self { flags: TEMPORARY_PATH, ..Self::default() }
+                Self { flags: TEMPORARY_PATH, ..changing }
             }
-            _ => Self::changing(CacheInputs::of_setting(name)),
+            _ => changing,
         }
     }
 

@@ -27,6 +27,15 @@ struct Beliefs {
     is_lost: bool,
     /// A fatal error has said that nothing unanswered has committed.
     resends_all: bool,
+    /// By the number of the statement.
+    seen: BTreeMap<u32, Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    values: Vec<usize>,
+    /// How many of them came from binding a statement that was prepared earlier.
+    binds: usize,
 }
 
 /// Panics on broken protocol, a wrong count of ReadyForQuery, or a false conclusion.
@@ -67,16 +76,10 @@ pub fn check(harness: &Harness, requests: &[Script]) {
     let ids = storage.committed_ids();
     assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len(), "two rows have one id after {heard}");
     assert!(!heard.contains("23505"), "a generated id was taken: {heard}");
-    // A client may bind a statement again in a transaction that writes nothing, and so see several values.
-    let mut seen = BTreeMap::<u32, Vec<usize>>::new();
-    for row in replies.iter().filter(|(tag, _)| *tag == b'D').filter_map(|(_, body)| backend::row(body)) {
-        let fields: Vec<_> = row.iter().flatten().map(|field| text(field)).collect();
-        if let Some((number, value)) = fields.join("=").split_once('=') {
-            seen.entry(number.parse().unwrap()).or_default().push(value.parse().unwrap());
-        }
-    }
-    for (number, values) in seen {
-        let committed = storage.committed_value(number);
+    for (number, Seen { values, binds }) in &beliefs.seen {
+        // Only by binding a statement again may a client see several values, and then any of them may have committed.
+        assert!(values.len() <= binds + 1, "{number} gave too many values: {heard}");
+        let committed = storage.committed_value(*number);
         assert!(committed.is_none_or(|it| values.contains(&it)), "{number} committed with another value: {heard}");
     }
     for write in &beliefs.undone {
@@ -95,6 +98,7 @@ impl Beliefs {
                     let sql = statements.next().unwrap_or_else(|| panic!("a result too many in {heard}"));
                     self.take_in_result(sql, body, heard);
                 }
+                (b'D', _) => self.take_in_row(statements.as_slice().first(), body),
                 (b'E', _) => {
                     errors += 1;
                     self.pending.extend(statements.by_ref().filter_map(|sql| write_of(sql)));
@@ -114,6 +118,16 @@ impl Beliefs {
                 }
                 _ => {}
             }
+        }
+    }
+
+    fn take_in_row(&mut self, sql: Option<&String>, row: &[u8]) {
+        let row = backend::row(row).unwrap_or_default();
+        let fields: Vec<_> = row.iter().flatten().map(|field| text(field)).collect();
+        if let Some((number, value)) = fields.join("=").split_once('=') {
+            let seen = self.seen.entry(number.parse().unwrap()).or_default();
+            seen.values.push(value.parse().unwrap());
+            seen.binds += usize::from(sql.is_some_and(|sql| sql == "EXECUTE"));
         }
     }
 

@@ -7,10 +7,12 @@ mod operator;
 mod queues;
 
 use std::fs;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -146,7 +148,11 @@ async fn every_confirmed_message_is_handled_parked_or_still_queued() {
     let commands = tokio::spawn(operator.clone().work());
 
     let mut footprints = Footprints::default();
-    let stalled = cause_faults(&mut network, &riprap, &ledger, &mut footprints).await;
+    let faults = AssertUnwindSafe(cause_faults(&mut network, &riprap, &ledger, &mut footprints));
+    let stalled = faults.catch_unwind().await.unwrap_or_else(|panic| {
+        println!("The logs are in {}", save_logs(&network, &riprap, &[]).display());
+        resume_unwind(panic)
+    });
     clients.end_outages();
     let stalled = if stalled.is_some() { stalled } else { find_stalled(&ledger, &SoakQueue::ALL).await };
 

@@ -83,8 +83,6 @@ pub struct Replay<'a> {
     parked: Scan<'a>,
     pace: Pace,
     room: Option<Room>,
-    /// The queue's `x-max-length-bytes`, if it drops what does not fit.
-    max_bytes: Option<usize>,
     needs_lock: bool,
     heads: Heads,
     /// The tags of the parked messages that have been replayed, and have yet to be removed.
@@ -107,15 +105,15 @@ impl<'a> Replay<'a> {
     /// The caller should have the dead-letter queue's [read lock](Lock::try_read).
     pub async fn new(connection: &mut Connection, options: ReplayOptions<'a>) -> Result<Self, ReplayError> {
         let parked = Scan::open(connection, options.from, options.login).await?;
-        let (mut room, mut max_bytes, mut dead_letters_by_key, mut has_priorities) = (None, None, false, false);
+        let (mut room, mut dead_letters_by_key, mut has_priorities) = (None, false, false);
         if !options.has_room {
             depth(connection, options.to).await?;
             let queue = connection.arguments(options.to, None).await?;
             let limit = queue.number("x-max-length").and_then(|limit| limit.try_into().ok());
             let is_safe = queue.never_drops_head() || queue.queue_type() == Some(QueueType::Stream);
             (dead_letters_by_key, has_priorities) = (queue.dead_letters_by_key(), queue.may_have_priorities());
-            max_bytes = queue.number("x-max-length-bytes").filter(|_| !is_safe).and_then(|it| it.try_into().ok());
-            room = Some(Room::new(limit, is_safe, Instant::now()));
+            let byte_limit = queue.number("x-max-length-bytes").and_then(|limit| limit.try_into().ok());
+            room = Some(Room::new(limit, is_safe, Instant::now()).with_byte_limit(byte_limit));
         }
         Ok(Self {
             needs_lock: room.is_some(),
@@ -123,7 +121,6 @@ impl<'a> Replay<'a> {
             options,
             parked,
             room,
-            max_bytes,
             heads: Heads::new(has_priorities),
             originals: BTreeSet::new(),
             backup: None,
@@ -248,7 +245,8 @@ impl<'a> Replay<'a> {
     /// Publishes into room that is known.
     async fn move_batch(&mut self, connection: &mut Connection, most: u32) -> Result<(), ReplayError> {
         let batch = self.take(connection, most).await?;
-        if let Some(limit) = self.max_bytes.filter(|limit| selected(&batch).any(|it| it.body().len() > *limit)) {
+        let largest = selected(&batch).map(|message| message.body().len()).max().unwrap_or(0);
+        if let Some(limit) = self.room.as_ref().and_then(|room| room.limit_below(largest)) {
             self.put_back(connection, batch).await?;
             return Err(ReplayError::TooLarge(limit));
         }

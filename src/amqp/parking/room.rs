@@ -31,6 +31,8 @@ pub(super) enum Step {
 pub(super) struct Room {
     /// The queue's `x-max-length`. A policy's may be lower.
     limit: Option<u32>,
+    /// The queue's `x-max-length-bytes`.
+    byte_limit: Option<usize>,
     /// The queue refuses what it has no room for.
     is_safe: bool,
     /// The length that the queue has if nobody else has used it, and since when nobody has.
@@ -49,6 +51,7 @@ impl Room {
     pub fn new(limit: Option<u32>, is_safe: bool, now: Instant) -> Self {
         Self {
             limit,
+            byte_limit: None,
             is_safe,
             expected: 0,
             unused_since: now,
@@ -57,6 +60,15 @@ impl Room {
             filled: None,
             is_polled: false,
         }
+    }
+
+    pub fn with_byte_limit(self, byte_limit: Option<usize>) -> Self {
+        Self { byte_limit, ..self }
+    }
+
+    /// The limit under which even the empty queue would drop a message of this `size`.
+    pub fn limit_below(&self, size: usize) -> Option<usize> {
+        self.byte_limit.filter(|limit| size > *limit && !self.is_safe)
     }
 
     pub fn next(&mut self, Depth { ready, consumers }: Depth, now: Instant) -> Step {

@@ -139,7 +139,7 @@ impl Folding {
         let reads = |function: &Node| is_too_many || readers.contains(function) || users.contains(function);
         let folded: HashSet<_> = self.immutable.iter().copied().filter(reads).collect();
         // The planner may put the body of a function in place of its call.
-        let callers = graph.all_users(&folded);
+        let callers = if self.lasting_calls.is_empty() { HashSet::new() } else { graph.all_users(&folded) };
         let is_kept = |call: &&LastingCall| {
             callers.contains(&call.function) || (call.has_constant_arguments && folded.contains(&call.function))
         };

@@ -65,12 +65,6 @@ impl Objects {
         let names = || name.split(|byte| *byte == 1).map(Name::of);
         let on = |how| Node::Relation(id, how);
         let called = |name| Node::Name(name, Use::Call);
-        // A backend simplifies these expressions once, and keeps the result.
-        match kind {
-            b"check" if id == 0 => self.folding.add_lasting_tree(Node::Type(other), code.unwrap_or_default()),
-            b"index" | b"key" => self.folding.add_lasting_tree(on(Mention), code.unwrap_or_default()),
-            _ => {}
-        }
         match kind {
             b"names" => self.names.extend(names()),
             b"builtin" => self.builtin_names.extend(names()),
@@ -90,12 +84,10 @@ impl Objects {
             b"support" => self.graph.runs(value_of(id), Node::Function(other), Via::Call),
             b"column" => self.column(id, other, !details.is_empty()),
             b"default" => self.expression(&[(on(Insert), Via::NewRow), (on(Update), Via::NoDraws)], code),
-            b"check" if id == 0 => self.expression(&[(Node::Type(other), Via::Call)], code),
+            b"check" if id == 0 => self.lasting_expression(Node::Type(other), [Node::Type(other)], code),
             b"check" => self.expression(&[(on(Insert), Via::Call), (on(Update), Via::Call)], code),
-            b"key" => self.expression(&[(Node::PartitionKey(id), Via::Call)], code),
-            b"index" => {
-                self.expression(&[on(Insert), on(Update), called(Name::MAINTENANCE)].map(|it| (it, Via::Call)), code)
-            }
+            b"key" => self.lasting_expression(on(Mention), [Node::PartitionKey(id)], code),
+            b"index" => self.lasting_expression(on(Mention), [on(Insert), on(Update), called(Name::MAINTENANCE)], code),
             b"statistics" => self.expression(&[(called(Name::MAINTENANCE), Via::Call)], code),
             b"policy" => self.expression(&[(on(Mention), Via::Call)], code),
             b"reference" => self.foreign_key(id, other, details),
@@ -346,6 +338,12 @@ impl Objects {
 
     fn expression(&mut self, users: &[(Node, Via)], tree: Option<&[u8]>) {
         self.read_tree(users, tree);
+    }
+
+    /// A backend simplifies it once, at the first use of `owner`, and keeps the result.
+    fn lasting_expression<const N: usize>(&mut self, owner: Node, callers: [Node; N], tree: Option<&[u8]>) {
+        self.folding.add_lasting_tree(owner, tree.unwrap_or_default());
+        self.expression(&callers.map(|caller| (caller, Via::Call)), tree);
     }
 
     /// Makes each of `users` run a stored expression or query. Returns the relations in it.

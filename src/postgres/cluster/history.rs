@@ -61,15 +61,15 @@ impl History {
 
     /// `found` is now the primary, in place of the one `before`.
     pub fn note_primary(&mut self, found: &Identity, before: Option<&Identity>) {
-        if let Some(before) = before.filter(|before| !before.is_same_server(found)) {
-            self.former.add(before);
-            if self.compare(found, before) == Some(Ordering::Greater) {
-                self.replaced.add(before);
-                self.barred.add(before);
-            }
-        }
-        // Not at every search, since behind a balancer all standbys answer at the primary's address.
         if before.is_none_or(|before| !before.is_same_server(found)) {
+            if let Some(before) = before {
+                self.former.add(before);
+                if self.compare(found, before) == Some(Ordering::Greater) {
+                    self.replaced.add(before);
+                    self.barred.add(before);
+                }
+            }
+            // Not at every search, since behind a balancer all standbys answer at the primary's address.
             self.standbys.remove_at(found);
         }
         self.standbys.remove(found);

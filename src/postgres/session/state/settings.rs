@@ -41,9 +41,9 @@ impl Settings {
     /// The last value of a name wins.
     pub fn new(values: impl IntoIterator<Item = Parameter>) -> Self {
         let values: BTreeMap<_, _> = values.into_iter().collect();
-        let fingerprint_of = |kinds: CacheInputs| {
-            HASHER.hash_one(Vec::from_iter(values.iter().filter(|it| CacheInputs::of_setting(it.0).intersects(kinds))))
-        };
+        let kinds = values.iter().map(|setting| (CacheInputs::of_setting(setting.0), setting));
+        let inputs = Vec::from_iter(kinds.filter(|(kind, _)| !kind.is_empty()));
+        let fingerprint_of = |kind| HASHER.hash_one(Vec::from_iter(inputs.iter().filter(|input| input.0 == kind)));
         Self(Arc::new(Inner {
             size: values.iter().map(|(name, value)| name.len() + value.len() + 2 * ALLOCATION).sum(),
             fingerprint: HASHER.hash_one(&values),

@@ -3,7 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::time::{Duration, Instant};
 
-use super::history::{Histories, History, Primary};
+use super::history::{Entries, Histories, History, Primary};
 use crate::config::Address;
 use crate::net::ServerAddress;
 
@@ -72,7 +72,7 @@ pub struct Choice {
     history: History,
     /// A server with an older timeline, and since when nothing else has answered.
     older: Option<(Identity, Instant)>,
-    servers: Vec<Address>,
+    entries: Entries,
     shared: Histories,
     /// Until the first choice, what other clusters use among the same servers.
     inherited: Vec<Primary>,
@@ -80,16 +80,25 @@ pub struct Choice {
 
 impl Choice {
     pub fn of_primary(servers: &[Address], shared: Histories) -> Self {
-        Self { servers: servers.to_vec(), shared, ..Self::default() }
+        Self { entries: Entries::new(servers), shared, ..Self::default() }
+    }
+
+    /// The entry of `servers` with this `index` has these `addresses`.
+    pub fn resolved(&mut self, index: usize, addresses: &[ServerAddress]) {
+        self.entries.resolved(index, addresses);
+        self.inherit();
+    }
+
+    fn inherit(&mut self) {
+        if self.current.is_none() {
+            self.inherited = self.shared.at(&self.entries);
+        }
     }
 
     /// Takes in what other clusters have seen. Gives the server to adopt, if one has replaced the server in use.
     pub fn catch_up(&mut self) -> Option<Identity> {
-        let primaries = self.shared.at(&self.servers);
-        let Some(current) = &self.current else {
-            self.inherited = primaries;
-            return None;
-        };
+        self.inherit();
+        let (current, primaries) = (self.current.as_ref()?, self.shared.at(&self.entries));
         let newer = primaries.into_iter().find(|it| it.has_replaced(current) && !self.is_replaced(&it.identity))?;
         self.history = newer.history;
         Some(newer.identity)
@@ -128,9 +137,8 @@ impl Choice {
         // The login may have ended before the server's promotion, and been reported after it.
         if !self.is_current(standby) {
             self.history.note_standby(standby, self.current.as_ref());
-            self.inherited.retain(|it| it.identity.address != standby.address);
-            self.inherited.iter_mut().for_each(|it| it.history.note_standby(standby, None));
-            self.shared.note_standby(&self.servers, standby);
+            self.shared.note_standby(&self.entries, standby);
+            self.inherit();
         }
     }
 
@@ -184,7 +192,7 @@ impl Choice {
         }
         let before = self.current.replace(found.clone());
         self.history.note_primary(found, before.as_ref());
-        self.shared.record(&self.servers, Primary { identity: found.clone(), history: self.history.clone() });
+        self.shared.record(&self.entries, Primary { identity: found.clone(), history: self.history.clone() });
         match before.filter(|before| !before.is_same_server(found)) {
             None => Change::None,
             Some(before) if before.address == found.address && !before.is_other_history(found) => Change::Restarted,
@@ -305,7 +313,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_cluster_takes_an_older_timeline_once_the_newer_is_a_standby_or_has_been_restored() {
+    fn a_new_cluster_takes_an_older_timeline_only_after_a_restore_or_once_an_operator_has_gone_back_to_it() {
         let (old, promoted, shared) = (server(0, 1, 1, 1), server(1, 2, 1, 2), Histories::default());
         let after_promotion = || {
             let mut first = Choice::of_primary(&entries(&[0, 1]), shared.clone());
@@ -319,8 +327,22 @@ mod tests {
         assert_eq!([start, start + RESTORED_AFTER].map(|now| choice.is_restored(Some(&restored), now)), [false, true]);
 
         let mut choice = after_promotion();
-        choice.note_standby(&server(1, 3, 1, 1));
-        assert_eq!((choice.catch_up(), choice.best([&old].into_iter())), (None, Some(0)));
+        for best in [None, Some(0)] {
+            choice.note_standby(&server(1, 3, 1, 1));
+            assert_eq!((choice.catch_up(), choice.best([&old].into_iter())), (None, best));
+            Choice::of_primary(&entries(&[0]), shared.clone()).adopt(&old);
+        }
+    }
+
+    #[test]
+    fn a_promotion_is_known_to_a_cluster_that_lists_the_promoted_server_under_another_name() {
+        let (old, promoted, shared) = (server(0, 1, 1, 1), server(1, 2, 1, 2), Histories::default());
+        Choice::of_primary(&entries(&[0, 1]), shared.clone()).adopt(&promoted);
+        let mut renamed = Choice::of_primary(&entries(&[10, 11]), shared);
+        for (server, best) in [(&old, Some(0)), (&promoted, None)] {
+            renamed.resolved(server.index, &[server.address]);
+            assert_eq!(renamed.best([&old].into_iter()), best);
+        }
     }
 
     #[test]

@@ -159,6 +159,7 @@ impl Finder {
         let (state, is_down) = (self.state.clone(), self.monitor.is_down());
         self.dial(index, login).run(move |addresses| {
             let mut state = state.lock();
+            state.choice.resolved(index, addresses);
             if !is_down && state.choice.place().is_some_and(|(_, current)| addresses.contains(&current)) {
                 addresses.retain(|address| !state.aliases.contains(address));
             }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::choice::Identity;
 use crate::config::Address;
+use crate::net::ServerAddress;
 
 /// How many servers a [`Recent`] remembers.
 const MAX_RECENT: usize = 16;
@@ -124,36 +125,64 @@ impl Primary {
     }
 }
 
+/// A cluster's `servers`, and what each last resolved to. One server can be listed under several names.
+#[derive(Default)]
+pub struct Entries(Vec<(Address, Vec<ServerAddress>)>);
+
+impl Entries {
+    pub fn new(servers: &[Address]) -> Self {
+        Self(servers.iter().map(|server| (server.clone(), Vec::new())).collect())
+    }
+
+    pub fn resolved(&mut self, index: usize, addresses: &[ServerAddress]) {
+        self.0.get_mut(index).into_iter().for_each(|(_, known)| addresses.clone_into(known));
+    }
+
+    fn index_of(&self, (entry, primary): &Record) -> Option<usize> {
+        let by_address = || self.0.iter().position(|(_, addresses)| addresses.contains(&primary.identity.address));
+        self.0.iter().position(|(server, _)| server == entry).or_else(by_address)
+    }
+}
+
+/// A primary, and the entry of `servers` at which it was found.
+type Record = (Address, Primary);
+
 /// The latest primary at each entry of `servers`, as any cluster has seen it. A cluster learns only of the primaries at
 /// its own entries: a copy of a database that is listed elsewhere may have a higher timeline, and yet replace nothing.
 #[derive(Clone, Default)]
-pub struct Histories(Arc<Mutex<VecDeque<(Address, Primary)>>>);
+pub struct Histories(Arc<Mutex<VecDeque<Record>>>);
 
 impl Histories {
-    /// The primaries at these `servers`, each with its index among them.
-    pub fn at(&self, servers: &[Address]) -> Vec<Primary> {
-        let reindex = |(entry, primary): &(Address, Primary)| {
-            let identity = Identity { index: servers.iter().position(|it| it == entry)?, ..primary.identity.clone() };
+    /// The primaries at these `entries`, each with its index among them.
+    pub fn at(&self, entries: &Entries) -> Vec<Primary> {
+        let reindex = |record @ (_, primary): &Record| {
+            let identity = Identity { index: entries.index_of(record)?, ..primary.identity.clone() };
             Some(Primary { identity, history: primary.history.clone() })
         };
         self.0.lock().iter().filter_map(reindex).collect()
     }
 
-    /// A primary that has become a standby is no reason any more to refuse another server.
-    pub fn note_standby(&self, servers: &[Address], standby: &Identity) {
+    /// A primary that is now in recovery may still have the latest commits. So it is forgotten only if an operator has
+    /// meanwhile gone back to a server that it replaced, with a cluster that lists that server alone.
+    pub fn note_standby(&self, entries: &Entries, standby: &Identity) {
         let mut all = self.0.lock();
-        all.retain(|(_, primary)| primary.identity.address != standby.address);
-        for (_, primary) in all.iter_mut().filter(|(entry, _)| servers.contains(entry)) {
-            primary.history.note_standby(standby, None);
+        let listed = all.iter().filter(|record| entries.index_of(record).is_some());
+        let in_use = Vec::from_iter(listed.map(|(_, primary)| primary.identity.clone()));
+        all.retain(|(_, primary)| {
+            primary.identity.address != standby.address || !in_use.iter().any(|server| primary.has_replaced(server))
+        });
+        for (_, primary) in all.iter_mut().filter(|record| entries.index_of(record).is_some()) {
+            primary.history.note_standby(standby, Some(&primary.identity));
         }
     }
 
-    /// The cluster of these `servers` has just found `primary`.
-    pub fn record(&self, servers: &[Address], primary: Primary) {
-        let Some(own) = servers.get(primary.identity.index) else { return };
+    /// The cluster of these `entries` has just found `primary`.
+    pub fn record(&self, entries: &Entries, primary: Primary) {
+        let Some((own, _)) = entries.0.get(primary.identity.index) else { return };
         let mut all = self.0.lock();
-        all.retain(|(entry, other)| {
-            entry != own && (!servers.contains(entry) || other.has_replaced(&primary.identity))
+        all.retain(|record @ (entry, other)| {
+            let has_replaced = |index| index != primary.identity.index && other.has_replaced(&primary.identity);
+            entry != own && entries.index_of(record).is_none_or(has_replaced)
         });
         all.truncate(MAX_PRIMARIES - 1);
         all.push_front((own.clone(), primary));

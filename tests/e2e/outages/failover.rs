@@ -181,7 +181,8 @@ async fn a_replaced_primary_is_not_used_by_a_new_route_or_after_the_servers_are_
 
     let route = format!("outage_timeout = '1s'\n[[postgres.routes]]\ndatabase = '{}'", db.name);
     let edited = format!("servers = ['{}', '{}', '{}']", spare.address(), old.address(), new.address());
-    for change in ["target = 'prefer-standby'", &edited] {
+    let renamed = edited.replace("127.0.0.1", "localhost");
+    for change in ["target = 'prefer-standby'", &edited, &renamed] {
         riprap.reload(&format!("{route}\n{change}")).await;
         client.query("INSERT INTO t VALUES ('lost')").await.assert_error("08001");
     }

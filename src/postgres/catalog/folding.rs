@@ -10,7 +10,7 @@ use super::LastingInputs;
 use super::graph::{Graph, Node};
 use super::objects::FIRST_OID;
 use super::tree::{self, Item};
-use crate::postgres::sql::{Behaviour, CacheInputs, Via};
+use crate::postgres::sql::{Behaviour, CacheInputs, Dialect, Token, Via, is_readable, tokenize};
 
 /// What a stored expression has for `current_setting`, and for `current_user` and its like.
 const SESSION_NODES: [&[u8]; 6] = [
@@ -21,8 +21,6 @@ const SESSION_NODES: [&[u8]; 6] = [
     b"{SQLVALUEFUNCTION :op 11 ",
     b"{SQLVALUEFUNCTION :op 12 ",
 ];
-/// Any function or relation may check the role's rights.
-const ROLE_NODES: [&[u8]; 2] = [b":funcid ", b":relid "];
 const SESSION_WORDS: [&[u8]; 8] = [
     b"current_setting",
     b"current_user",
@@ -59,6 +57,10 @@ pub struct Folding {
     /// The objects whose own code reads the session, and those whose result may depend on the role.
     session_readers: HashSet<Node>,
     role_readers: HashSet<Node>,
+    /// The functions that have a date as a constant.
+    date_readers: HashSet<Node>,
+    /// The built-in functions whose result depends on the role.
+    role_checks: HashSet<u32>,
     immutable: Vec<Node>,
     lasting_calls: HashSet<LastingCall>,
 }
@@ -76,20 +78,38 @@ impl Folding {
         self.immutable.extend((self.immutable.len() < MAX_NODES).then_some(function));
     }
 
-    pub fn add_body(&mut self, function: Node, body: &[u8]) {
+    /// These come before the first tree.
+    pub fn add_role_check(&mut self, function: u32) {
+        self.role_checks.extend((self.role_checks.len() < MAX_NODES).then_some(function));
+    }
+
+    pub fn add_body(&mut self, function: Node, language: &[u8], body: &[u8]) {
         self.has_constants |= body.contains(&b'\'') || body.contains(&b'$');
-        let words = body.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
-        self.add_reader(function, words.map(read_by_word).max().unwrap_or_default());
+        self.add_reader(function, read_by_body(language, body));
+        if body.split(|byte| *byte == b'\'').skip(1).any(starts_with_date) {
+            self.add_reader(function, Folded::Constants);
+        }
     }
 
     pub fn add_tree(&mut self, users: impl Iterator<Item = Node>, tree: &[u8]) {
-        let has = |nodes: &[&[u8]]| nodes.iter().any(|node| memmem::find(tree, node).is_some());
-        if has(&SESSION_NODES) {
-            users.for_each(|user| self.add_reader(user, Folded::Anything));
-        } else if has(&ROLE_NODES) {
-            let functions = users.filter(|user| matches!(user, Node::Function(_)));
-            functions.for_each(|function| self.add_reader(function, Folded::Role));
+        let reads_session = SESSION_NODES.iter().any(|node| memmem::find(tree, node).is_some());
+        for user in users {
+            if reads_session {
+                self.add_reader(user, Folded::Anything);
+            } else if matches!(user, Node::Function(_)) && self.checks_rights(tree) {
+                self.add_reader(user, Folded::Role);
+            }
         }
+    }
+
+    fn checks_rights(&self, tree: &[u8]) -> bool {
+        let mut checks = false;
+        tree::read(tree, |item| match item {
+            Item::Relation(relation) => checks |= relation != 0,
+            Item::Call(function, _) => checks |= self.role_checks.contains(&function),
+            _ => {}
+        });
+        checks
     }
 
     pub fn add_lasting_tree(&mut self, user: Node, tree: &[u8]) {
@@ -109,7 +129,8 @@ impl Folding {
     /// The result of `node` depends on this much of the session.
     pub fn add_reader(&mut self, node: Node, read: Folded) {
         let readers = match read {
-            Folded::Nothing | Folded::Constants => return,
+            Folded::Nothing => return,
+            Folded::Constants => &mut self.date_readers,
             Folded::Role => &mut self.role_readers,
             Folded::Anything => &mut self.session_readers,
         };
@@ -118,8 +139,10 @@ impl Folding {
 
     /// Gives what plans may hold, and the settings on which caches that last as long as the backend depend.
     pub fn finish(self, graph: &mut Graph) -> (Folded, LastingInputs) {
+        let mut inputs = if self.follow_formats(graph) { CacheInputs::FORMATS } else { CacheInputs::NONE };
         if self.immutable.is_empty() {
-            return (if self.has_constants { Folded::Constants } else { Folded::Nothing }, LastingInputs::default());
+            let folded = if self.has_constants { Folded::Constants } else { Folded::Nothing };
+            return (folded, LastingInputs { session: inputs, transaction: inputs });
         }
         let (folds_role, keeps_role) = self.follow(&self.role_readers, &Behaviour::filling_lasting_cache(), graph);
         let (folds_session, _) = self.follow(&self.session_readers, &Behaviour::keeping_globals(), graph);
@@ -128,8 +151,25 @@ impl Folding {
             (_, true) => Folded::Role,
             _ => Folded::Constants,
         };
-        let inputs = if keeps_role { CacheInputs::ROLE } else { CacheInputs::NONE };
+        inputs.add(if keeps_role { CacheInputs::ROLE } else { CacheInputs::NONE });
         (folded, LastingInputs { session: inputs, transaction: inputs })
+    }
+
+    /// Says whether a backend may keep a value that was read under the session's `TimeZone`, `DateStyle` and the like,
+    /// and tells `graph` which objects make it keep one.
+    fn follow_formats(&self, graph: &mut Graph) -> bool {
+        if self.lasting_calls.is_empty() {
+            return false;
+        }
+        let (callers, immutable) = (graph.all_users(&self.date_readers), HashSet::<_>::from_iter(&self.immutable));
+        let is_kept = |LastingCall { function, has_constant_arguments, .. }: &&LastingCall| {
+            self.date_readers.contains(function)
+                || callers.contains(function)
+                || (*has_constant_arguments && immutable.contains(function))
+        };
+        let kept = Vec::from_iter(self.lasting_calls.iter().filter(is_kept));
+        kept.iter().for_each(|call| graph.does(call.user, &Behaviour::filling_lasting_cache(), Via::Same));
+        !kept.is_empty()
     }
 
     /// Says whether an immutable function runs one of these `readers`, and whether a backend may keep such a result.
@@ -147,6 +187,36 @@ impl Folding {
         kept.iter().for_each(|call| graph.does(call.user, behaviour, Via::Same));
         (!folded.is_empty(), !kept.is_empty())
     }
+}
+
+/// Whether it starts as `2026-01-31` and `31/1/26` do.
+fn starts_with_date(text: &[u8]) -> bool {
+    let mut fields = text.splitn(3, |byte| matches!(byte, b'-' | b'/' | b'.'));
+    let is_number = |field: &[u8]| (1..=4).contains(&field.len()) && field.iter().all(u8::is_ascii_digit);
+    text.first().is_some_and(u8::is_ascii_digit)
+        && fields.next().is_some_and(is_number)
+        && fields.next().is_some_and(is_number)
+        && fields.next().and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
+}
+
+/// Strings count, since they may be run as SQL. Comments do not.
+fn read_by_body(language: &[u8], body: &[u8]) -> Folded {
+    let most = read_by_text(body);
+    // Where a string ends may depend on `standard_conforming_strings`.
+    if most == Folded::Nothing || !is_readable(language) || memmem::find(body, b"\\'").is_some() {
+        return most;
+    }
+    let mut read = Folded::Nothing;
+    tokenize(body, Dialect::default(), |token| match token {
+        Token::Word(text) | Token::Name(text) | Token::String(Some(text)) => read = read.max(read_by_text(text)),
+        Token::String(None) => read = most,
+        _ => {}
+    });
+    read
+}
+
+fn read_by_text(text: &[u8]) -> Folded {
+    text.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_').map(read_by_word).max().unwrap_or_default()
 }
 
 fn read_by_word(word: &[u8]) -> Folded {

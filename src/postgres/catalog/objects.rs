@@ -76,6 +76,7 @@ impl Objects {
                 self.graph.runs(called(Name::of_operator(name)), Node::Function(other), Via::Call);
             }
             b"watched" => self.watched_function(id, name, details),
+            b"rights" => self.folding.add_role_check(id),
             b"function" => self.function(object),
             b"body" => self.expression(&[(Node::Function(id), Via::Call)], code),
             b"clause" => self.set_clause(id, code.unwrap_or_default()),
@@ -171,7 +172,7 @@ impl Objects {
         let (array, base) = (oids.next().unwrap_or(0), oids.next().unwrap_or(0));
         let (name, kind) = (Name::of(name), self.relation_kinds.get(&relation).copied());
         self.names.insert(name);
-        self.variables.add_type(name, oids.next().unwrap_or(0));
+        self.variables.add_type(name, oids.next().unwrap_or(0), oids.next().unwrap_or(0));
         self.contains_type(array, id);
         self.contains_type(id, base);
         if kind.is_some() {
@@ -316,14 +317,14 @@ impl Objects {
         let (name, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
         self.graph.does(Node::Function(function), &Behaviour::of_set_clause(name, value), Via::Same);
         if name == b"search_path" {
-            self.variables.add_own_path(function);
+            self.variables.add_own_path(function, value);
         }
     }
 
     fn body(&mut self, function: Node, language: &[u8], body: &[u8]) {
         let Code { behaviour, mut links } = Code::read(language, body);
         self.settings.search(body);
-        self.folding.add_body(function, body);
+        self.folding.add_body(function, language, body);
         self.graph.does(function, &behaviour, Via::Same);
         links.retain(|(name, ..)| name.is_constant() || self.names.contains(name));
         // A function that closes its own dblink connection needs no pin, but an error may leave the connection open.

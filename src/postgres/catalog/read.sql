@@ -5,8 +5,9 @@ SELECT 'names', 0::oid, 0::oid, string_agg(proname, chr(1)) COLLATE "C", NULL::t
     FROM pg_proc WHERE oid >= 16384 GROUP BY oid::int8 / 4096
 UNION ALL SELECT 'relation', oid, 0, relname, concat(relkind, relpersistence), NULL FROM pg_class
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'c', 'S') AND (oid >= 16384 OR relname = 'pg_settings')
-UNION ALL SELECT 'type', oid, typrelid, typname, concat_ws(' ', typarray, typbasetype, CASE
+UNION ALL SELECT 'type', oid, typrelid, typname, concat_ws(' ', typarray, typbasetype, typnamespace, CASE
         WHEN typnamespace = to_regnamespace('public') THEN 1
+        WHEN typnamespace IN (to_regnamespace('auth'), to_regnamespace('realtime'), to_regnamespace('storage')) THEN 4
         WHEN typnamespace = ANY (ARRAY(SELECT oid FROM pg_namespace WHERE to_regrole(quote_ident(nspname)) IS NOT NULL)) THEN 2
         WHEN typnamespace = pg_my_temp_schema() OR pg_is_other_temp_schema(typnamespace) THEN 3
     END), typdefaultbin::text FROM pg_type
@@ -15,6 +16,8 @@ UNION ALL SELECT 'range', rngtypid, rngsubtype, NULL, NULL, NULL FROM pg_range W
 UNION ALL SELECT 'operator', 0, oprcode, oprname, NULL, NULL FROM pg_operator WHERE oid >= 16384
 UNION ALL SELECT 'watched', oid, 0, proname, prosrc, NULL FROM pg_proc
     WHERE CASE WHEN oid < 16384 AND provolatile <> 'i' THEN proname ~ '$WATCHED' END
+UNION ALL SELECT 'rights', oid, 0, NULL, NULL, NULL FROM pg_proc WHERE CASE WHEN oid < 16384 AND provolatile <> 'i'
+    THEN proname ~ '^(has_|pg_has_|pg_stat|getpgusername|row_security_active|(current|session)_user)' END
 -- Before version 14, pg_proc has no prosqlbody and pg_statistic_ext no stxexprs. The outer columns then stand in.
 UNION ALL SELECT newer.* FROM (SELECT NULL::text, NULL::text) AS missing (prosqlbody, stxexprs), LATERAL (
     SELECT 'function', oid, pronamespace, proname::text,

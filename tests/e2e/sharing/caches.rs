@@ -159,9 +159,15 @@ const TENANT_SCHEMAS: &str = "
     CREATE SCHEMA a; CREATE TABLE a.orders AS SELECT 20::numeric(4, 0) AS total;
     CREATE SCHEMA b; CREATE TABLE b.orders AS SELECT 19.99::numeric(4, 2) AS total;
     SET check_function_bodies = off;
-    CREATE FUNCTION total() RETURNS text LANGUAGE plpgsql
+    CREATE FUNCTION public.total() RETURNS text LANGUAGE plpgsql
         AS 'DECLARE found_total orders.total%TYPE; BEGIN SELECT total INTO found_total FROM orders; RETURN found_total; END'";
 const BACKEND: &str = "SELECT backend_start FROM pg_stat_activity WHERE query = current_query()";
+
+/// [`TENANT_SCHEMAS`], with `public` for `a` and `schema` for `b`.
+fn in_public_and(schema: &str) -> String {
+    let sql = TENANT_SCHEMAS.replace("CREATE SCHEMA a;", "").replace("a.orders", "public.orders");
+    sql.replace("SCHEMA b", &format!("SCHEMA {schema}")).replace("b.orders", &format!("{schema}.orders"))
+}
 
 #[tokio::test]
 async fn a_functions_variables_have_the_types_of_each_clients_search_path() {
@@ -184,9 +190,9 @@ async fn a_functions_variables_have_the_types_of_each_clients_search_path() {
 }
 
 #[tokio::test]
-async fn a_table_of_one_name_in_public_and_one_other_schema_costs_only_clients_with_another_search_path() {
+async fn a_table_of_one_name_in_public_and_auth_costs_only_clients_with_another_search_path() {
     let fixture = Fixture::pool_of(1).await;
-    fixture.setup(&TENANT_SCHEMAS.replace("CREATE SCHEMA a;", "").replace("a.orders", "public.orders")).await;
+    fixture.setup(&in_public_and("auth")).await;
     let mut clients = [fixture.client().await, fixture.client().await];
     let backend = clients[0].value(BACKEND).await;
     for turn in 0..4 {
@@ -195,7 +201,7 @@ async fn a_table_of_one_name_in_public_and_one_other_schema_costs_only_clients_w
         }
     }
     assert_eq!(clients[0].value(BACKEND).await, backend);
-    clients[1].run("SET search_path = b, public").await;
+    clients[1].run("SET search_path = auth, public").await;
     assert_eq!(clients[1].value("SELECT total()").await, "19.99");
     assert_eq!(clients[0].value("SELECT total()").await, "20");
 }
@@ -241,4 +247,71 @@ async fn a_domain_or_an_index_does_not_keep_one_clients_setting_or_role() {
             client.query(format!("INSERT INTO t VALUES ('{name}'), ('{name}')")).await.assert_error("23505");
         }
     }
+}
+
+#[tokio::test]
+async fn a_function_is_shared_although_one_tenant_has_its_own_or_only_public_has_the_other_type() {
+    let own = "CREATE SCHEMA c; CREATE TABLE c.orders (total int);
+        CREATE FUNCTION c.total() RETURNS text LANGUAGE plpgsql AS 'DECLARE it orders; BEGIN RETURN 1; END'";
+    for setup in [format!("{TENANT_SCHEMAS}; {own}"), format!("{}; {own}", in_public_and("b")), in_public_and("b")] {
+        let fixture = Fixture::pool_of(1).await;
+        fixture.setup(&setup).await;
+        let mut a = fixture.compared_client_with(&[("search_path", "a, public")]).await;
+        let mut b = fixture.compared_client().await;
+        for sql in ["BEGIN", "SET LOCAL search_path = b, public", "SELECT total()", "COMMIT"] {
+            b.run(sql).await;
+        }
+        assert_eq!(a.value("SELECT total()").await, "20");
+    }
+}
+
+#[tokio::test]
+async fn a_functions_own_search_path_with_user_in_it_depends_on_the_role() {
+    let fixture = Fixture::pool_of(1).await;
+    let (a, b) = (&fixture.db.user, &fixture.other_role);
+    let setup = TENANT_SCHEMAS.replace(" a;", &format!(" {a};")).replace(" a.", &format!(" {a}."));
+    let setup = setup.replace(" b;", &format!(" {b};")).replace(" b.", &format!(" {b}."));
+    let rest = format!("GRANT ALL ON SCHEMA {b} TO public; GRANT ALL ON {b}.orders TO public");
+    fixture.setup(&format!("{setup} SET search_path = \"$user\", public; {rest}")).await;
+    for (role, total) in [(a, "20"), (b, "19.99")] {
+        assert_eq!(fixture.compared_client_with(&[("role", role)]).await.value("SELECT public.total()").await, total);
+    }
+}
+
+#[tokio::test]
+async fn a_domain_does_not_keep_a_date_that_was_read_in_one_clients_time_zone() {
+    for (function, check) in [
+        ("() RETURNS timestamptz IMMUTABLE LANGUAGE plpgsql AS $$BEGIN RETURN 'Jan 1 2026'; END$$", "VALUE >= f()"),
+        ("(timestamptz) RETURNS bool LANGUAGE sql AS $$SELECT $1 >= '2026-01-01'$$", "f(VALUE)"),
+    ] {
+        let fixture = Fixture::pool_of(1).await;
+        fixture.setup(&format!("CREATE FUNCTION f{function}; CREATE DOMAIN recent timestamptz CHECK ({check})")).await;
+        let sql = "SELECT '2025-12-31 20:00+00'::recent";
+        fixture.compared_client_with(&[("TimeZone", "Asia/Tokyo")]).await.run(sql).await;
+        fixture.compared_client_with(&[("TimeZone", "UTC")]).await.query(sql).await.assert_error("23514");
+    }
+}
+
+#[tokio::test]
+async fn an_index_on_functions_that_check_no_right_costs_no_connection_when_each_transaction_sets_a_role() {
+    let fixture = Fixture::pool_of(1).await;
+    let has_standard_bodies = fixture.client().await.value("SHOW server_version_num").await.as_str() >= "140000";
+    let body = if has_standard_bodies { "RETURN btrim(s)" } else { "LANGUAGE sql AS 'SELECT btrim(s)'" };
+    fixture
+        .setup(&format!(
+            "CREATE FUNCTION trimmed(s text) RETURNS text IMMUTABLE {body};
+             CREATE FUNCTION lowered(s text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower(s) /* of the user */';
+             CREATE FUNCTION normal(s text) RETURNS text IMMUTABLE LANGUAGE sql AS
+                 'SELECT public.lowered(public.trimmed(s))';
+             CREATE TABLE t (name text); CREATE INDEX ON t (public.normal(name)); GRANT ALL ON t TO public"
+        ))
+        .await;
+    let mut clients = [fixture.client().await, fixture.client().await];
+    let backend = clients[0].value(BACKEND).await;
+    for client in &mut clients {
+        for sql in ["BEGIN", &format!("SET LOCAL ROLE {}", fixture.other_role), "INSERT INTO t VALUES ('')", "COMMIT"] {
+            client.run(sql).await;
+        }
+    }
+    assert_eq!(clients[0].value(BACKEND).await, backend);
 }

@@ -1,5 +1,5 @@
-//! Under which search path and role a backend has filled the caches that last until it ends, such as the types of a
-//! function's variables. A client with another path or role needs another connection.
+//! Under which settings a backend has filled the caches that last until it ends, such as the types of a function's
+//! variables. A client with another search path, role or time zone may need another connection.
 
 use super::plans::Fingerprints;
 use crate::postgres::catalog::LastingInputs;
@@ -35,8 +35,10 @@ impl LastingCaches {
     /// The client has these `settings`, and may have had them for some time.
     #[inline]
     pub fn note_settings(&mut self, settings: &Settings) {
-        let role = if self.inputs.session.intersects(CacheInputs::ROLE) { settings.role() } else { 0 };
-        self.current = settings.search_path() ^ role;
+        let of = |kind, fingerprint| if self.inputs.session.intersects(kind) { fingerprint } else { 0 };
+        self.current = settings.search_path()
+            ^ of(CacheInputs::ROLE, settings.role())
+            ^ of(CacheInputs::FORMATS, settings.parser());
         if self.has_filled {
             self.filled_under = self.filled_under.with(self.current);
         }

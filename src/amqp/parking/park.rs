@@ -218,7 +218,9 @@ impl<T: Copy> Batch<'_, T> {
             return Err(Failure::WouldDisplace);
         }
         let head = match queue.copyable {
-            Some(QueueType::Classic) => overflow.copy_head(connection, Reader::classic(self.name), before).await?,
+            Some(QueueType::Classic) => {
+                overflow.copy_head(connection, Reader::classic(self.name, self.login), before).await?
+            }
             Some(QueueType::Quorum) => {
                 overflow.copy_head(connection, Reader::quorum(self.name, self.login), before).await?
             }

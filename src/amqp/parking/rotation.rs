@@ -50,6 +50,8 @@ pub struct Reader<'a> {
     /// The queue has consumers, which must still see where a message came from.
     is_source: bool,
     waits_for_acks: bool,
+    /// The queue was classic a while ago, and has no consumer.
+    is_type_old: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -72,11 +74,20 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn quorum(queue: &'a [u8], login: &'a Login) -> Self {
-        Self { queue, user: login.user(), counts_deliveries: true, is_source: false, waits_for_acks: true }
+        let user = login.user();
+        Self { queue, user, counts_deliveries: true, is_source: false, waits_for_acks: true, is_type_old: false }
     }
 
-    pub(super) fn classic(queue: &'a [u8]) -> Self {
-        Self { queue, user: None, counts_deliveries: false, is_source: false, waits_for_acks: false }
+    /// For a queue that has no consumer, and was classic when its type was last read.
+    pub(super) fn classic(queue: &'a [u8], login: &'a Login) -> Self {
+        Self { counts_deliveries: false, is_type_old: true, ..Self::quorum(queue, login) }
+    }
+
+    /// The reader to put back what this one has taken. Somebody may have declared the queue again as a quorum queue,
+    /// which shows in that it counts a taken message as a consumer.
+    pub(super) async fn checked(self, connection: &mut Connection) -> Result<Self, Error> {
+        let is_quorum = self.is_type_old && self.consumers(connection).await? > 0;
+        Ok(Self { counts_deliveries: self.counts_deliveries || is_quorum, is_type_old: false, ..self })
     }
 
     /// Its owner must call [`Self::await_consumers`] before the connection closes.
@@ -248,9 +259,10 @@ impl<'a> Reader<'a> {
             bytes += next.1.body().len();
             taken.push(next);
         }
-        if self.counts_deliveries {
-            self.put_back(connection, &taken).await?;
-            self.rotate(connection, length - taken.len() as u32).await?;
+        let reader = self.checked(connection).await?;
+        if reader.counts_deliveries {
+            reader.put_back(connection, &taken).await?;
+            reader.rotate(connection, length - taken.len() as u32).await?;
         } else {
             taken.iter().for_each(|&(tag, _)| connection.requeue(tag));
             connection.sync().await?;
@@ -275,7 +287,18 @@ impl<'a> Reader<'a> {
 
     /// Restarts the expiry timer of a quorum queue that was empty a moment ago.
     pub(super) async fn poll(&self, connection: &mut Connection) -> Result<(), RotationError> {
-        let taken = self.take(connection, BATCH as u32).await?;
-        if taken.is_empty() { Ok(()) } else { self.put_back(connection, &taken).await }
+        let taken = self.take(connection, 1).await?;
+        if taken.is_empty() { Ok(()) } else { self.put_back_in_order(connection, &taken).await }
+    }
+
+    /// Puts back a quorum queue's first messages, and rotates the others unless there are too many.
+    pub(super) async fn put_back_in_order(
+        &self,
+        connection: &mut Connection,
+        taken: &[Taken],
+    ) -> Result<(), RotationError> {
+        let others = connection.count(self.queue).await?;
+        self.put_back(connection, taken).await?;
+        if others <= MAX_ROTATION { self.rotate(connection, others).await } else { Ok(()) }
     }
 }

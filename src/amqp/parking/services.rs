@@ -85,6 +85,11 @@ impl Services {
         Ok(arguments)
     }
 
+    /// The queue has turned out to be another than the one that was read.
+    pub(super) fn forget_arguments(&self, login: &Login, queue: &[u8]) {
+        self.known(login, queue, |known| known.arguments = None);
+    }
+
     pub(super) fn dead_letter_queue(&self, login: &Login, name: &[u8]) -> DeadLetterQueue {
         self.known(login, name, |known| known.as_dead_letter_queue)
     }

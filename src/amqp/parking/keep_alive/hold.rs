@@ -34,7 +34,7 @@ const MAX_ROUNDS: usize = 8;
 /// How long a rotation waits for a message that is being parked.
 const PARKING_WAIT: Duration = Duration::from_secs(3);
 /// A publish that takes longer is taken to be blocked.
-const ALARM_WAIT: Duration = Duration::from_secs(1);
+pub const ALARM_WAIT: Duration = Duration::from_secs(1);
 /// How long a queue that cannot be kept alive is left alone.
 const FAILURE_PAUSE: Duration = Duration::from_secs(10 * 60);
 /// How often the lock is tried while another reader has it.

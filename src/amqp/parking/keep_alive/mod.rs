@@ -103,8 +103,8 @@ impl KeepAlive {
                 let (targets, to_hold) = tokio::sync::watch::channel(hold::Targets::default());
                 let (registry, stop) = (self.registry.clone(), self.stop.clone());
                 let renewer =
-                    renew::Renewer::new(services.clone(), registry, account, targets, self.tasks.clone(), stop.clone());
-                self.tasks.spawn(stop.run_until_cancelled_owned(renewer.run()));
+                    renew::Renewer::new(services.clone(), registry, account, targets, self.tasks.clone(), stop);
+                self.tasks.spawn(renewer.run());
                 self.tasks.spawn(poll::Poller::new(services.clone()).run(to_hold.clone()));
                 self.tasks.spawn(hold::Holder::new(services.clone()).run(to_hold));
             }

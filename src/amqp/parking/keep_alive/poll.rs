@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+use tokio::time::timeout;
 
-use super::hold::Targets;
+use super::hold::{ALARM_WAIT, Targets};
 use crate::amqp::broker::{Connection, Depth, Login};
 use crate::amqp::parking::Services;
 use crate::amqp::parking::rotation::{Reader, RotationError};
@@ -18,19 +19,21 @@ use crate::amqp::parking::services::disconnect;
 const INTERVAL: Duration = Duration::from_secs(5);
 /// Each refusal writes to the broker's log.
 const REFUSED_PAUSE: Duration = Duration::from_secs(10 * 60);
+/// How long a check of write permission stands.
+const RECHECK: Duration = Duration::from_secs(5 * 60);
 
 pub struct Poller {
     services: Services,
     connection: Option<Connection>,
-    /// The user has been seen to have write permission.
-    may_publish: bool,
+    /// Until when the user is taken to have write permission.
+    checked_until: Option<Instant>,
     /// The queues that have been polled lately, and when each is next due.
     due: HashMap<Box<[u8]>, Instant>,
 }
 
 impl Poller {
     pub fn new(services: Services) -> Self {
-        Self { services, connection: None, may_publish: false, due: HashMap::new() }
+        Self { services, connection: None, checked_until: None, due: HashMap::new() }
     }
 
     /// Ends when the sender is dropped.
@@ -58,11 +61,14 @@ impl Poller {
     async fn poll(&mut self, login: &Login, queue: &[u8]) -> Result<(), RotationError> {
         let reader = Reader::quorum(queue, login);
         // The poll may get a message that has just been parked, which must then be put back.
-        if !self.may_publish {
-            reader.check(self.connect(login).await?).await?;
-            self.may_publish = true;
-            // An alarm blocks every connection that has published.
+        if self.checked_until < Some(Instant::now()) {
+            // An alarm blocks every connection that has published, and while it lasts no message arrives.
+            match timeout(ALARM_WAIT, reader.check(self.connect(login).await?)).await {
+                Ok(outcome) => outcome?,
+                Err(_) => self.connection = None,
+            }
             disconnect(&mut self.connection).await;
+            self.checked_until = Some(Instant::now() + RECHECK);
         }
         let overflow = self.services.overflow(login, queue);
         let connection = self.connect(login).await?;

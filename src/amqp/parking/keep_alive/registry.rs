@@ -25,6 +25,10 @@ const MAX_EMPTY_PAUSE: Duration = Duration::from_secs(5);
 pub const NO_CONSUMER_PAUSE: Duration = Duration::from_secs(10);
 /// Each look at a queue that is missing or forbidden writes to the broker's log.
 const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_secs(2 * 60), Duration::from_secs(15 * 60));
+/// How often the consumers of a missing dead-letter queue's source are counted, which logs nothing.
+const SOURCE_PAUSE: Duration = Duration::from_secs(10);
+/// A queue can be deleted and declared with another type between two looks.
+const ARGUMENTS_PAUSE: Duration = Duration::from_secs(5);
 const MAX_UNAVAILABLE_PAUSE: Duration = Duration::from_secs(10);
 
 /// A virtual host and a user.
@@ -60,6 +64,11 @@ pub struct Entry {
     safe_until: Instant,
     /// `None` until the queue has been found.
     arguments: Option<Arc<Arguments>>,
+    arguments_read: Instant,
+    /// When to look again for a queue that is missing. A dead-letter queue is looked for sooner if the number of its
+    /// source's consumers changes, since one that has left may have parked messages through another replica.
+    next_search: Instant,
+    source_consumers: Option<u32>,
     /// `None` until the queue has been found.
     depth: Option<Depth>,
     /// For a dead-letter queue.
@@ -81,6 +90,7 @@ impl Registry {
         let entry = self.entry(&notice.login, &notice.policy.dead_letter_queue(), Purpose::DeadLetters, now);
         entry.watch.get_or_insert_with(|| Watch::new(notice.policy.clone(), now)).parked(notice);
         (entry.has_parked, entry.due, entry.pause) = (true, entry.due.min(now + FIRST_VISIT), Duration::ZERO);
+        entry.next_search = now;
         if notice.is_new {
             (entry.safe_until, entry.arguments) = (now + FIRST_HOLD, None);
         }
@@ -135,7 +145,7 @@ impl Registry {
 
     pub fn recheck_all(&mut self, now: Instant) {
         let entries = self.accounts.values_mut().flat_map(|queues| queues.entries.values_mut());
-        entries.for_each(|entry| entry.due = entry.due.min(now));
+        entries.for_each(|entry| (entry.due, entry.next_search) = (entry.due.min(now), now));
     }
 }
 
@@ -149,6 +159,9 @@ impl Entry {
             pause: Duration::ZERO,
             safe_until: now,
             arguments: None,
+            arguments_read: now,
+            next_search: now,
+            source_consumers: None,
             depth: None,
             watch: None,
         }
@@ -166,6 +179,8 @@ impl Entry {
 
     pub fn consumed(&mut self, source: &Arc<Policy>, address: IpAddr, now: Instant) {
         self.watch.get_or_insert_with(|| Watch::new(source.clone(), now)).consumed(source, address);
+        // It may have come from another replica, which would leave the number as it was.
+        self.source_consumers = None;
         if self.needs_renewing() {
             self.due = self.due.min(now + FIRST_VISIT);
         }
@@ -202,6 +217,24 @@ impl Entry {
         Some(watch.source().into())
     }
 
+    /// The source of a dead-letter queue that has not been found.
+    pub fn source_to_count(&self) -> Option<Box<[u8]>> {
+        Some(self.watch.as_ref().filter(|_| self.depth.is_none())?.source().into())
+    }
+
+    /// Records that source's `consumers`, if it could be asked. Says whether to look for the dead-letter queue.
+    pub fn source_counted(&mut self, consumers: Option<u32>, now: Instant) -> bool {
+        if mem::replace(&mut self.source_consumers, consumers) != consumers {
+            self.next_search = now;
+        }
+        self.due = self.next_visit_while_missing(now);
+        now >= self.next_search
+    }
+
+    fn next_visit_while_missing(&self, now: Instant) -> Instant {
+        if self.source_consumers.is_some() { self.next_search.min(now + SOURCE_PAUSE) } else { self.next_search }
+    }
+
     pub fn forget_source(&mut self) {
         self.has_parked = false;
     }
@@ -216,8 +249,15 @@ impl Entry {
         self.arguments.as_ref()
     }
 
-    pub fn set_arguments(&mut self, arguments: Arc<Arguments>) {
-        self.arguments = Some(arguments);
+    /// An incomplete reading writes to the broker's log, so it is not repeated.
+    pub fn needs_arguments(&self, now: Instant) -> bool {
+        let is_old =
+            |arguments: &Arc<Arguments>| arguments.is_complete() && now >= self.arguments_read + ARGUMENTS_PAUSE;
+        self.depth.is_some() && self.arguments.as_ref().is_none_or(is_old)
+    }
+
+    pub fn set_arguments(&mut self, arguments: Option<Arc<Arguments>>, now: Instant) {
+        (self.arguments, self.arguments_read) = (arguments, now);
     }
 
     pub fn depth(&self) -> Option<Depth> {
@@ -259,7 +299,8 @@ impl Entry {
     pub fn refused(&mut self, now: Instant) -> u32 {
         let (first, longest) = REFUSED_PAUSES;
         self.pause = (self.pause * 4).clamp(first, longest);
-        (self.due, self.depth, self.arguments, self.has_parked) = (now + self.pause, None, None, false);
+        (self.next_search, self.depth, self.arguments, self.has_parked) = (now + self.pause, None, None, false);
+        self.due = self.next_visit_while_missing(now);
         self.watch.as_mut().map_or(0, Watch::lose)
     }
 }
@@ -293,6 +334,22 @@ mod tests {
             later,
         );
         assert!(registry.entry(&login, b"q.dlq", Purpose::DeadLetters, later).is_due(later + FIRST_VISIT));
+    }
+
+    #[test]
+    fn a_missing_dead_letter_queue_is_looked_for_again_once_its_sources_consumers_change() {
+        let (mut entry, start) = (Entry::new(Instant::now()), Instant::now());
+        let (_guard, address) = (entry.interest(), [127, 0, 0, 1].into());
+        entry.consumed(&policy(), address, start);
+        let searches = [2, 2, 1, 1, 1, 1].into_iter().zip(1..).map(|(consumers, round)| {
+            let now = start + SOURCE_PAUSE * round;
+            if round == 5 {
+                entry.consumed(&policy(), address, now);
+            }
+            assert!(entry.is_due(now));
+            entry.source_counted(Some(consumers), now) && entry.refused(now) == 0
+        });
+        assert_eq!(Vec::from_iter(searches), [true, false, true, false, true, false]);
     }
 
     #[test]

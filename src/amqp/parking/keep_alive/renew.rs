@@ -1,4 +1,5 @@
-//! Declares one account's queues passively, again and again. This connection never publishes, so no alarm blocks it.
+//! Declares one account's queues passively, again and again. This connection has no need to publish, so no alarm
+//! blocks it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::hold::{Target, Targets};
 use super::registry::{Account, Entry, INTERVAL, Key, NO_CONSUMER_PAUSE, Purpose, Registry};
 use super::watch::Watch;
 use crate::amqp::broker::{BATCH_BYTES, Connection, Error, Login, QueueType};
-use crate::amqp::parking::rotation::Reader;
+use crate::amqp::parking::rotation::{Reader, RotationError};
 use crate::amqp::parking::services::disconnect;
 use crate::amqp::parking::{Lock, Record, Services};
 use crate::amqp::wire::{code, text};
@@ -57,9 +58,16 @@ impl Renewer {
         Self { services, registry, account, targets, tasks, stop, passes: Arc::new(Semaphore::new(MAX_PASSES)) }
     }
 
-    /// Ends when the account has no queue left.
+    /// Ends when the account has no queue left, or riprap stops.
     pub async fn run(self) {
-        let (mut connection, mut last_work, mut pause) = (None, Instant::now(), INTERVAL);
+        let mut connection = None;
+        self.stop.run_until_cancelled(self.renew(&mut connection)).await;
+        drop(self.targets);
+        disconnect(&mut connection).await;
+    }
+
+    async fn renew(&self, connection: &mut Option<Connection>) {
+        let (mut last_work, mut pause) = (Instant::now(), INTERVAL);
         loop {
             sleep(pause).await;
             let now = Instant::now();
@@ -67,13 +75,13 @@ impl Renewer {
             if !due.is_empty() {
                 last_work = now;
             } else if now > last_work + IDLE {
-                disconnect(&mut connection).await;
+                disconnect(connection).await;
             }
-            pause = match self.visit_all(&mut connection, &login, &due).await {
+            pause = match self.visit_all(connection, &login, &due).await {
                 Ok(()) => INTERVAL.max(PACE * due.len() as u32),
                 Err(error) => {
                     tracing::debug!(%error, "cannot keep queues alive");
-                    disconnect(&mut connection).await;
+                    disconnect(connection).await;
                     if matches!(error, Error::Refused { code: code::ACCESS_REFUSED | code::NOT_ALLOWED, .. }) {
                         due.iter().for_each(|key| self.with(key, Entry::login_refused).unwrap_or_default());
                         REFUSED_PAUSE
@@ -86,8 +94,6 @@ impl Renewer {
                 break;
             }
         }
-        drop(self.targets);
-        disconnect(&mut connection).await;
     }
 
     fn due(&self, now: Instant) -> Option<(Arc<Login>, Vec<Key>)> {
@@ -144,6 +150,15 @@ impl Renewer {
                 _ => self.with(key, Entry::forget_source).unwrap_or_default(),
             }
         }
+        if let Some(source) = self.with(key, |entry| entry.source_to_count()).flatten() {
+            let consumers = match connection.depth(&source).await {
+                Err(error) if !error.is_channel_error() => return Err(error),
+                depth => depth.ok().map(|depth| depth.consumers),
+            };
+            if self.with(key, |entry| entry.source_counted(consumers, Instant::now())) != Some(true) {
+                return Ok(());
+            }
+        }
         let gone = match connection.depth(queue).await {
             Ok(depth) => match self.with(key, |entry| entry.found(depth, Instant::now())) {
                 Some(true) => self.count_gone(connection, login, key).await?,
@@ -167,10 +182,10 @@ impl Renewer {
             );
             self.services.health.raise(EventKind::ParkedMessagesGone, &name, message);
         }
-        if self.with(key, |entry| entry.depth().is_some() && entry.arguments().is_none()) == Some(true) {
+        if self.with(key, |entry| entry.needs_arguments(Instant::now())) == Some(true) {
             let arguments = self.services.arguments(connection, login, queue, Instant::now()).await?;
             if arguments.queue_type().is_some() {
-                self.with(key, |entry| entry.set_arguments(arguments));
+                self.with(key, |entry| entry.set_arguments(Some(arguments), Instant::now()));
             }
         }
         Ok(())
@@ -208,13 +223,17 @@ impl Renewer {
             age.lock().postpone(Instant::now());
             return Ok(());
         };
-        match read_oldest(connection, &key.0, length, &age).await {
-            Ok(()) => {}
-            Err(error) if error.is_channel_error() => {
+        match read_oldest(connection, Reader::classic(&key.0, login), length, &age).await {
+            Ok(true) => {}
+            Err(RotationError::Broker(error)) if error.is_channel_error() => {
                 connection.reopen_deliveries().await?;
                 age.lock().learn(None, None, Instant::now());
             }
-            Err(error) => return Err(error),
+            Err(RotationError::Broker(error)) => return Err(error),
+            Ok(false) | Err(_) => {
+                self.services.forget_arguments(login, &key.0);
+                self.with(key, |entry| entry.set_arguments(None, Instant::now()));
+            }
         }
         lock.release(connection).await
     }
@@ -233,9 +252,19 @@ impl Renewer {
     }
 }
 
-/// Only the first message is read if it is the one from before, and no cause is missing.
-async fn read_oldest(connection: &mut Connection, queue: &[u8], length: u32, age: &Mutex<Age>) -> Result<(), Error> {
-    let mut taken = Vec::from_iter(connection.get(queue).await?);
+/// Only the first message is read if it is the one from before, and no cause is missing. Says whether the queue is
+/// still classic.
+async fn read_oldest(
+    connection: &mut Connection,
+    reader: Reader<'_>,
+    length: u32,
+    age: &Mutex<Age>,
+) -> Result<bool, RotationError> {
+    let mut taken = reader.take(connection, 1).await?;
+    let reader = reader.checked(connection).await?;
+    if reader.rotates() {
+        return reader.put_back_in_order(connection, &taken).await.map(|()| false);
+    }
     let oldest = taken.first().and_then(|(_, message)| Record::of(message).failed_at());
     let (known, counted) = {
         let age = age.lock();
@@ -243,10 +272,10 @@ async fn read_oldest(connection: &mut Connection, queue: &[u8], length: u32, age
     };
     let is_known = oldest == known && (length.min(MAX_READ)..=length).contains(&counted);
     if !is_known {
-        taken.extend(Reader::classic(queue).take_up_to(connection, MAX_READ as usize - 1, BATCH_BYTES).await?);
+        taken.extend(reader.take_up_to(connection, MAX_READ as usize - 1, BATCH_BYTES).await?);
     }
-    connection.requeue_all(queue, taken.len() as u32).await?;
+    connection.requeue_all(reader.queue(), taken.len() as u32).await?;
     let causes = (!is_known).then(|| Causes::of(taken.iter().map(|(_, message)| message)));
     age.lock().learn(oldest, causes, Instant::now());
-    Ok(())
+    Ok(true)
 }

@@ -1,5 +1,6 @@
 //! Parking and peeking when policies match the dead-letter queue too.
 
+use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
 use crate::amqp::command::{Dlq, park};
@@ -177,6 +178,45 @@ async fn an_empty_quorum_dead_letter_queue_does_not_expire_while_its_source_has_
     };
     within_limit(PROGRAM_TIMEOUT, "an unused queue to expire", expiry).await;
     assert!(parked.exists().await);
+}
+
+/// Waits until riprap's status shows this depth for the fixture's dead-letter queue.
+async fn wait_until_watched(fixture: &Fixture, depth: u32) {
+    let is_watched = async || fixture.riprap.status().await["dead_letter_queues"][0]["depth"] == depth;
+    wait_until("riprap to find the dead-letter queue", is_watched).await;
+}
+
+cases!(a_dead_letter_queue_that_is_declared_again_as_a_quorum_queue_is_not_read_as_a_classic_one:
+    with_every_permission = User::App, without_configure = User::ReadWrite);
+async fn a_dead_letter_queue_that_is_declared_again_as_a_quorum_queue_is_not_read_as_a_classic_one(user: User) {
+    let mut fixture = Fixture::around(Queue::under(Policy::DeliveryLimit0, Kind::Quorum).await, "").await;
+    let parked = fixture.queue.parked().create(Kind::Classic, []).await;
+    let mut client = fixture.login.user(user).client().await;
+    client.consume(&fixture.queue.name).await;
+    wait_until_watched(&fixture, 0).await;
+    wait_until("riprap to read the type", async || refusals(Broker::shared().await, &parked) > 0).await;
+
+    // No look may find the queue missing.
+    fixture.riprap.process.signal(Signal::SIGSTOP);
+    parked.delete().await;
+    let parked = parked.create(Kind::Quorum, []).await;
+    parked.put(numbers(3)).await;
+    fixture.riprap.process.signal(Signal::SIGCONT);
+    let is_read = async || fixture.riprap.status().await["dead_letter_queues"][0]["causes"][0].is_object();
+    wait_until("riprap to read the messages", is_read).await;
+    assert_eq!(drain(&parked, 3).await, numbers(3));
+}
+
+#[tokio::test]
+async fn a_dead_letter_queue_is_found_once_the_consumer_of_the_replica_that_created_it_has_left() {
+    let fixture = Fixture::new("").await;
+    let (mut elsewhere, parked) = (fixture.queue.login.client().await, fixture.queue.parked());
+    elsewhere.consume(&fixture.queue.name).await;
+    let _client = fixture.consumer(1).await;
+    wait_until("riprap to miss the queue", async || refusals(Broker::shared().await, &parked) > 0).await;
+    parked.create(Kind::Classic, []).await.put(numbers(3)).await;
+    elsewhere.close().await;
+    wait_until_watched(&fixture, 3).await;
 }
 
 #[tokio::test]

@@ -106,7 +106,7 @@ impl Folding {
         let mut checks = false;
         tree::read(tree, |item| match item {
             Item::Relation(relation) => checks |= relation != 0,
-            Item::Call(function, _) => checks |= self.role_checks.contains(&function),
+            Item::Call(function, _) | Item::Function(function) => checks |= self.role_checks.contains(&function),
             _ => {}
         });
         checks

@@ -242,7 +242,7 @@ impl Connection {
     }
 
     /// Needs only read permission. A consume with a wrong stream offset is refused with the queue's type.
-    async fn queue_type(&mut self, queue: &[u8]) -> Result<Option<QueueType>, Error> {
+    pub async fn queue_type(&mut self, queue: &[u8]) -> Result<Option<QueueType>, Error> {
         let offset = TableBuf::from_iter([(STREAM_OFFSET, Value::TRUE)]);
         let consume = Method::Consume { ticket: 0, queue, consumer: b"", flags: 0, arguments: offset.as_table() };
         match self.request(consume).await {

@@ -80,7 +80,11 @@ impl DeadLetterQueue {
                 (Err(error), _) if error.is_forbidden() => return Ok(Prepared::default()),
                 (Err(error), _) => return Err(error),
             };
-            let own = services.arguments(connection, login, name, now).await?;
+            // The queue may have been declared again. Only a complete reading can be repeated without a line in the log.
+            let mut own = services.arguments(connection, login, name, self.refused.unwrap_or(now)).await?;
+            if own.is_complete() {
+                own = services.arguments(connection, login, name, now).await?;
+            }
             let is_quorum = own.queue_type() == Some(QueueType::Quorum);
             // A limit in the queue's own arguments is its owner's choice.
             let may_drop_head = !(own.never_drops_head() || own.has("x-max-length") || own.has("x-max-length-bytes"))

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::format;
 use super::spool::SpoolError;
-use crate::amqp::broker::{Arguments, BATCH, BATCH_BYTES, Confirm, Connection, Error, Login};
+use crate::amqp::broker::{Arguments, BATCH, BATCH_BYTES, Confirm, Connection, Error, Login, QueueType};
 use crate::amqp::message::Message;
 use crate::amqp::wire::Malformed;
 
@@ -84,9 +84,11 @@ impl<'a> Reader<'a> {
     }
 
     /// The reader to put back what this one has taken. Somebody may have declared the queue again as a quorum queue,
-    /// which shows in that it counts a taken message as a consumer.
+    /// which counts a taken message as a consumer. Asking for the type writes to the broker's log, so that comes last.
     pub(super) async fn checked(self, connection: &mut Connection) -> Result<Self, Error> {
-        let is_quorum = self.is_type_old && self.consumers(connection).await? > 0;
+        let is_quorum = self.is_type_old
+            && self.consumers(connection).await? > 0
+            && connection.queue_type(self.queue).await? != Some(QueueType::Classic);
         Ok(Self { counts_deliveries: self.counts_deliveries || is_quorum, is_type_old: false, ..self })
     }
 

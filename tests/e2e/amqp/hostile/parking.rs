@@ -180,10 +180,14 @@ async fn an_empty_quorum_dead_letter_queue_does_not_expire_while_its_source_has_
     assert!(parked.exists().await);
 }
 
-/// Waits until riprap's status shows this depth for the fixture's dead-letter queue.
+/// Waits until riprap's longest dead-letter queue has this depth, and the round of looks that found it is over.
 async fn wait_until_watched(fixture: &Fixture, depth: u32) {
-    let is_watched = async || fixture.riprap.status().await["dead_letter_queues"][0]["depth"] == depth;
-    wait_until("riprap to find the dead-letter queue", is_watched).await;
+    let mut first_look = None;
+    let has_looked_again = async || {
+        let queue = fixture.riprap.status().await["dead_letter_queues"][0].clone();
+        queue["depth"] == depth && *first_look.get_or_insert_with(|| queue["checked_at"].clone()) != queue["checked_at"]
+    };
+    wait_until("riprap to look at the dead-letter queue twice", has_looked_again).await;
 }
 
 cases!(a_dead_letter_queue_that_is_declared_again_as_a_quorum_queue_is_not_read_as_a_classic_one:
@@ -194,7 +198,6 @@ async fn a_dead_letter_queue_that_is_declared_again_as_a_quorum_queue_is_not_rea
     let mut client = fixture.login.user(user).client().await;
     client.consume(&fixture.queue.name).await;
     wait_until_watched(&fixture, 0).await;
-    wait_until("riprap to read the type", async || refusals(Broker::shared().await, &parked) > 0).await;
 
     // No look may find the queue missing.
     fixture.riprap.process.signal(Signal::SIGSTOP);
@@ -212,8 +215,12 @@ async fn a_dead_letter_queue_is_found_once_the_consumer_of_the_replica_that_crea
     let fixture = Fixture::new("").await;
     let (mut elsewhere, parked) = (fixture.queue.login.client().await, fixture.queue.parked());
     elsewhere.consume(&fixture.queue.name).await;
-    let _client = fixture.consumer(1).await;
-    wait_until("riprap to miss the queue", async || refusals(Broker::shared().await, &parked) > 0).await;
+    // By the time that riprap has found a later consumer's dead-letter queue, it has missed this one.
+    let later = Queue::new(Kind::Classic).await;
+    later.parked().create(Kind::Classic, []).await;
+    let mut client = fixture.consumer(1).await;
+    client.consume(&later.name).await;
+    wait_until_watched(&fixture, 0).await;
     parked.create(Kind::Classic, []).await.put(numbers(3)).await;
     elsewhere.close().await;
     wait_until_watched(&fixture, 3).await;

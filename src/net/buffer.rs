@@ -11,14 +11,19 @@ const SPARE_CAPACITY: usize = 256 * 1024;
 const SPARE_BYTES: usize = 8 * 1024 * 1024;
 /// Unused capacity that is not worth giving back.
 const MAX_SLACK: usize = 2 * 1024;
+/// One in this many buffers that were too large for their use is freed. Otherwise rare large uses would in time make
+/// every spare large.
+const FREE_OVERSIZED_EVERY: u32 = 256;
 
 thread_local! {
-    static SPARES: RefCell<Spares> = const { RefCell::new(Spares { buffers: Vec::new(), capacity: 0 }) };
+    static SPARES: RefCell<Spares> = const { RefCell::new(Spares { buffers: Vec::new(), capacity: 0, oversized: 0 }) };
 }
 
 struct Spares {
     buffers: Vec<Vec<u8>>,
     capacity: usize,
+    /// How many of the buffers that were offered had been too large for their use.
+    oversized: u32,
 }
 
 impl Spares {
@@ -28,13 +33,25 @@ impl Spares {
     }
 
     #[inline]
-    fn offer(&mut self, bytes: Vec<u8>) {
+    fn offer(&mut self, mut bytes: Vec<u8>) {
+        if is_oversized(bytes.capacity(), bytes.len()) {
+            self.oversized = self.oversized.wrapping_add(1);
+            if self.oversized.is_multiple_of(FREE_OVERSIZED_EVERY) {
+                return;
+            }
+        }
+        bytes.clear();
         let capacity = self.capacity + bytes.capacity();
         if self.buffers.len() < SPARE_COUNT && bytes.capacity() <= SPARE_CAPACITY && capacity <= SPARE_BYTES {
             self.capacity = capacity;
             self.buffers.push(bytes);
         }
     }
+}
+
+#[inline]
+fn is_oversized(capacity: usize, used: usize) -> bool {
+    capacity > MAX_SLACK && capacity - MAX_SLACK > 4 * used
 }
 
 #[derive(Debug, Default)]
@@ -75,7 +92,7 @@ impl Buffer {
     /// Gives back memory that it holds for bytes that have gone, or that came with a large spare buffer.
     #[inline]
     pub fn trim(&mut self) {
-        if self.capacity() > MAX_SLACK && self.capacity() - MAX_SLACK > 4 * self.len() {
+        if is_oversized(self.capacity(), self.len()) {
             *self = Self { bytes: self.to_vec(), start: 0 };
         }
     }
@@ -96,8 +113,7 @@ impl Buffer {
             return;
         }
         self.start = 0;
-        let mut bytes = mem::take(&mut self.bytes);
-        bytes.clear();
+        let bytes = mem::take(&mut self.bytes);
         // This fails only while the thread ends.
         let _ = SPARES.try_with(|spares| spares.borrow_mut().offer(bytes));
     }
@@ -134,6 +150,20 @@ mod tests {
         assert!(buffer.bytes.capacity() < 64);
         buffer.consume(1);
         assert_eq!(buffer.bytes.capacity(), 0);
+    }
+
+    #[test]
+    fn rare_large_uses_do_not_make_the_spares_grow() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for round in 0..10_000 {
+            let mut buffers: Vec<Buffer> = (0..8).map(|_| Buffer::default()).collect();
+            buffers.iter_mut().for_each(|buffer| buffer.push(b"small"));
+            if round % 1000 == 0 {
+                buffers[0].push(&vec![0; SPARE_CAPACITY / 2]);
+            }
+            rng.shuffle(&mut buffers);
+        }
+        assert!(SPARES.with_borrow(|spares| spares.capacity) < 8 * MAX_SLACK);
     }
 
     #[test]

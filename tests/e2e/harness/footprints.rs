@@ -21,6 +21,7 @@ impl Footprints {
         let peak = |of: &[(u64, usize)]| of.iter().fold((0, 0), |peak, it| (it.0.max(peak.0), it.1.max(peak.1)));
         let (early, late) = (peak(&self.0[quarter..2 * quarter]), peak(&self.0[3 * quarter..]));
         println!("peak (kB, descriptors): {early:?} in the second quarter, {late:?} in the last");
+        println!("by twentieths: {:?}", Vec::from_iter(self.0.chunks(self.0.len().div_ceil(20)).map(peak)));
         assert!(late.0 < early.0 + SPARE_KILOBYTES && late.1 < early.1 + SPARE_DESCRIPTORS, "riprap grows");
     }
 }

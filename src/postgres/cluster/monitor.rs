@@ -36,6 +36,8 @@ struct State {
     needs_probe: bool,
     /// When a server last sent `admin_shutdown`.
     announced: Option<Instant>,
+    /// When the latest dial that connected began.
+    connected: Option<Instant>,
     shutdown_reported: bool,
     last_failure: String,
 }
@@ -132,13 +134,13 @@ impl Monitor {
         self.health.problems.note(problem, &error.to_string(), Instant::now());
     }
 
-    /// Notes that a server hung up on an open connection.
-    pub fn note_hang_up(&self, last_error: Option<&Notice>) {
+    /// Notes that a server had hung up on an open connection by `at`. Its last error may have been read later.
+    pub fn note_hang_up(&self, last_error: Option<&Notice>, at: Instant) {
         let is_shutdown = |notice: &Notice| notice.code() == SqlState::ADMIN_SHUTDOWN && !notice.says("unexpected");
         let mut state = self.state.lock();
         state.needs_probe |= last_error.is_none_or(|notice| notice.code().is_class(b"57"));
         if last_error.is_some_and(is_shutdown) {
-            state.announced = Some(Instant::now());
+            state.announced = state.announced.max(Some(at));
         }
     }
 
@@ -163,8 +165,8 @@ impl Monitor {
 
     pub(super) fn end_dial(&self, began: Instant, has_connected: bool) {
         self.availability.send_if_modified(|availability| availability.note_attempt(began));
-        // A server that is shutting down takes no connection, so only one session was ended.
-        self.state.lock().announced.take_if(|at| has_connected && *at <= began);
+        let mut state = self.state.lock();
+        state.connected = state.connected.max(has_connected.then_some(began));
     }
 
     /// Notes that the dial which `began` then found a restarted or different primary.
@@ -204,11 +206,43 @@ impl Monitor {
 
     /// `pg_terminate_backend` sends `admin_shutdown` too, so that counts only once the server has gone or restarted.
     fn report_shutdown(&self, state: &mut State, is_shutting_down: bool) {
-        let was_announced = state.announced.take().is_some_and(|at| at.elapsed() < SHUTDOWN_WINDOW);
+        // A server that is shutting down takes no connection, so if one followed, only a session was ended.
+        let announced = state.announced.take().filter(|&at| state.connected < Some(at));
+        let was_announced = announced.is_some_and(|at| at.elapsed() < SHUTDOWN_WINDOW);
         if (is_shutting_down || was_announced) && !std::mem::replace(&mut state.shutdown_reported, true) {
             // A smart shutdown waits for riprap's connections to close.
             state.stale_before = state.stale_before.max(is_shutting_down.then(Instant::now));
             self.raise(EventKind::Maintenance, "the server announced a shutdown".into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a failed dial is reported as a shutdown, after an `admin_shutdown` and a dial that connected.
+    fn reports_shutdown(hung_up: Instant, dialled: Instant, is_read_late: bool) -> bool {
+        let health = Health::new();
+        let monitor = Monitor::new("db".into(), health.clone(), hung_up.min(dialled));
+        if is_read_late {
+            monitor.end_dial(dialled, true);
+        }
+        monitor.note_hang_up(Some(&Notice::fatal(SqlState::ADMIN_SHUTDOWN, "terminating connection")), hung_up);
+        if !is_read_late {
+            monitor.end_dial(dialled, true);
+        }
+        monitor.failed("connection refused", false, hung_up.max(dialled));
+        health.events.subscribe(0).0.iter().any(|event| event.kind == EventKind::Maintenance)
+    }
+
+    #[test]
+    fn a_termination_is_a_shutdown_unless_a_later_dial_connected_whichever_is_learnt_first() {
+        let first = Instant::now() + SHUTDOWN_WINDOW;
+        let second = first + Duration::from_millis(1);
+        for is_read_late in [false, true] {
+            assert!(!reports_shutdown(first, second, is_read_late));
+            assert!(reports_shutdown(second, first, is_read_late));
         }
     }
 }

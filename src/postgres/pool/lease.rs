@@ -291,7 +291,7 @@ impl Slot {
         // A backend that is terminated while it writes sends no error.
         let codes = [SqlState::ADMIN_SHUTDOWN, SqlState::CRASH_SHUTDOWN];
         self.end_backend(last_error.is_none_or(|error| codes.contains(&error.code())));
-        self.owner.hung_up(last_error);
+        self.owner.hung_up(last_error, self.closing_since.unwrap_or_else(Instant::now));
     }
 
     fn end_backend(&mut self, was_terminated: bool) {

@@ -255,8 +255,8 @@ impl Pools {
         }
     }
 
-    pub(super) fn hung_up(&self, last_error: Option<&Notice>) {
-        self.cluster.monitor.note_hang_up(last_error);
+    pub(super) fn hung_up(&self, last_error: Option<&Notice>, at: Instant) {
+        self.cluster.monitor.note_hang_up(last_error, at);
         self.wake();
     }
 

@@ -91,7 +91,9 @@ impl Link {
                 drop(idle_guard);
                 socket.close(reason);
             }
-            (Socket::BeyondCap { .. }, CloseReason::Lost(last_error)) => pool.pools.hung_up(last_error.as_ref()),
+            (Socket::BeyondCap { .. }, CloseReason::Lost(last_error)) => {
+                pool.pools.hung_up(last_error.as_ref(), Instant::now())
+            }
             (Socket::BeyondCap { .. }, CloseReason::Silent) => pool.pools.went_silent(),
             (Socket::BeyondCap { connection, .. }, _) => connection.spawn_close(),
         }

@@ -21,19 +21,19 @@ const SESSION_NODES: [&[u8]; 6] = [
     b"{SQLVALUEFUNCTION :op 11 ",
     b"{SQLVALUEFUNCTION :op 12 ",
 ];
-const SESSION_WORDS: [&[u8]; 8] = [
-    b"current_setting",
-    b"current_user",
-    b"current_role",
-    b"session_user",
-    b"pg_settings",
-    b"pg_show_all_settings",
-    b"show",
-    b"execute",
+const SESSION_WORDS: [&str; 8] = [
+    "current_setting",
+    "current_user",
+    "current_role",
+    "session_user",
+    "pg_settings",
+    "pg_show_all_settings",
+    "show",
+    "execute",
 ];
 /// With the prefixes of `has_table_privilege`, `pg_has_role`, the system views and their like.
-const ROLE_WORDS: [&[u8]; 4] = [b"user", b"getpgusername", b"information_schema", b"row_security_active"];
-const ROLE_PREFIXES: [&[u8]; 5] = [b"has_", b"pg_has_", b"pg_stat", b"pg_user", b"pg_auth"];
+const ROLE_WORDS: [&str; 4] = ["user", "getpgusername", "information_schema", "row_security_active"];
+const ROLE_PREFIXES: [&str; 5] = ["has_", "pg_has_", "pg_stat", "pg_user", "pg_auth"];
 /// Past this many immutable functions or readers, a plan is taken to hold anything.
 const MAX_NODES: usize = 200_000;
 /// Past this many calls in one expression, their arguments are taken to be constant.
@@ -155,46 +155,52 @@ impl Folding {
         (folded, LastingInputs { session: inputs, transaction: inputs })
     }
 
-    /// Says whether a backend may keep a value that was read under the session's `TimeZone`, `DateStyle` and the like,
-    /// and tells `graph` which objects make it keep one.
+    /// Says whether a backend may keep a value that was read under the session's `TimeZone`, `DateStyle` and the like.
     fn follow_formats(&self, graph: &mut Graph) -> bool {
         if self.lasting_calls.is_empty() {
             return false;
         }
-        let (callers, immutable) = (graph.all_users(&self.date_readers), HashSet::<_>::from_iter(&self.immutable));
-        let is_kept = |LastingCall { function, has_constant_arguments, .. }: &&LastingCall| {
-            self.date_readers.contains(function)
-                || callers.contains(function)
-                || (*has_constant_arguments && immutable.contains(function))
-        };
-        let kept = Vec::from_iter(self.lasting_calls.iter().filter(is_kept));
-        kept.iter().for_each(|call| graph.does(call.user, &Behaviour::filling_lasting_cache(), Via::Same));
-        !kept.is_empty()
+        let (reads, immutable) = (self.runs_any(&self.date_readers, graph), HashSet::<_>::from_iter(&self.immutable));
+        self.mark_kept(&Behaviour::filling_lasting_cache(), graph, |call| {
+            reads(&call.function) || (call.has_constant_arguments && immutable.contains(&call.function))
+        })
     }
 
     /// Says whether an immutable function runs one of these `readers`, and whether a backend may keep such a result.
-    /// The objects that make it keep one get this `behaviour`.
     fn follow(&self, readers: &HashSet<Node>, behaviour: &Behaviour, graph: &mut Graph) -> (bool, bool) {
-        let (users, is_too_many) = (graph.all_users(readers), readers.len().max(self.immutable.len()) >= MAX_NODES);
-        let reads = |function: &Node| is_too_many || readers.contains(function) || users.contains(function);
-        let folded: HashSet<_> = self.immutable.iter().copied().filter(reads).collect();
+        let folded: HashSet<_> = self.immutable.iter().copied().filter(self.runs_any(readers, graph)).collect();
         // The planner may put the body of a function in place of its call.
         let callers = if self.lasting_calls.is_empty() { HashSet::new() } else { graph.all_users(&folded) };
-        let is_kept = |call: &&LastingCall| {
+        let is_kept = self.mark_kept(behaviour, graph, |call| {
             callers.contains(&call.function) || (call.has_constant_arguments && folded.contains(&call.function))
-        };
-        let kept = Vec::from_iter(self.lasting_calls.iter().filter(is_kept));
-        kept.iter().for_each(|call| graph.does(call.user, behaviour, Via::Same));
-        (!folded.is_empty(), !kept.is_empty())
+        });
+        (!folded.is_empty(), is_kept)
     }
+
+    /// A test of whether a function is one of `readers` or runs one.
+    fn runs_any<'a>(&self, readers: &'a HashSet<Node>, graph: &mut Graph) -> impl Fn(&Node) -> bool + use<'a> {
+        let (users, is_too_many) = (graph.all_users(readers), readers.len().max(self.immutable.len()) >= MAX_NODES);
+        move |function| is_too_many || readers.contains(function) || users.contains(function)
+    }
+
+    /// Gives `behaviour` to each object with a call whose result a backend keeps. Says whether there is any.
+    fn mark_kept(&self, behaviour: &Behaviour, graph: &mut Graph, is_kept: impl Fn(&LastingCall) -> bool) -> bool {
+        let kept = Vec::from_iter(self.lasting_calls.iter().filter(|call| is_kept(call)));
+        kept.iter().for_each(|call| graph.does(call.user, behaviour, Via::Same));
+        !kept.is_empty()
+    }
+}
+
+/// A regular expression for the names of the built-in functions whose result depends on the role.
+pub fn role_functions() -> String {
+    format!("^({}|{}|(current|session)_user)", ROLE_PREFIXES.join("|"), ROLE_WORDS.join("|"))
 }
 
 /// Whether it starts as `2026-01-31` and `31/1/26` do.
 fn starts_with_date(text: &[u8]) -> bool {
     let mut fields = text.splitn(3, |byte| matches!(byte, b'-' | b'/' | b'.'));
     let is_number = |field: &[u8]| (1..=4).contains(&field.len()) && field.iter().all(u8::is_ascii_digit);
-    text.first().is_some_and(u8::is_ascii_digit)
-        && fields.next().is_some_and(is_number)
+    fields.next().is_some_and(is_number)
         && fields.next().is_some_and(is_number)
         && fields.next().and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
 }
@@ -220,8 +226,9 @@ fn read_by_text(text: &[u8]) -> Folded {
 }
 
 fn read_by_word(word: &[u8]) -> Folded {
-    let is = |known: &&[u8]| word.eq_ignore_ascii_case(known);
-    let starts_with = |prefix: &&[u8]| word.get(..prefix.len()).is_some_and(|it| it.eq_ignore_ascii_case(prefix));
+    let is = |known: &&str| word.eq_ignore_ascii_case(known.as_bytes());
+    let starts_with =
+        |prefix: &&str| word.get(..prefix.len()).is_some_and(|it| it.eq_ignore_ascii_case(prefix.as_bytes()));
     if SESSION_WORDS.iter().any(is) {
         Folded::Anything
     } else if ROLE_WORDS.iter().any(is) || ROLE_PREFIXES.iter().any(starts_with) {

@@ -16,8 +16,8 @@ UNION ALL SELECT 'range', rngtypid, rngsubtype, NULL, NULL, NULL FROM pg_range W
 UNION ALL SELECT 'operator', 0, oprcode, oprname, NULL, NULL FROM pg_operator WHERE oid >= 16384
 UNION ALL SELECT 'watched', oid, 0, proname, prosrc, NULL FROM pg_proc
     WHERE CASE WHEN oid < 16384 AND provolatile <> 'i' THEN proname ~ '$WATCHED' END
-UNION ALL SELECT 'rights', oid, 0, NULL, NULL, NULL FROM pg_proc WHERE CASE WHEN oid < 16384 AND provolatile <> 'i'
-    THEN proname ~ '^(has_|pg_has_|pg_stat|getpgusername|row_security_active|(current|session)_user)' END
+UNION ALL SELECT 'rights', oid, 0, NULL, NULL, NULL FROM pg_proc
+    WHERE CASE WHEN oid < 16384 AND provolatile <> 'i' THEN proname ~ '$RIGHTS' END
 -- Before version 14, pg_proc has no prosqlbody and pg_statistic_ext no stxexprs. The outer columns then stand in.
 UNION ALL SELECT newer.* FROM (SELECT NULL::text, NULL::text) AS missing (prosqlbody, stxexprs), LATERAL (
     SELECT 'function', oid, pronamespace, proname::text,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::folding::role_functions;
 use super::graph::TooLarge;
 use super::objects::{Object, Objects};
 use super::{Catalog, extensions};
@@ -31,8 +32,9 @@ const SNAPSHOT: &str = "CASE WHEN NOT pg_is_in_recovery() THEN hashtextextended(
 const MICROSECONDS: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::int8::text";
 
 static FINGERPRINT: LazyLock<String> = LazyLock::new(|| compact(include_str!("fingerprint.sql")));
-static READ: LazyLock<String> =
-    LazyLock::new(|| compact(include_str!("read.sql")).replace("$WATCHED", WATCHED_FUNCTIONS));
+static READ: LazyLock<String> = LazyLock::new(|| {
+    compact(include_str!("read.sql")).replace("$WATCHED", WATCHED_FUNCTIONS).replace("$RIGHTS", &role_functions())
+});
 
 #[derive(Debug)]
 pub struct Version {

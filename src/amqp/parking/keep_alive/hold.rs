@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::age::Age;
+use super::alarm;
 use super::causes::Causes;
 use super::registry::{Key, Purpose};
 use crate::amqp::broker::{Arguments, BATCH_BYTES, Connection, Depth, Error, Login};
@@ -33,8 +34,6 @@ const MAX_ROTATION_BYTES: usize = 4 * BATCH_BYTES;
 const MAX_ROUNDS: usize = 8;
 /// How long a rotation waits for a message that is being parked.
 const PARKING_WAIT: Duration = Duration::from_secs(3);
-/// A publish that takes longer is taken to be blocked.
-pub const ALARM_WAIT: Duration = Duration::from_secs(1);
 /// How long a queue that cannot be kept alive is left alone.
 const FAILURE_PAUSE: Duration = Duration::from_secs(10 * 60);
 /// How often the lock is tried while another reader has it.
@@ -178,13 +177,14 @@ impl Holder {
             return Err(Failure::SingleActive);
         }
         let (queue, purpose) = (&key.0, key.1);
-        if purpose != Purpose::DeadLetters && (target.depth.ready > 0 || !self.may_publish) {
-            self.rule_out_alarm(login).await?;
-        }
-        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
         let reader = Reader::quorum(queue, login);
         // Even a poll may get a message, which must then be put back.
-        if target.depth.ready > 0 || !self.may_publish {
+        let must_check = target.depth.ready > 0 || !self.may_publish;
+        if must_check && purpose != Purpose::DeadLetters && alarm::is_blocking(&self.services, login, reader).await? {
+            return Err(Failure::Blocked);
+        }
+        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
+        if must_check {
             reader.check(connection).await?;
             self.may_publish = true;
         }
@@ -243,15 +243,6 @@ impl Holder {
             // A queue that is rotated only in part no longer has its oldest message first.
             target.age.iter().filter(|_| count > 1).for_each(|age| age.lock().learn(oldest, Some(causes.clone()), now));
         }
-        Ok(())
-    }
-
-    /// On a connection of its own, since an alarm would block the one that holds messages for as long as it lasts.
-    async fn rule_out_alarm(&self, login: &Login) -> Result<(), Failure> {
-        let mut slot = None;
-        let connection = self.services.connect(&mut slot, login, "riprap keep-alive", drop).await?;
-        let _ = timeout(ALARM_WAIT, connection.check_publishing()).await.map_err(|_| Failure::Blocked)?;
-        disconnect(&mut slot).await;
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 //! queues that are empty, and [`hold`] does the rest.
 
 mod age;
+mod alarm;
 mod causes;
 mod hold;
 mod poll;

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use tokio::time::timeout;
 
-use super::hold::{ALARM_WAIT, Targets};
+use super::alarm;
+use super::hold::Targets;
 use crate::amqp::broker::{Connection, Depth, Login};
 use crate::amqp::parking::Services;
 use crate::amqp::parking::rotation::{Reader, RotationError};
@@ -62,16 +62,12 @@ impl Poller {
         let reader = Reader::quorum(queue, login);
         // The poll may get a message that has just been parked, which must then be put back.
         if self.checked_until < Some(Instant::now()) {
-            // An alarm blocks every connection that has published, and while it lasts no message arrives.
-            match timeout(ALARM_WAIT, reader.check(self.connect(login).await?)).await {
-                Ok(outcome) => outcome?,
-                Err(_) => self.connection = None,
-            }
-            disconnect(&mut self.connection).await;
+            // No message arrives during an alarm, so the poll is safe then too.
+            alarm::is_blocking(&self.services, login, reader).await?;
             self.checked_until = Some(Instant::now() + RECHECK);
         }
         let overflow = self.services.overflow(login, queue);
-        let connection = self.connect(login).await?;
+        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
         // Parking compares lengths to notice a drop.
         let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
         if connection.depth(queue).await? == Depth::default() { reader.poll(connection).await } else { Ok(()) }
@@ -86,9 +82,5 @@ impl Poller {
             RotationError::Broker(error) if error.is_forbidden() => REFUSED_PAUSE,
             _ => INTERVAL,
         }
-    }
-
-    async fn connect(&mut self, login: &Login) -> Result<&mut Connection, RotationError> {
-        Ok(self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?)
     }
 }

@@ -62,17 +62,17 @@ pub struct Entry {
     pause: Duration,
     /// A quorum queue needs no hold before this.
     safe_until: Instant,
-    /// `None` until the queue has been found.
-    arguments: Option<Arc<Arguments>>,
-    arguments_read: Instant,
-    /// When to look again for a queue that is missing. A dead-letter queue is looked for sooner if the number of its
-    /// source's consumers changes, since one that has left may have parked messages through another replica.
-    next_search: Instant,
-    source_consumers: Option<u32>,
-    /// `None` until the queue has been found.
-    depth: Option<Depth>,
+    presence: Presence,
     /// For a dead-letter queue.
     watch: Option<Watch>,
+}
+
+enum Presence {
+    /// A dead-letter queue is looked for before `next_search` if the number of its source's consumers changes, since
+    /// one that has left may have parked messages through another replica.
+    Missing { next_search: Instant, source_consumers: Option<u32> },
+    /// The arguments come with the time at which they were read.
+    Found { depth: Depth, arguments: Option<(Arc<Arguments>, Instant)> },
 }
 
 impl Registry {
@@ -90,9 +90,10 @@ impl Registry {
         let entry = self.entry(&notice.login, &notice.policy.dead_letter_queue(), Purpose::DeadLetters, now);
         entry.watch.get_or_insert_with(|| Watch::new(notice.policy.clone(), now)).parked(notice);
         (entry.has_parked, entry.due, entry.pause) = (true, entry.due.min(now + FIRST_VISIT), Duration::ZERO);
-        entry.next_search = now;
+        entry.search_by(now);
         if notice.is_new {
-            (entry.safe_until, entry.arguments) = (now + FIRST_HOLD, None);
+            entry.safe_until = now + FIRST_HOLD;
+            entry.set_arguments(None, now);
         }
     }
 
@@ -131,7 +132,7 @@ impl Registry {
     /// Forgets the queues that nobody needs any more, and the account if that leaves it none.
     pub fn prune(&mut self, account: &Account, now: Instant) -> Option<&mut Queues> {
         let entries = &mut self.accounts.get_mut(account)?.entries;
-        // An entry that is not due remembers a missing queue for the next consumer.
+        // A missing or empty queue is remembered until it is due, so that short-lived consumers cause no more looks.
         entries.retain(|_, entry| entry.is_watched(now) || !entry.needs_renewing() && now < entry.due);
         if entries.is_empty() {
             self.accounts.remove(account);
@@ -145,25 +146,23 @@ impl Registry {
 
     pub fn recheck_all(&mut self, now: Instant) {
         let entries = self.accounts.values_mut().flat_map(|queues| queues.entries.values_mut());
-        entries.for_each(|entry| (entry.due, entry.next_search) = (entry.due.min(now), now));
+        for entry in entries {
+            entry.due = entry.due.min(now);
+            entry.search_by(now);
+        }
     }
 }
 
 impl Entry {
     fn new(now: Instant) -> Self {
         let (guards, due) = (Weak::new(), now + FIRST_VISIT);
-        Self {
-            guards,
-            has_parked: false,
-            due,
-            pause: Duration::ZERO,
-            safe_until: now,
-            arguments: None,
-            arguments_read: now,
-            next_search: now,
-            source_consumers: None,
-            depth: None,
-            watch: None,
+        let presence = Presence::Missing { next_search: now, source_consumers: None };
+        Self { guards, has_parked: false, due, pause: Duration::ZERO, safe_until: now, presence, watch: None }
+    }
+
+    fn search_by(&mut self, now: Instant) {
+        if let Presence::Missing { next_search, .. } = &mut self.presence {
+            *next_search = now;
         }
     }
 
@@ -180,7 +179,9 @@ impl Entry {
     pub fn consumed(&mut self, source: &Arc<Policy>, address: IpAddr, now: Instant) {
         self.watch.get_or_insert_with(|| Watch::new(source.clone(), now)).consumed(source, address);
         // It may have come from another replica, which would leave the number as it was.
-        self.source_consumers = None;
+        if let Presence::Missing { source_consumers, .. } = &mut self.presence {
+            *source_consumers = None;
+        }
         if self.needs_renewing() {
             self.due = self.due.min(now + FIRST_VISIT);
         }
@@ -211,72 +212,67 @@ impl Entry {
         self.due <= now && self.is_watched(now)
     }
 
-    /// The queue whose consumers are the only reason left to keep this one alive.
-    pub fn source_to_check(&self) -> Option<Box<[u8]>> {
-        let watch = self.watch.as_ref().filter(|_| self.has_parked && self.guards.strong_count() == 0)?;
-        Some(watch.source().into())
-    }
-
-    /// The source of a dead-letter queue that has not been found.
+    /// The source of a dead-letter queue that has not been found, or that only consumers elsewhere keep alive.
     pub fn source_to_count(&self) -> Option<Box<[u8]>> {
-        Some(self.watch.as_ref().filter(|_| self.depth.is_none())?.source().into())
+        let is_needed = self.depth().is_none() || self.has_parked && self.guards.strong_count() == 0;
+        Some(self.watch.as_ref().filter(|_| is_needed)?.source().into())
     }
 
-    /// Records that source's `consumers`, if it could be asked. Says whether to look for the dead-letter queue.
+    /// Records that source's `consumers`, if it could be asked. Says whether to look at the dead-letter queue now.
     pub fn source_counted(&mut self, consumers: Option<u32>, now: Instant) -> bool {
-        if mem::replace(&mut self.source_consumers, consumers) != consumers {
-            self.next_search = now;
+        self.has_parked &= self.guards.strong_count() > 0 || consumers > Some(0);
+        let Presence::Missing { next_search, source_consumers } = &mut self.presence else { return true };
+        if mem::replace(source_consumers, consumers) != consumers {
+            *next_search = now;
         }
-        self.due = self.next_visit_while_missing(now);
-        now >= self.next_search
-    }
-
-    fn next_visit_while_missing(&self, now: Instant) -> Instant {
-        if self.source_consumers.is_some() { self.next_search.min(now + SOURCE_PAUSE) } else { self.next_search }
-    }
-
-    pub fn forget_source(&mut self) {
-        self.has_parked = false;
+        self.due = next_visit(*next_search, consumers, now);
+        now >= *next_search
     }
 
     /// The broker no longer accepts the account's credentials.
     pub fn login_refused(&mut self) {
-        self.forget_source();
+        self.has_parked = false;
         self.watch.iter_mut().for_each(|watch| _ = watch.lose());
     }
 
     pub fn arguments(&self) -> Option<&Arc<Arguments>> {
-        self.arguments.as_ref()
+        let Presence::Found { arguments: Some((arguments, _)), .. } = &self.presence else { return None };
+        Some(arguments)
     }
 
     /// An incomplete reading writes to the broker's log, so it is not repeated.
     pub fn needs_arguments(&self, now: Instant) -> bool {
-        let is_old =
-            |arguments: &Arc<Arguments>| arguments.is_complete() && now >= self.arguments_read + ARGUMENTS_PAUSE;
-        self.depth.is_some() && self.arguments.as_ref().is_none_or(is_old)
+        let Presence::Found { arguments, .. } = &self.presence else { return false };
+        arguments.as_ref().is_none_or(|(arguments, read)| arguments.is_complete() && now >= *read + ARGUMENTS_PAUSE)
     }
 
-    pub fn set_arguments(&mut self, arguments: Option<Arc<Arguments>>, now: Instant) {
-        (self.arguments, self.arguments_read) = (arguments, now);
+    pub fn set_arguments(&mut self, read: Option<Arc<Arguments>>, now: Instant) {
+        if let Presence::Found { arguments, .. } = &mut self.presence {
+            *arguments = read.zip(Some(now));
+        }
     }
 
     pub fn depth(&self) -> Option<Depth> {
-        self.depth
+        let Presence::Found { depth, .. } = self.presence else { return None };
+        Some(depth)
     }
 
     /// Whether it is an empty dead-letter queue. During a rotation, a quorum queue has consumers and no ready message.
     pub fn is_idle(&self) -> bool {
-        self.watch.is_some() && self.depth == Some(Depth::default())
+        self.watch.is_some() && self.depth() == Some(Depth::default())
     }
 
     /// Whether it is looked at every [`INTERVAL`] while it is wanted.
     fn needs_renewing(&self) -> bool {
-        self.depth.is_some() && !self.is_idle()
+        self.depth().is_some() && !self.is_idle()
     }
 
     /// Records a passive declare. Says whether a dead-letter queue may have lost messages.
     pub fn found(&mut self, depth: Depth, now: Instant) -> bool {
-        self.depth = Some(depth);
+        match &mut self.presence {
+            Presence::Found { depth: known, .. } => *known = depth,
+            missing => *missing = Presence::Found { depth, arguments: None },
+        }
         let (is_idle, is_wanted) = (self.is_idle(), self.is_wanted());
         let is_short = self.watch.as_mut().is_some_and(|watch| watch.found(depth, now));
         self.watch.iter_mut().filter(|_| is_wanted).for_each(|watch| watch.has_consumer(now));
@@ -299,10 +295,21 @@ impl Entry {
     pub fn refused(&mut self, now: Instant) -> u32 {
         let (first, longest) = REFUSED_PAUSES;
         self.pause = (self.pause * 4).clamp(first, longest);
-        (self.next_search, self.depth, self.arguments, self.has_parked) = (now + self.pause, None, None, false);
-        self.due = self.next_visit_while_missing(now);
+        let source_consumers = match self.presence {
+            Presence::Missing { source_consumers, .. } => source_consumers,
+            // The first count leads to another search, since the consumers may have changed before it.
+            Presence::Found { .. } => self.watch.as_ref().map(|_| 0),
+        };
+        let next_search = now + self.pause;
+        (self.presence, self.has_parked) = (Presence::Missing { next_search, source_consumers }, false);
+        self.due = next_visit(next_search, source_consumers, now);
         self.watch.as_mut().map_or(0, Watch::lose)
     }
+}
+
+/// When to visit a missing queue. A source whose consumers could not be counted is left alone until the next search.
+fn next_visit(next_search: Instant, source_consumers: Option<u32>, now: Instant) -> Instant {
+    if source_consumers.is_some() { next_search.min(now + SOURCE_PAUSE) } else { next_search }
 }
 
 #[cfg(test)]
@@ -311,16 +318,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_missing_queue_is_not_looked_for_again_by_the_next_consumer_but_is_once_a_message_is_parked() {
+    fn a_missing_queue_is_looked_for_at_most_every_few_seconds_for_new_consumers_but_at_once_for_a_parked_message() {
         let (mut registry, now) = (Registry::default(), Instant::now());
         let login = Arc::new(Login::plain(b"app", b"secret", b"/"));
-        registry.entry(&login, b"q.dlq", Purpose::DeadLetters, now).refused(now);
+        let entry = registry.entry(&login, b"q.dlq", Purpose::DeadLetters, now);
+        entry.consumed(&policy(), [127, 0, 0, 1].into(), now);
+        assert!(entry.source_counted(Some(1), now));
+        entry.refused(now);
         let [account] = &registry.take_unserved()[..] else { panic!("one account") };
-        let later = now + Duration::from_secs(60);
+        let later = now + SOURCE_PAUSE / 2;
         assert!(registry.prune(account, later).is_some());
 
         let entry = registry.entry(&login, b"q.dlq", Purpose::DeadLetters, later);
         let _guard = entry.interest();
+        entry.consumed(&policy(), [127, 0, 0, 1].into(), later);
         assert!(!entry.is_due(later + FIRST_VISIT));
         registry.parked(
             &Notice {
@@ -350,6 +361,18 @@ mod tests {
             entry.source_counted(Some(consumers), now) && entry.refused(now) == 0
         });
         assert_eq!(Vec::from_iter(searches), [true, false, true, false, true, false]);
+    }
+
+    #[test]
+    fn a_dead_letter_queue_that_has_gone_is_looked_for_again_while_its_source_has_consumers() {
+        let (mut entry, now) = (Entry::new(Instant::now()), Instant::now());
+        let _guard = entry.interest();
+        entry.consumed(&policy(), [127, 0, 0, 1].into(), now);
+        entry.found(Depth::default(), now);
+        // A new consumer must not stop the counting.
+        entry.consumed(&policy(), [127, 0, 0, 1].into(), now);
+        entry.refused(now);
+        assert!(entry.is_due(now + SOURCE_PAUSE) && entry.source_counted(Some(1), now + SOURCE_PAUSE));
     }
 
     #[test]

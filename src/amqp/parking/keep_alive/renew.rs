@@ -1,5 +1,5 @@
-//! Declares one account's queues passively, again and again. This connection has no need to publish, so no alarm
-//! blocks it.
+//! Declares one account's queues passively, again and again. An alarm blocks only connections that have published, so
+//! this one is replaced on the rare occasion that it has.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,6 +34,12 @@ const MAX_READ: u32 = 500;
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// A refused login may stay refused, and each one writes to the broker's log.
 const REFUSED_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(PartialEq)]
+enum Published {
+    No,
+    Maybe,
+}
 
 pub struct Renewer {
     services: Services,
@@ -135,7 +141,9 @@ impl Renewer {
         for key in due {
             let connection = self.services.connect(slot, login, "riprap keep-alive", drop).await?;
             self.visit(connection, login, key).await?;
-            self.read_age(connection, login, key).await?;
+            if self.read_age(connection, login, key).await? == Published::Maybe {
+                disconnect(slot).await;
+            }
             self.replay_if_healthy(login, key);
         }
         Ok(())
@@ -143,13 +151,6 @@ impl Renewer {
 
     async fn visit(&self, connection: &mut Connection, login: &Login, key: &Key) -> Result<(), Error> {
         let (queue, purpose) = (&key.0, key.1);
-        if let Some(source) = self.with(key, |entry| entry.source_to_check()).flatten() {
-            match connection.depth(&source).await {
-                Ok(depth) if depth.consumers > 0 => {}
-                Err(error) if !error.is_channel_error() => return Err(error),
-                _ => self.with(key, Entry::forget_source).unwrap_or_default(),
-            }
-        }
         if let Some(source) = self.with(key, |entry| entry.source_to_count()).flatten() {
             let consumers = match connection.depth(&source).await {
                 Err(error) if !error.is_channel_error() => return Err(error),
@@ -207,35 +208,37 @@ impl Renewer {
     }
 
     /// Reads a classic queue's first messages, which return to their places. The holder reads a quorum queue.
-    async fn read_age(&self, connection: &mut Connection, login: &Login, key: &Key) -> Result<(), Error> {
+    async fn read_age(&self, connection: &mut Connection, login: &Login, key: &Key) -> Result<Published, Error> {
         let age = self.with(key, |entry| {
             let is_classic = entry.arguments()?.queue_type() == Some(QueueType::Classic);
             (is_classic && !entry.is_idle() && entry.depth()?.consumers == 0)
                 .then_some((entry.watch()?.age().clone(), entry.depth()?.ready))
         });
         let Some((age, length)) = age.flatten().filter(|(age, _)| age.lock().is_stale(Instant::now())) else {
-            return Ok(());
+            return Ok(Published::No);
         };
         // Parking compares lengths to notice a drop.
         let overflow = self.services.overflow(login, &key.0);
-        let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
+        let Ok(_no_parking) = overflow.try_lock() else { return Ok(Published::No) };
         let Some(lock) = Lock::try_read(connection, &key.0).await? else {
             age.lock().postpone(Instant::now());
-            return Ok(());
+            return Ok(Published::No);
         };
-        match read_oldest(connection, Reader::classic(&key.0, login), length, &age).await {
-            Ok(true) => {}
+        let published = match read_oldest(connection, Reader::classic(&key.0, login), length, &age).await {
+            Ok(true) => Published::No,
             Err(RotationError::Broker(error)) if error.is_channel_error() => {
                 connection.reopen_deliveries().await?;
                 age.lock().learn(None, None, Instant::now());
+                Published::Maybe
             }
             Err(RotationError::Broker(error)) => return Err(error),
             Ok(false) | Err(_) => {
                 self.services.forget_arguments(login, &key.0);
                 self.with(key, |entry| entry.set_arguments(None, Instant::now()));
+                Published::Maybe
             }
-        }
-        lock.release(connection).await
+        };
+        lock.release(connection).await.map(|()| published)
     }
 
     fn replay_if_healthy(&self, login: &Arc<Login>, key: &Key) {

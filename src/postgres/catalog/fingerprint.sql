@@ -2,8 +2,9 @@
 -- A row that is written gets a new xmin, and age() is the cheapest way to turn that into a number.
 -- OIDs below 16384 are built in. 2078 and 288x are set_config and the advisory locks.
 WITH relations AS MATERIALIZED (
-    SELECT sum(hashnameextended(relname, oid::int8 * 4096 + relnatts * 2 + (relpersistence = 'u')::int))
-        FILTER (WHERE relpersistence <> 't') AS hash,
+    SELECT sum(hashnameextended(
+            relname, (oid::int8 * 4096 + relnatts * 2 + (relpersistence = 'u')::int) # (relnamespace::int8 << 31)
+        )) FILTER (WHERE relpersistence <> 't') AS hash,
         array_agg(oid) FILTER (WHERE relpersistence = 't') AS temporary,
         array_agg(reltype) FILTER (WHERE relkind = 'c') AS composite
     FROM pg_class WHERE relkind <> 'i' AND relkind <> 't' AND relkind <> 'I'
@@ -11,6 +12,8 @@ WITH relations AS MATERIALIZED (
     SELECT xmin FROM pg_proc WHERE oid >= 16384
     UNION ALL SELECT xmin FROM pg_trigger WHERE tgfoid >= 16384 OR tgqual IS NOT NULL
     UNION ALL SELECT xmin FROM pg_rewrite WHERE oid >= 16384
+    UNION ALL SELECT xmin FROM pg_namespace
+        WHERE nspname IN ('public', 'auth', 'realtime', 'storage') OR to_regrole(quote_ident(nspname)) IS NOT NULL
     UNION ALL SELECT xmin FROM pg_policy
     UNION ALL SELECT xmin FROM pg_event_trigger
     UNION ALL SELECT xmin FROM pg_statistic_ext

@@ -7,7 +7,8 @@ UNION ALL SELECT 'relation', oid, 0, relname, concat(relkind, relpersistence), N
     WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'c', 'S') AND (oid >= 16384 OR relname = 'pg_settings')
 UNION ALL SELECT 'type', oid, typrelid, typname, concat_ws(' ', typarray, typbasetype, typnamespace, CASE
         WHEN typnamespace = to_regnamespace('public') THEN 1
-        WHEN typnamespace IN (to_regnamespace('auth'), to_regnamespace('realtime'), to_regnamespace('storage')) THEN 4
+        WHEN typnamespace = ANY (ARRAY(SELECT oid FROM pg_namespace
+            WHERE nspname IN ('auth', 'realtime', 'storage') AND starts_with(pg_get_userbyid(nspowner), 'supabase_'))) THEN 4
         WHEN typnamespace = ANY (ARRAY(SELECT oid FROM pg_namespace WHERE to_regrole(quote_ident(nspname)) IS NOT NULL)) THEN 2
         WHEN typnamespace = pg_my_temp_schema() OR pg_is_other_temp_schema(typnamespace) THEN 3
     END), typdefaultbin::text FROM pg_type

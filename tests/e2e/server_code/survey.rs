@@ -118,6 +118,26 @@ async fn any_change_that_attaches_code_is_noticed() {
 }
 
 #[tokio::test]
+async fn any_change_in_what_a_search_path_finds_causes_a_new_reading() {
+    let db = database("CREATE SCHEMA a; CREATE SCHEMA storage; CREATE TABLE a.t ()").await;
+    let (mut client, mut admin, user) = (db.direct().wire().await, db.admin().await, &db.user);
+    admin.run(format!("CREATE ROLE supabase_{user}")).await;
+    let mut catalog = survey(&mut client, None).await;
+    for sql in [
+        "ALTER TABLE a.t SET SCHEMA storage",
+        &format!("ALTER SCHEMA storage OWNER TO supabase_{user}"),
+        &format!("ALTER SCHEMA a RENAME TO {user}"),
+        &format!("ALTER SCHEMA {user} RENAME TO {user}_tenant"),
+        &format!("CREATE ROLE {user}_tenant"),
+    ] {
+        admin.run(sql).await;
+        let next = survey(&mut client, Some(&catalog)).await;
+        assert!(!Arc::ptr_eq(&catalog, &next), "after {sql}");
+        catalog = next;
+    }
+}
+
+#[tokio::test]
 async fn everyday_work_causes_no_new_reading() {
     let db = database("CREATE TABLE t (id serial PRIMARY KEY, v text DEFAULT 'a' CHECK (v <> ''))").await;
     let mut client = db.direct().wire().await;

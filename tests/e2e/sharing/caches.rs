@@ -190,9 +190,11 @@ async fn a_functions_variables_have_the_types_of_each_clients_search_path() {
 }
 
 #[tokio::test]
-async fn a_table_of_one_name_in_public_and_auth_costs_only_clients_with_another_search_path() {
+async fn a_table_of_one_name_in_public_and_supabases_auth_costs_only_clients_with_another_search_path() {
     let fixture = Fixture::pool_of(1).await;
-    fixture.setup(&in_public_and("auth")).await;
+    let (user, owner) = (&fixture.db.user, format!("supabase_{}", fixture.db.user));
+    fixture.db.admin().await.run(format!("CREATE ROLE {owner} ROLE {user}")).await;
+    fixture.setup(&format!("{}; ALTER SCHEMA auth OWNER TO {owner}", in_public_and("auth"))).await;
     let mut clients = [fixture.client().await, fixture.client().await];
     let backend = clients[0].value(BACKEND).await;
     for turn in 0..4 {
@@ -204,6 +206,17 @@ async fn a_table_of_one_name_in_public_and_auth_costs_only_clients_with_another_
     clients[1].run("SET search_path = auth, public").await;
     assert_eq!(clients[1].value("SELECT total()").await, "19.99");
     assert_eq!(clients[0].value("SELECT total()").await, "20");
+}
+
+#[tokio::test]
+async fn a_tenant_may_have_the_name_of_one_of_supabases_schemas() {
+    let fixture = Fixture::pool_of(1).await;
+    fixture.setup(&in_public_and("storage")).await;
+    let (mut tenant, mut other) = (fixture.client().await, fixture.client().await);
+    for sql in ["BEGIN", "SET LOCAL search_path = storage, public", "SELECT total()", "COMMIT"] {
+        tenant.run(sql).await;
+    }
+    assert_eq!(other.value("SELECT total()").await, "20");
 }
 
 #[tokio::test]

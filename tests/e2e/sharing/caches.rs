@@ -1,6 +1,7 @@
 //! What a backend has cached for one client does not change another client's results.
 
 use super::fixture::Fixture;
+use crate::harness::Wire;
 
 #[tokio::test]
 async fn a_cached_plan_does_not_carry_one_clients_setting_to_another() {
@@ -187,6 +188,82 @@ async fn a_functions_variables_have_the_types_of_each_clients_search_path() {
         local.run(sql).await;
         assert_eq!(a.value("SELECT total()").await, "20");
     }
+}
+
+/// A pool of one connection, on which a client of schema `a` has called `total()`, and another such client.
+async fn after_another_clients_call() -> (Fixture, Wire) {
+    let fixture = Fixture::pool_of(1).await;
+    fixture.setup(&format!("{TENANT_SCHEMAS}; CREATE TABLE log (id serial)")).await;
+    let login = fixture.login().param("search_path", "a, public");
+    assert_eq!(login.wire().await.value("SELECT total()").await, "20");
+    (fixture, login.wire().await)
+}
+
+#[tokio::test]
+async fn a_transaction_that_sets_its_search_path_late_moves_off_a_connection_with_another_clients_types() {
+    for (set, is_extended) in [("SET LOCAL", false), ("SET LOCAL", true), ("SET", false)] {
+        let (fixture, mut client) = after_another_clients_call().await;
+        let mut other = fixture.login().param("search_path", "a, public").wire().await;
+        for id in ["1", "2"] {
+            client.run("BEGIN").await;
+            assert_eq!(client.value("INSERT INTO log DEFAULT VALUES RETURNING id").await, id);
+            client.run(format!("{set} search_path = b, public")).await;
+            let reply = match is_extended {
+                true => client.extended("SELECT total()").await,
+                false => client.query("SELECT total()").await,
+            };
+            assert_eq!(reply.ok().rows(), [["19.99"]]);
+            client.run("COMMIT; RESET search_path").await;
+            assert_eq!(other.value("SELECT total()").await, "20");
+            fixture.db.run("SELECT setval('log_id_seq', 1)").await;
+        }
+        assert_eq!(fixture.db.value("SELECT array_agg(id ORDER BY id) FROM log").await, "{1,2}");
+    }
+}
+
+#[tokio::test]
+async fn such_a_transaction_that_cannot_be_replayed_fails_once() {
+    let (fixture, mut client) = after_another_clients_call().await;
+    let steps = ["BEGIN", "SELECT pg_advisory_xact_lock(1)", "SET LOCAL search_path = b, public"];
+    for sql in steps {
+        client.run(sql).await;
+    }
+    client.query("SELECT total()").await.assert_error("40001");
+    client.run("ROLLBACK").await;
+
+    fixture.login().param("search_path", "a, public").wire().await.run("SELECT total()").await;
+    for sql in steps {
+        client.run(sql).await;
+    }
+    assert_eq!(client.value("SELECT total()").await, "19.99");
+}
+
+#[tokio::test]
+async fn a_pinned_client_does_not_get_another_clients_types() {
+    let (_fixture, mut client) = after_another_clients_call().await;
+    for sql in ["SELECT pg_advisory_lock(1)", "SET search_path = b, public"] {
+        client.run(sql).await;
+    }
+    assert_eq!(client.value("SELECT total()").await, "19.99");
+
+    let (_fixture, mut client) = after_another_clients_call().await;
+    for sql in
+        ["BEGIN", "SELECT 1", "CREATE TEMP TABLE t ()", "SET search_path = b, public", "COMMIT", "RESET search_path"]
+    {
+        client.run(sql).await;
+    }
+    assert_eq!(client.value("SELECT total()").await, "20");
+    client.run("SET search_path = b, public").await;
+    client.start("SELECT total()").await;
+    client.until_closed().await.assert_fatal("08006");
+}
+
+#[tokio::test]
+async fn a_query_too_large_to_hold_is_refused_rather_than_given_another_clients_types() {
+    let (_fixture, mut client) = after_another_clients_call().await;
+    let sql = format!("/*{}*/ SET LOCAL search_path = b, public; SELECT total()", " ".repeat(2 << 20));
+    client.query(&sql).await.assert_error("40001");
+    assert_eq!(client.run(&sql).await.rows(), [["19.99"]]);
 }
 
 #[tokio::test]

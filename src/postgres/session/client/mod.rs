@@ -48,6 +48,8 @@ pub struct Client {
     pub lost: Option<Box<LostTransaction>>,
     /// The fewest statements that may write in any block that it has committed, or 0 before the first.
     pub fewest_writes: u8,
+    /// It changes its settings too late to choose a connection by them, so it gets none with another client's caches.
+    pub has_met_stale_caches: bool,
     pin_claim: Option<Box<PinClaim>>,
     /// Until then at most, its messages wait for other clients' replays.
     yields_until: Option<Box<Instant>>,
@@ -105,6 +107,7 @@ impl Client {
             process_ids: ProcessIds::default(),
             lost: None,
             fewest_writes: 0,
+            has_met_stale_caches: false,
             pin_claim: None,
             yields_until: None,
         }

@@ -65,7 +65,7 @@ pub fn assess(cause: &Cause, transaction: &Transaction, lost: &Unanswered<'_>) -
 pub fn hindrance(cause: &Cause, losses: u8, has_own_timeout: bool) -> Option<Hindrance> {
     Some(match cause {
         _ if losses >= MAX_LOSSES => Hindrance::Attempts,
-        Cause::Disconnected => return None,
+        Cause::Disconnected | Cause::StaleCaches => return None,
         Cause::Silent if losses == 0 && !has_own_timeout => return None,
         Cause::Silent | Cause::ClientStalled => Hindrance::TimedOut,
         Cause::Fatal(error) => match error.code() {

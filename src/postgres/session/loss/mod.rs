@@ -37,6 +37,8 @@ pub enum Cause {
     ClientStalled,
     /// An internal query failed, so the connection's state is not known.
     QueryFailed(Notice),
+    /// The next statement would use what the backend has cached for another client, under other settings.
+    StaleCaches,
     /// `shutdown_timeout` has passed.
     Shutdown,
     /// An operator has ended the session.
@@ -372,7 +374,7 @@ impl Cause {
             Self::Disconnected => CloseReason::Lost(None),
             Self::Silent => CloseReason::Silent,
             Self::Malformed(_) | Self::ClientStalled => CloseReason::Stalled,
-            Self::QueryFailed(_) => CloseReason::Unusable,
+            Self::QueryFailed(_) | Self::StaleCaches => CloseReason::Unusable,
             Self::Killed => CloseReason::Killed,
             Self::Shutdown | Self::OutOfMemory => return None,
         })
@@ -395,6 +397,10 @@ impl fmt::Display for Cause {
             Self::ClientStalled => {
                 f.write_str("25P03: the client stalled inside a request for longer than the idle timeout")
             }
+            Self::StaleCaches => f.write_str(
+                "riprap replaced the connection, which had run the same code under another search path, role or \
+                 format; make such a setting in the transaction's first statement",
+            ),
             Self::Shutdown => f.write_str("57P01: riprap is shutting down"),
             Self::Killed => f.write_str("57P01: terminating connection due to administrator command"),
             Self::OutOfMemory => {

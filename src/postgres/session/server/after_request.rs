@@ -40,6 +40,7 @@ impl<'a> AfterRequest<'a> {
         }
         self.server.pipeline.set_cancel(Cancel::None);
         self.server.sender = None;
+        self.server.leftovers.lasting().between_transactions(&self.client.state.settings);
         let has_large_statement =
             self.client.state.statements.any_verbatim() || self.server.statements.is_large_unbound();
         self.server.dirty.transaction_ended(has_large_statement, self.client);

@@ -9,26 +9,34 @@ use crate::postgres::sql::CacheInputs;
 #[derive(Default)]
 pub struct LastingCaches {
     filled_under: Fingerprints,
-    /// Another client than the present one has filled some.
-    are_foreign: bool,
+    /// The same for those that were there when the present client got the connection from another.
+    foreign: Fingerprints,
     inputs: LastingInputs,
     /// The fingerprint of the present client's settings.
     current: u64,
-    /// Since it got the connection, it may have changed those for a transaction.
+    /// Its transaction may have changed those.
     is_in_doubt: bool,
     has_filled: bool,
+    /// Its next statement would use stale ones, and waits for the transaction to move to another connection.
+    needs_move: bool,
 }
 
 impl LastingCaches {
     #[inline]
     pub fn hand_over(&mut self) {
-        self.are_foreign = self.filled_under != Fingerprints::None;
+        (self.foreign, self.needs_move) = (self.filled_under, false);
     }
 
     /// A client with these `settings` gets the connection, in a database whose caches depend on these `inputs`.
     #[inline]
     pub fn begin(&mut self, settings: &Settings, inputs: LastingInputs) {
-        (self.inputs, self.is_in_doubt, self.has_filled) = (inputs, false, false);
+        self.inputs = inputs;
+        self.between_transactions(settings);
+    }
+
+    #[inline]
+    pub fn between_transactions(&mut self, settings: &Settings) {
+        (self.is_in_doubt, self.has_filled, self.needs_move) = (false, false, false);
         self.note_settings(settings);
     }
 
@@ -55,12 +63,21 @@ impl LastingCaches {
 
     #[inline]
     pub fn are_foreign(&self) -> bool {
-        self.are_foreign
+        self.foreign != Fingerprints::None
     }
 
     /// Whether they may hold what the present client would not get, once it has made these `changes`.
     pub fn are_stale(&self, changes: CacheInputs) -> bool {
-        let is_same = self.filled_under == Fingerprints::One(self.current);
-        self.are_foreign && (!is_same || changes.intersects(self.inputs.transaction))
+        let is_same = self.foreign == Fingerprints::One(self.current) && !self.is_in_doubt;
+        self.are_foreign() && (!is_same || changes.intersects(self.inputs.transaction))
+    }
+
+    pub fn ask_to_move(&mut self) {
+        self.needs_move = true;
+    }
+
+    #[inline]
+    pub fn needs_move(&self) -> bool {
+        self.needs_move
     }
 }

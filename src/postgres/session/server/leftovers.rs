@@ -126,6 +126,11 @@ impl Leftovers {
         &mut self.lasting
     }
 
+    #[inline]
+    pub fn needs_move(&self) -> bool {
+        self.lasting.needs_move()
+    }
+
     pub fn reset_settings(&mut self) {
         self.foreign.settings = false;
     }

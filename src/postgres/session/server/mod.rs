@@ -441,6 +441,9 @@ impl ServerConnection {
 
     #[inline]
     pub(super) fn deadline(&self, client: &Client) -> Option<(Instant, Cause)> {
+        if self.state.leftovers.needs_move() {
+            return Some((self.state.last_activity, Cause::StaleCaches));
+        }
         let (is_inside_reply, waits_for_client) = (self.reader.is_inside_reply(), self.waits_for_client(client));
         let is_unbounded = self.state.lifted_bounds.as_ref().is_some_and(|bounds| bounds.lifts_query_timeout());
         let activity = Activity { last: self.state.last_activity, is_inside_reply, waits_for_client, is_unbounded };

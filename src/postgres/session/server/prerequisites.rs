@@ -12,6 +12,7 @@ use super::state::ServerState;
 use crate::postgres::catalog::Hazards;
 use crate::postgres::continuity::generated::Step as KeepStep;
 use crate::postgres::session::client::{Client, Event, Obstacle, needs_slot};
+use crate::postgres::session::loss::Cause;
 use crate::postgres::session::query::{InternalQuery, RunningQuery};
 use crate::postgres::session::request::TimeLimit;
 use crate::postgres::session::sequences::Draw;
@@ -70,6 +71,13 @@ impl<'a> Prerequisites<'a> {
     /// Waits for everything that `sql` needs, and gives the pins that it may take.
     pub fn meet(&mut self, sql: Sql<'_>, now: Instant) -> Result<Pins, Obstacle> {
         let Sql { facts, text, parameters } = sql;
+        if self.would_use_stale_caches(facts) {
+            // Once the requests ahead have been answered, the connection may be released anyway.
+            self.drain()?;
+            self.client.has_met_stale_caches = true;
+            self.server.leftovers.lasting().ask_to_move();
+            return Err(Obstacle::Wait);
+        }
         let mut pins = self.server.dirty.pins_of(facts, parameters.unwrap_or_default(), &self.client.state);
         if let Some(effects) = &facts.effects {
             if effects.reads_sequences {
@@ -107,6 +115,11 @@ impl<'a> Prerequisites<'a> {
         Ok(pins)
     }
 
+    fn would_use_stale_caches(&mut self, facts: &Facts) -> bool {
+        let is_ignored = self.client.transaction.is_failed() && facts.statements == 1;
+        facts.fills_lasting_cache && !is_ignored && self.server.leftovers.lasting().are_stale(facts.changes)
+    }
+
     /// After a replay has supplied an id, `currval` and `lastval` would give another, or an error that code may catch.
     fn require_own_draws(&mut self) -> Result<(), Obstacle> {
         if self.client.lost.as_mut().is_some_and(|lost| lost.is_replaying() && !lost.allows_reading_sequences()) {
@@ -118,6 +131,10 @@ impl<'a> Prerequisites<'a> {
 
     /// [`Self::meet`] and [`Self::note`] for a Query that cannot wait, because a server has most of it already.
     pub fn meet_at_once(&mut self, facts: &Facts) -> Result<(), Signal> {
+        if self.would_use_stale_caches(facts) {
+            self.client.has_met_stale_caches = true;
+            return Err(Signal::transaction_lost().because(&Cause::StaleCaches));
+        }
         let mut pins = self.server.dirty.pins_of(facts, &[], &self.client.state);
         if facts.effects.as_ref().is_some_and(|effects| effects.changes_channels) {
             pins.insert(Pin::Listen);

@@ -123,14 +123,18 @@ impl<'a> SetUp<'a> {
         mentions(inbox.get(..LOOK_AHEAD).unwrap_or(inbox), setting)
     }
 
-    /// It allows for what the waiting messages may change, since the client cannot move once its transaction has begun.
+    /// It allows for what the waiting messages may change, since moving later takes a replay, and a pinned client cannot move.
     #[cold]
     fn has_stale_caches(&mut self) -> bool {
-        let mut changes = self.client.held_facts().map_or(CacheInputs::NONE, |facts| facts.changes);
+        let facts = self.client.held_facts().unwrap_or_default();
+        let mut changes = facts.changes;
         if self.is_about_to_mention("search_path") {
             changes.add(CacheInputs::SEARCH_PATH);
         }
-        self.client.state.mode == Mode::Session || self.server.leftovers.lasting().are_stale(changes)
+        self.client.state.mode == Mode::Session
+            || self.client.has_met_stale_caches
+            || !self.server.dirty.pins_of(&facts, &[], &self.client.state).is_empty()
+            || self.server.leftovers.lasting().are_stale(changes)
     }
 
     #[inline]

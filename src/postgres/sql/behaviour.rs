@@ -103,7 +103,7 @@ impl Behaviour {
 
     /// What outlasts a function's own `SET name = value`.
     pub fn of_set_clause(name: &[u8], value: &[u8]) -> Self {
-        let changing = Self::changing(CacheInputs::of_setting(name));
+        let changing = Self::changing(CacheInputs::of_setting(name).as_brief());
         match name {
             b"seed" => Self::pinning(Pin::UnknownSetting),
             b"search_path" if TempSchema::within(Some(value)) == TempSchema::First => {
@@ -183,7 +183,7 @@ impl Behaviour {
 
     /// The part that any unreadable code in the same database may have too.
     pub fn reachable_part(&self) -> Self {
-        Self { flags: self.flags & REACHABLE, changes: self.changes, ..Self::default() }
+        Self { flags: self.flags & REACHABLE, changes: self.changes.as_brief(), ..Self::default() }
     }
 
     pub fn is_unreadable(&self) -> bool {

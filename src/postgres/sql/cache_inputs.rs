@@ -13,7 +13,7 @@ const OUTPUT_SETTINGS: [&str; 7] = [
     "xmlbinary",
 ];
 
-/// A set of kinds of setting.
+/// A set of kinds of setting. The low bits are for changes that outlast their statement, and the next for others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CacheInputs(u8);
 
@@ -48,7 +48,20 @@ impl CacheInputs {
     }
 
     pub fn intersects(self, other: Self) -> bool {
-        self.0 & other.0 != 0
+        self.kinds() & other.kinds() != 0
+    }
+
+    /// The same kinds, for changes that end with their statement or are only a guess.
+    pub fn as_brief(self) -> Self {
+        Self(self.kinds() << Self::ALL.0.count_ones())
+    }
+
+    pub fn without_brief(self) -> Self {
+        Self(self.0 & Self::ALL.0)
+    }
+
+    fn kinds(self) -> u8 {
+        (self.0 | self.0 >> Self::ALL.0.count_ones()) & Self::ALL.0
     }
 
     pub fn is_empty(self) -> bool {

@@ -2,6 +2,7 @@
 
 use super::fixture::Fixture;
 use crate::harness::Wire;
+use crate::harness::frontend::{bind, execute, parse, sync};
 
 #[tokio::test]
 async fn a_cached_plan_does_not_carry_one_clients_setting_to_another() {
@@ -191,9 +192,9 @@ async fn a_functions_variables_have_the_types_of_each_clients_search_path() {
 }
 
 /// A pool of one connection, on which a client of schema `a` has called `total()`, and another such client.
-async fn after_another_clients_call() -> (Fixture, Wire) {
+async fn after_another_clients_call(setup: &str) -> (Fixture, Wire) {
     let fixture = Fixture::pool_of(1).await;
-    fixture.setup(&format!("{TENANT_SCHEMAS}; CREATE TABLE log (id serial)")).await;
+    fixture.setup(&format!("{TENANT_SCHEMAS}; CREATE TABLE log (id serial); {setup}")).await;
     let login = fixture.login().param("search_path", "a, public");
     assert_eq!(login.wire().await.value("SELECT total()").await, "20");
     (fixture, login.wire().await)
@@ -202,7 +203,7 @@ async fn after_another_clients_call() -> (Fixture, Wire) {
 #[tokio::test]
 async fn a_transaction_that_sets_its_search_path_late_moves_off_a_connection_with_another_clients_types() {
     for (set, is_extended) in [("SET LOCAL", false), ("SET LOCAL", true), ("SET", false)] {
-        let (fixture, mut client) = after_another_clients_call().await;
+        let (fixture, mut client) = after_another_clients_call("").await;
         let mut other = fixture.login().param("search_path", "a, public").wire().await;
         for id in ["1", "2"] {
             client.run("BEGIN").await;
@@ -222,8 +223,43 @@ async fn a_transaction_that_sets_its_search_path_late_moves_off_a_connection_wit
 }
 
 #[tokio::test]
+async fn code_that_runs_after_the_statement_that_names_it_has_the_types_of_the_path_at_that_time() {
+    let trigger = "CREATE TABLE totals (total text);
+        CREATE FUNCTION add() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO totals SELECT total(); RETURN new; END';
+        CREATE CONSTRAINT TRIGGER add AFTER INSERT ON log INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION add()";
+    for (before, after) in [
+        ("DECLARE c CURSOR FOR SELECT total()", "FETCH c"),
+        ("INSERT INTO log DEFAULT VALUES", "COMMIT; SELECT min(total) FROM totals"),
+    ] {
+        let (fixture, mut client) = after_another_clients_call(trigger).await;
+        client.run("BEGIN").await;
+        client.run(before).await;
+        let set = parse("", "SELECT set_config($1, 'b, public', true)");
+        client.request([set, bind("", "", &["search_path"]), execute(""), sync()]).await.ok();
+        assert_eq!(client.value(after).await, "19.99");
+        client.run("COMMIT").await;
+        let mut other = fixture.login().param("search_path", "a, public").wire().await;
+        assert_eq!(other.value("SELECT total()").await, "20");
+    }
+}
+
+#[tokio::test]
+async fn neither_dynamic_sql_nor_another_functions_own_path_moves_a_transaction() {
+    let audit = "CREATE FUNCTION audit() RETURNS int SET search_path = public LANGUAGE sql AS 'SELECT 1'";
+    let (_fixture, mut client) = after_another_clients_call(audit).await;
+    client.run("BEGIN").await;
+    let backend = client.value(BACKEND).await;
+    let dynamic = "DO $$DECLARE s text := 'SELECT 1'; BEGIN EXECUTE s; END$$";
+    for sql in ["SELECT total()", "SELECT audit()", "SELECT total()", dynamic, "SELECT total()"] {
+        client.run(sql).await;
+    }
+    client.run("SELECT pg_stat_clear_snapshot()").await;
+    assert_eq!(client.value(BACKEND).await, backend);
+}
+
+#[tokio::test]
 async fn such_a_transaction_that_cannot_be_replayed_fails_once() {
-    let (fixture, mut client) = after_another_clients_call().await;
+    let (fixture, mut client) = after_another_clients_call("").await;
     let steps = ["BEGIN", "SELECT pg_advisory_xact_lock(1)", "SET LOCAL search_path = b, public"];
     for sql in steps {
         client.run(sql).await;
@@ -240,13 +276,13 @@ async fn such_a_transaction_that_cannot_be_replayed_fails_once() {
 
 #[tokio::test]
 async fn a_pinned_client_does_not_get_another_clients_types() {
-    let (_fixture, mut client) = after_another_clients_call().await;
+    let (_fixture, mut client) = after_another_clients_call("").await;
     for sql in ["SELECT pg_advisory_lock(1)", "SET search_path = b, public"] {
         client.run(sql).await;
     }
     assert_eq!(client.value("SELECT total()").await, "19.99");
 
-    let (_fixture, mut client) = after_another_clients_call().await;
+    let (_fixture, mut client) = after_another_clients_call("").await;
     for sql in
         ["BEGIN", "SELECT 1", "CREATE TEMP TABLE t ()", "SET search_path = b, public", "COMMIT", "RESET search_path"]
     {
@@ -260,7 +296,7 @@ async fn a_pinned_client_does_not_get_another_clients_types() {
 
 #[tokio::test]
 async fn a_query_too_large_to_hold_is_refused_rather_than_given_another_clients_types() {
-    let (_fixture, mut client) = after_another_clients_call().await;
+    let (_fixture, mut client) = after_another_clients_call("").await;
     let sql = format!("/*{}*/ SET LOCAL search_path = b, public; SELECT total()", " ".repeat(2 << 20));
     client.query(&sql).await.assert_error("40001");
     assert_eq!(client.run(&sql).await.rows(), [["19.99"]]);

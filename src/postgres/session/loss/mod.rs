@@ -399,7 +399,7 @@ impl fmt::Display for Cause {
             }
             Self::StaleCaches => f.write_str(
                 "riprap replaced the connection, which had run the same code under another search path, role or \
-                 format; make such a setting in the transaction's first statement",
+                 format; make such a setting before a transaction or a pin, or in its first statement",
             ),
             Self::Shutdown => f.write_str("57P01: riprap is shutting down"),
             Self::Killed => f.write_str("57P01: terminating connection due to administrator command"),

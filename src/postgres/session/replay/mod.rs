@@ -98,8 +98,12 @@ impl LostTransaction {
         now: Instant,
     ) -> Box<Self> {
         let LostState { backend, commit, is_external, record, hindrance, answered, seen, losses, was_working } = state;
-        let goes_first =
-            hindrance.is_none() && answered > 0 && matches!(commit, Commit::NotSent | Commit::Marked { .. });
+        // Without an outage, others have taken its row locks already, and it would wait for those that wait for it.
+        let is_outage = !matches!(cause, Cause::StaleCaches);
+        let goes_first = is_outage
+            && hindrance.is_none()
+            && answered > 0
+            && matches!(commit, Commit::NotSent | Commit::Marked { .. });
         Box::new(Self {
             attempt: Attempt::new(backend, &cause, was_working),
             connection,

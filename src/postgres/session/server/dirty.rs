@@ -73,6 +73,19 @@ impl Overrides {
     }
 }
 
+/// What SQL with these `effects` changes by settings whose names are among its `parameters`.
+pub fn named_changes(effects: &Effects, parameters: &[u8]) -> CacheInputs {
+    let lasting = effects.settings.iter().filter_map(|change| match change {
+        SettingChange::SetParameter(index) => Some(index),
+        _ => None,
+    });
+    let mut overrides = Overrides::default();
+    lasting
+        .chain(&effects.local_parameters)
+        .for_each(|index| overrides.note(bound_name(parameters, *index).as_deref()));
+    overrides.changes
+}
+
 impl DirtyState {
     /// The memory of the names that it has noted.
     #[inline]

@@ -4,7 +4,7 @@
 use super::plans::Fingerprints;
 use crate::postgres::catalog::LastingInputs;
 use crate::postgres::session::state::Settings;
-use crate::postgres::sql::CacheInputs;
+use crate::postgres::sql::{CacheInputs, Facts};
 
 #[derive(Default)]
 pub struct LastingCaches {
@@ -14,8 +14,9 @@ pub struct LastingCaches {
     inputs: LastingInputs,
     /// The fingerprint of the present client's settings.
     current: u64,
-    /// Its transaction may have changed those.
-    is_in_doubt: bool,
+    /// Which of those its transaction may have changed.
+    changed: CacheInputs,
+    /// The transaction has named such code, which a cursor or a deferred trigger may run later.
     has_filled: bool,
     /// Its next statement would use stale ones, and waits for the transaction to move to another connection.
     needs_move: bool,
@@ -36,7 +37,7 @@ impl LastingCaches {
 
     #[inline]
     pub fn between_transactions(&mut self, settings: &Settings) {
-        (self.is_in_doubt, self.has_filled, self.needs_move) = (false, false, false);
+        (self.changed, self.has_filled, self.needs_move) = (CacheInputs::NONE, false, false);
         self.note_settings(settings);
     }
 
@@ -53,12 +54,16 @@ impl LastingCaches {
     }
 
     pub fn note_change(&mut self, changes: CacheInputs) {
-        self.is_in_doubt |= changes.intersects(self.inputs.transaction);
+        self.changed.add(changes);
+        if self.has_filled && self.matter(changes.without_brief()) {
+            self.filled_under = Fingerprints::Several;
+        }
     }
 
     pub fn note_fill(&mut self) {
         self.has_filled = true;
-        self.filled_under = if self.is_in_doubt { Fingerprints::Several } else { self.filled_under.with(self.current) };
+        self.filled_under =
+            if self.matter(self.changed) { Fingerprints::Several } else { self.filled_under.with(self.current) };
     }
 
     #[inline]
@@ -68,8 +73,20 @@ impl LastingCaches {
 
     /// Whether they may hold what the present client would not get, once it has made these `changes`.
     pub fn are_stale(&self, changes: CacheInputs) -> bool {
-        let is_same = self.foreign == Fingerprints::One(self.current) && !self.is_in_doubt;
-        self.are_foreign() && (!is_same || changes.intersects(self.inputs.transaction))
+        self.are_foreign() && (self.foreign != Fingerprints::One(self.current) || self.matter(changes))
+    }
+
+    /// Whether stale ones would be used if a statement with these `facts` and further `changes` ran next. Finding so
+    /// can cost the client its transaction, so guesses about unreadable code do not count.
+    pub fn would_be_stale(&self, facts: &Facts, changes: CacheInputs) -> bool {
+        let is_readable = facts.effects.as_ref().is_none_or(|effects| !effects.runs_unreadable);
+        let own = if facts.fills_lasting_cache && is_readable { facts.changes } else { facts.changes.without_brief() };
+        (facts.fills_lasting_cache || self.has_filled)
+            && self.are_stale(own.with(changes).with(self.changed.without_brief()))
+    }
+
+    fn matter(&self, changes: CacheInputs) -> bool {
+        changes.intersects(self.inputs.transaction)
     }
 
     pub fn ask_to_move(&mut self) {

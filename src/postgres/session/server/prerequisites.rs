@@ -5,6 +5,7 @@
 use std::time::Instant;
 
 use super::bounds::LiftedBounds;
+use super::dirty;
 use super::expected::{Purpose, Sent};
 use super::own_timeout;
 use super::owner::Owner;
@@ -71,7 +72,7 @@ impl<'a> Prerequisites<'a> {
     /// Waits for everything that `sql` needs, and gives the pins that it may take.
     pub fn meet(&mut self, sql: Sql<'_>, now: Instant) -> Result<Pins, Obstacle> {
         let Sql { facts, text, parameters } = sql;
-        if self.would_use_stale_caches(facts) {
+        if self.would_use_stale_caches(facts, parameters.unwrap_or_default()) {
             // Once the requests ahead have been answered, the connection may be released anyway.
             self.drain()?;
             self.client.has_met_stale_caches = true;
@@ -115,9 +116,10 @@ impl<'a> Prerequisites<'a> {
         Ok(pins)
     }
 
-    fn would_use_stale_caches(&mut self, facts: &Facts) -> bool {
-        let is_ignored = self.client.transaction.is_failed() && facts.statements == 1;
-        facts.fills_lasting_cache && !is_ignored && self.server.leftovers.lasting().are_stale(facts.changes)
+    fn would_use_stale_caches(&mut self, facts: &Facts, parameters: &[u8]) -> bool {
+        let (caches, is_failed) = (self.server.leftovers.lasting(), self.client.transaction.is_failed());
+        let named = || facts.effects.as_ref().map_or(CacheInputs::NONE, |it| dirty::named_changes(it, parameters));
+        caches.are_foreign() && !(is_failed && facts.statements == 1) && caches.would_be_stale(facts, named())
     }
 
     /// After a replay has supplied an id, `currval` and `lastval` would give another, or an error that code may catch.
@@ -131,7 +133,7 @@ impl<'a> Prerequisites<'a> {
 
     /// [`Self::meet`] and [`Self::note`] for a Query that cannot wait, because a server has most of it already.
     pub fn meet_at_once(&mut self, facts: &Facts) -> Result<(), Signal> {
-        if self.would_use_stale_caches(facts) {
+        if self.would_use_stale_caches(facts, &[]) {
             self.client.has_met_stale_caches = true;
             return Err(Signal::transaction_lost().because(&Cause::StaleCaches));
         }

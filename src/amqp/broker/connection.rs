@@ -52,12 +52,20 @@ pub struct Connection {
     frame_limit: usize,
     version: u32,
     deliveries: DeliveryChannels,
-    is_requests_open: bool,
+    requests: Requests,
     /// The sequence numbers of the last publish, and of the last one reported.
     published: u64,
     reported: u64,
     blocked: Option<String>,
     incoming: Option<Incoming>,
+}
+
+/// The state of the channel for declares and publishes.
+#[derive(Clone, Copy, PartialEq)]
+enum Requests {
+    Closed,
+    Confirming,
+    Transactional,
 }
 
 /// A delivery whose frames are still arriving.
@@ -79,7 +87,7 @@ impl Connection {
             frame_limit: frame::limit(tuning.frame_max),
             version,
             deliveries: DeliveryChannels::new(tuning.channel_max),
-            is_requests_open: false,
+            requests: Requests::Closed,
             published: 0,
             reported: 0,
             blocked: None,
@@ -158,10 +166,18 @@ impl Connection {
         }
     }
 
-    /// Starts a consumer that gets one message at most. From then on, only `close` may be called.
-    pub async fn hold_one(&mut self, queue: &[u8]) -> Result<(), Error> {
+    /// RabbitMQ 3 has `x-credit` for its AMQP 1.0 plugin. Later versions ignore it.
+    pub fn allows_consumer_without_credit(&self) -> bool {
+        self.version == 3
+    }
+
+    /// Starts a consumer that gets no message if the broker allows that, and otherwise one at most. From then on, only
+    /// `close` may be called.
+    pub async fn consume_idly(&mut self, queue: &[u8]) -> Result<(), Error> {
         self.call(Method::Qos { size: 0, count: 1, global: false }).await?;
-        let arguments = Table::default();
+        let credit = TableBuf::from_iter([("credit", Value::LONG_ZERO), ("drain", Value::FALSE)]);
+        let arguments = TableBuf::from_iter([("x-credit", credit.as_table().into())]);
+        let arguments = arguments.as_table();
         self.call(Method::Consume { ticket: 0, queue, consumer: b"", flags: 0, arguments }).await.map(drop)
     }
 
@@ -257,11 +273,39 @@ impl Connection {
     /// A quorum queue that has been over its length limit refuses a channel's publishes until a fifth of it has
     /// drained. It accepts a new channel's as soon as it is within the limit.
     pub async fn renew_publisher(&mut self) -> Result<(), Error> {
-        if mem::take(&mut self.is_requests_open) {
+        if mem::replace(&mut self.requests, Requests::Closed) != Requests::Closed {
             self.stream.send(REQUESTS, Method::CHANNEL_CLOSE);
             self.advance().await?;
         }
         Ok(())
+    }
+
+    /// Makes a transaction of the publishes until the next [`Self::confirms`]. A quorum queue that is within its length
+    /// limit takes all of them, since the channel hears that it is full only afterwards.
+    pub async fn begin_transaction(&mut self) -> Result<(), Error> {
+        self.renew_publisher().await?;
+        self.open_requests_as(Requests::Transactional, Method::TxSelect).await
+    }
+
+    async fn commit(&mut self) -> Result<Confirm, Error> {
+        self.stream.send(REQUESTS, Method::TxCommit);
+        let mut outcome = Confirm::Acked;
+        loop {
+            match self.advance().await {
+                Err(Error::Refused { code: code::PRECONDITION_FAILED, .. }) if self.requests == Requests::Closed => {
+                    return Ok(Confirm::Nacked);
+                }
+                other => other?,
+            }
+            match Method::of(self.stream.frame()?)? {
+                None => {}
+                Some(Method::Return { .. }) => outcome = Confirm::Returned,
+                Some(reply) if reply == Method::TxCommit.bare_reply() => {
+                    return self.renew_publisher().await.map(|()| outcome);
+                }
+                _ => return Err(Malformed::Expected("tx.commit-ok").into()),
+            }
+        }
     }
 
     pub fn check_header(&self, header: &[u8]) -> Result<(), Error> {
@@ -284,6 +328,9 @@ impl Connection {
     pub async fn confirms(&mut self) -> Result<Vec<Confirm>, Error> {
         let numbers = self.reported + 1..=self.published;
         self.reported = self.published;
+        if self.requests == Requests::Transactional {
+            return Ok(vec![self.commit().await?; numbers.count()]);
+        }
         let mut confirms: Vec<_> = numbers.map(|number| (number, None)).collect();
         // A `basic.return` precedes its message's ack, but has no sequence number.
         let mut acked = Confirm::Acked;
@@ -351,12 +398,16 @@ impl Connection {
     }
 
     async fn open_requests(&mut self) -> Result<(), Error> {
-        if !self.is_requests_open {
-            for method in [Method::CHANNEL_OPEN, Method::ConfirmSelect { no_wait: false }] {
+        self.open_requests_as(Requests::Confirming, Method::ConfirmSelect { no_wait: false }).await
+    }
+
+    async fn open_requests_as(&mut self, state: Requests, select: Method<'_>) -> Result<(), Error> {
+        if self.requests == Requests::Closed {
+            for method in [Method::CHANNEL_OPEN, select] {
                 self.stream.send(REQUESTS, method);
                 self.advance().await?;
             }
-            (self.is_requests_open, self.published, self.reported) = (true, 0, 0);
+            (self.requests, self.published, self.reported) = (state, 0, 0);
         }
         Ok(())
     }
@@ -371,7 +422,9 @@ impl Connection {
                 Ok(Method::Close { code, text, .. }) => (code, text, 0, Method::CloseOk),
                 Ok(Method::ChannelClose { code, text, .. }) => {
                     let channel = self.stream.frame()?.channel;
-                    self.is_requests_open &= channel != REQUESTS;
+                    if channel == REQUESTS {
+                        self.requests = Requests::Closed;
+                    }
                     (code, text, channel, Method::ChannelCloseOk)
                 }
                 Ok(Method::Blocked { reason }) => {

@@ -201,7 +201,7 @@ impl<T: Copy> Batch<'_, T> {
             match Reader::quorum(self.name, self.login).poll(connection).await {
                 Err(RotationError::Broker(error)) if error.is_forbidden() => connection.reopen_deliveries().await?,
                 Err(RotationError::Broker(error)) => return Err(error.into()),
-                Ok(()) | Err(_) => {}
+                Ok(_) | Err(_) => {}
             }
         }
         let most = if backlog.may_batch { BATCH } else { 1 };

@@ -111,12 +111,7 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) async fn check(&self, connection: &mut Connection) -> Result<(), RotationError> {
-        if !self.counts_deliveries {
-            return Ok(());
-        }
-        let explain =
-            |error: Error| if error.is_forbidden() { RotationError::MayNotPublish(error) } else { error.into() };
-        connection.check_publishing().await.map_err(explain)
+        if self.counts_deliveries { check_publishing(connection).await } else { Ok(()) }
     }
 
     /// Takes up to `most` messages, and no more than a batch.
@@ -287,10 +282,10 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Restarts the expiry timer of a quorum queue that was empty a moment ago.
-    pub(super) async fn poll(&self, connection: &mut Connection) -> Result<(), RotationError> {
+    /// Restarts the expiry timer of a quorum queue that was empty a moment ago. Says whether it had to publish.
+    pub(super) async fn poll(&self, connection: &mut Connection) -> Result<bool, RotationError> {
         let taken = self.take(connection, 1).await?;
-        if taken.is_empty() { Ok(()) } else { self.put_back_in_order(connection, &taken).await }
+        if taken.is_empty() { Ok(false) } else { self.put_back_in_order(connection, &taken).await.map(|()| true) }
     }
 
     /// Puts back a quorum queue's first messages, and rotates the others unless there are too many.
@@ -303,4 +298,10 @@ impl<'a> Reader<'a> {
         self.put_back(connection, taken).await?;
         if others <= MAX_ROTATION { self.rotate(connection, others).await } else { Ok(()) }
     }
+}
+
+/// Fails if the user could not put a quorum queue's messages back.
+pub(super) async fn check_publishing(connection: &mut Connection) -> Result<(), RotationError> {
+    let explain = |error: Error| if error.is_forbidden() { RotationError::MayNotPublish(error) } else { error.into() };
+    connection.check_publishing().await.map_err(explain)
 }

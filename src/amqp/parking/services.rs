@@ -130,11 +130,18 @@ impl Services {
     ) -> Result<&'a mut Connection, Error> {
         match slot {
             Some(connection) => Ok(connection),
-            None => {
-                let options = Options { name, blocked_timeout: BLOCKED_TIMEOUT, on_blocked: Box::new(on_blocked) };
-                Ok(slot.insert(Connection::open(&self.dialler, login, options).await?))
-            }
+            None => Ok(slot.insert(self.open(login, name, on_blocked).await?)),
         }
+    }
+
+    pub(super) async fn open(
+        &self,
+        login: &Login,
+        name: &'static str,
+        on_blocked: impl Fn(Error) + Send + Sync + 'static,
+    ) -> Result<Connection, Error> {
+        let options = Options { name, blocked_timeout: BLOCKED_TIMEOUT, on_blocked: Box::new(on_blocked) };
+        Connection::open(&self.dialler, login, options).await
     }
 }
 

@@ -52,6 +52,8 @@ impl<'a> Table<'a> {
 
 impl<'a> Value<'a> {
     pub const TRUE: Self = Self { kind: b't', bytes: &[1] };
+    pub const FALSE: Self = Self { kind: b't', bytes: &[0] };
+    pub const LONG_ZERO: Self = Self { kind: b'l', bytes: &[0; 8] };
 
     pub fn string(bytes: &'a [u8]) -> Self {
         Self { kind: b'S', bytes }

@@ -1,22 +1,39 @@
-//! Tries to publish on a connection of its own, since an alarm blocks a connection that has published until it ends.
+//! Finds out whether a resource alarm is on. It publishes on a connection of its own, since an alarm blocks every
+//! connection that has published.
 
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::amqp::broker::Login;
 use crate::amqp::parking::Services;
-use crate::amqp::parking::rotation::{Reader, RotationError};
+use crate::amqp::parking::rotation::{self, RotationError};
 use crate::amqp::parking::services::disconnect;
 
 /// A publish that takes longer is taken to be blocked.
 const ALARM_WAIT: Duration = Duration::from_secs(1);
 
-/// Whether the broker is blocking publishers. Fails if the user could not put back what `reader` takes.
-pub async fn is_blocking(services: &Services, login: &Login, reader: Reader<'_>) -> Result<bool, RotationError> {
-    let mut slot = None;
-    let connection = services.connect(&mut slot, login, "riprap keep-alive", drop).await?;
-    let Ok(outcome) = timeout(ALARM_WAIT, reader.check(connection)).await else { return Ok(true) };
-    disconnect(&mut slot).await;
-    outcome.map(|()| false)
+#[derive(Default)]
+pub struct Alarm {
+    /// A publish that was blocked. It is not given up, since the broker would keep its connection until the alarm ends.
+    blocked: Option<AbortOnDropHandle<Result<(), RotationError>>>,
+}
+
+impl Alarm {
+    /// Fails if the user may not publish.
+    pub async fn is_on(&mut self, services: &Services, login: &Login) -> Result<bool, RotationError> {
+        if self.blocked.as_ref().is_some_and(|publish| !publish.is_finished()) {
+            return Ok(true);
+        }
+        let mut connection = services.open(login, "riprap keep-alive", drop).await?;
+        let mut publish = AbortOnDropHandle::new(tokio::spawn(async move {
+            let outcome = rotation::check_publishing(&mut connection).await;
+            disconnect(&mut Some(connection)).await;
+            outcome
+        }));
+        let outcome = timeout(ALARM_WAIT, &mut publish).await;
+        self.blocked = outcome.is_err().then_some(publish);
+        outcome.map_or(Ok(true), |joined| joined.unwrap_or(Ok(())).map(|()| false))
+    }
 }

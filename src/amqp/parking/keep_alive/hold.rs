@@ -4,7 +4,7 @@
 //! a message back would cost it a delivery. So riprap rotates the queue, and *holds* one original whose copy is
 //! already in the queue. Readers miss nothing, and the hold ends with an ack. A lost connection leaves a duplicate.
 //!
-//! Where no copy can be made, a consumer that acks nothing stands in. That costs one message one delivery.
+//! Where no copy can be made, a [consumer stands in](super::stand_in).
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -17,9 +17,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::age::Age;
-use super::alarm;
+use super::alarm::Alarm;
 use super::causes::Causes;
+use super::poll::poll;
 use super::registry::{Key, Purpose};
+use super::stand_in::{Fallback, StandIn};
 use crate::amqp::broker::{Arguments, BATCH_BYTES, Connection, Depth, Error, Login};
 use crate::amqp::parking::rotation::{MAX_ROTATION, Reader, RotationError, Taken};
 use crate::amqp::parking::services::disconnect;
@@ -60,8 +62,15 @@ pub struct Target {
 
 #[derive(Clone, Copy)]
 enum State {
-    Held { tag: u64, until: Instant },
-    Failed { until: Instant },
+    Held {
+        tag: u64,
+        until: Instant,
+    },
+    /// A stand-in, if there is one, stays until the queue is no longer than `retry_length`.
+    Failed {
+        until: Instant,
+        retry_length: Option<u32>,
+    },
 }
 
 impl State {
@@ -71,7 +80,9 @@ impl State {
             // Another rotation reads the age.
             Self::Held { .. } if lacks_age && depth.consumers == 1 && depth.ready <= MAX_ROTATION => false,
             Self::Held { until, .. } => depth.consumers > 0 && depth.ready > 0 && now < until,
-            Self::Failed { until } => now < until || depth.consumers > 0,
+            Self::Failed { until, retry_length } => {
+                now < until || depth.consumers > 0 && retry_length < Some(depth.ready)
+            }
         }
     }
 }
@@ -97,6 +108,18 @@ enum Failure {
     TooLong,
 }
 
+impl Failure {
+    /// The length at which another try may succeed.
+    fn retry_length(&self) -> Option<u32> {
+        match self {
+            Self::Blocked => Some(u32::MAX),
+            Self::TooLong => Some(MAX_ROTATION),
+            Self::Rotation(RotationError::Refused(_)) => Some(0),
+            _ => None,
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Rotation(error.into())
@@ -106,43 +129,52 @@ impl From<Error> for Failure {
 pub struct Holder {
     services: Services,
     connection: Option<Connection>,
+    /// For empty queues, which must be kept alive while an alarm blocks the other connection.
+    polling: Option<Connection>,
     /// The user has been seen to have write permission.
     may_publish: bool,
     states: HashMap<Key, State>,
     locked: HashMap<Key, Locked>,
-    /// Each has a connection to itself, whose close puts its message back in its place.
-    consumers: HashMap<Key, Connection>,
+    stand_ins: HashMap<Key, StandIn>,
+    alarm: Alarm,
 }
 
 impl Holder {
     pub fn new(services: Services) -> Self {
-        let (states, locked, consumers) = Default::default();
-        Self { services, connection: None, may_publish: false, states, locked, consumers }
+        let (states, locked, stand_ins, alarm) = Default::default();
+        Self { services, connection: None, polling: None, may_publish: false, states, locked, stand_ins, alarm }
     }
 
     /// Ends when the sender is dropped.
     pub async fn run(mut self, mut targets: watch::Receiver<Targets>) {
         while targets.changed().await.is_ok() {
             let Targets { login, queues, .. } = targets.borrow_and_update().clone();
-            self.release(|key| !queues.contains_key(key)).await;
+            self.release(&login, |key| !queues.contains_key(key)).await;
             for (key, target) in queues.iter().take_while(|_| targets.has_changed().is_ok()) {
                 if let Err(failure) = self.visit(&login, key, target).await {
                     self.failed(&login, key, target, failure).await;
                 }
             }
-            if queues.is_empty() {
-                disconnect(&mut self.connection).await;
+            if queues.is_empty() && self.states.is_empty() {
+                self.reset().await;
             }
         }
-        self.release(|_| true).await;
-        disconnect(&mut self.connection).await;
+        for (_, stand_in) in mem::take(&mut self.stand_ins) {
+            stand_in.close().await;
+        }
+        self.reset().await;
     }
 
-    async fn release(&mut self, which: impl Fn(&Key) -> bool) {
-        for (_, connection) in Vec::from_iter(self.consumers.extract_if(|key, _| which(key))) {
-            disconnect(&mut Some(connection)).await;
+    async fn release(&mut self, login: &Login, which: impl Fn(&Key) -> bool) {
+        for (_, stand_in) in Vec::from_iter(self.stand_ins.extract_if(|key, _| which(key))) {
+            stand_in.close().await;
         }
         self.locked.retain(|key, _| !which(key));
+        self.states.retain(|key, state| !which(key) || matches!(state, State::Held { .. }));
+        // An ack would wait for an alarm to end, and so would every other queue.
+        if !self.states.keys().any(&which) || matches!(self.alarm.is_on(&self.services, login).await, Ok(true)) {
+            return;
+        }
         let ended = Vec::from_iter(self.states.extract_if(|key, _| which(key)));
         if self.ack(ended).await.is_err() {
             self.reset().await;
@@ -154,6 +186,7 @@ impl Holder {
         let held = Vec::from_iter(self.states.extract_if(|_, state| matches!(state, State::Held { .. })));
         // After a failure, the broker requeues them.
         let _ = self.ack(held).await;
+        disconnect(&mut self.polling).await;
         disconnect(&mut self.connection).await;
     }
 
@@ -178,19 +211,23 @@ impl Holder {
         }
         let (queue, purpose) = (&key.0, key.1);
         let reader = Reader::quorum(queue, login);
+        let only_polls = target.depth == Depth::default() && state.is_none();
         // Even a poll may get a message, which must then be put back.
-        let must_check = target.depth.ready > 0 || !self.may_publish;
-        if must_check && purpose != Purpose::DeadLetters && alarm::is_blocking(&self.services, login, reader).await? {
-            return Err(Failure::Blocked);
-        }
-        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
-        if must_check {
-            reader.check(connection).await?;
+        if !only_polls || !self.may_publish {
+            if self.alarm.is_on(&self.services, login).await? && !only_polls {
+                return Err(Failure::Blocked);
+            }
             self.may_publish = true;
         }
+        let has_resumed = || purpose != Purpose::DeadLetters && target.guards.strong_count() == 0;
+        if has_resumed() {
+            return Ok(());
+        } else if only_polls {
+            return Ok(poll(&self.services, &mut self.polling, login, reader.of_source()).await?);
+        }
+        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
         let depth = connection.depth(queue).await?;
-        let has_resumed = purpose != Purpose::DeadLetters && target.guards.strong_count() == 0;
-        if is_alive(depth) || has_resumed {
+        if is_alive(depth) || has_resumed() {
             return Ok(());
         }
         // Parking waits, or its copies would get ahead of older ones.
@@ -229,12 +266,16 @@ impl Holder {
         let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
         let reader = Reader::quorum(queue, login);
         let reader = if purpose == Purpose::DeadLetters { reader } else { reader.of_source() };
+        if let Some(stand_in) = self.stand_ins.remove(key) {
+            stand_in.put_back(reader).await?;
+        }
         if let Some(State::Held { tag, .. }) = self.states.remove(key) {
             reader.ack(connection, &[tag]).await?;
         }
         let count = match purpose {
             Purpose::Source { keeps_order: false } => 1,
             _ if depth.ready <= MAX_ROTATION => MAX_ROTATION,
+            _ if connection.allows_consumer_without_credit() => return Err(Failure::TooLong),
             Purpose::Source { .. } if !target.arguments.has("x-expires") => return Err(Failure::TooLong),
             _ => 1,
         };
@@ -246,32 +287,39 @@ impl Holder {
         Ok(())
     }
 
-    async fn consume(&mut self, login: &Login, key: &Key) -> Result<(), Error> {
-        let mut slot = None;
-        self.services.connect(&mut slot, login, "riprap keep-alive", drop).await?.hold_one(&key.0).await?;
-        self.consumers.extend(slot.map(|connection| (key.clone(), connection)));
-        Ok(())
-    }
-
     async fn failed(&mut self, login: &Login, key: &Key, target: &Target, failure: Failure) {
-        if let Failure::Rotation(RotationError::Broker(error)) = &failure {
-            self.reset().await;
-            if !error.is_forbidden() {
-                if matches!(error, Error::Refused { .. }) {
-                    self.states.insert(key.clone(), State::Failed { until: Instant::now() + RETRY_PAUSE });
+        let (earlier, retry_length) = (self.states.get(key).copied(), failure.retry_length());
+        let failed_for = |pause| State::Failed { until: Instant::now() + pause, retry_length };
+        match &failure {
+            Failure::Rotation(RotationError::Broker(error)) => {
+                self.reset().await;
+                if !error.is_forbidden() {
+                    if matches!(error, Error::Refused { .. }) {
+                        self.states.insert(key.clone(), failed_for(RETRY_PAUSE));
+                    }
+                    return tracing::debug!(%error, "cannot keep a quorum queue alive");
                 }
-                return tracing::debug!(%error, "cannot keep a quorum queue alive");
             }
+            // The hold goes on, unless the broker has ended it.
+            Failure::Blocked if matches!(earlier, Some(State::Held { .. })) && target.depth.consumers > 0 => return,
+            _ => {}
         }
-        self.release(|it| it == key).await;
-        // On any other queue, the consumer that resumes could overtake the message that is held.
-        let keeps_order = target.arguments.is_single_active() || key.1 == Purpose::Source { keeps_order: false };
-        if keeps_order && key.1 != Purpose::DeadLetters && self.consume(login, key).await.is_ok() {
-            // The broker may take a moment to count the consumer.
-            self.states.insert(key.clone(), State::Failed { until: Instant::now() + RETRY_PAUSE });
+        let is_blocked = matches!(failure, Failure::Blocked);
+        if target.depth.consumers == 0 || !self.stand_ins.contains_key(key) {
+            self.release(login, |it| it == key).await;
+            let stand_in = match fallback(key.1, target, &failure) {
+                Some(fallback) => StandIn::start(&self.services, login, &key.0, fallback).await.ok().flatten(),
+                None => None,
+            };
+            self.stand_ins.extend(stand_in.map(|stand_in| (key.clone(), stand_in)));
+        }
+        // The broker may take a moment to count a stand-in.
+        let has_stand_in = self.stand_ins.contains_key(key);
+        self.states
+            .insert(key.clone(), failed_for(if has_stand_in || is_blocked { RETRY_PAUSE } else { FAILURE_PAUSE }));
+        if has_stand_in || is_blocked && matches!(earlier, Some(State::Failed { .. })) {
             return;
         }
-        self.states.insert(key.clone(), State::Failed { until: Instant::now() + FAILURE_PAUSE });
         let name = text(&key.0);
         if target.arguments.has("x-expires") {
             self.services.health.raise(EventKind::Error, &name, format!("cannot keep {name} from expiring: {failure}"));
@@ -279,6 +327,20 @@ impl Holder {
             tracing::warn!(queue = %name, why = %failure, "if a policy makes this queue expire, riprap cannot prevent it");
         }
     }
+}
+
+/// What a stand-in may do if it must have a message, or `None` if the queue must not have one at all.
+fn fallback(purpose: Purpose, target: &Target, failure: &Failure) -> Option<Fallback> {
+    let is_single_active = target.arguments.is_single_active();
+    Some(match purpose {
+        // It would keep every other consumer waiting.
+        Purpose::DeadLetters if is_single_active => return None,
+        // Readers miss its message, so only for a failure that can end.
+        Purpose::DeadLetters if failure.retry_length().is_some() => Fallback::Get,
+        Purpose::Source { keeps_order } if is_single_active || !keeps_order => Fallback::Consume,
+        // The consumer that resumes could overtake the message.
+        _ => Fallback::Nothing,
+    })
 }
 
 /// Rotates up to `count` messages. Unless the queue was empty, returns the tag of an original that is still held, when
@@ -305,6 +367,10 @@ async fn rotate(
         taken.extend(newer);
         let Some(&(first, _)) = taken.first() else { break };
         reader.ack(connection, held.take().as_slice()).await?;
+        if taken.len() > 1 {
+            // The queue may have grown past a length limit that was set later.
+            connection.begin_transaction().await?;
+        }
         reader.replace(connection, taken.iter().collect(), Some(first)).await?;
         oldest = taken.iter().filter_map(|(_, message)| Record::of(message).failed_at()).min();
         (held, causes) = (Some(first), Causes::of(taken.iter().map(|(_, message)| message)));

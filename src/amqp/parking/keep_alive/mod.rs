@@ -13,6 +13,7 @@ mod poll;
 mod registry;
 mod renew;
 mod replay;
+mod stand_in;
 mod status;
 mod watch;
 

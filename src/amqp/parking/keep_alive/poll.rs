@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::alarm;
+use super::alarm::Alarm;
 use super::hold::Targets;
 use crate::amqp::broker::{Connection, Depth, Login};
 use crate::amqp::parking::Services;
@@ -25,6 +25,7 @@ const RECHECK: Duration = Duration::from_secs(5 * 60);
 pub struct Poller {
     services: Services,
     connection: Option<Connection>,
+    alarm: Alarm,
     /// Until when the user is taken to have write permission.
     checked_until: Option<Instant>,
     /// The queues that have been polled lately, and when each is next due.
@@ -33,7 +34,7 @@ pub struct Poller {
 
 impl Poller {
     pub fn new(services: Services) -> Self {
-        Self { services, connection: None, checked_until: None, due: HashMap::new() }
+        Self { services, connection: None, alarm: Alarm::default(), checked_until: None, due: HashMap::new() }
     }
 
     /// Ends when the sender is dropped.
@@ -63,14 +64,13 @@ impl Poller {
         // The poll may get a message that has just been parked, which must then be put back.
         if self.checked_until < Some(Instant::now()) {
             // No message arrives during an alarm, so the poll is safe then too.
-            alarm::is_blocking(&self.services, login, reader).await?;
+            self.alarm.is_on(&self.services, login).await?;
             self.checked_until = Some(Instant::now() + RECHECK);
         }
-        let overflow = self.services.overflow(login, queue);
-        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
         // Parking compares lengths to notice a drop.
+        let overflow = self.services.overflow(login, queue);
         let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
-        if connection.depth(queue).await? == Depth::default() { reader.poll(connection).await } else { Ok(()) }
+        poll(&self.services, &mut self.connection, login, reader).await
     }
 
     /// Gives how long to leave the queue alone.
@@ -83,4 +83,19 @@ impl Poller {
             _ => INTERVAL,
         }
     }
+}
+
+/// Polls a queue if it is still empty and unused. The connection in `slot` is closed if it publishes, so that no alarm
+/// blocks it.
+pub async fn poll(
+    services: &Services,
+    slot: &mut Option<Connection>,
+    login: &Login,
+    reader: Reader<'_>,
+) -> Result<(), RotationError> {
+    let connection = services.connect(slot, login, "riprap keep-alive", drop).await?;
+    if connection.depth(reader.queue()).await? == Depth::default() && reader.poll(connection).await? {
+        disconnect(slot).await;
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use riprap::amqp::parking::{Job, KeepAlive, Outcome, Parker, Services, Task};
 use riprap::amqp::retry::{QueueKind, Rules};
 use riprap::config::ServerTls;
 use riprap::health::Health;
+use serde_json::json;
 
 use super::parking::{drain, numbers, outlive_an_unused_queue};
 use crate::amqp::fixture::Fixture;
@@ -16,7 +17,7 @@ use crate::amqp::{cases, on_both_kinds};
 use crate::harness::amqp::{
     AMQPValue, Broker, Kind, Message, Policy, Property, Queue, Settlement, User, connection, text, unique,
 };
-use crate::harness::within;
+use crate::harness::{wait_until, within};
 
 fn services(queue: &Queue, user: User) -> (Services, Arc<Login>) {
     let url: Url = queue.login.user(user).url().parse().unwrap();
@@ -106,15 +107,14 @@ async fn queues_that_are_kept_alive_keep_their_messages(kind: Kind) {
     let new = async || Queue::under(Policy::Expiry, kind).await;
     let source = new().await;
     let (empty, unordered, ordered, parked) = tokio::join!(new(), new(), new(), source.parked().create(kind, []));
-    let policy = Rules::new(&Default::default()).policy(source.name.as_bytes(), QueueKind::default()).unwrap();
     let (services, login) = services(&empty, User::ReadWrite);
     let keep_alive = KeepAlive::default();
     let _guards = [
         keep_alive.source(&login, empty.name.as_bytes(), false),
         keep_alive.source(&login, unordered.name.as_bytes(), false),
         keep_alive.source(&login, ordered.name.as_bytes(), true),
-        keep_alive.dead_letter_queue(&login, &Arc::new(policy), [127, 0, 0, 1].into()),
     ];
+    let _parked = keep_dead_letters(&keep_alive, &login, &source);
     let test = async {
         tokio::join!(unordered.put(numbers(3)), ordered.put(numbers(3)), parked.put(numbers(3)));
         outlive_an_unused_queue(kind).await;
@@ -123,6 +123,83 @@ async fn queues_that_are_kept_alive_keep_their_messages(kind: Kind) {
         let (first, second, mut third) = tokio::join!(drain(&ordered, 3), drain(&parked, 3), drain(&unordered, 3));
         third.sort();
         assert_eq!([first, second, third], [numbers(3), numbers(3), numbers(3)]);
+    };
+    tokio::select! {
+        () = test => {}
+        never = keep_alive.run(&services) => match never {},
+    }
+}
+
+fn keep_dead_letters(keep_alive: &KeepAlive, login: &Arc<Login>, source: &Queue) -> impl Sized + use<> {
+    let policy = Rules::new(&Default::default()).policy(source.name.as_bytes(), QueueKind::default()).unwrap();
+    keep_alive.dead_letter_queue(login, &Arc::new(policy), [127, 0, 0, 1].into())
+}
+
+async fn set_policy(broker: &Broker, pattern: &str, definition: &str) {
+    broker.control(&["set_policy", "--apply-to", "queues", "later", pattern, definition]).await;
+}
+
+/// Only a rotation tells riprap why another process parked a quorum queue's messages.
+async fn wait_until_rotated(keep_alive: &KeepAlive) {
+    let has_causes = async || json!(keep_alive.dead_letter_queues())[0]["causes"][0].is_object();
+    wait_until("the dead-letter queue to be rotated", has_causes).await;
+}
+
+#[tokio::test]
+async fn quorum_queues_are_kept_alive_through_an_alarm_at_no_cost() {
+    let broker = Broker::new().await;
+    let new = async |name: &str| Queue::named(broker.login(), name).create(Kind::Quorum, []).await;
+    let (held, empty, ordered) = (new("orders-held").await, new("orders-empty").await, new("orders-ordered").await);
+    let (source, parked) = (new("source").await, new("source.dlq").await);
+    let witness = new("orders-unused").await;
+    tokio::join!(held.put(numbers(3)), ordered.put(numbers(3)), parked.put(numbers(3)));
+    let (services, login) = services(&source, User::App);
+    let keep_alive = KeepAlive::default();
+    let test = async {
+        let _guards = [&held, &empty].map(|queue| keep_alive.source(&login, queue.name.as_bytes(), false));
+        held.wait_for_consumers(1).await;
+        broker.control(&["set_vm_memory_high_watermark", "absolute", "1"]).await;
+        let mut publisher = broker.login().client().await;
+        publisher.publish("nowhere", "blocked").await;
+        publisher.expect::<connection::Blocked>().await;
+
+        let _ordered = keep_alive.source(&login, ordered.name.as_bytes(), true);
+        let _parked = keep_dead_letters(&keep_alive, &login, &source);
+        parked.wait_for_consumers(1).await;
+        // From version 4 on, a stand-in would have to take the ordered queue's first message.
+        let pattern = if broker.major_version().await == 3 { "." } else { "held|empty|unused|dlq" };
+        set_policy(&broker, pattern, r#"{"expires": 3000, "delivery-limit": 0}"#).await;
+        wait_until("an unused queue to expire", async || !witness.exists().await).await;
+        assert!(empty.exists().await);
+
+        broker.control(&["set_vm_memory_high_watermark", "0.6"]).await;
+        ordered.wait_for_consumers(1).await;
+        wait_until_rotated(&keep_alive).await;
+        keep_alive.stop().await;
+        let (first, second, mut third) = tokio::join!(drain(&ordered, 3), drain(&parked, 3), drain(&held, 3));
+        third.sort();
+        assert_eq!([first, second, third], [numbers(3), numbers(3), numbers(3)]);
+    };
+    tokio::select! {
+        () = test => {}
+        never = keep_alive.run(&services) => match never {},
+    }
+}
+
+#[tokio::test]
+async fn a_dead_letter_queue_beyond_a_later_length_limit_is_kept_alive_whole() {
+    let broker = Broker::new().await;
+    let source = Queue::named(broker.login(), "orders").create(Kind::Quorum, []).await;
+    let parked = source.parked().create(Kind::Quorum, [("x-overflow", text("reject-publish"))]).await;
+    parked.put(numbers(900)).await;
+    set_policy(&broker, "dlq", r#"{"max-length": 5, "delivery-limit": 0}"#).await;
+    let (services, login) = services(&source, User::App);
+    let keep_alive = KeepAlive::default();
+    let _guard = keep_dead_letters(&keep_alive, &login, &source);
+    let test = async {
+        wait_until_rotated(&keep_alive).await;
+        keep_alive.stop().await;
+        assert_eq!(drain(&parked, 900).await, numbers(900));
     };
     tokio::select! {
         () = test => {}

@@ -27,13 +27,19 @@ const EXTERNAL: u32 = 1 << 14;
 const SETS_LOCALLY: u32 = 1 << 15;
 const UNLOGGED: u32 = 1 << 16;
 const FILLS_LASTING_CACHE: u32 = 1 << 17;
+const FILLS_UNDER_CLAUSE: u32 = 1 << 18;
+const DEFERS: u32 = 1 << 19;
+/// It is a function whose own clause changes an input of caches. Its callers do not get this flag.
+const HAS_CLAUSE: u32 = 1 << 20;
 
 /// The flags that unreadable code has only if other code in its database has them, or if its text hints at them.
 const REACHABLE: u32 = LOCKS | EXTERNAL | SETS_LOCALLY | UNLOGGED | FILLS_LASTING_CACHE;
 /// The flags that matter only if the transaction is lost.
 const CONTINUITY: u32 = WRITES | LOCKS | EXTERNAL | SETS_LOCALLY | UNLOGGED;
+/// The flags that matter only for the caches that last as long as a backend.
+const CACHING: u32 = FILLS_LASTING_CACHE | FILLS_UNDER_CLAUSE | DEFERS | HAS_CLAUSE;
 /// The flags that [`Facts`] holds without an allocation.
-const INLINE: u32 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH | FILLS_LASTING_CACHE | CONTINUITY;
+const INLINE: u32 = CREATES | NOTIFIES | USES_TEMPORARY | TEMPORARY_PATH | CACHING | CONTINUITY;
 /// The flags that could let one client see another's state if they were missed.
 const SHARING: u32 = READS_SEQUENCES | UNREADABLE | KEEPS_GLOBALS | DEFINES_CODE | FILLS_LASTING_CACHE;
 
@@ -78,6 +84,7 @@ impl Behaviour {
         let flags = flags | flag(facts.locks, LOCKS) | flag(facts.is_external, EXTERNAL);
         let flags = flags | flag(facts.sets_locally, SETS_LOCALLY) | flag(facts.uses_unlogged, UNLOGGED);
         let flags = flags | flag(facts.fills_lasting_cache, FILLS_LASTING_CACHE);
+        let flags = flags | flag(facts.fills_under_clause, FILLS_UNDER_CLAUSE) | flag(facts.defers, DEFERS);
         let mut behaviour = Self { flags, changes: facts.changes, draws: facts.draws, ..Self::default() };
         let Some(effects) = &facts.effects else {
             return behaviour;
@@ -103,11 +110,12 @@ impl Behaviour {
 
     /// What outlasts a function's own `SET name = value`.
     pub fn of_set_clause(name: &[u8], value: &[u8]) -> Self {
-        let changing = Self::changing(CacheInputs::of_setting(name).as_brief());
+        let changes = CacheInputs::of_setting(name).as_brief();
+        let changing = Self { flags: if changes.is_empty() { 0 } else { HAS_CLAUSE }, changes, ..Self::default() };
         match name {
             b"seed" => Self::pinning(Pin::UnknownSetting),
             b"search_path" if TempSchema::within(Some(value)) == TempSchema::First => {
-                Self { flags: TEMPORARY_PATH, ..changing }
+                Self { flags: TEMPORARY_PATH | HAS_CLAUSE, ..changing }
             }
             _ => changing,
         }
@@ -178,7 +186,7 @@ impl Behaviour {
 
     /// Whether it does anything that matters while the transaction is not lost.
     pub fn affects_session(&self) -> bool {
-        self.flags & !(CONTINUITY | FILLS_LASTING_CACHE) != 0 || self.leaves_state() || self.draws != Draws::Nothing
+        self.flags & !(CONTINUITY | CACHING) != 0 || self.leaves_state() || self.draws != Draws::Nothing
     }
 
     /// The part that any unreadable code in the same database may have too.
@@ -240,7 +248,13 @@ impl Behaviour {
             return measure(self) != before;
         }
         other.settings.iter().for_each(|(name, may_reset)| self.set(name, *may_reset));
-        self.flags |= other.flags;
+        self.flags |= if via == Via::Same { other.flags } else { other.flags & !HAS_CLAUSE };
+        if self.flags & (HAS_CLAUSE | FILLS_LASTING_CACHE) == HAS_CLAUSE | FILLS_LASTING_CACHE {
+            self.flags |= FILLS_UNDER_CLAUSE;
+        }
+        if via == Via::Deferred && other.flags & FILLS_LASTING_CACHE != 0 {
+            self.flags |= DEFERS;
+        }
         self.changes.add(other.changes);
         if via == Via::Deferred && (other.is_unreadable() || other.leaves_state()) {
             self.flags |= SETS_LOCALLY;
@@ -287,6 +301,8 @@ impl Behaviour {
         facts.uses_unlogged |= self.flags & UNLOGGED != 0;
         facts.sets_locally |= self.flags & SETS_LOCALLY != 0;
         facts.fills_lasting_cache |= self.flags & FILLS_LASTING_CACHE != 0;
+        facts.fills_under_clause |= self.flags & FILLS_UNDER_CLAUSE != 0;
+        facts.defers |= self.flags & DEFERS != 0;
         facts.changes.add(self.changes);
         facts.draws = facts.draws.max(self.draws.min(Draws::Value));
     }

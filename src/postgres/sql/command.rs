@@ -64,7 +64,10 @@ impl Command {
             }
 
             (Self::Declare, Word(b"with")) => Self::DeclareWith,
-            (Self::Declare, Word(b"for")) => return Next::Inner,
+            (Self::Declare, Word(b"for")) => {
+                found.facts.defers = true;
+                return Next::Inner;
+            }
             (Self::DeclareWith, Word(b"hold")) => return pin(Pin::HeldCursor, found),
             (Self::Declare, _) => return Next::Stay,
 

@@ -39,6 +39,10 @@ pub struct Facts {
     pub changes: CacheInputs,
     /// Some statement may fill a cache that lasts as long as the backend, with what its search path or role gives.
     pub fills_lasting_cache: bool,
+    /// It may do so inside a function that has a `SET` clause or is `SECURITY DEFINER`.
+    pub fills_under_clause: bool,
+    /// It may leave a cursor or a deferred trigger to do so later.
+    pub defers: bool,
     /// `None` for ordinary SQL, which therefore costs no allocation.
     pub effects: Option<Arc<Effects>>,
 }

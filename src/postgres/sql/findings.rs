@@ -372,6 +372,8 @@ impl Findings {
         self.facts.sets_locally |= inner.facts.sets_locally;
         self.facts.changes.add(inner.facts.changes);
         self.facts.fills_lasting_cache |= inner.facts.fills_lasting_cache;
+        self.facts.fills_under_clause |= inner.facts.fills_under_clause;
+        self.facts.defers |= inner.facts.defers;
         self.draw(inner.facts.draws.min(Draws::Value));
         self.links.append(&mut inner.links);
         self.has_unseen_call |= inner.has_unseen_call;

@@ -247,6 +247,7 @@ impl Sink for Script {
         let target = if evaluation.is_stored() { &mut self.stored } else { &mut self.found };
         self.uses.resolve(token, evaluation, &self.environment.names, target);
         let role = self.block.as_mut().map(|block| block.push(token, depth));
+        self.found.facts.defers |= matches!((&role, token), (Some(Role::Procedural), Word(b"open")));
         match role {
             None | Some(Role::Sql) => self.statement.push(token, depth, &mut self.found),
             Some(Role::Assignment) => self.statement = Statement::default(),

@@ -229,6 +229,7 @@ async fn code_that_runs_after_the_statement_that_names_it_has_the_types_of_the_p
         CREATE CONSTRAINT TRIGGER add AFTER INSERT ON log INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION add()";
     for (before, after) in [
         ("DECLARE c CURSOR FOR SELECT total()", "FETCH c"),
+        ("DO $$DECLARE c refcursor := 'c'; BEGIN OPEN c FOR SELECT total(); END$$", "FETCH c"),
         ("INSERT INTO log DEFAULT VALUES", "COMMIT; SELECT min(total) FROM totals"),
     ] {
         let (fixture, mut client) = after_another_clients_call(trigger).await;
@@ -244,17 +245,36 @@ async fn code_that_runs_after_the_statement_that_names_it_has_the_types_of_the_p
 }
 
 #[tokio::test]
-async fn neither_dynamic_sql_nor_another_functions_own_path_moves_a_transaction() {
+async fn a_transaction_stays_if_the_code_does_not_run_under_another_path() {
     let audit = "CREATE FUNCTION audit() RETURNS int SET search_path = public LANGUAGE sql AS 'SELECT 1'";
     let (_fixture, mut client) = after_another_clients_call(audit).await;
     client.run("BEGIN").await;
     let backend = client.value(BACKEND).await;
     let dynamic = "DO $$DECLARE s text := 'SELECT 1'; BEGIN EXECUTE s; END$$";
-    for sql in ["SELECT total()", "SELECT audit()", "SELECT total()", dynamic, "SELECT total()"] {
+    for sql in ["SELECT total(), audit()", dynamic, "SELECT total()", "SET LOCAL search_path = b, public"] {
         client.run(sql).await;
     }
     client.run("SELECT pg_stat_clear_snapshot()").await;
     assert_eq!(client.value(BACKEND).await, backend);
+}
+
+#[tokio::test]
+async fn a_functions_own_path_counts_for_the_code_that_it_runs() {
+    let functions = "CREATE FUNCTION in_b(sql text) RETURNS text SET search_path = b, public LANGUAGE plpgsql
+            AS 'BEGIN EXECUTE sql; RETURN total(); END';
+        CREATE FUNCTION fetch_in_b(c refcursor, OUT x text) SET search_path = b, public LANGUAGE plpgsql
+            AS 'BEGIN FETCH c INTO x; END'";
+    let (fixture, mut client) = after_another_clients_call(functions).await;
+    for steps in
+        [["SELECT 1", "SELECT in_b('SELECT 1')"], ["DECLARE c CURSOR FOR SELECT total()", "SELECT fetch_in_b('c')"]]
+    {
+        client.run("BEGIN").await;
+        client.run(steps[0]).await;
+        assert_eq!(client.value(steps[1]).await, "19.99");
+        client.run("COMMIT").await;
+        let mut other = fixture.login().param("search_path", "a, public").wire().await;
+        assert_eq!(other.value("SELECT total()").await, "20");
+    }
 }
 
 #[tokio::test]

@@ -16,7 +16,8 @@ pub struct LastingCaches {
     current: u64,
     /// Which of those its transaction may have changed.
     changed: CacheInputs,
-    /// The transaction has named such code, which a cursor or a deferred trigger may run later.
+    /// The transaction has left a cursor or a deferred trigger that may fill some at any later statement.
+    is_pending: bool,
     has_filled: bool,
     /// Its next statement would use stale ones, and waits for the transaction to move to another connection.
     needs_move: bool,
@@ -37,7 +38,7 @@ impl LastingCaches {
 
     #[inline]
     pub fn between_transactions(&mut self, settings: &Settings) {
-        (self.changed, self.has_filled, self.needs_move) = (CacheInputs::NONE, false, false);
+        (self.changed, self.is_pending, self.has_filled, self.needs_move) = Default::default();
         self.note_settings(settings);
     }
 
@@ -55,13 +56,14 @@ impl LastingCaches {
 
     pub fn note_change(&mut self, changes: CacheInputs) {
         self.changed.add(changes);
-        if self.has_filled && self.matter(changes.without_brief()) {
+        // A portal that is bound but not finished can also run the code later.
+        if self.has_filled && self.matter(if self.is_pending { changes } else { changes.without_brief() }) {
             self.filled_under = Fingerprints::Several;
         }
     }
 
-    pub fn note_fill(&mut self) {
-        self.has_filled = true;
+    pub fn note_fill(&mut self, defers: bool) {
+        (self.has_filled, self.is_pending) = (true, self.is_pending || defers);
         self.filled_under =
             if self.matter(self.changed) { Fingerprints::Several } else { self.filled_under.with(self.current) };
     }
@@ -77,11 +79,10 @@ impl LastingCaches {
     }
 
     /// Whether stale ones would be used if a statement with these `facts` and further `changes` ran next. Finding so
-    /// can cost the client its transaction, so guesses about unreadable code do not count.
+    /// can cost the client its transaction, so a brief change counts only if the code is known to run under it.
     pub fn would_be_stale(&self, facts: &Facts, changes: CacheInputs) -> bool {
-        let is_readable = facts.effects.as_ref().is_none_or(|effects| !effects.runs_unreadable);
-        let own = if facts.fills_lasting_cache && is_readable { facts.changes } else { facts.changes.without_brief() };
-        (facts.fills_lasting_cache || self.has_filled)
+        let own = if facts.fills_under_clause { facts.changes } else { facts.changes.without_brief() };
+        (facts.fills_lasting_cache || self.is_pending)
             && self.are_stale(own.with(changes).with(self.changed.without_brief()))
     }
 

@@ -80,7 +80,7 @@ impl Leftovers {
         self.own.temporary |= may_do_more || facts.uses_temporary;
         self.note_change(facts.changes);
         if facts.fills_lasting_cache {
-            self.lasting.note_fill();
+            self.lasting.note_fill(facts.defers);
         }
         if let Some(effects) = facts.effects.as_ref().filter(|it| it.runs_unreadable || it.keeps_globals) {
             self.note_unreadable(effects.keeps_globals);

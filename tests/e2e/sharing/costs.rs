@@ -1,5 +1,7 @@
 //! Only the clients that need it pay for having their session followed.
 
+use std::time::Instant;
+
 use super::fixture::Fixture;
 use crate::harness::{Postgres, Riprap};
 
@@ -10,12 +12,12 @@ async fn the_server_runs_nothing_extra_for_clients_that_change_no_session() {
     let riprap = Riprap::start(&db, "max_connections = 1").await;
     let login = db.via(&riprap).param("application_name", "same");
     let mut clients = [login.wire().await, login.wire().await];
-    let logged = || {
-        let log = server.log();
-        log.matches("LOG:  statement:").count() + log.matches("LOG:  execute").count()
-    };
+    let count = |text| server.log().matches(text).count();
+    let surveys = || count("statement: SET LOCAL statement_timeout = '4s'");
+    let logged = || count("LOG:  statement:") + count("LOG:  execute") - surveys();
+    let start = Instant::now();
     clients[0].run("SELECT 1").await;
-    let before = logged();
+    let (before, surveys_before) = (logged(), surveys());
     let statements = [
         "SELECT 1",
         "BEGIN",
@@ -34,6 +36,8 @@ async fn the_server_runs_nothing_extra_for_clients_that_change_no_session() {
     }
     clients[0].run("SELECT 1").await;
     assert_eq!(logged() - before, 4 * statements.len() + 1, "{}", server.log());
+    // A survey is current for a second, and takes up to two queries.
+    assert!(surveys() - surveys_before <= 2 * start.elapsed().as_secs() as usize, "{}", server.log());
 }
 
 #[tokio::test]

@@ -171,14 +171,28 @@ impl Connection {
         self.version == 3
     }
 
-    /// Starts a consumer that gets no message if the broker allows that, and otherwise one at most. From then on, only
-    /// `close` may be called.
-    pub async fn consume_idly(&mut self, queue: &[u8]) -> Result<(), Error> {
-        self.call(Method::Qos { size: 0, count: 1, global: false }).await?;
+    /// Starts a consumer that gets no message if the broker allows that. Otherwise it gets one at most, and from then on
+    /// only `close` may be called.
+    pub async fn consume_idly(&mut self, queue: &[u8], consumer: &[u8]) -> Result<(), Error> {
+        self.call_despite_cancels(Method::Qos { size: 0, count: 1, global: false }).await?;
         let credit = TableBuf::from_iter([("credit", Value::LONG_ZERO), ("drain", Value::FALSE)]);
         let arguments = TableBuf::from_iter([("x-credit", credit.as_table().into())]);
         let arguments = arguments.as_table();
-        self.call(Method::Consume { ticket: 0, queue, consumer: b"", flags: 0, arguments }).await.map(drop)
+        self.call_despite_cancels(Method::Consume { ticket: 0, queue, consumer, flags: 0, arguments }).await
+    }
+
+    pub async fn cancel_idle(&mut self, consumer: &[u8]) -> Result<(), Error> {
+        self.call_despite_cancels(Method::Cancel { consumer, no_wait: false }).await
+    }
+
+    /// The broker cancels the consumers of a queue that is deleted.
+    async fn call_despite_cancels(&mut self, method: Method<'_>) -> Result<(), Error> {
+        self.send(method);
+        self.advance().await?;
+        while matches!(self.method(), Some(Method::Cancel { .. })) {
+            self.advance().await?;
+        }
+        Ok(())
     }
 
     /// Adds the current frame to the incoming delivery, and returns that once it is complete.

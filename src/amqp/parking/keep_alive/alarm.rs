@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::amqp::broker::Login;
 use crate::amqp::parking::Services;
@@ -17,23 +18,25 @@ const ALARM_WAIT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Alarm {
     /// A publish that was blocked. It is not given up, since the broker would keep its connection until the alarm ends.
-    blocked: Option<AbortOnDropHandle<Result<(), RotationError>>>,
+    blocked: Mutex<Option<JoinHandle<Result<(), RotationError>>>>,
 }
 
 impl Alarm {
     /// Fails if the user may not publish.
-    pub async fn is_on(&mut self, services: &Services, login: &Login) -> Result<bool, RotationError> {
-        if self.blocked.as_ref().is_some_and(|publish| !publish.is_finished()) {
+    pub async fn is_on(&self, services: &Services, login: &Login) -> Result<bool, RotationError> {
+        if self.blocked.lock().as_ref().is_some_and(|publish| !publish.is_finished()) {
             return Ok(true);
         }
         let mut connection = services.open(login, "riprap keep-alive", drop).await?;
-        let mut publish = AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut publish = tokio::spawn(async move {
             let outcome = rotation::check_publishing(&mut connection).await;
             disconnect(&mut Some(connection)).await;
             outcome
-        }));
+        });
         let outcome = timeout(ALARM_WAIT, &mut publish).await;
-        self.blocked = outcome.is_err().then_some(publish);
+        if outcome.is_err() {
+            *self.blocked.lock() = Some(publish);
+        }
         outcome.map_or(Ok(true), |joined| joined.unwrap_or(Ok(())).map(|()| false))
     }
 }

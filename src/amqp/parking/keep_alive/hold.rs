@@ -7,13 +7,15 @@
 //! Where no copy can be made, a [consumer stands in](super::stand_in).
 
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::pending;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::age::Age;
@@ -21,7 +23,7 @@ use super::alarm::Alarm;
 use super::causes::Causes;
 use super::poll::poll;
 use super::registry::{Key, Purpose};
-use super::stand_in::{Fallback, StandIn};
+use super::stand_in::StandIns;
 use crate::amqp::broker::{Arguments, BATCH_BYTES, Connection, Depth, Error, Login};
 use crate::amqp::parking::rotation::{MAX_ROTATION, Reader, RotationError, Taken};
 use crate::amqp::parking::services::disconnect;
@@ -135,40 +137,49 @@ pub struct Holder {
     may_publish: bool,
     states: HashMap<Key, State>,
     locked: HashMap<Key, Locked>,
-    stand_ins: HashMap<Key, StandIn>,
-    alarm: Alarm,
+    alarm: Arc<Alarm>,
+    /// An alarm has begun while `connection` was at work.
+    blocked: Arc<Notify>,
 }
 
 impl Holder {
-    pub fn new(services: Services) -> Self {
-        let (states, locked, stand_ins, alarm) = Default::default();
-        Self { services, connection: None, polling: None, may_publish: false, states, locked, stand_ins, alarm }
+    pub fn new(services: Services, alarm: Arc<Alarm>) -> Self {
+        let (states, locked, blocked) = Default::default();
+        Self { services, connection: None, polling: None, may_publish: false, states, locked, alarm, blocked }
     }
 
     /// Ends when the sender is dropped.
     pub async fn run(mut self, mut targets: watch::Receiver<Targets>) {
+        let (mut stand_ins, blocked) = (StandIns::new(self.services.clone()), self.blocked.clone());
         while targets.changed().await.is_ok() {
             let Targets { login, queues, .. } = targets.borrow_and_update().clone();
+            stand_ins.end(|key| !queues.contains_key(key)).await;
             self.release(&login, |key| !queues.contains_key(key)).await;
             for (key, target) in queues.iter().take_while(|_| targets.has_changed().is_ok()) {
-                if let Err(failure) = self.visit(&login, key, target).await {
-                    self.failed(&login, key, target, failure).await;
+                let is_blocked = blocked.notified();
+                let meanwhile = async {
+                    is_blocked.await;
+                    stand_in_for_all(&mut stand_ins, targets.clone()).await
+                };
+                let outcome = tokio::select! {
+                    outcome = self.visit(&login, key, target) => outcome,
+                    never = meanwhile => match never {},
+                };
+                if let Err(failure) = outcome {
+                    self.failed(&login, key, target, failure, &mut stand_ins).await;
+                } else if stand_ins.has(key) && !matches!(self.states.get(key), Some(State::Failed { .. })) {
+                    stand_ins.put_back(&login, key).await;
                 }
             }
             if queues.is_empty() && self.states.is_empty() {
                 self.reset().await;
             }
         }
-        for (_, stand_in) in mem::take(&mut self.stand_ins) {
-            stand_in.close().await;
-        }
+        stand_ins.end(|_| true).await;
         self.reset().await;
     }
 
     async fn release(&mut self, login: &Login, which: impl Fn(&Key) -> bool) {
-        for (_, stand_in) in Vec::from_iter(self.stand_ins.extract_if(|key, _| which(key))) {
-            stand_in.close().await;
-        }
         self.locked.retain(|key, _| !which(key));
         self.states.retain(|key, state| !which(key) || matches!(state, State::Held { .. }));
         // An ack would wait for an alarm to end, and so would every other queue.
@@ -214,10 +225,20 @@ impl Holder {
         let only_polls = target.depth == Depth::default() && state.is_none();
         // Even a poll may get a message, which must then be put back.
         if !only_polls || !self.may_publish {
-            if self.alarm.is_on(&self.services, login).await? && !only_polls {
-                return Err(Failure::Blocked);
+            match self.alarm.is_on(&self.services, login).await {
+                Ok(true) if !only_polls => return Err(Failure::Blocked),
+                Ok(is_on) => self.may_publish |= !is_on,
+                // The user may have no connection to spare.
+                Err(RotationError::Broker(_)) => {
+                    reader.check(connect(&self.services, &mut self.connection, login, &self.blocked).await?).await?
+                }
+                Err(error) => return Err(error.into()),
             }
-            self.may_publish = true;
+        }
+        // Any stand-in ends first, so that only one replica goes on to hold the queue.
+        if let Some(State::Failed { .. }) = state {
+            self.states.remove(key);
+            return Ok(());
         }
         let has_resumed = || purpose != Purpose::DeadLetters && target.guards.strong_count() == 0;
         if has_resumed() {
@@ -225,7 +246,7 @@ impl Holder {
         } else if only_polls {
             return Ok(poll(&self.services, &mut self.polling, login, reader.of_source()).await?);
         }
-        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
+        let connection = connect(&self.services, &mut self.connection, login, &self.blocked).await?;
         let depth = connection.depth(queue).await?;
         if is_alive(depth) || has_resumed() {
             return Ok(());
@@ -263,12 +284,9 @@ impl Holder {
     /// Ends any hold, and starts the next.
     async fn hold(&mut self, login: &Login, key: &Key, target: &Target, depth: Depth) -> Result<(), Failure> {
         let (queue, purpose, now) = (&key.0, key.1, Instant::now());
-        let connection = self.services.connect(&mut self.connection, login, "riprap keep-alive", drop).await?;
+        let connection = connect(&self.services, &mut self.connection, login, &self.blocked).await?;
         let reader = Reader::quorum(queue, login);
         let reader = if purpose == Purpose::DeadLetters { reader } else { reader.of_source() };
-        if let Some(stand_in) = self.stand_ins.remove(key) {
-            stand_in.put_back(reader).await?;
-        }
         if let Some(State::Held { tag, .. }) = self.states.remove(key) {
             reader.ack(connection, &[tag]).await?;
         }
@@ -287,7 +305,14 @@ impl Holder {
         Ok(())
     }
 
-    async fn failed(&mut self, login: &Login, key: &Key, target: &Target, failure: Failure) {
+    async fn failed(
+        &mut self,
+        login: &Login,
+        key: &Key,
+        target: &Target,
+        mut failure: Failure,
+        stand_ins: &mut StandIns,
+    ) {
         let (earlier, retry_length) = (self.states.get(key).copied(), failure.retry_length());
         let failed_for = |pause| State::Failed { until: Instant::now() + pause, retry_length };
         match &failure {
@@ -304,20 +329,18 @@ impl Holder {
             Failure::Blocked if matches!(earlier, Some(State::Held { .. })) && target.depth.consumers > 0 => return,
             _ => {}
         }
-        let is_blocked = matches!(failure, Failure::Blocked);
-        if target.depth.consumers == 0 || !self.stand_ins.contains_key(key) {
+        let mut may_pass = matches!(failure, Failure::Blocked);
+        if target.depth.consumers == 0 || !stand_ins.has(key) {
             self.release(login, |it| it == key).await;
-            let stand_in = match fallback(key.1, target, &failure) {
-                Some(fallback) => StandIn::start(&self.services, login, &key.0, fallback).await.ok().flatten(),
-                None => None,
-            };
-            self.stand_ins.extend(stand_in.map(|stand_in| (key.clone(), stand_in)));
+            if let Err(error) = stand_ins.start(login, key, &target.arguments, retry_length.is_some()).await {
+                may_pass |= !error.is_forbidden();
+                failure = error.into();
+            }
         }
         // The broker may take a moment to count a stand-in.
-        let has_stand_in = self.stand_ins.contains_key(key);
-        self.states
-            .insert(key.clone(), failed_for(if has_stand_in || is_blocked { RETRY_PAUSE } else { FAILURE_PAUSE }));
-        if has_stand_in || is_blocked && matches!(earlier, Some(State::Failed { .. })) {
+        let pause = if stand_ins.has(key) || may_pass { RETRY_PAUSE } else { FAILURE_PAUSE };
+        self.states.insert(key.clone(), failed_for(pause));
+        if stand_ins.has(key) || may_pass && matches!(earlier, Some(State::Failed { .. })) {
             return;
         }
         let name = text(&key.0);
@@ -329,18 +352,33 @@ impl Holder {
     }
 }
 
-/// What a stand-in may do if it must have a message, or `None` if the queue must not have one at all.
-fn fallback(purpose: Purpose, target: &Target, failure: &Failure) -> Option<Fallback> {
-    let is_single_active = target.arguments.is_single_active();
-    Some(match purpose {
-        // It would keep every other consumer waiting.
-        Purpose::DeadLetters if is_single_active => return None,
-        // Readers miss its message, so only for a failure that can end.
-        Purpose::DeadLetters if failure.retry_length().is_some() => Fallback::Get,
-        Purpose::Source { keeps_order } if is_single_active || !keeps_order => Fallback::Consume,
-        // The consumer that resumes could overtake the message.
-        _ => Fallback::Nothing,
-    })
+async fn connect<'a>(
+    services: &Services,
+    slot: &'a mut Option<Connection>,
+    login: &Login,
+    blocked: &Arc<Notify>,
+) -> Result<&'a mut Connection, Error> {
+    let blocked = blocked.clone();
+    services.connect(slot, login, "riprap keep-alive", move |_| blocked.notify_waiters()).await
+}
+
+/// Keeps the other queues alive while an alarm blocks the holder in the middle of its work.
+async fn stand_in_for_all(stand_ins: &mut StandIns, mut targets: watch::Receiver<Targets>) -> Infallible {
+    let mut tried = HashMap::<Key, Instant>::new();
+    while targets.changed().await.is_ok() {
+        let (Targets { login, queues, .. }, now) = (targets.borrow_and_update().clone(), Instant::now());
+        stand_ins.end(|key| !queues.contains_key(key)).await;
+        tried.retain(|_, at| now < *at + RETRY_PAUSE);
+        for (key, target) in queues.iter().filter(|(_, target)| target.depth.consumers == 0) {
+            if !tried.contains_key(key) {
+                tried.insert(key.clone(), now);
+                if let Err(error) = stand_ins.start(&login, key, &target.arguments, true).await {
+                    tracing::debug!(%error, "cannot keep a quorum queue alive");
+                }
+            }
+        }
+    }
+    pending().await
 }
 
 /// Rotates up to `count` messages. Unless the queue was empty, returns the tag of an original that is still held, when

@@ -45,6 +45,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct KeepAlive {
     registry: Arc<Mutex<Registry>>,
     has_new_account: Notify,
+    alarm: Arc<alarm::Alarm>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -107,8 +108,8 @@ impl KeepAlive {
                 let renewer =
                     renew::Renewer::new(services.clone(), registry, account, targets, self.tasks.clone(), stop);
                 self.tasks.spawn(renewer.run());
-                self.tasks.spawn(poll::Poller::new(services.clone()).run(to_hold.clone()));
-                self.tasks.spawn(hold::Holder::new(services.clone()).run(to_hold));
+                self.tasks.spawn(poll::Poller::new(services.clone(), self.alarm.clone()).run(to_hold.clone()));
+                self.tasks.spawn(hold::Holder::new(services.clone(), self.alarm.clone()).run(to_hold));
             }
             tokio::select! {
                 () = self.has_new_account.notified() => {}

@@ -4,6 +4,7 @@
 //! node's member of the old queue could come back as the leader of the new one, whose messages would then be lost.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
@@ -25,7 +26,7 @@ const RECHECK: Duration = Duration::from_secs(5 * 60);
 pub struct Poller {
     services: Services,
     connection: Option<Connection>,
-    alarm: Alarm,
+    alarm: Arc<Alarm>,
     /// Until when the user is taken to have write permission.
     checked_until: Option<Instant>,
     /// The queues that have been polled lately, and when each is next due.
@@ -33,8 +34,8 @@ pub struct Poller {
 }
 
 impl Poller {
-    pub fn new(services: Services) -> Self {
-        Self { services, connection: None, alarm: Alarm::default(), checked_until: None, due: HashMap::new() }
+    pub fn new(services: Services, alarm: Arc<Alarm>) -> Self {
+        Self { services, connection: None, alarm, checked_until: None, due: HashMap::new() }
     }
 
     /// Ends when the sender is dropped.
@@ -67,9 +68,12 @@ impl Poller {
             self.alarm.is_on(&self.services, login).await?;
             self.checked_until = Some(Instant::now() + RECHECK);
         }
-        // Parking compares lengths to notice a drop.
+        // Parking compares lengths to notice a drop. An alarm keeps it waiting, with the lock.
         let overflow = self.services.overflow(login, queue);
-        let Ok(_no_parking) = overflow.try_lock() else { return Ok(()) };
+        let no_parking = overflow.try_lock();
+        if no_parking.is_err() && !self.alarm.is_on(&self.services, login).await? {
+            return Ok(());
+        }
         poll(&self.services, &mut self.connection, login, reader).await
     }
 

@@ -17,7 +17,7 @@ use crate::amqp::{cases, on_both_kinds};
 use crate::harness::amqp::{
     AMQPValue, Broker, Kind, Message, Policy, Property, Queue, Settlement, User, connection, text, unique,
 };
-use crate::harness::{wait_until, within};
+use crate::harness::{Relay, wait_until, within};
 
 fn services(queue: &Queue, user: User) -> (Services, Arc<Login>) {
     let url: Url = queue.login.user(user).url().parse().unwrap();
@@ -145,33 +145,43 @@ async fn wait_until_rotated(keep_alive: &KeepAlive) {
     wait_until("the dead-letter queue to be rotated", has_causes).await;
 }
 
-#[tokio::test]
-async fn quorum_queues_are_kept_alive_through_an_alarm_at_no_cost() {
+cases!(quorum_queues_are_kept_alive_through_an_alarm_at_no_cost: between_rotations = false, during_a_rotation = true);
+async fn quorum_queues_are_kept_alive_through_an_alarm_at_no_cost(interrupts: bool) {
     let broker = Broker::new().await;
+    let relay = Relay::to(broker.address()).await;
     let new = async |name: &str| Queue::named(broker.login(), name).create(Kind::Quorum, []).await;
     let (held, empty, ordered) = (new("orders-held").await, new("orders-empty").await, new("orders-ordered").await);
     let (source, parked) = (new("source").await, new("source.dlq").await);
     let witness = new("orders-unused").await;
     tokio::join!(held.put(numbers(3)), ordered.put(numbers(3)), parked.put(numbers(3)));
-    let (services, login) = services(&source, User::App);
+    let (services, login) = services(&Queue::named(broker.login().at(relay.address), "source"), User::App);
     let keep_alive = KeepAlive::default();
     let test = async {
+        if interrupts {
+            relay.go_silent_at("x-riprap-");
+        }
         let _guards = [&held, &empty].map(|queue| keep_alive.source(&login, queue.name.as_bytes(), false));
-        held.wait_for_consumers(1).await;
+        if interrupts {
+            relay.wait_for_fault().await
+        } else {
+            held.wait_for_consumers(1).await
+        }
         broker.control(&["set_vm_memory_high_watermark", "absolute", "1"]).await;
         let mut publisher = broker.login().client().await;
         publisher.publish("nowhere", "blocked").await;
         publisher.expect::<connection::Blocked>().await;
+        relay.heal();
 
         let _ordered = keep_alive.source(&login, ordered.name.as_bytes(), true);
         let _parked = keep_dead_letters(&keep_alive, &login, &source);
         parked.wait_for_consumers(1).await;
         // From version 4 on, a stand-in would have to take the ordered queue's first message.
         let pattern = if broker.major_version().await == 3 { "." } else { "held|empty|unused|dlq" };
-        set_policy(&broker, pattern, r#"{"expires": 3000, "delivery-limit": 0}"#).await;
+        set_policy(&broker, pattern, r#"{"expires": 8000, "delivery-limit": 0}"#).await;
         wait_until("an unused queue to expire", async || !witness.exists().await).await;
         assert!(empty.exists().await);
 
+        set_policy(&broker, pattern, r#"{"delivery-limit": 0}"#).await;
         broker.control(&["set_vm_memory_high_watermark", "0.6"]).await;
         ordered.wait_for_consumers(1).await;
         wait_until_rotated(&keep_alive).await;

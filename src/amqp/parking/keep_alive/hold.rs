@@ -9,10 +9,8 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::pending;
-use std::hash::{BuildHasher, RandomState};
-use std::mem;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -20,22 +18,19 @@ use tokio::time::timeout;
 
 use super::age::Age;
 use super::alarm::Alarm;
-use super::causes::Causes;
 use super::poll::poll;
 use super::registry::{Key, Purpose};
+use super::rotate::rotate;
 use super::stand_in::StandIns;
-use crate::amqp::broker::{Arguments, BATCH_BYTES, Connection, Depth, Error, Login};
-use crate::amqp::parking::rotation::{MAX_ROTATION, Reader, RotationError, Taken};
+use crate::amqp::broker::{Arguments, Connection, Depth, Error, Login};
+use crate::amqp::parking::rotation::{MAX_ROTATION, Reader, RotationError};
 use crate::amqp::parking::services::disconnect;
-use crate::amqp::parking::{Lock, Record, Services};
+use crate::amqp::parking::{Lock, Services};
 use crate::amqp::wire::text;
 use crate::health::EventKind;
 
 /// Well within the broker's default `consumer_timeout`.
 const MAX_HOLD: Duration = Duration::from_secs(10 * 60);
-const MAX_ROTATION_BYTES: usize = 4 * BATCH_BYTES;
-/// How many times a rotation is repeated because publishers got in between its copies.
-const MAX_ROUNDS: usize = 8;
 /// How long a rotation waits for a message that is being parked.
 const PARKING_WAIT: Duration = Duration::from_secs(3);
 /// How long a queue that cannot be kept alive is left alone.
@@ -150,7 +145,8 @@ impl Holder {
 
     /// Ends when the sender is dropped.
     pub async fn run(mut self, mut targets: watch::Receiver<Targets>) {
-        let (mut stand_ins, blocked) = (StandIns::new(self.services.clone()), self.blocked.clone());
+        let (services, alarm, blocked) = (self.services.clone(), self.alarm.clone(), self.blocked.clone());
+        let mut stand_ins = StandIns::new(services.clone());
         while targets.changed().await.is_ok() {
             let Targets { login, queues, .. } = targets.borrow_and_update().clone();
             stand_ins.end(|key| !queues.contains_key(key)).await;
@@ -159,7 +155,11 @@ impl Holder {
                 let is_blocked = blocked.notified();
                 let meanwhile = async {
                     is_blocked.await;
-                    stand_in_for_all(&mut stand_ins, targets.clone()).await
+                    // The notice may be from an alarm that has ended.
+                    if !matches!(alarm.is_on(&services, &login).await, Ok(false)) {
+                        stand_in_for_all(&mut stand_ins, targets.clone()).await;
+                    }
+                    pending::<Infallible>().await
                 };
                 let outcome = tokio::select! {
                     outcome = self.visit(&login, key, target) => outcome,
@@ -363,7 +363,7 @@ async fn connect<'a>(
 }
 
 /// Keeps the other queues alive while an alarm blocks the holder in the middle of its work.
-async fn stand_in_for_all(stand_ins: &mut StandIns, mut targets: watch::Receiver<Targets>) -> Infallible {
+async fn stand_in_for_all(stand_ins: &mut StandIns, mut targets: watch::Receiver<Targets>) {
     let mut tried = HashMap::<Key, Instant>::new();
     while targets.changed().await.is_ok() {
         let (Targets { login, queues, .. }, now) = (targets.borrow_and_update().clone(), Instant::now());
@@ -378,49 +378,4 @@ async fn stand_in_for_all(stand_ins: &mut StandIns, mut targets: watch::Receiver
             }
         }
     }
-    pending().await
-}
-
-/// Rotates up to `count` messages. Unless the queue was empty, returns the tag of an original that is still held, when
-/// the oldest was parked, and why they were.
-async fn rotate(
-    connection: &mut Connection,
-    reader: Reader<'_>,
-    queue: &[u8],
-    count: u32,
-) -> Result<Option<(u64, Option<SystemTime>, Causes)>, RotationError> {
-    let hasher = RandomState::new();
-    let (mut held, mut oldest, mut earlier) = (None, None, HashMap::<u64, u32>::new());
-    let mut causes = Causes::default();
-    for _ in 0..MAX_ROUNDS {
-        let taken = reader.take_up_to(connection, count as usize, MAX_ROTATION_BYTES).await?;
-        let rest = if count > 1 && !taken.is_empty() { connection.count(queue).await? } else { 0 };
-        let is_whole =
-            taken.iter().map(|(_, it)| it.header().len() + it.body().len()).sum::<usize>() < MAX_ROTATION_BYTES;
-        // The last round's messages go first, ahead of any that were published in between.
-        let (mut taken, newer): (Vec<Taken>, Vec<Taken>) = taken.into_iter().partition(|(_, message)| {
-            let left = earlier.entry(hasher.hash_one(message.body())).or_default();
-            mem::replace(left, left.saturating_sub(1)) > 0
-        });
-        taken.extend(newer);
-        let Some(&(first, _)) = taken.first() else { break };
-        reader.ack(connection, held.take().as_slice()).await?;
-        if taken.len() > 1 {
-            // The queue may have grown past a length limit that was set later.
-            connection.begin_transaction().await?;
-        }
-        reader.replace(connection, taken.iter().collect(), Some(first)).await?;
-        oldest = taken.iter().filter_map(|(_, message)| Record::of(message).failed_at()).min();
-        (held, causes) = (Some(first), Causes::of(taken.iter().map(|(_, message)| message)));
-        if !is_whole && let Err(error) = reader.rotate(connection, rest).await {
-            reader.ack(connection, &[first]).await?;
-            return Err(error);
-        }
-        if count == 1 || !is_whole || connection.count(queue).await? as usize <= taken.len() {
-            break;
-        }
-        earlier.clear();
-        taken.iter().for_each(|(_, message)| *earlier.entry(hasher.hash_one(message.body())).or_default() += 1);
-    }
-    Ok(held.map(|tag| (tag, oldest, causes)))
 }

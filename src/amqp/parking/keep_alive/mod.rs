@@ -13,6 +13,7 @@ mod poll;
 mod registry;
 mod renew;
 mod replay;
+mod rotate;
 mod stand_in;
 mod status;
 mod watch;

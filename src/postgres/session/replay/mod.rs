@@ -98,7 +98,7 @@ impl LostTransaction {
         now: Instant,
     ) -> Box<Self> {
         let LostState { backend, commit, is_external, record, hindrance, answered, seen, losses, was_working } = state;
-        // Without an outage, others have taken its row locks already, and it would wait for those that wait for it.
+        // Without an outage, others already have its row locks. Making them wait for it would stall both.
         let is_outage = !matches!(cause, Cause::StaleCaches);
         let goes_first = is_outage
             && hindrance.is_none()

@@ -123,7 +123,7 @@ impl<'a> SetUp<'a> {
         mentions(inbox.get(..LOOK_AHEAD).unwrap_or(inbox), setting)
     }
 
-    /// It allows for what the waiting messages may change, since moving later takes a replay, and a pinned client cannot move.
+    /// It allows for what the waiting messages may change, since a later move takes a replay, which a pin rules out.
     #[cold]
     fn has_stale_caches(&mut self) -> bool {
         let facts = self.client.held_facts().unwrap_or_default();

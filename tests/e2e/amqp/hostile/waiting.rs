@@ -102,6 +102,13 @@ async fn an_ordered_message_is_requeued_until_that_would_drop_it() {
     queue.assert_holds(["good"]).await;
 }
 
+async fn run_beside(keep_alive: &KeepAlive, services: &Services, test: impl Future<Output = ()>) {
+    tokio::select! {
+        () = test => {}
+        never = keep_alive.run(services) => match never {},
+    }
+}
+
 on_both_kinds!(queues_that_are_kept_alive_keep_their_messages);
 async fn queues_that_are_kept_alive_keep_their_messages(kind: Kind) {
     let new = async || Queue::under(Policy::Expiry, kind).await;
@@ -124,10 +131,7 @@ async fn queues_that_are_kept_alive_keep_their_messages(kind: Kind) {
         third.sort();
         assert_eq!([first, second, third], [numbers(3), numbers(3), numbers(3)]);
     };
-    tokio::select! {
-        () = test => {}
-        never = keep_alive.run(&services) => match never {},
-    }
+    run_beside(&keep_alive, &services, test).await;
 }
 
 fn keep_dead_letters(keep_alive: &KeepAlive, login: &Arc<Login>, source: &Queue) -> impl Sized + use<> {
@@ -190,10 +194,7 @@ async fn quorum_queues_are_kept_alive_through_an_alarm_at_no_cost(interrupts: bo
         third.sort();
         assert_eq!([first, second, third], [numbers(3), numbers(3), numbers(3)]);
     };
-    tokio::select! {
-        () = test => {}
-        never = keep_alive.run(&services) => match never {},
-    }
+    run_beside(&keep_alive, &services, test).await;
 }
 
 #[tokio::test]
@@ -211,10 +212,7 @@ async fn a_dead_letter_queue_beyond_a_later_length_limit_is_kept_alive_whole() {
         keep_alive.stop().await;
         assert_eq!(drain(&parked, 900).await, numbers(900));
     };
-    tokio::select! {
-        () = test => {}
-        never = keep_alive.run(&services) => match never {},
-    }
+    run_beside(&keep_alive, &services, test).await;
 }
 
 cases!(a_quorum_queue_that_cannot_be_rotated_is_kept_alive_too: read_only = false, single_active = true);
@@ -231,8 +229,5 @@ async fn a_quorum_queue_that_cannot_be_rotated_is_kept_alive_too(is_single_activ
         keep_alive.stop().await;
         queue.wait_for(3).await;
     };
-    tokio::select! {
-        () = test => {}
-        never = keep_alive.run(&services) => match never {},
-    }
+    run_beside(&keep_alive, &services, test).await;
 }

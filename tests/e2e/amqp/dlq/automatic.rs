@@ -55,10 +55,15 @@ async fn a_message_keeps_its_count_when_parked_again_and_stays_at_max_replays() 
     let queue = incident(Kind::Classic, 0..0).await;
     let replayed = |number, times| copy(number).with_header("x-riprap-replays", AMQPValue::LongInt(times));
     queue.parked().put([replayed(0, 2), replayed(3, 1)]).await;
-    let fixture = Fixture::around(queue, &format!("{RULE}max_replays = 2")).await;
+    let mut fixture = Fixture::around(queue, &format!("{RULE}max_replays = 2")).await;
     let mut consumer = fixture.consumer(1).await;
     assert_eq!(bodies(&consumer.take_many(1, Settlement::Reject).await), ["3"]);
     fixture.riprap.wait_for_metric("riprap_amqp_replayed_total", &[], 1.0).await;
+    fixture.queue.parked().wait_for(2).await;
+    // riprap takes the messages for a moment when it reads their age.
+    fixture.riprap.terminate().await;
+    consumer.until_closed().await;
+    fixture.riprap.exits_cleanly().await;
     let copies = fixture.queue.parked().take::<2>().await;
     assert_eq!(
         copies.each_ref().map(|it| (it.body(), it.number("x-riprap-replays"))),

@@ -17,7 +17,9 @@ pub fn dotted_names(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Drops a full stop, and the dollar quotes of `$q$a.b$q$`.
 fn trim(run: &[u8]) -> &[u8] {
     let run = run.strip_suffix(b".").unwrap_or(run);
-    let tag = run.strip_prefix(b"$").and_then(|rest| run.get(..memchr::memchr(b'$', rest)? + 2)).unwrap_or_default();
+    let tag = run.strip_prefix(b"$").and_then(|rest| run.get(..memchr::memchr(b'$', rest)? + 2));
+    // With AVX-512, `memcmp` is very slow for the dangling pointer of a default slice.
+    let Some(tag) = tag else { return run };
     let run = run.strip_prefix(tag).unwrap_or(run);
     run.strip_suffix(tag).unwrap_or(run)
 }
